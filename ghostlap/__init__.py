@@ -1,0 +1,1 @@
+"""Behavioural cloning for the Udacity self-driving-car simulator."""

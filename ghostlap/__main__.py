@@ -1,0 +1,3 @@
+from ghostlap.cli import main
+
+main()

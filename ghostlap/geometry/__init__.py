@@ -1,0 +1,1 @@
+"""The simulator's camera and car, in NumPy and OpenCV only."""

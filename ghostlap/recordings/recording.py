@@ -1,0 +1,81 @@
+from dataclasses import dataclass, field, fields, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ghostlap.arrays import Flags, Floats, Image, Indices
+from ghostlap.geometry.camera import Camera
+from ghostlap.recordings.images import read_frame
+
+# The simulator samples at 8 to 15 Hz, so a longer pause means that recording stopped.
+MAX_FRAME_GAP_S = 0.5
+STANDING_BELOW_MPH = 1.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    log: Path
+    line: int
+    cause: str
+    # False when only a side image was lost.
+    row_skipped: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.log}, line {self.line}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The usable rows of one or more logs, each log in the order of time. Arrays have one entry a row."""
+
+    # Rows x cameras. An empty string stands for no image.
+    image_paths: NDArray[Any]
+    steering: Floats
+    # Throttle, brake and speed are NaN where the log has none.
+    throttle: Floats
+    brake: Floats
+    speed_mph: Floats
+    time_s: Floats
+    # Which of `logs` the row came from.
+    source: Indices
+    # A hash of the centre image, by which a model knows the frames that it was trained on.
+    fingerprint: NDArray[np.uint64]
+    logs: tuple[Path, ...] = ()
+    problems: tuple[Problem, ...] = field(default=(), repr=False)
+
+    def __len__(self) -> int:
+        return len(self.steering)
+
+    @property
+    def skipped_rows(self) -> int:
+        return sum(problem.row_skipped for problem in self.problems)
+
+    @property
+    def pace_mph(self) -> float | None:
+        """The speed that the person usually drove at."""
+        moving = self.speed_mph[self.speed_mph > STANDING_BELOW_MPH]
+        return float(np.median(moving)) if len(moving) else None
+
+    def frame(self, row: int, camera: int = Camera.CENTRE) -> Image:
+        return read_frame(self.image_paths[row, camera])
+
+    def has_camera(self, camera: int) -> Flags:
+        return np.asarray(self.image_paths[:, camera] != "")
+
+    def select(self, rows: Indices | Flags | slice) -> Self:
+        arrays = {
+            spec.name: getattr(self, spec.name)[rows]
+            for spec in fields(self)
+            if isinstance(getattr(self, spec.name), np.ndarray)
+        }
+        return replace(self, **arrays)
+
+    def runs(self) -> list[slice]:
+        """The spans of rows that were recorded without a pause."""
+        step_s = np.diff(self.time_s)
+        breaks = (np.diff(self.source) != 0) | (step_s > MAX_FRAME_GAP_S) | (step_s < 0)
+        edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(self)]
+        return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]

@@ -1,0 +1,37 @@
+"""Settings that state their default, range and help once, for the library and the command line."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ghostlap.errors import GhostlapError
+
+
+def setting(
+    default: Any,
+    help: str,
+    between: tuple[float, float] | None = None,
+    *,
+    choices: tuple[str, ...] | None = None,
+    flag: str | None = None,
+) -> Any:
+    """A field of a `Settings` class. Its option is named after it unless `flag` is given."""
+    return field(default=default, metadata={"help": help, "between": between, "choices": choices, "flag": flag})
+
+
+def option_name(name: str, flag: str | None) -> str:
+    return flag or "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value = getattr(self, spec.name)
+            if value is None or not spec.metadata:
+                continue
+            option = option_name(spec.name, spec.metadata["flag"])
+            between, choices = spec.metadata["between"], spec.metadata["choices"]
+            if between and not between[0] <= value <= between[1]:
+                raise GhostlapError(f"{option} is {value}. Choose from {between[0]} to {between[1]}.")
+            if choices and value not in choices:
+                raise GhostlapError(f"{option} is {value!r}. Choose one of: {', '.join(choices)}.")
