@@ -1,0 +1,22 @@
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from ghostlap.arrays import Floats
+from ghostlap.networks.quiet import native_logs_hidden
+
+
+class Runtime:
+    """A compiled network with one input and one output, run on one example at a time."""
+
+    def __init__(self, compiled: bytes) -> None:
+        with native_logs_hidden():
+            # A second thread would spin between frames on a core that the simulator needs.
+            self._interpreter = Interpreter(model_content=compiled, num_threads=1)
+            self._interpreter.allocate_tensors()
+        self._input = self._interpreter.tensor(self._interpreter.get_input_details()[0]["index"])
+        self._output_index = self._interpreter.get_output_details()[0]["index"]
+
+    def run(self, example: np.ndarray) -> Floats:
+        self._input()[0] = example
+        self._interpreter.invoke()
+        return np.ravel(self._interpreter.get_tensor(self._output_index))
