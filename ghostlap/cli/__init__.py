@@ -1,0 +1,68 @@
+"""Arguments and printing. Each command is a module with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from ghostlap.errors import GhostlapError
+
+COMMANDS = {
+    "train": "Train a steering model on recorded laps.",
+    "drive": "Drive the simulator's car with a model.",
+    "balance": "Draw the steering histogram after each stage of balancing.",
+    "augment": "Draw a contact sheet of training samples with their labels.",
+    "model": "Summarise a network or a model file.",
+}
+EXIT_INTERRUPTED = 130
+
+
+def main() -> NoReturn:
+    parser = argparse.ArgumentParser(
+        prog="ghostlap",
+        description="Behavioural cloning for the Udacity self-driving-car simulator.",
+        epilog="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    parser.add_argument("command", choices=COMMANDS, nargs="?", metavar="COMMAND", help="see COMMAND --help")
+    chosen = parser.parse_args(sys.argv[1:2])
+    if chosen.command is None:
+        print(f"ghostlap {version('ghostlap')}" if chosen.version else parser.format_help())
+        sys.exit(0)
+    sys.exit(run_command(chosen.command, sys.argv[2:], f"ghostlap {chosen.command}"))
+
+
+def run_script(command: str) -> NoReturn:
+    sys.exit(run_command(command, sys.argv[1:], f"python {command}.py"))
+
+
+def run_command(command: str, arguments: Sequence[str], program: str | None = None) -> int:
+    """Run a command and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A Windows console or pipe may lack a character that a file's name holds.
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    try:
+        module = importlib.import_module(f"ghostlap.cli.{command}")
+        parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
+        module.add_arguments(parser)
+        return int(module.run(parser.parse_intermixed_args(arguments)) or 0)
+    except GhostlapError as error:
+        message = str(error)
+    except ModuleNotFoundError as error:
+        message = f"The package {error.name} is not installed. Run: pip install -r requirements.txt"
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        message = f"{error.filename or 'A file'}: {error.strerror}. Check the path and its permissions."
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return EXIT_INTERRUPTED
+    print(f"Error: {message}", file=sys.stderr)
+    return 1

@@ -1,0 +1,46 @@
+"""Command-line options made from `Settings` classes."""
+
+import argparse
+import typing
+from dataclasses import Field, fields
+from typing import Any, TypeVar
+
+from ghostlap.settings import Settings, option_name
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
+_METAVAR_BY_ENDING = {"_s": "SECONDS", "_mph": "MPH", "_px": "PX", "_deg": "DEGREES", "_m": "METRES"}
+
+
+def add_settings(parser: argparse.ArgumentParser, title: str, *kinds: type[Settings]) -> None:
+    group = parser.add_argument_group(title)
+    for spec in (spec for kind in kinds for spec in _options_of(kind)):
+        value_type = (typing.get_args(spec.type) or (spec.type,))[0]
+        unit = _METAVAR_BY_ENDING.get("_" + spec.name.rpartition("_")[2].replace(spec.name, ""))
+        group.add_argument(
+            option_name(spec.name, spec.metadata["flag"]),
+            dest=spec.name,
+            type=value_type,
+            choices=spec.metadata["choices"],
+            metavar=None if value_type is str else unit or "N",
+            help=spec.metadata["help"] + ("" if spec.default is None else f" (default: {spec.default})"),
+        )
+
+
+def given_options(arguments: argparse.Namespace, kind: type[Settings]) -> dict[str, Any]:
+    """Only what the user typed."""
+    values = {spec.name: getattr(arguments, spec.name) for spec in _options_of(kind)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def read_settings(arguments: argparse.Namespace, kind: type[AnySettings]) -> AnySettings:
+    return kind(**given_options(arguments, kind))
+
+
+def whole_number(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
+def _options_of(kind: type[Settings]) -> list[Field[Any]]:
+    return [spec for spec in fields(kind) if spec.metadata]

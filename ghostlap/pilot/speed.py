@@ -1,0 +1,69 @@
+"""The pedals: a PI controller that keeps clear of the simulator's reverse gear and sticking brake."""
+
+import math
+
+from ghostlap.geometry.car import (
+    BRAKE_EQUAL_TO_FULL_THROTTLE,
+    FULL_THROTTLE_MPS2,
+    MPS_PER_MPH,
+    REVERSE_BELOW_MPH,
+    curvature_per_m,
+)
+
+_GAIN_PER_MPH = 0.15
+_GAIN_PER_MPH_S = 0.08
+_MAX_SIDEWAYS_MPS2 = 6.0
+_SLOWING_AT_FULL_LOCK = 0.4
+
+_BRAKING_MPH_PER_S = FULL_THROTTLE_MPS2 / MPS_PER_MPH
+_BRAKE_MARGIN_MPH = 1.5
+# With two frames in flight, a command can act for three frame times before its effect is answered.
+_FRAMES_TO_REACT = 3
+_STANDING_MPH = 0.5
+_STUCK_AFTER_S = 1.5
+_RELEASE_FOR_S = 0.1
+_RELEASE_THROTTLE = -0.001
+
+
+def bend_speed_mph(cruise_mph: float, steering: float) -> float:
+    """The speed for a bend that takes this much steering."""
+    grip_mph = math.sqrt(_MAX_SIDEWAYS_MPS2 / max(abs(curvature_per_m(steering)), 1e-6)) / MPS_PER_MPH
+    return min(grip_mph, cruise_mph * (1 - _SLOWING_AT_FULL_LOCK * steering**2))
+
+
+class SpeedController:
+    def __init__(self) -> None:
+        self._integral = 0.0
+        self._braking = False
+        self._brake_may_be_stuck = False
+        self._standing_s = 0.0
+
+    def throttle(self, target_mph: float, speed_mph: float, elapsed_s: float) -> float:
+        """The pedal, from a light brake (slightly negative) to full throttle (1)."""
+        brake_floor_mph = REVERSE_BELOW_MPH + _BRAKE_MARGIN_MPH + _BRAKING_MPH_PER_S * _FRAMES_TO_REACT * elapsed_s
+        least_effort = -1.0 if speed_mph > brake_floor_mph else 0.0
+        most_effort = 1.0 if target_mph > 0 else 0.0
+        error_mph = target_mph - speed_mph
+        effort = _GAIN_PER_MPH * error_mph + self._integral
+        # Anti-windup: the integral stands still while it could only push against a limit.
+        if (effort < most_effort or error_mph < 0) and (effort > least_effort or error_mph > 0):
+            self._integral += _GAIN_PER_MPH_S * error_mph * elapsed_s
+        effort = min(max(effort, least_effort), most_effort)
+
+        releasing = self._must_release_brake(speed_mph, effort, elapsed_s)
+        self._braking = effort < 0
+        if releasing:
+            return _RELEASE_THROTTLE
+        return effort * BRAKE_EQUAL_TO_FULL_THROTTLE if effort < 0 else effort
+
+    def _must_release_brake(self, speed_mph: float, effort: float, elapsed_s: float) -> bool:
+        """A knock or a stall can still take the car below 5 mph while it brakes. A touch of reverse frees it."""
+        if speed_mph > REVERSE_BELOW_MPH:
+            self._brake_may_be_stuck = False
+        elif self._braking:
+            self._brake_may_be_stuck = True
+        stuck = self._brake_may_be_stuck and speed_mph < _STANDING_MPH and effort > 0
+        if self._standing_s > _STUCK_AFTER_S + _RELEASE_FOR_S:
+            self._brake_may_be_stuck = stuck = False
+        self._standing_s = self._standing_s + elapsed_s if stuck else 0.0
+        return self._standing_s > _STUCK_AFTER_S

@@ -1,0 +1,151 @@
+"""One client's car. The simulator sends a frame only in answer to a reply, so each gets exactly one."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ghostlap.errors import first_line
+from ghostlap.pilot import BadOutput, Command, Pilot
+from ghostlap.recordings.images import BadImage, decode_frame
+from ghostlap.server import transport
+from ghostlap.server.recorder import RunRecorder
+from ghostlap.server.stats import DriveStats
+from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_telemetry
+
+BAD_FRAMES_BEFORE_STOP = 5
+# Past this, the socket is not read until the queue has been answered.
+MAX_QUEUED_FRAMES = 256
+_SLOW_MODEL_S = 0.02
+_LONGEST_WAIT_FOR_FRESH_S = 0.03
+_COMPLAINT_INTERVAL_S = 5.0
+
+
+class _Arrival(NamedTuple):
+    time_s: float
+    # None while a person drives.
+    telemetry: Telemetry | None
+
+
+class Connection:
+    def __init__(
+        self,
+        reply: transport.Reply,
+        pilot: Pilot,
+        stats: DriveStats,
+        recorder: RunRecorder | None,
+        report: Callable[[str], None],
+        on_close: Callable[["Connection"], None],
+    ) -> None:
+        self.pilot = pilot
+        # Set when the server shuts down: the simulator keeps its last command for ever.
+        self.parking = False
+        self._reply = reply
+        self._stats = stats
+        self._recorder = recorder
+        self._report = report
+        self._on_close = on_close
+        self._writer = ReplyWriter()
+        self._bad_frames_in_a_row = 0
+        self._last_complaint_s = -math.inf
+        self._manual = False
+        self._inbox = transport.Queue(MAX_QUEUED_FRAMES)
+        self._closed = False
+        transport.spawn(self._answer_all)
+
+    def receive(self, telemetry: object) -> None:
+        now_s = time.perf_counter()
+        self._writer.learn_from(telemetry)
+        self._inbox.put(_Arrival(now_s, None if telemetry in (None, {}) else read_telemetry(telemetry)))
+
+    def close(self) -> None:
+        self._closed = True
+        self._inbox.put(_Arrival(0.0, None))
+        self._on_close(self)
+
+    def _answer_all(self) -> None:
+        wait_for_fresh_s = 0.0
+        while True:
+            arrivals = self._take_arrivals(wait_for_fresh_s)
+            if self._closed:
+                return
+            started_s = time.perf_counter()
+            command = self._decide(arrivals)
+            computing_s = time.perf_counter() - started_s
+            wait_for_fresh_s = 0.0
+            if computing_s > _SLOW_MODEL_S:
+                # A frame that came in meanwhile is already old, and this reply will bring a fresh one.
+                transport.sleep(0.001)
+                if not self._inbox.empty():
+                    wait_for_fresh_s = min(computing_s, _LONGEST_WAIT_FOR_FRESH_S)
+            for arrival in arrivals:
+                self._answer(arrival, command)
+
+    def _take_arrivals(self, wait_for_fresh_s: float) -> list[_Arrival]:
+        arrivals = [self._inbox.get()]
+        self._drain_into(arrivals)
+        if wait_for_fresh_s:
+            try:
+                arrivals.append(self._inbox.get(timeout=wait_for_fresh_s))
+            except transport.Empty:
+                return arrivals
+            self._drain_into(arrivals)
+        return arrivals
+
+    def _drain_into(self, arrivals: list[_Arrival]) -> None:
+        arrivals.extend(self._inbox.get_nowait() for _ in range(self._inbox.qsize()))
+
+    def _answer(self, arrival: _Arrival, command: Command) -> None:
+        if arrival.telemetry is None:
+            self._reply("manual", {})
+            return
+        self._reply("steer", self._writer.steer(command))
+        self._stats.count_frame(time.perf_counter() - arrival.time_s)
+        if self._recorder and arrival.telemetry.jpeg:
+            self._recorder.add(arrival.telemetry, command)
+
+    def _decide(self, arrivals: list[_Arrival]) -> Command:
+        """One command for all that has queued, from the newest frame that can be used."""
+        if any(arrival.telemetry is None for arrival in arrivals):
+            self.pilot.reset()
+        manual = arrivals[-1].telemetry is None
+        if manual != self._manual:
+            self._manual = manual
+            self._report("You are driving. Let go of W and S to hand back." if manual else "The model is driving.")
+
+        frames = [(time_s, telemetry) for time_s, telemetry in arrivals if telemetry]
+        if not frames or self.parking:
+            return Command(0.0, 0.0)
+        for time_s, telemetry in reversed(frames):
+            try:
+                command = self._drive(telemetry, time_s)
+            except Exception as error:  # Whatever went wrong, the frame must be answered.
+                self._count_bad_frame(error)
+                continue
+            if self._bad_frames_in_a_row >= BAD_FRAMES_BEFORE_STOP:
+                self._report("Frames are good again. Driving on.")
+            self._bad_frames_in_a_row = 0
+            return command
+        time_s, newest = frames[-1]
+        if self._bad_frames_in_a_row < BAD_FRAMES_BEFORE_STOP:
+            return self.pilot.coast()
+        return Command(0.0, 0.0) if math.isnan(newest.speed_mph) else self.pilot.stop(newest.speed_mph, time_s)
+
+    def _drive(self, telemetry: Telemetry, time_s: float) -> Command:
+        frame = decode_frame(telemetry.jpeg)
+        if math.isnan(telemetry.speed_mph):
+            raise BadOutput("the telemetry's speed is not a number")
+        self._stats.speed_mph = telemetry.speed_mph
+        return self.pilot.step(frame, telemetry.speed_mph, time_s)
+
+    def _count_bad_frame(self, error: Exception) -> None:
+        self._stats.bad_frames += 1
+        self._bad_frames_in_a_row += 1
+        cause = f"the image {error}" if isinstance(error, BadImage) else first_line(error)
+        now_s = time.perf_counter()
+        if self._bad_frames_in_a_row == BAD_FRAMES_BEFORE_STOP:
+            advice = "Check the client's camera" if isinstance(error, BadImage) else "Check the model and client"
+            self._report(f"Stopping the car after {BAD_FRAMES_BEFORE_STOP} bad frames: {cause}. {advice}.")
+        elif self._bad_frames_in_a_row == 1 and now_s - self._last_complaint_s > _COMPLAINT_INTERVAL_S:
+            self._last_complaint_s = now_s
+            self._report(f"Coasting past a bad frame: {cause}.")

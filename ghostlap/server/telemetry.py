@@ -1,0 +1,66 @@
+"""The simulator's messages. It writes and reads numbers in the culture of the machine that it runs on."""
+
+import binascii
+import math
+from dataclasses import dataclass
+
+from ghostlap.pilot import Command
+
+_UNICODE_MINUS = "\N{MINUS SIGN}"
+_TO_PYTHON = str.maketrans(
+    {",": ".", "/": ".", "\N{ARABIC DECIMAL SEPARATOR}": ".", _UNICODE_MINUS: "-"}
+    | dict.fromkeys(" \N{NO-BREAK SPACE}\N{LEFT-TO-RIGHT MARK}\N{RIGHT-TO-LEFT MARK}\N{ARABIC LETTER MARK}", "")
+)
+_DECIMAL_MARKS = ".,/\N{ARABIC DECIMAL SEPARATOR}"
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    """A number that cannot be read is NaN, and an image that cannot be read is empty."""
+
+    steering_deg: float
+    throttle: float
+    speed_mph: float
+    jpeg: bytes
+
+
+def read_telemetry(message: object) -> Telemetry:
+    fields = message if isinstance(message, dict) else {}
+    try:
+        jpeg = binascii.a2b_base64(fields.get("image", ""))
+    except (ValueError, TypeError):
+        jpeg = b""
+    steering_deg, throttle, speed = (read_number(fields.get(key)) for key in ("steering_angle", "throttle", "speed"))
+    return Telemetry(steering_deg, throttle, abs(speed), jpeg)
+
+
+def read_number(value: object) -> float:
+    """Reads `-3.5000`, `-3,5000`, `3.5000-`, `- 3,5000` and `3/5000-` alike. No field reaches 1,000."""
+    text = str(value).translate(_TO_PYTHON)
+    try:
+        number = float("-" + text[:-1] if text.endswith("-") else text)
+    except ValueError:
+        return math.nan
+    return number if math.isfinite(number) else math.nan
+
+
+class ReplyWriter:
+    """Writes numbers so that one client will read them rightly."""
+
+    def __init__(self) -> None:
+        # Set once the client shows that it is of a culture that rejects the ASCII minus, even in an exponent.
+        self._decimal_mark: str | None = None
+
+    def learn_from(self, message: object) -> None:
+        steering = message.get("steering_angle") if isinstance(message, dict) else None
+        if isinstance(steering, str) and _UNICODE_MINUS in steering:
+            self._decimal_mark = next((char for char in steering if char in _DECIMAL_MARKS), ".")
+
+    def steer(self, command: Command) -> dict[str, str]:
+        return {"steering_angle": self._number(command.steering), "throttle": self._number(command.throttle)}
+
+    def _number(self, value: float) -> str:
+        if self._decimal_mark is None:
+            # With no decimal mark to misread, this form means the same in every culture.
+            return f"{round(value * 10_000)}e-4"
+        return f"{value:.4f}".replace(".", self._decimal_mark).replace("-", _UNICODE_MINUS)
