@@ -46,7 +46,8 @@ class _Habits:
     # How many numbers the rows with a decimal point have, and how many the header names.
     point_widths: set[int]
     has_decimal_commas: bool
-    steering_only: bool
+    # Every row has the steering alone, or all but the speed.
+    lacks_columns: bool
 
 
 def read_driving_log(path: Path) -> DrivingLog:
@@ -95,12 +96,13 @@ def _read_text(path: Path) -> str:
 
 def _habits(lines: list[DataLine], header: Header | None) -> _Habits:
     point_widths = {len(line.numbers) for line in lines if not line.commas_unclear}
+    widths = {len(line.numbers) for line in lines}
     if header:
         point_widths.add(header.number_count)
     return _Habits(
         point_widths,
         has_decimal_commas=any(_needs_decimal_commas(line, point_widths) for line in lines),
-        steering_only=len(lines) > 1 and all(len(line.numbers) == 1 for line in lines),
+        lacks_columns=len(lines) > 1 and (widths == {1} or (widths == {3} and 3 in point_widths)),
     )
 
 
@@ -118,7 +120,7 @@ def _controls(line: DataLine, header: Header | None, habits: _Habits, unfinished
     numbers = line.numbers
     if header and not header.has_simulator_order:
         return _controls_by_name(line, header)
-    if habits.steering_only:
+    if habits.lacks_columns:
         return read_controls(numbers)
     if len(numbers) < CONTROL_COUNT:
         cut_off = ", so the log was cut off here" if unfinished else ""

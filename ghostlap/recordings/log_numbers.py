@@ -51,10 +51,8 @@ def read_controls(cells: Sequence[str | None]) -> Controls:
 
 def join_spaced_decimals(cells: Sequence[str]) -> list[str]:
     """Rejoin `-0,08, 0,12, 0, 12,1`: version 1 of the simulator puts a space after each field's comma."""
-    if not cells or not cells[0].startswith(" "):
-        return list(cells)
-    numbers = ",".join(cells).split(", ")
-    return numbers if len(numbers) >= CONTROL_COUNT else list(cells)
+    text = ",".join(cells)
+    return text.split(", ") if ", " in text and "." not in text else list(cells)
 
 
 def decimal_comma_readings(cells: Sequence[str]) -> set[Controls]:

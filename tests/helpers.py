@@ -1,0 +1,110 @@
+import queue
+import re
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from ghostlap.recordings.frame_names import stamp_for
+from ghostlap.recordings.images import encode_frame
+from ghostlap.server.drive_server import Address, DriveServer
+from ghostlap.sim.wire import FRAMES_IN_FLIGHT
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared" / "data"
+TINY_MODEL = ROOT / "tests" / "data" / "format-1.h5"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public sample data is not in ../shared/data")
+
+
+def road_frame(steering, seed=0):
+    """A road whose far end lies where the car should steer."""
+    frame = np.full((160, 320, 3), (70, 120, 60), np.uint8)
+    frame[:60] = (140, 180, 230)
+    frame[:20] = np.random.default_rng(seed).integers(0, 255, (20, 320, 3))
+    far = int(160 + 200 * steering)
+    return cv2.fillConvexPoly(frame, np.array([(far - 10, 60), (far + 10, 60), (300, 160), (20, 160)]), (150,) * 3)
+
+
+def grey_jpeg(level=128):
+    return encode_frame(np.full((160, 320, 3), level, np.uint8))
+
+
+def write_recording(folder, steering, cameras=("center", "left", "right"), start_ms=1_600_000_000_000):
+    (folder / "IMG").mkdir(parents=True, exist_ok=True)
+    with (folder / "driving_log.csv").open("a") as log:
+        for row, value in enumerate(steering):
+            names = [f"{camera}_{stamp_for(start_ms + 100 * row)}.jpg" for camera in cameras]
+            for name, correction in zip(names, (0, 0.1, -0.1), strict=False):
+                (folder / "IMG" / name).write_bytes(encode_frame(road_frame(value + correction, start_ms + row)))
+            print(*(rf"C:\Users\user\laps\IMG\{name}" for name in names), f"{value:.4f}", 1, 0, 24.5, sep=",", file=log)
+    return folder
+
+
+def script(name, *arguments):
+    return [sys.executable, str(ROOT / f"{name}.py"), *map(str, arguments)]
+
+
+def run_script(name, *arguments, **options):
+    return subprocess.run(script(name, *arguments), capture_output=True, text=True, timeout=600, **options)
+
+
+def eventually(condition, timeout_s=20):
+    deadline_s = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline_s, "the condition never held"
+        time.sleep(0.01)
+
+
+@contextmanager
+def serving(model, *arguments, **options):
+    """A server on a thread. Its messages gather in `server.lines`."""
+    lines, started = [], queue.Queue()
+
+    def serve():
+        server = DriveServer(Address(port=0), lines.append)
+        server.lines = lines
+        started.put(server)
+        server.run(model, *arguments, **options)
+
+    thread = threading.Thread(target=serve, daemon=True)
+    thread.start()
+    server = started.get(timeout=10)
+    try:
+        yield server
+    finally:
+        server.stop()
+        thread.join(10)
+
+
+@contextmanager
+def drive_process(*arguments):
+    """drive.py as a process. Yields it and its port."""
+    with subprocess.Popen(script("drive", *arguments, "--port", 0), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            port = next(int(found[1]) for line in process.stdout if (found := re.search(r"127.0.0.1:(\d+)", line)))
+            yield process, port
+        finally:
+            process.kill()
+
+
+def ask(wire, jpeg, speed_mph=10, **fields):
+    wire.send(wire.telemetry(jpeg, speed_mph, **fields))
+    return wire.receive(20)
+
+
+def stream(wire, jpegs, speed_mph=10):
+    """Send frames as the simulator does: two at first, then one for each valid answer. A lost one ends it."""
+    waiting, answers = [wire.telemetry(jpeg, speed_mph, steering_deg=-3.5) for jpeg in jpegs], []
+    for _ in range(FRAMES_IN_FLIGHT):
+        wire.send(waiting.pop(0))
+    while len(answers) < len(jpegs) and (answer := wire.receive(5)):
+        answers.append(answer)
+        if answer.is_valid and waiting:
+            wire.send(waiting.pop(0))
+    return answers

@@ -1,0 +1,50 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from ghostlap.pilot import load_compiled
+from ghostlap.recordings import load_recordings
+from ghostlap.recordings.images import read_jpeg
+from ghostlap.sim.culture import CULTURES
+from ghostlap.sim.wire import SimulatorWire
+from tests.helpers import SHARED, ask, drive_process, run_script, stream
+
+PLAIN_KERAS = """
+import json, sys, keras, numpy, PIL.Image
+frames = numpy.array([numpy.asarray(PIL.Image.open(path)) for path in sys.argv[1:]])
+steering = keras.models.load_model("model.h5").predict(frames, verbose=0)[:, 0]
+assert "ghostlap" not in sys.modules
+print(json.dumps(steering.tolist()))
+"""
+
+
+def test_train_then_drive(laps, tmp_path):
+    real_laps = SHARED / "recordings" / "lake_keyboard"
+    folder = real_laps if real_laps.is_dir() else laps
+    training = run_script("train", folder, "--epochs", 2, cwd=tmp_path)
+    assert training.returncode == 0, training.stderr
+    assert "always steering straight" in training.stdout
+
+    recording = load_recordings(folder).select(slice(0, None, 10))
+    paths = list(recording.image_paths[:, 0])
+    jpegs = [read_jpeg(path) for path in paths]
+    model = load_compiled(tmp_path / "model.h5")
+    from_disk = [model(recording.frame(row)) for row in range(len(recording))]
+    assert max(from_disk) - min(from_disk) > 0.02
+    plain = subprocess.run([sys.executable, "-c", PLAIN_KERAS, *paths], cwd=tmp_path, capture_output=True, check=True)
+    assert json.loads(plain.stdout) == pytest.approx(from_disk, abs=1e-5)
+
+    with drive_process(tmp_path / "model.h5", tmp_path / "run") as (process, port):
+        with SimulatorWire(port, CULTURES["de-DE"]) as wire:
+            assert [ask(wire, jpeg).steering for jpeg in jpegs] == pytest.approx(from_disk, abs=1e-4)
+        with SimulatorWire(port, CULTURES["fr-FR"]) as wire:
+            answers = stream(wire, jpegs * 3)
+            assert sum(answer.is_valid for answer in answers) == 3 * len(jpegs)
+        if sys.platform != "win32":
+            process.send_signal(signal.SIGINT)
+            assert f"Saved {4 * len(jpegs)} frames" in process.communicate(timeout=30)[0]
+            assert process.returncode == 0
+            assert min((tmp_path / "run").glob("*.jpg")).read_bytes() == jpegs[0]
