@@ -1,0 +1,1 @@
+"""Speed, as ratios to the stock way in the same run. Run each on a quiet machine; see docs/performance.md."""
