@@ -69,6 +69,9 @@ SAVED_FORMS = {
     "index column": "".join(f"{n or ''},{line}\n" for n, line in enumerate(table(header=True).splitlines())),
     "columns reversed": "".join(",".join(line.split(",")[::-1]) + "\n" for line in table(header=True).splitlines()),
     "two logs joined": table(VALUES[:1], header=True) + table(VALUES[1:], header=True),
+    "a title with commas": "Lake track, keyboard steering, full speed\n" + table(),
+    "hash in folder": table(folder="#2/IMG/"),
+    "two-place decimal commas": table(VALUES[:2], decimal=",") + "center_2.jpg,0,45,0,00,0,50,12,50\n",
     "no final newline": table().rstrip(),
 }
 
@@ -91,6 +94,20 @@ def test_a_row_with_two_readings_is_named_and_not_guessed(read):
     [problem] = log.problems
     assert problem.line == 4
     assert "ambiguous: (0 1 0 0.5) or (0.1 0 0 5)" in problem.cause
+
+
+@pytest.mark.parametrize(("delimiter", "end"), [(",", ",,\n"), (";", "\n")])
+def test_numbers_that_a_spreadsheet_split_are_refused(read, delimiter, end):
+    with pytest.raises(GhostlapError, match=r"line 1: a spreadsheet has split"):
+        read(("c.jpg,l.jpg,r.jpg,0,3,1,0,30,19" + end).replace(",", delimiter) * 3)
+
+
+def test_a_header_finds_the_steering_or_says_that_it_cannot(read):
+    assert read("center,steering_left,steering\na,b/c.jpg,0.3,0.1\n").rows[0].controls.steering == 0.1
+    assert read("center,steering\nc.jpg,-0,15\n").rows[0].controls.steering == -0.15
+    assert "cut off" in read("center,speed,steering\nc.jpg,9,-0").problems[0].cause
+    with pytest.raises(GhostlapError, match="several columns"):
+        read("center,steering_left,steering_right\nc.jpg,0.3,0.1\n")
 
 
 def test_an_eighth_column_is_not_a_decimal_comma(read):

@@ -120,6 +120,17 @@ def test_a_burst_past_the_queue_limit_is_all_answered():
         assert all(wire.receive(10).event == "manual" for _ in range(1000))
 
 
+def test_shutting_down_brakes_the_car_and_then_lets_go():
+    with serving(brightness, PilotSettings(speed_mph=30)) as server, SimulatorWire(server.port) as wire:
+        throttles = [ask(wire, grey_jpeg(0), 25).throttle]
+        server.stop()
+        with pytest.raises(ConnectionError):
+            while True:
+                throttles.append(ask(wire, grey_jpeg(0), 25 if min(throttles) >= 0 else 6).throttle)
+    assert throttles[0] > 0 > min(throttles)
+    assert throttles[-1] == 0
+
+
 def test_frames_never_share_a_name_or_replace_a_file(tmp_path):
     (tmp_path / "2020_09_13_12_26_40_001.jpg").write_text("mine")
     recorder = RunRecorder(tmp_path, print, clock_s=lambda: 1_600_000_000.0)

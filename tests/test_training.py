@@ -87,6 +87,13 @@ def test_retraining_starts_from_the_parent(recording, trained, tmp_path):
         train(recording, tmp_path / "x.h5", replace(settings, preprocessing=Preprocessing(10)), parent=trained[0])
 
 
+def test_retraining_in_place_resumes_after_ctrl_c(recording, trained, tmp_path):
+    path, settings = tmp_path / "model.h5", replace(QUICK, stop=StopSettings(epochs=2))
+    path.write_bytes(trained[0].read_bytes())
+    assert train(recording, path, settings, parent=path, report=fail_at("Epoch 1", KeyboardInterrupt)).interrupted
+    assert train(recording, path, settings, parent=path, must_resume=True).info.training["epochs"] == 2
+
+
 def test_a_failed_save_leaves_the_old_model(recording, tmp_path, monkeypatch):
     def half_save(_, path):
         path.write_text("half")

@@ -22,7 +22,7 @@ class ModelInfo:
     preprocessing: Preprocessing
     # The recording's usual speed, at which the model drives unless told otherwise.
     pace_mph: float | None = None
-    # Data, settings and results. It is for people to read; no code depends on its keys.
+    # Data, settings and results. It is for people to read, and any key may be absent.
     training: dict[str, Any] = field(default_factory=dict)
     # The `Recording.fingerprint` of every frame that this model or its parents learned from.
     trained_frames: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)

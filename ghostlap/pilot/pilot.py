@@ -46,6 +46,8 @@ class Pilot:
     def __init__(self, model: SteeringModel, settings: PilotSettings | None = None) -> None:
         self.model = model
         self.settings = settings or PilotSettings()
+        # While set, the model still steers but the car is brought to a halt.
+        self.halted = False
         self.reset()
 
     def reset(self) -> None:
@@ -65,7 +67,7 @@ class Pilot:
             self._steering = self._bend = wanted
         self._steering = _follow(self._steering, wanted, elapsed_s, self.settings.smoothing_s)
         self._bend = _follow(self._bend, wanted, elapsed_s, _BEND_TIME_CONSTANT_S)
-        self.target_mph = bend_speed_mph(self.settings.cruise_mph(self.model), self._bend)
+        self.target_mph = 0.0 if self.halted else bend_speed_mph(self.settings.cruise_mph(self.model), self._bend)
         return Command(self._steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))
 
     def coast(self) -> Command:

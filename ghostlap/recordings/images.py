@@ -16,21 +16,15 @@ class BadImage(GhostlapError):
     """The message completes the sentence 'The image ...'."""
 
 
-def decode_frame(jpeg: bytes) -> Image:
+def decode_frame(jpeg: bytes, shrink: int = 1, colours: str = "rgb") -> Image:
     _check_header(jpeg)
     try:
-        return simplejpeg.decode_jpeg(jpeg)
+        frame = simplejpeg.decode_jpeg(
+            jpeg, colours, min_height=FRAME_HEIGHT_PX // shrink, min_width=FRAME_WIDTH_PX // shrink
+        )
     except ValueError as error:
         raise BadImage("is cut off or damaged") from error
-
-
-def check_frame(jpeg: bytes) -> None:
-    """Raise what `decode_frame` would, in half its time."""
-    _check_header(jpeg)
-    try:
-        simplejpeg.decode_jpeg(jpeg, colorspace="gray", min_factor=8, min_height=1, min_width=1)
-    except ValueError as error:
-        raise BadImage("is cut off or damaged") from error
+    return frame[:, :, 0] if colours == "gray" else frame
 
 
 def encode_frame(frame: Image) -> bytes:
@@ -49,8 +43,13 @@ def read_jpeg(path: str | Path) -> bytes:
 
 
 def read_frame(path: str | Path) -> Image:
+    return read_small(path, 1, "rgb")
+
+
+def read_small(path: str | Path, shrink: int, colours: str) -> Image:
+    """A frame at 1/1, 1/2, 1/4 or 1/8 of its size, in "rgb" or "gray". JPEG decodes faster at those sizes."""
     try:
-        return decode_frame(read_jpeg(path))
+        return decode_frame(read_jpeg(path), shrink, colours)
     except BadImage as error:
         raise GhostlapError(f"{path} {error}. Put it back, or start again to leave it out.") from error
 

@@ -2,8 +2,8 @@
 
 import glob
 import hashlib
+import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +11,16 @@ import numpy as np
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
+from ghostlap.parallel import map_in_threads
 from ghostlap.recordings.driving_log import LOG_NAME, LogRow, read_driving_log
 from ghostlap.recordings.frame_names import time_in_name
 from ghostlap.recordings.image_finder import ImageFinder
-from ghostlap.recordings.images import BadImage, check_frame, read_jpeg
+from ghostlap.recordings.images import BadImage, decode_frame, read_jpeg
 from ghostlap.recordings.log_lines import file_name
 from ghostlap.recordings.recording import Problem, Recording
 
 # Stands in for the clock when image names carry no time.
 ASSUMED_FRAME_INTERVAL_S = 0.075
-_CHECKING_THREADS = 4
 
 
 def load_recordings(paths: str | Path | Iterable[str | Path]) -> Recording:
@@ -47,7 +47,7 @@ def load_recordings(paths: str | Path | Iterable[str | Path]) -> Recording:
 
 def _expand(path: Path) -> list[Path]:
     # Windows shells leave ~ and * to the program.
-    path = path if path.exists() else path.expanduser()
+    path = path if path.exists() else Path(os.path.expanduser(path))  # noqa: PTH111
     matches = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
     return [Path(match) for match in matches] or [path]
 
@@ -111,16 +111,13 @@ def _load_log(path: Path) -> Recording:
 def _check_images(paths: set[str]) -> dict[str, int | str]:
     """Each image's fingerprint, or what is wrong with it."""
     ordered = sorted(paths)
-    chunks = (ordered[start : start + 256] for start in range(0, len(ordered), 256))
-    with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
-        checked = pool.map(lambda chunk: [_check_image(path) for path in chunk], chunks)
-        return dict(zip(ordered, (verdict for chunk in checked for verdict in chunk), strict=True))
+    return dict(zip(ordered, map_in_threads(_check_image, ordered), strict=True))
 
 
 def _check_image(path: str) -> int | str:
     try:
         jpeg = read_jpeg(path)
-        check_frame(jpeg)
+        decode_frame(jpeg, 8, "gray")
     except BadImage as error:
         return str(error)
     return int.from_bytes(hashlib.sha256(jpeg).digest()[:8])
@@ -137,7 +134,7 @@ def _why_nothing_is_usable(path: Path, readable_rows: int, problems: list[Proble
     if not problems:
         return (
             f"{path} has no usable rows: no line names an image. "
-            f"Give the simulator's {LOG_NAME}, saved as CSV, or record again."
+            f"Give the simulator's {LOG_NAME}, saved as UTF-8 CSV, or record again."
         )
     advice = "Put the recording's IMG folder beside the log." if readable_rows else "Mend it or record again."
     return (

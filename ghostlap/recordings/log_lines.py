@@ -4,6 +4,7 @@ import csv
 import re
 from dataclasses import dataclass
 
+from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
 from ghostlap.recordings.log_numbers import CONTROL_COUNT, BadRow, join_spaced_decimals
 
@@ -12,7 +13,12 @@ _DELIMITERS = ",;\t|"
 _IMAGE_END = re.compile(r"""\.(?:jpe?g|png)(?=["'\s]*(?:[,;\t|]|$))""", re.IGNORECASE)
 _PADDING = " \t\"'\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 _CAMERA_WORDS = {"center": Camera.CENTRE, "centre": Camera.CENTRE, "left": Camera.LEFT, "right": Camera.RIGHT}
-_CONTROL_WORDS = (("steer", "angle"), ("throttle", "gas"), ("brak", "break", "reverse"), ("speed",))
+_CONTROL_WORDS = (
+    ("steering", "steering_angle", "steer", "angle"),
+    ("throttle", "gas", "accel"),
+    ("brake", "brak", "break", "reverse"),
+    ("speed",),
+)
 
 
 @dataclass(frozen=True)
@@ -22,17 +28,18 @@ class Header:
     names: tuple[str, ...]
 
     @property
-    def has_simulator_order(self) -> bool:
-        """Whether the numbers are the simulator's four, in its order, right after the images."""
-        first = self.control_columns[0] or 0
-        follows_images = first > 0 and not any(_names_image(name) for name in self.names[first:])
-        after_an_extra = any(map(_names_image, self.names)) and not _names_image(self.names[first - 1])
-        in_order = self.control_columns == tuple(range(first, first + CONTROL_COUNT))
-        return follows_images and in_order and not after_an_extra
+    def first_number(self) -> int:
+        """The column after the last image."""
+        images = [n for n, name in enumerate(self.names) if _names_image(name) and n not in self.control_columns]
+        return images[-1] + 1 if images else min(n for n in self.control_columns if n is not None)
 
     @property
     def number_count(self) -> int:
-        return len(self.names) - (self.control_columns[0] or 0)
+        return len(self.names) - self.first_number
+
+    @property
+    def has_simulator_order(self) -> bool:
+        return self.control_columns == tuple(range(self.first_number, self.first_number + CONTROL_COUNT))
 
 
 @dataclass(frozen=True)
@@ -42,8 +49,10 @@ class DataLine:
     cells: tuple[str, ...]
     # The cells after the last image.
     numbers: tuple[str, ...]
-    # True when a comma in `numbers` may have been either a delimiter or a decimal mark.
-    commas_unclear: bool
+    # No number has a decimal mark, so some may be the halves of numbers that had a decimal comma.
+    all_whole: bool
+    # Padded, or not delimited by commas. The simulator writes neither.
+    is_resaved: bool
 
 
 def names_an_image(line: str) -> bool:
@@ -53,14 +62,21 @@ def names_an_image(line: str) -> bool:
 def read_header(line: str) -> Header | None:
     cells = _split(line, max(_DELIMITERS, key=line.rstrip(_DELIMITERS).count))
     names = tuple(cell.strip(_PADDING).lower() for cell in cells)
-    columns = tuple(
-        next((column for column, name in enumerate(names) if any(word in name for word in words)), None)
-        for words in _CONTROL_WORDS
-    )
-    named = [column for column in columns if column is not None]
-    # A title that mentions steering has one cell, or no other column's name.
-    is_header = columns[0] is not None and (len(set(named)) > 1 or any(map(_names_image, names)))
-    return Header(columns, names) if is_header and len(names) > 1 else None
+    # A title or a note may mention steering too, but in a sentence and with no column of images.
+    labels = {n: name for n, name in enumerate(names) if len(name.partition("(")[0].split()) <= 2}
+    columns = tuple(_column_for(words, labels) for words in _CONTROL_WORDS)
+    names_images = any(_names_image(name) for n, name in labels.items() if n not in columns)
+    if columns[0] is None or not (names_images or len(set(columns) - {None}) > 2):
+        return None
+    if names[columns[0]] not in _CONTROL_WORDS[0] and sum("steer" in name for name in labels.values()) > 1:
+        raise GhostlapError("several columns could be the steering. Name the right one `steering`.")
+    return Header(columns, names)
+
+
+def _column_for(words: tuple[str, ...], labels: dict[int, str]) -> int | None:
+    exact = (n for word in words for n, name in labels.items() if name == word)
+    partial = (n for word in words for n, name in labels.items() if word in name)
+    return next(exact, next(partial, None))
 
 
 def read_data_line(line: str) -> DataLine:
@@ -78,12 +94,12 @@ def read_data_line(line: str) -> DataLine:
         numbers = numbers[blank_cameras:]
     if delimiter == ",":
         numbers = join_spaced_decimals(numbers)
-    commas_unclear = delimiter == "," and not any("." in cell or "," in cell for cell in numbers)
     return DataLine(
         images,
         tuple(cell.strip(_PADDING) for cell in cells),
         tuple(cell.strip(_PADDING) for cell in numbers),
-        commas_unclear,
+        all_whole=not any("." in cell or "," in cell for cell in numbers),
+        is_resaved=delimiter != "," or line.rstrip().endswith(","),
     )
 
 
@@ -114,7 +130,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _names_image(column_name: str) -> bool:
     return any(word in column_name for word in (*_CAMERA_WORDS, "im", "path", "file", "cam")) and (
-        "time" not in column_name
+        not any(word in column_name for word in ("time", "steer"))
     )
 
 

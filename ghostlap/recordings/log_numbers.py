@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 
@@ -57,6 +58,10 @@ def join_spaced_decimals(cells: Sequence[str]) -> list[str]:
 
 def decimal_comma_readings(cells: Sequence[str]) -> set[Controls]:
     """Every row that the simulator could have written as these comma-separated pieces."""
+    if len(cells) == 2 * CONTROL_COUNT:
+        # Every number has a fraction, so there is no choice to make, however they were formatted.
+        with suppress(BadRow):
+            return {read_controls([",".join(cells[start : start + 2]) for start in range(0, len(cells), 2)])}
     return {Controls(*values) for values in _groupings(cells, 0) if len(values) == CONTROL_COUNT}
 
 

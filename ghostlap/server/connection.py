@@ -38,8 +38,9 @@ class Connection:
         on_close: Callable[["Connection"], None],
     ) -> None:
         self.pilot = pilot
-        # Set when the server shuts down: the simulator keeps its last command for ever.
-        self.parking = False
+        # Set just before the server goes: the simulator keeps its last command for ever, and a held brake reverses.
+        self.letting_go = False
+        self.last_braked_s = -math.inf
         self._reply = reply
         self._stats = stats
         self._recorder = recorder
@@ -100,6 +101,8 @@ class Connection:
             self._reply("manual", {})
             return
         self._reply("steer", self._writer.steer(command))
+        if command.throttle < 0:
+            self.last_braked_s = arrival.time_s
         self._stats.count_frame(time.perf_counter() - arrival.time_s)
         if self._recorder and arrival.telemetry.jpeg:
             self._recorder.add(arrival.telemetry, command)
@@ -114,7 +117,7 @@ class Connection:
             self._report("You are driving. Let go of W and S to hand back." if manual else "The model is driving.")
 
         frames = [(time_s, telemetry) for time_s, telemetry in arrivals if telemetry]
-        if not frames or self.parking:
+        if not frames or self.letting_go:
             return Command(0.0, 0.0)
         for time_s, telemetry in reversed(frames):
             try:

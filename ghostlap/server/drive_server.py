@@ -17,7 +17,8 @@ SIMULATOR_PORT = 4567
 STATUS_INTERVAL_S = 5.0
 _WHAT_TO_CLICK = "Open the simulator, choose a track and click AUTONOMOUS MODE."
 _POLL_S = 0.1
-_PARKING_S = 0.2
+_SEVERAL_FRAMES_S = 0.2
+_LONGEST_PARKING_S = 2.5
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,25 @@ class DriveServer:
         self._report(f"Waiting for the simulator on {self._host}:{self.port}. {_WHAT_TO_CLICK}")
         try:
             self._report_status_until_stopped()
-            for connection in self._connections:
-                connection.parking = True
-            transport.sleep(_PARKING_S if self._connections else 0)
+            self._park()
             gateway.close()
             transport.sleep(0.01)
         finally:
             self._listener.close()
+
+    def _park(self) -> None:
+        """Brake the cars that are still driving, then leave their pedals and wheels at rest."""
+        for connection in self._connections:
+            connection.pilot.halted = True
+        deadline_s = time.perf_counter() + _LONGEST_PARKING_S
+        while self._connections and time.perf_counter() < deadline_s:
+            since_s = time.perf_counter()
+            transport.sleep(_SEVERAL_FRAMES_S)
+            if all(connection.last_braked_s < since_s for connection in self._connections):
+                break
+        for connection in self._connections:
+            connection.letting_go = True
+        transport.sleep(_SEVERAL_FRAMES_S if self._connections else 0)
 
     def _disconnect(self, connection: Connection) -> None:
         self._connections.remove(connection)

@@ -54,9 +54,10 @@ def train(
     check_output(output, *MODEL_SUFFIXES)
     parent_file = None if parent is None else inspect_model(parent)
     start = _starting_info(settings, parent_file)
+    ancestor = _ancestor(parent_file, output)
     split = split_by_stretches(recording, settings.fit.held_out)
     report(f"Training on {len(split.training):,} rows, validating on {len(split.validation):,} held-out rows.")
-    checkpoint = _find_checkpoint(output, _run_id(recording, settings, parent_file), must_resume, report)
+    checkpoint = _find_checkpoint(output, _run_id(recording, settings, ancestor), must_resume, report)
 
     # Keras takes seconds to import, so every quick refusal comes first.
     from ghostlap.networks.backend import seed_everything
@@ -86,8 +87,8 @@ def train(
     info = replace(
         start,
         pace_mph=recording.pace_mph,
-        training=_provenance(recording, settings, parent_file, checkpoint)
-        | {"held_out_mse": held_out_mse, "straight_mse": straight_mse},
+        training=_provenance(recording, settings, ancestor, checkpoint)
+        | {"held_out_mse": held_out_mse, "straight_mse": straight_mse, "interrupted": interrupted},
         trained_frames=np.union1d(start.trained_frames, split.training.fingerprint),
     )
     previous_model = save_model(network, info, output)
@@ -120,11 +121,21 @@ def _starting_info(settings: TrainSettings, parent: ModelFile | None) -> ModelIn
     return parent.info
 
 
-def _run_id(recording: Recording, settings: TrainSettings, parent: ModelFile | None) -> str:
+def _ancestor(parent: ModelFile | None, output: Path) -> dict[str, str] | None:
+    """The model that this run began from. Ctrl-C while retraining in place has since replaced that file."""
+    if parent is None or parent.info is None:
+        return None
+    in_place = parent.path.resolve() == output.resolve() and checkpoint_path(output).exists()
+    if in_place and parent.info.training.get("interrupted") and parent.info.training.get("parent"):
+        return parent.info.training["parent"]
+    return {"name": parent.path.name, "sha256": hashlib.sha256(parent.content).hexdigest()}
+
+
+def _run_id(recording: Recording, settings: TrainSettings, ancestor: dict[str, str] | None) -> str:
     digest = hashlib.sha256(json.dumps(asdict(settings) | {"stop": None}).encode())
     for values in (recording.fingerprint, recording.steering, recording.time_s, recording.image_paths != ""):
         digest.update(values.tobytes())
-    digest.update(parent.content if parent else b"")
+    digest.update(json.dumps(ancestor).encode())
     return digest.hexdigest()
 
 
@@ -145,7 +156,7 @@ def _find_checkpoint(output: Path, run_id: str, must_resume: bool, report: Calla
 def _provenance(
     recording: Recording,
     settings: TrainSettings,
-    parent: ModelFile | None,
+    ancestor: dict[str, str] | None,
     checkpoint: Checkpoint,
 ) -> dict[str, Any]:
     # Names without their paths: people share model files, and a path names its owner.
@@ -154,7 +165,7 @@ def _provenance(
             {"name": log.resolve().parent.name, "rows": int(np.sum(recording.source == number))}
             for number, log in enumerate(recording.logs)
         ],
-        "parent": parent and {"name": parent.path.name, "sha256": hashlib.sha256(parent.content).hexdigest()},
+        "parent": ancestor,
         "settings": {group: values for group, values in asdict(settings).items() if group != "preprocessing"},
         "epochs": len(checkpoint.history),
         "best_epoch": checkpoint.best_epoch,
