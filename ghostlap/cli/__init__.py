@@ -14,6 +14,9 @@ from ghostlap.errors import GhostlapError
 COMMANDS = {
     "train": "Train a steering model on recorded laps.",
     "drive": "Drive the simulator's car with a model.",
+    "evaluate": "Find out whether a model will drive, by replaying laps or on a built-in track.",
+    "record": "Have a scripted driver record laps of a built-in track.",
+    "sim": "Connect the built-in simulator to a server on this machine.",
     "balance": "Draw the steering histogram after each stage of balancing.",
     "augment": "Draw a contact sheet of training samples with their labels.",
     "model": "Summarise a network or a model file.",
@@ -43,6 +46,9 @@ def run_script(command: str) -> NoReturn:
 
 def run_command(command: str, arguments: Sequence[str], program: str | None = None) -> int:
     """Run a command and return its exit code."""
+    # Frames are too small for these libraries to gain from threads, and theirs would spin on cores that ours need.
+    for library_threads in ("OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(library_threads, "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A Windows console or pipe may lack a character that a file's name holds.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)

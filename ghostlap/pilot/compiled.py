@@ -3,8 +3,8 @@
 import hashlib
 import os
 import subprocess
-import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
@@ -12,12 +12,13 @@ from pathlib import Path
 
 import platformdirs
 
-import ghostlap
 from ghostlap.arrays import Image
+from ghostlap.children import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import replacing
 from ghostlap.networks.inspection import ModelFile, inspect_model
 from ghostlap.networks.runtime import Runtime
+from ghostlap.pilot.pilot import Prediction
 
 CACHE_VARIABLE = "GHOSTLAP_CACHE_DIR"
 MAX_CACHED_MODELS = 50
@@ -27,19 +28,26 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class CompiledModel:
-    """Call it with a raw RGB frame to get the steering."""
+    """Call it with a raw RGB frame to get the steering. Several threads may."""
 
     def __init__(self, file: ModelFile, compiled: bytes) -> None:
         self.path = file.path
         self.info = file.info
-        self._runtime = Runtime(compiled)
+        self._compiled = compiled
+        self._of_thread = threading.local()
+        self._of_thread.runtime = Runtime(compiled)
 
     @property
     def pace_mph(self) -> float | None:
         return self.info.pace_mph if self.info else None
 
     def __call__(self, frame: Image) -> float:
-        return float(self._runtime.run(frame)[0])
+        return self.predict(frame).steering
+
+    def predict(self, frame: Image) -> Prediction:
+        if not hasattr(self._of_thread, "runtime"):
+            self._of_thread.runtime = Runtime(self._compiled)
+        return Prediction(*self._of_thread.runtime.run(frame).tolist())
 
 
 def load_compiled(path: str | Path, report: Callable[[str], None] = lambda _: None) -> CompiledModel:
@@ -76,17 +84,11 @@ def _write_entry(entry: Path, compiled: bytes) -> None:
 
 
 def _compile(file: ModelFile) -> bytes:
-    search_path = [str(Path(ghostlap.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
-    environment = os.environ | {
-        "KERAS_BACKEND": "tensorflow",
-        "CUDA_VISIBLE_DEVICES": "-1",
-        "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
-    }
+    environment = child_environment(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "model" + file.suffix), Path(folder, "model.tflite")
         source.write_bytes(file.content)
-        # -P keeps the current folder, which may be a stranger's project, off the import path.
-        command = [sys.executable, "-P", "-m", "ghostlap.networks.export", str(source), str(target)]
+        command = child_command("ghostlap.networks.export", source, target)
         child = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
         if child.returncode == 0:
             return target.read_bytes()

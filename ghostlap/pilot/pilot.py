@@ -9,6 +9,7 @@ from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.pilot.speed import SpeedController, bend_speed_mph
 from ghostlap.settings import Settings, setting
 
+# From a raw RGB frame to the steering. It may also have a `predict` method that gives a `Prediction`, and a `pace_mph`.
 SteeringModel = Callable[[Image], float]
 
 # For a model that does not say how fast its laps were.
@@ -23,8 +24,22 @@ class Command(NamedTuple):
     throttle: float
 
 
+class Prediction(NamedTuple):
+    steering: float
+    # The most steering that the road ahead will take. None from a model that does not foresee it.
+    bend_ahead: float | None = None
+
+
 class BadOutput(GhostlapError):
     """The model gave no usable steering for this frame."""
+
+
+def predict(model: SteeringModel, frame: Image) -> Prediction:
+    """Ask any model, and bring its answer into range."""
+    steering, bend_ahead = model.predict(frame) if hasattr(model, "predict") else (model(frame), None)
+    if not math.isfinite(total := steering + (bend_ahead or 0)):
+        raise BadOutput(f"the model's output is {total}")
+    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead and min(max(bend_ahead, 0.0), 1.0))
 
 
 @dataclass(frozen=True)
@@ -58,15 +73,13 @@ class Pilot:
         self.target_mph = 0.0
 
     def step(self, frame: Image, speed_mph: float, time_s: float) -> Command:
-        wanted = self.model(frame)
-        if not math.isfinite(wanted):
-            raise BadOutput(f"the model's output is {wanted}")
-        wanted = min(max(wanted, -1.0), 1.0)
+        wanted, bend_ahead = predict(self.model, frame)
+        bend = wanted if bend_ahead is None else bend_ahead
         elapsed_s = self._advance(time_s)
         if self._steering is None:
-            self._steering = self._bend = wanted
+            self._steering, self._bend = wanted, bend
         self._steering = _follow(self._steering, wanted, elapsed_s, self.settings.smoothing_s)
-        self._bend = _follow(self._bend, wanted, elapsed_s, _BEND_TIME_CONSTANT_S)
+        self._bend = _follow(self._bend, bend, elapsed_s, _BEND_TIME_CONSTANT_S)
         self.target_mph = 0.0 if self.halted else bend_speed_mph(self.settings.cruise_mph(self.model), self._bend)
         return Command(self._steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))
 

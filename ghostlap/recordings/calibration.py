@@ -13,9 +13,9 @@ from ghostlap.recordings.images import read_small
 from ghostlap.recordings.recording import Recording
 
 # Turns are compared over several frames, so that a key press that falls between two frames averages out.
-_WINDOW_ROWS = 8
-_MOST_WINDOWS = 30
-_LEAST_TURN_RAD = 0.05
+_WINDOW_ROWS = 16
+_MOST_WINDOWS = 40
+_LEAST_AGREEMENT = 0.8
 _BELIEVABLE_SCALES = (0.6, 1.4)
 
 
@@ -42,18 +42,21 @@ def yaw_scale(recording: Recording, stretches: list[slice], turn_rad: Floats, st
     `turn_rad` and `step_m` are from each row to the next.
     """
     starts = [row for rows in stretches for row in range(rows.start, rows.stop - _WINDOW_ROWS, _WINDOW_ROWS)]
-    starts = [row for row in starts if abs(turn_rad[row : row + _WINDOW_ROWS].sum()) > _LEAST_TURN_RAD]
     starts = starts[:: len(starts) // _MOST_WINDOWS + 1]
 
-    def ratio(start: int) -> float:
+    def seen_turn_rad(start: int) -> float:
         rows = range(start, start + _WINDOW_ROWS)
         greys = [read_small(recording.image_paths[row, Camera.CENTRE], 1, "gray") for row in (*rows, rows.stop)]
-        seen_rad = sum(turn_between_rad(greys[n], greys[n + 1], step_m[row]) for n, row in enumerate(rows))
-        return seen_rad / turn_rad[start : rows.stop].sum()
+        return sum(turn_between_rad(greys[n], greys[n + 1], step_m[row]) for n, row in enumerate(rows))
 
-    ratios = np.array(map_in_threads(ratio, starts, chunk=4))
-    ratios = ratios[np.isfinite(ratios)]
-    if len(ratios) < 4:
+    seen_rad = np.array(map_in_threads(seen_turn_rad, starts, chunk=4))
+    logged_rad = np.array([turn_rad[start : start + _WINDOW_ROWS].sum() for start in starts])
+    seen_rad, logged_rad = seen_rad[np.isfinite(seen_rad)], logged_rad[np.isfinite(seen_rad)]
+    if len(seen_rad) < 4 or seen_rad @ logged_rad <= _LEAST_AGREEMENT * np.linalg.norm(seen_rad) * np.linalg.norm(
+        logged_rad
+    ):
         return None
-    scale = float(np.median(ratios))
+    # Both sides are noisy, so neither is fitted to the other: each window counts by the turn that they share.
+    shared_rad = seen_rad + logged_rad
+    scale = float(seen_rad @ shared_rad / (logged_rad @ shared_rad))
     return scale if _BELIEVABLE_SCALES[0] < scale < _BELIEVABLE_SCALES[1] else None

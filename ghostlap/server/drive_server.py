@@ -12,8 +12,8 @@ from ghostlap.server.origins import refusing_other_origins
 from ghostlap.server.recorder import RunRecorder
 from ghostlap.server.stats import DriveStats
 from ghostlap.settings import Settings, setting
+from ghostlap.sim.wire import SIMULATOR_PORT
 
-SIMULATOR_PORT = 4567
 STATUS_INTERVAL_S = 5.0
 _WHAT_TO_CLICK = "Open the simulator, choose a track and click AUTONOMOUS MODE."
 _POLL_S = 0.1
@@ -30,7 +30,13 @@ class Address(Settings):
 class DriveServer:
     """Listens from the moment that it is made, and answers while `run` runs."""
 
-    def __init__(self, address: Address | None = None, report: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        address: Address | None = None,
+        report: Callable[[str], None] = lambda _: None,
+        expects_person: bool = True,
+    ) -> None:
+        self._hint = _WHAT_TO_CLICK if expects_person else ""
         address = address or Address()
         self.stats = DriveStats()
         self._report = report
@@ -57,7 +63,7 @@ class DriveServer:
 
         gateway = transport.SimulatorGateway(connect)
         transport.serve(self._listener, refusing_other_origins(gateway.wrap(self._web_app()), self._host))
-        self._report(f"Waiting for the simulator on {self._host}:{self.port}. {_WHAT_TO_CLICK}")
+        self._report(f"Waiting for the simulator on {self._host}:{self.port}. {self._hint}")
         try:
             self._report_status_until_stopped()
             self._park()
@@ -82,7 +88,7 @@ class DriveServer:
 
     def _disconnect(self, connection: Connection) -> None:
         self._connections.remove(connection)
-        if not self._connections and not self._stopping.is_set():
+        if self._hint and not self._connections and not self._stopping.is_set():
             self._report("Simulator disconnected. Waiting for it to come back.")
 
     def _report_status_until_stopped(self) -> None:
@@ -98,7 +104,7 @@ class DriveServer:
                 rate = f"{frames / (now_s - since_s):.0f} frames/s"
                 self._status = f"{rate}, {self.stats.speed_mph:.1f} mph, {self.stats.latency_text()}"
             else:
-                self._status = f"No frames are arriving. {_WHAT_TO_CLICK}"
+                self._status = f"No frames are arriving. {self._hint}"
             self._report(self._status)
             since_s, frames_before, was_driving = now_s, self.stats.frames, frames > 0
 

@@ -10,6 +10,7 @@ import websocket
 
 from ghostlap.sim.culture import CULTURES, Culture
 
+SIMULATOR_PORT = 4567
 FRAGMENT_BYTES = 1016
 # The simulator sends this many frames unprompted, and afterwards one for each valid reply.
 FRAMES_IN_FLIGHT = 2

@@ -1,0 +1,6 @@
+"""Whether a model will drive: closed-loop scores, errors, a verdict and a report."""
+
+from ghostlap.evaluation.closed_loop import Conditions
+from ghostlap.evaluation.evaluate import Evaluation, evaluate
+
+__all__ = ["Conditions", "Evaluation", "evaluate"]

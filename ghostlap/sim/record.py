@@ -1,0 +1,60 @@
+"""Recording a built-in track, in the simulator's own format."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from ghostlap.errors import GhostlapError
+from ghostlap.files import check_output
+from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
+from ghostlap.recordings.driving_log import LOG_NAME
+from ghostlap.recordings.images import encode_frame
+from ghostlap.recordings.writer import append_row
+from ghostlap.settings import Settings, setting
+from ghostlap.sim.driver import STYLES, ScriptedDriver
+from ghostlap.sim.renderer import Renderer
+from ghostlap.sim.scenery import scene_for
+from ghostlap.sim.track import load_track
+from ghostlap.sim.track_world import FRAMES_PER_S, TrackSettings
+from ghostlap.sim.vehicle import Vehicle
+
+MOST_LAPS = 50
+_DECISIONS_PER_FRAME = 3
+
+
+@dataclass(frozen=True)
+class DriverSettings(Settings):
+    driver: str = setting("smooth", "how the scripted driver steers", choices=STYLES)
+    speed_mph: float | None = setting(
+        None, "its speed on the straight (default: 30, or 24 on hills)", (5, 30), flag="--speed"
+    )
+    seed: int = setting(0, "another seed wanders differently", (0, 2**32 - 1))
+
+
+def record_laps(folder: Path, where: TrackSettings, how: DriverSettings, progress: bool = False) -> int:
+    """Returns the number of rows."""
+    track = load_track(where.track)
+    if where.laps > MOST_LAPS:
+        raise GhostlapError(f"--laps is {where.laps:g}, and a lap takes 50 MB. Record at most {MOST_LAPS}.")
+    if (folder / LOG_NAME).exists():
+        raise GhostlapError(f"{folder} already holds a recording. Choose a new folder.")
+    check_output(folder / LOG_NAME, ".csv")
+    renderer = Renderer(scene_for(where.track, where.light), TRAINING_PITCH_DEG)
+    driver = ScriptedDriver(how.driver, how.speed_mph or track.theme.pace_mph, np.random.default_rng(how.seed))
+    car, rows, started_ms = Vehicle(track), 0, int(time.time() * 1000)
+    step_s, length_m = 1 / FRAMES_PER_S / _DECISIONS_PER_FRAME, where.laps * track.length_m
+    with tqdm(total=round(length_m), unit=" m", leave=False, disable=not progress) as bar:
+        while car.along_m < length_m:
+            jpegs, speed_mph = [encode_frame(renderer.draw(car, camera)) for camera in Camera], car.speed_mph
+            commands = []
+            for _ in range(_DECISIONS_PER_FRAME):
+                commands.append(driver.command(car, step_s))
+                car.advance(commands[-1], step_s)
+            steering, throttle = commands[0]
+            append_row(folder, started_ms + rows * 1000 // FRAMES_PER_S, jpegs, steering, throttle, speed_mph)
+            rows += 1
+            bar.update(min(round(car.along_m), bar.total) - bar.n)
+    return rows

@@ -1,0 +1,121 @@
+"""Closed roads: the simulator's two, and seeded random ones."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ghostlap.arrays import Floats
+from ghostlap.errors import GhostlapError
+from ghostlap.geometry.car import HALF_TRACK_M, Pose, relative_to
+from ghostlap.geometry.signals import smoothed
+
+TRACK_NAMES = "lake, jungle, random:SEED (flat) or hilly:SEED"
+_SEARCH_POINTS = 12
+
+
+class Theme(NamedTuple):
+    name: str
+    half_width_m: float
+    # The line to drive, right of the centre. Non-zero on a road with two lanes.
+    lane_offset_m: float
+    # How fast the scripted driver goes on the straight.
+    pace_mph: float
+
+
+# The simulator's source gives no width for the lake's road; this one is measured in real frames.
+LAKE = Theme("lake", 4.0, 0.0, 30.0)
+JUNGLE = Theme("jungle", 5.0, 2.5, 24.0)
+
+
+class Track:
+    def __init__(self, name: str, theme: Theme, loop: Floats, seed: int = 0) -> None:
+        """`loop` holds (x, height, z) points; the last joins the first."""
+        self.name, self.theme, self.seed = name, theme, seed
+        closed = np.vstack([loop, loop[:1]])
+        along_m = np.concatenate([[0], np.cumsum(np.hypot(*np.diff(closed[:, ::2], axis=0).T))])
+        self.length_m = float(along_m[-1])
+        # A multiple of twelve points, about a metre apart, so that pieces of 2, 4 or 6 close the loop.
+        count = 12 * round(self.length_m / 12)
+        self.step_m = self.length_m / count
+        self.along_m = np.arange(count) * self.step_m
+        self.points = np.column_stack([np.interp(self.along_m, along_m, axis) for axis in closed.T])
+        east, _, north = (np.roll(self.points, -1, axis=0) - np.roll(self.points, 1, axis=0)).T
+        self.heading_rad = np.arctan2(east, north)
+        self.right = np.column_stack([np.cos(self.heading_rad), np.zeros(count), -np.sin(self.heading_rad)])
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def curvature_per_m(self) -> Floats:
+        turn_rad = wrapped_rad(np.roll(self.heading_rad, -1) - np.roll(self.heading_rad, 1)) / 2
+        return smoothed(np.tile(turn_rad / self.step_m, 3), 1.5)[len(self) : 2 * len(self)]
+
+    def index(self, along_m: float) -> int:
+        return round(along_m / self.step_m) % len(self)
+
+    def point(self, along_m: float, offset_m: float = 0.0) -> Floats:
+        whole, part = divmod(along_m / self.step_m, 1)
+        pair = [int(whole) % len(self), (int(whole) + 1) % len(self)]
+        return np.array([1 - part, part]) @ (self.points[pair] + offset_m * self.right[pair])
+
+    def pose(self, along_m: float, offset_m: float) -> Pose:
+        x_m, _, z_m = self.point(along_m, offset_m).tolist()
+        return Pose(x_m, z_m, float(self.heading_rad[self.index(along_m)]))
+
+    def locate(self, x_m: float, z_m: float, near_m: float) -> tuple[float, float]:
+        """How far along the road a place is, counting on past a lap, and how far right of its centre.
+
+        Only the road around `near_m` is searched, since the jungle's crosses itself.
+        """
+        around = round(near_m / self.step_m) + np.arange(-_SEARCH_POINTS, _SEARCH_POINTS + 1)
+        east_m, north_m = ((x_m, z_m) - self.points[around % len(self), ::2]).T
+        best = int(np.argmin(east_m**2 + north_m**2))
+        index = around[best] % len(self)
+        right_m, ahead_m = relative_to(east_m[best], north_m[best], self.heading_rad[index])
+        stretch = max(0.3, 1 - right_m * self.curvature_per_m[index])
+        return float(around[best] * self.step_m + ahead_m / stretch), float(right_m)
+
+    def has_wheel_off_road(self, offset_m: float) -> bool:
+        return abs(offset_m) + HALF_TRACK_M > self.theme.half_width_m
+
+    def is_in_lane(self, offset_m: float) -> bool:
+        crosses_centre = self.theme.lane_offset_m > 0 and offset_m < HALF_TRACK_M
+        return not (crosses_centre or self.has_wheel_off_road(offset_m))
+
+
+def wrapped_rad(angle_rad: Floats | float) -> Floats:
+    return np.asarray((angle_rad + np.pi) % (2 * np.pi) - np.pi)
+
+
+def load_track(name: str) -> Track:
+    if name in (LAKE.name, JUNGLE.name):
+        loop = np.loadtxt(Path(__file__).parent / "tracks" / f"{name}.csv", delimiter=",")
+        return Track(name, LAKE if name == LAKE.name else JUNGLE, loop)
+    if found := re.fullmatch(r"(random|hilly)(?::(\d{1,9}))?", name):
+        seed, hilly = int(found[2] or 0), found[1] == "hilly"
+        return Track(name, JUNGLE if hilly else LAKE, _random_loop(np.random.default_rng(seed), hilly), seed + 1)
+    raise GhostlapError(f"There is no track {name!r}. Choose {TRACK_NAMES}.")
+
+
+def _random_loop(rng: np.random.Generator, hilly: bool) -> Floats:
+    """A circle with waves on it, which cannot cross itself. The waves shrink until every bend can be driven."""
+    angle = np.linspace(0, 2 * np.pi, 2000, endpoint=False) * rng.choice([-1, 1])
+
+    def waves(orders: range, falloff: float) -> Floats:
+        return np.sum([rng.normal() / n**falloff * np.sin(n * angle + rng.uniform(0, 7)) for n in orders], axis=0)
+
+    wobble, hills = waves(range(2, 12 if hilly else 8), 1), waves(range(2, 14), 0.7)
+    wobble *= 0.5 / np.abs(wobble).max()
+    while True:
+        radius_m = 130 * (1 + wobble)
+        loop = np.column_stack([radius_m * np.sin(angle), np.zeros(len(angle)), radius_m * np.cos(angle)])
+        if np.abs(Track("", LAKE, loop).curvature_per_m).max() < 1 / (14 if hilly else 22):
+            break
+        wobble *= 0.9
+    steepest = np.max(np.abs(np.diff(hills)) / np.linalg.norm(np.diff(loop, axis=0), axis=1))
+    loop[:, 1] = hills * (0.22 / steepest if hilly else 0)
+    return loop

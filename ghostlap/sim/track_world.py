@@ -1,0 +1,126 @@
+"""Truly driving a built-in track."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ghostlap.arrays import Flags, Floats, Image
+from ghostlap.geometry.camera import Camera
+from ghostlap.geometry.car import steering_for
+from ghostlap.pilot import Command
+from ghostlap.recordings.images import decode_frame, encode_frame
+from ghostlap.settings import Settings, setting
+from ghostlap.sim.light import DEFAULT_LIGHT, LIGHTS
+from ghostlap.sim.renderer import Renderer
+from ghostlap.sim.scenery import scene_for
+from ghostlap.sim.track import TRACK_NAMES, Track, load_track, wrapped_rad
+from ghostlap.sim.vehicle import Vehicle
+from ghostlap.sim.world import Position
+
+FRAMES_PER_S = 15
+# A car that gains less than a metre in this time has stalled or turned round, and needs a person as well.
+_STALLED_AFTER_S = 10.0
+_EXAMPLES_PER_LAP = 200
+
+
+@dataclass(frozen=True)
+class TrackSettings(Settings):
+    track: str = setting("lake", TRACK_NAMES)
+    laps: float = setting(1.0, "how many laps", (0.01, 1000))
+    light: str = setting(DEFAULT_LIGHT, "the time of day", choices=tuple(LIGHTS))
+
+
+class TrackCourse:
+    def __init__(self, settings: TrackSettings) -> None:
+        self.settings = settings
+        self.track = load_track(settings.track)
+        self.renderer = Renderer(scene_for(settings.track, settings.light))
+        self.name = f"the built-in {settings.track} track ({settings.light})"
+        self.examples = _TrackExamples(self.track, self.renderer)
+
+    def start(self, speed_mph: float | None = None, most_m: float = math.inf) -> "TrackWorld":
+        """The speed is the pilot's business here."""
+        return TrackWorld(self.track, self.renderer, min(most_m, self.settings.laps * self.track.length_m))
+
+
+class TrackWorld:
+    def __init__(self, track: Track, renderer: Renderer, length_m: float) -> None:
+        self.track, self._renderer, self._length_m = track, renderer, length_m
+        self.car = Vehicle(track)
+        self.finished, self.has_jumped = False, True
+        self._farthest_m = self._stalled_s = 0.0
+
+    @property
+    def position(self) -> Position:
+        car, track = self.car, self.track
+        index = track.index(car.along_m)
+        x_m, _, z_m = track.points[index]
+        return Position(
+            car.along_m,
+            x_m,
+            z_m,
+            car.offset_m - track.theme.lane_offset_m,
+            float(wrapped_rad(car.pose.heading_rad - track.heading_rad[index - 2])),
+            float(_lane_steering(track)[index]),
+            car.speed_mph,
+            track.is_in_lane(car.offset_m),
+        )
+
+    @property
+    def place(self) -> str:
+        laps, along_m = divmod(max(self.car.along_m, 0), self.track.length_m)
+        return f"{along_m:.0f} m into lap {laps + 1:.0f}"
+
+    @property
+    def needs_intervention(self) -> bool:
+        return self.track.has_wheel_off_road(self.car.offset_m) or self._stalled_s > _STALLED_AFTER_S
+
+    def jpeg(self) -> bytes:
+        return encode_frame(self._renderer.draw(self.car))
+
+    def frame(self) -> Image:
+        return decode_frame(self.jpeg())
+
+    def seconds_to_next_frame(self) -> float:
+        return 1 / FRAMES_PER_S
+
+    def advance(self, commands: Sequence[tuple[Command, float]]) -> None:
+        for command, seconds in commands:
+            self.car.advance(command, seconds)
+            self._stalled_s += seconds
+        if self.car.along_m > self._farthest_m + 1:
+            self._farthest_m, self._stalled_s = self.car.along_m, 0.0
+        self.has_jumped = False
+        self.finished = self.car.along_m >= self._length_m
+
+    def put_back(self, offset_m: float = 0.0) -> None:
+        # A stalled car is moved on, so that every run ends.
+        along_m = self._farthest_m + 10 if self._stalled_s > _STALLED_AFTER_S else self.car.along_m
+        self.car.place(along_m, self.track.theme.lane_offset_m + offset_m)
+        self._stalled_s = 0.0
+
+
+class _TrackExamples:
+    """Views from the line to drive, with the steering that keeps to it."""
+
+    def __init__(self, track: Track, renderer: Renderer) -> None:
+        self._track, self._renderer = track, renderer
+        self._indices = np.linspace(0, len(track), _EXAMPLES_PER_LAP, endpoint=False).astype(int)
+
+    @cached_property
+    def steering(self) -> Floats:
+        return _lane_steering(self._track)[self._indices]
+
+    def frame(self, row: int, camera: int) -> Image:
+        car = Vehicle(self._track, self._track.along_m[self._indices[row]])
+        return decode_frame(encode_frame(self._renderer.draw(car, Camera(camera))))
+
+    def has_camera(self, _camera: int) -> Flags:
+        return np.ones(_EXAMPLES_PER_LAP, bool)
+
+
+def _lane_steering(track: Track) -> Floats:
+    return steering_for(track.curvature_per_m / (1 - track.theme.lane_offset_m * track.curvature_per_m))
