@@ -42,7 +42,7 @@ def main(path: str, samples: int) -> None:
     keras.ops.conv(np.zeros((1, 3, 3, 1), "f"), np.zeros((1, 1, 1, 1), "f"))
     from ghostlap.networks.pilotnet import build
 
-    recording, model = load_recordings(path), build((66, 200, 3), dropout=0.3)
+    recording, model = load_recordings(path), build((66, 200, 3), dropout=0.3, activation="relu")
     model.compile("adam", "mse")
     step_ends_s: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: step_ends_s.append(time.perf_counter()))

@@ -1,6 +1,7 @@
 """Training samples a second against the stock way and the bare train step, and memory at 100,000 rows."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -13,36 +14,46 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import ROOT
+from ghostlap.pilot.compiled import CACHE_VARIABLE
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.frame_names import stamp_for
-from ghostlap.samples.batches import classic_epoch
-from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.recordings.route import Route, survey
+from ghostlap.samples.batches import batches
+from ghostlap.samples.split import split_by_stretches
 from ghostlap.training.checkpoint import Checkpoint
-from ghostlap.training.settings import TrainSettings
+from ghostlap.training.recipes import choose_recipe
+from ghostlap.training.settings import RECIPES, FitSettings, TrainSettings
 
-_SAMPLES = 6400
+_SAMPLES = 3200
+_STOCK_TRAINING_SAMPLES = 200_000
 _ROUNDS = 3
 
 
 def stock_samples_per_s(path: str) -> float:
-    command = [sys.executable, "-m", "benchmarks.stock_training", path, str(_SAMPLES)]
+    command = [sys.executable, "-m", "benchmarks.stock_training", path, str(2 * _SAMPLES)]
     return float(subprocess.check_output(command, cwd=ROOT, stderr=subprocess.DEVNULL))
 
 
-def own_samples_per_s(recording: Recording) -> tuple[float, float]:
+def own_samples_per_s(route: Route, recipe_name: str) -> tuple[float, float]:
     """The whole loop, and the train step alone on a batch that is already in memory."""
     from ghostlap.networks.backend import seed_everything
+    from ghostlap.networks.bend_head import with_bend_head
     from ghostlap.networks.catalogue import build_network
     from ghostlap.training.fit import Fitter
 
-    settings, preprocessing, rng = TrainSettings(), Preprocessing(), np.random.default_rng(0)
+    settings, rng = TrainSettings(FitSettings(recipe=recipe_name)), np.random.default_rng(0)
+    recipe = choose_recipe(route, split_by_stretches(route.recording, settings.fit.held_out), settings, None)
+    epoch, size = recipe.epoch(rng, None), settings.fit.batch_size
+    epoch = replace(
+        epoch,
+        steering=epoch.steering[:_SAMPLES],
+        bend_ahead=None if epoch.bend_ahead is None else epoch.bend_ahead[:_SAMPLES],
+    )
     seed_everything(0)
-    network = build_network("pilotnet", preprocessing, settings.fit.dropout)
-    fitter = Fitter(network, preprocessing, settings, Checkpoint(""))
-    size = settings.fit.batch_size
-    batch = rng.random((size, *preprocessing.input_shape), np.float32), np.zeros((size, 1), np.float32)
-    epoch = classic_epoch(recording, preprocessing, settings.balance, settings.augment, rng)
-    epoch = replace(epoch, steering=epoch.steering[:_SAMPLES])
+    network = build_network("pilotnet", recipe.preprocessing, recipe.dropout, recipe.activation)
+    network = network if epoch.bend_ahead is None else with_bend_head(network)
+    fitter = Fitter(network, recipe, settings, Checkpoint(""))
+    batch = next(batches(epoch, recipe.preprocessing, size, rng))
     network.train_on_batch(*batch)
     rates = []
     for _ in range(_ROUNDS):
@@ -87,9 +98,20 @@ def main() -> None:
             print(f"{rows:,} rows: at most {peak_memory_mb(recording, rows):.0f} MB")
         return
     stock = stock_samples_per_s(str(arguments.recording.resolve()))
-    whole, bare = own_samples_per_s(recording)
-    print(f"samples/s: stock {stock:.0f}, ghostlap {whole:.0f}, bare train step {bare:.0f}")
-    print(f"{whole / stock:.2f}x stock, {whole / bare:.0%} of the bare step")
+    stock_s = _STOCK_TRAINING_SAMPLES / stock
+    print(f"stock: {stock:.0f} samples/s, so {stock_s:.0f} s for {_STOCK_TRAINING_SAMPLES:,} samples")
+    route = survey(recording)
+    for name in RECIPES:
+        whole, bare = own_samples_per_s(route, name)
+        print(f"{name}: {whole:.0f} samples/s, {whole / stock:.2f}x stock, {whole / bare:.0%} of the bare {bare:.0f}")
+    with tempfile.TemporaryDirectory() as scratch:
+        started_s = time.perf_counter()
+        command = [sys.executable, str(ROOT / "train.py"), str(arguments.recording.resolve())]
+        subprocess.run(
+            command, cwd=scratch, check=True, capture_output=True, env=os.environ | {CACHE_VARIABLE: scratch}
+        )
+        default_s = time.perf_counter() - started_s
+    print(f"train.py with no options, start to verdict: {default_s:.0f} s, {default_s / stock_s:.2f} of stock's time")
 
 
 if __name__ == "__main__":

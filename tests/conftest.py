@@ -5,6 +5,10 @@ import pytest
 from hypothesis import settings
 
 from ghostlap.pilot.compiled import CACHE_VARIABLE
+from ghostlap.recordings import load_recordings
+from ghostlap.recordings.route import survey
+from ghostlap.sim.record import DriverSettings, record_laps
+from ghostlap.sim.track_world import TrackSettings
 from tests.helpers import write_recording
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -20,3 +24,16 @@ def private_cache(tmp_path_factory):
 def laps(tmp_path_factory):
     """A small drawn recording that a network can learn in seconds."""
     return write_recording(tmp_path_factory.mktemp("laps"), 0.5 * np.sin(np.arange(120) / 5))
+
+
+@pytest.fixture(scope="session")
+def lake_lap(tmp_path_factory):
+    """A lap of the built-in lake, driven with the keyboard."""
+    folder = tmp_path_factory.mktemp("built-in") / "lake"
+    record_laps(folder, TrackSettings(), DriverSettings("keyboard"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def lake_route(lake_lap):
+    return survey(load_recordings(lake_lap))

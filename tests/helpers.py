@@ -18,6 +18,7 @@ from ghostlap.sim.wire import FRAMES_IN_FLIGHT
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
+LAKE_MODEL = ROOT / "models" / "lake.h5"
 TINY_MODEL = ROOT / "tests" / "data" / "format-1.h5"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public sample data is not in ../shared/data")
 

@@ -24,9 +24,9 @@ print(json.dumps(steering.tolist()))
 def test_train_then_drive(laps, tmp_path):
     real_laps = SHARED / "recordings" / "lake_keyboard"
     folder = real_laps if real_laps.is_dir() else laps
-    training = run_script("train", folder, "--epochs", 2, cwd=tmp_path)
+    training = run_script("train", folder, "--epochs", 2, "--recipe", "classic", cwd=tmp_path)
     assert training.returncode == 0, training.stderr
-    assert "always steering straight" in training.stdout
+    assert "Always steering straight" in training.stdout
 
     recording = load_recordings(folder).select(slice(0, None, 10))
     paths = list(recording.image_paths[:, 0])

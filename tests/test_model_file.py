@@ -42,6 +42,7 @@ def test_the_saved_layers_preprocess_as_training_does(preprocessing):
 def test_format_1_opens_whole(suffix):
     file = inspect_model(TINY_MODEL.with_suffix(suffix))
     assert (file.info.pace_mph, file.info.preprocessing.crop_top_px, list(file.info.trained_frames)) == (21, 50, [7, 9])
+    assert file.info.bend_head == (1, 0, 0, 0.25)
     # Its weights add up the mean Y, U and V of the cropped frame.
     steering = load_model(file).predict_on_batch(np.full((1, 160, 320, 3), 204))[0, 0]
     assert steering == pytest.approx((204 + 128 + 128) / 255 - 1.5, abs=1e-4)
@@ -71,7 +72,7 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
 def test_an_export_that_differs_from_keras_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("ghostlap.networks.runtime.Runtime.run", lambda *_: [0.9])
     with pytest.raises(GhostlapError, match="steers differently"):
-        export_litert(load_model(inspect_model(TINY_MODEL)), tmp_path / "model.tflite")
+        export_litert(inspect_model(TINY_MODEL), tmp_path / "model.tflite")
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):

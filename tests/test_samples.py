@@ -30,6 +30,10 @@ def labels_only(steering):
     return Recording(paths, np.array(steering, float), ones, ones, ones, count / 10, count * 0, count.astype("u8"))
 
 
+def split(recording, share):
+    return map(recording.select, split_by_stretches(recording, share))
+
+
 def test_zero_drop_keeps_its_share_and_is_redrawn():
     recording = labels_only([0] * 200 + [0.5] * 10)
     first, second = (balance_by_stage(recording, BalanceSettings(), rng(seed))["zero drop"] for seed in (1, 2))
@@ -69,21 +73,29 @@ def test_smoothing_spreads_pulses_but_not_across_a_pause():
 
 @given(st.integers(10, 5000), st.floats(0.01, 0.5))
 def test_the_split_shares_no_row_and_leaves_both_sides_some(rows, share):
-    training, validation = split_by_stretches(labels_only([0] * rows), share)
+    training, validation = split(labels_only([0] * rows), share)
     assert len(training) and len(validation)
     assert not set(training.fingerprint) & set(validation.fingerprint)
     assert len(validation) == pytest.approx(rows * share, abs=10)
 
 
 def test_validation_is_long_stretches_with_a_margin():
-    training, validation = split_by_stretches(labels_only([0] * 3000), 0.2)
+    training, validation = split(labels_only([0] * 3000), 0.2)
     assert min(run.stop - run.start for run in validation.runs()) >= 200
     assert np.abs(training.time_s[:, None] - validation.time_s).min() > 0.99
 
 
+def test_laps_do_not_all_lose_the_same_bend_and_corrections_are_never_held_out():
+    recording = labels_only([0] * 5080)
+    recording.time_s[5000:] += 60
+    validation = split_by_stretches(recording, 0.2).validation
+    assert np.mean(validation[:2500] & validation[2500:5000]) < 0.05
+    assert not validation[5000:].any()
+
+
 def test_a_copied_recording_does_not_leak_into_validation():
     recording = replace(labels_only([0] * 900), fingerprint=np.arange(900, dtype="u8") % 300)
-    training, validation = split_by_stretches(recording, 0.2)
+    training, validation = split(recording, 0.2)
     assert len(validation) >= 50
     assert not set(training.fingerprint) & set(validation.fingerprint)
 

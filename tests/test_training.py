@@ -66,7 +66,9 @@ def test_it_stops_at_a_chosen_loss_and_keeps_the_previous_models(tmp_path):
     path = tmp_path / "model.keras"
     path.write_text("the old model")
     for seed in (0, 1):
-        result = train(centre_only, path, TrainSettings(FitSettings(seed=seed), StopSettings(stop_loss=4)))
+        result = train(
+            centre_only, path, TrainSettings(FitSettings(seed=seed, held_out=0.3), StopSettings(stop_loss=4))
+        )
         assert result.info.training["epochs"] == 1
     assert (tmp_path / "model.previous-1.keras").read_text() == "the old model"
     assert not np.array_equal(weights(path), weights(result.previous_model))

@@ -6,13 +6,14 @@ import numpy as np
 
 from ghostlap.cli.options import add_settings, read_settings, whole_number
 from ghostlap.cli.reading import add_recordings, read_recordings
+from ghostlap.cli.recipe_options import add_recipe_options, read_recipe_options
 from ghostlap.files import check_output
-from ghostlap.samples.augment import AugmentSettings
-from ghostlap.samples.balance import BalanceSettings
-from ghostlap.samples.batches import classic_epoch
+from ghostlap.recordings.route import survey
 from ghostlap.samples.contact_sheet import draw_contact_sheet
-from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.split import Split
 from ghostlap.settings import Settings, setting
+from ghostlap.training.recipes import choose_recipe
+from ghostlap.training.settings import RECIPES, FitSettings
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, default="augment.png", help="(default: %(default)s)")
     parser.add_argument("--seed", type=whole_number, default=0, help="another seed draws other samples")
     add_settings(parser, "the sheet", SheetSettings)
-    add_settings(parser, "balancing", BalanceSettings)
-    add_settings(parser, "pictures", Preprocessing, AugmentSettings)
+    parser.add_argument("--recipe", choices=RECIPES, help="(default: the one that train.py would use)")
+    add_recipe_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     count = read_settings(arguments, SheetSettings).count
-    preprocessing = read_settings(arguments, Preprocessing)
-    balancing, augmenting = (
-        read_settings(arguments, BalanceSettings),
-        read_settings(arguments, AugmentSettings),
-    )
+    settings = read_recipe_options(arguments, FitSettings(recipe=arguments.recipe))
     check_output(arguments.output, ".png")
-    rng = np.random.default_rng(arguments.seed)
-    epoch = classic_epoch(read_recordings(arguments), preprocessing, balancing, augmenting, rng)
-    draw_contact_sheet(epoch, count, rng, arguments.output)
+    route, rng = survey(read_recordings(arguments)), np.random.default_rng(arguments.seed)
+    every_row = np.ones(len(route.recording), bool)
+    recipe = choose_recipe(route, Split(every_row, every_row), settings, settings.preprocessing)
+    print(recipe.summary)
+    draw_contact_sheet(recipe.epoch(rng, None), count, rng, arguments.output)
     print(f"Wrote {arguments.output}")

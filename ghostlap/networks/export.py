@@ -8,22 +8,27 @@ import numpy as np
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks.backend import keras
-from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import load_model
+from ghostlap.networks.bend_head import with_bend_head
+from ghostlap.networks.inspection import ModelFile, inspect_model
+from ghostlap.networks.model_file import NETWORK_LAYER, load_model, with_preprocessing
 from ghostlap.networks.runtime import Runtime
 
 # A twentieth of a degree at the wheels.
 _TOLERANCE = 2e-3
 
 
-def export_litert(model: keras.Model, path: Path) -> None:
+def export_litert(file: ModelFile, path: Path) -> None:
     """Write the compiled model, and check that it steers as Keras does."""
+    model = load_model(file)
     _check_shapes(model)
     frames = _test_frames()
     expected = np.ravel(model.predict_on_batch(frames))
     if not np.isfinite(expected).all():
         raise GhostlapError("its output is not a number, so its training diverged. Train it again.")
     try:
+        if file.info and file.info.bend_head:
+            network = with_bend_head(model.get_layer(NETWORK_LAYER), file.info.bend_head)
+            model = with_preprocessing(network, file.info.preprocessing)
         signature = [keras.InputSpec(shape=(1, *FRAME_SHAPE), dtype="float32")]
         model.export(path, format="litert", input_signature=signature, verbose=False)
         runtime = Runtime(path.read_bytes())
@@ -55,7 +60,7 @@ def _test_frames() -> np.ndarray:
 
 def _main(source: Path, target: Path) -> None:
     try:
-        export_litert(load_model(inspect_model(source)), target)
+        export_litert(inspect_model(source), target)
     except GhostlapError as error:
         target.with_suffix(".error").write_text(str(error).replace(str(source), "it"), encoding="utf-8")
         sys.exit(1)

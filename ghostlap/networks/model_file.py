@@ -59,3 +59,19 @@ def load_model(file: ModelFile) -> keras.Model:
                 f"Keras cannot load {file.path} ({first_line(error)}). "
                 "It is damaged or from an older Keras. Make a model with train.py."
             ) from error
+
+
+def load_network(file: ModelFile, dropout: float) -> keras.Model:
+    """The trainable part of a ghostlap model, with that dropout."""
+
+    def rebuild(layer: keras.Layer) -> keras.Layer:
+        changes = {"rate": dropout} if isinstance(layer, keras.layers.Dropout) else {}
+        return type(layer).from_config(layer.get_config() | changes)
+
+    try:
+        saved = load_model(file).get_layer(NETWORK_LAYER)
+    except ValueError as error:
+        raise GhostlapError(f"{file.path} has lost the network that ghostlap saved in it. Train afresh.") from error
+    network = keras.models.clone_model(saved, clone_function=rebuild)
+    network.set_weights(saved.get_weights())
+    return network

@@ -22,6 +22,8 @@ class ModelInfo:
     preprocessing: Preprocessing
     # The recording's usual speed, at which the model drives unless told otherwise.
     pace_mph: float | None = None
+    # See `ghostlap.networks.bend_head`. None for a model that does not foresee bends.
+    bend_head: tuple[float, ...] | None = field(default=None, repr=False)
     # Data, settings and results. It is for people to read, and any key may be absent.
     training: dict[str, Any] = field(default_factory=dict)
     # The `Recording.fingerprint` of every frame that this model or its parents learned from.
@@ -40,7 +42,7 @@ class ModelInfo:
 
     def to_json(self) -> str:
         packed_frames = base64.b64encode(self.trained_frames.astype("<u8").tobytes()).decode()
-        return json.dumps(self.description() | {"trained_frames": packed_frames})
+        return json.dumps(self.description() | {"bend_head": self.bend_head, "trained_frames": packed_frames})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -55,6 +57,7 @@ class ModelInfo:
             architecture=str(saved["architecture"]),
             preprocessing=Preprocessing(**saved["preprocessing"]),
             pace_mph=None if saved["pace_mph"] is None else float(saved["pace_mph"]),
+            bend_head=saved["bend_head"] and tuple(map(float, saved["bend_head"])),
             training=dict(saved["training"]),
             trained_frames=np.frombuffer(base64.b64decode(saved["trained_frames"]), "<u8"),
         )

@@ -12,7 +12,7 @@ from ghostlap.geometry.car import (
 
 _GAIN_PER_MPH = 0.15
 _GAIN_PER_MPH_S = 0.08
-_MAX_SIDEWAYS_MPS2 = 6.0
+MAX_SIDEWAYS_MPS2 = 6.0
 _SLOWING_AT_FULL_LOCK = 0.4
 
 _BRAKING_MPH_PER_S = FULL_THROTTLE_MPS2 / MPS_PER_MPH
@@ -27,7 +27,7 @@ _RELEASE_THROTTLE = -0.001
 
 def bend_speed_mph(cruise_mph: float, steering: float) -> float:
     """The speed for a bend that takes this much steering."""
-    grip_mph = math.sqrt(_MAX_SIDEWAYS_MPS2 / max(abs(curvature_per_m(steering)), 1e-6)) / MPS_PER_MPH
+    grip_mph = math.sqrt(MAX_SIDEWAYS_MPS2 / max(abs(curvature_per_m(steering)), 1e-6)) / MPS_PER_MPH
     return min(grip_mph, cruise_mph * (1 - _SLOWING_AT_FULL_LOCK * steering**2))
 
 

@@ -19,8 +19,8 @@ _SHADOW_LIGHT_RANGE = (0.35, 0.8)
 class AugmentSettings(Settings):
     brightness: float = setting(0.4, "the largest change of brightness, as a share", (0, 0.95))
     shadow_share: float = setting(0.5, "share of the pictures that get a shadow", (0, 1))
-    rotation_deg: float = setting(1.5, "the largest rotation", (0, 30))
-    vertical_shift_px: float = setting(4.0, "the largest shift up or down", (0, 50))
+    rotation_deg: float = setting(1.5, "classic recipe: the largest rotation", (0, 30))
+    vertical_shift_px: float = setting(4.0, "classic recipe: the largest shift up or down", (0, 50))
     blur_share: float = setting(0.1, "share of the pictures that are blurred", (0, 1))
 
 

@@ -25,6 +25,8 @@ class Epoch:
     draw: Callable[[int, np.random.Generator], Image]
     # A few words on how a picture was made, for the contact sheet.
     describe: Callable[[int], str]
+    # A second label, where the recipe has it.
+    bend_ahead: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.steering)
@@ -85,13 +87,14 @@ def batches(
     epoch: Epoch, preprocessing: Preprocessing, batch_size: int, rng: np.random.Generator
 ) -> Iterator[tuple[Floats, Floats]]:
     """Inputs and labels. One thread prepares them in order, so the same `rng` gives the same batches."""
+    labels = np.column_stack([epoch.steering] if epoch.bend_ahead is None else [epoch.steering, epoch.bend_ahead])
 
     def prepare(start: int) -> tuple[Floats, Floats]:
         steering = epoch.steering[start : start + batch_size]
         inputs = np.empty((len(steering), *preprocessing.input_shape), np.float32)
         for offset in range(len(steering)):
             inputs[offset] = preprocessing.to_channels(epoch.draw(start + offset, rng))
-        return inputs, steering.astype(np.float32)[:, None]
+        return inputs, labels[start : start + batch_size].astype(np.float32)
 
     with ThreadPoolExecutor(1) as pool:
         ahead: deque[Future[tuple[Floats, Floats]]] = deque()

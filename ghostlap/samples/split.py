@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ghostlap.arrays import Flags
+from ghostlap.arrays import Flags, Indices
 from ghostlap.errors import GhostlapError
 from ghostlap.recordings import Recording
 
@@ -12,48 +12,46 @@ MIN_ROWS = 10
 LONGEST_STRETCH_ROWS = 250
 # Rows this close in time to a held-out stretch still show its road, so they go unused.
 MARGIN_S = 1.0
+# A shorter run is likely a correction, made for the very purpose of being learned.
+_SHORT_RUN_ROWS = 400
+_GOLDEN_RATIO = 1.618034
 
 
 class Split(NamedTuple):
-    training: Recording
-    validation: Recording
+    training: Flags
+    validation: Flags
 
 
 def split_by_stretches(recording: Recording, held_out_share: float) -> Split:
-    """Hold out evenly spaced stretches. The choice depends on no seed, so that runs can be compared."""
-    rows = len(recording)
-    if rows < MIN_ROWS:
-        raise GhostlapError(f"Only {rows} usable rows: too few to train and validate on. Record a lap or more.")
-    held_out_rows = max(1, round(rows * held_out_share))
-    stretches = min(held_out_rows, max(2, -(-held_out_rows // LONGEST_STRETCH_ROWS)))
-    stretch_rows = held_out_rows // stretches
-    held_out = np.zeros(rows, dtype=bool)
-    margin = np.zeros(rows, dtype=bool)
-    for number in range(stretches):
-        start = int((number + 0.5) * rows / stretches - stretch_rows / 2)
-        held_out[start : start + stretch_rows] = True
-        around = slice(max(0, start - stretch_rows // 2), start + stretch_rows + stretch_rows // 2)
-        for edge in (start, start + stretch_rows - 1):
-            margin[around] |= np.abs(recording.time_s[around] - recording.time_s[edge]) <= MARGIN_S
-
-    training = ~(held_out | margin)
-    return Split(*map(recording.select, _keep_copies_apart(recording, training, held_out)))
-
-
-def _keep_copies_apart(recording: Recording, training: Flags, held_out: Flags) -> tuple[Flags, Flags]:
-    """A log may repeat rows, and a folder may be a copy of another. No image goes to both sides."""
+    """Hold out stretches from all through the recording. No seed is used, so that runs can be compared."""
     prints = recording.fingerprint
-    unseen = held_out & ~np.isin(prints, prints[training])
-    if unseen.sum() >= held_out.sum() / 2:
-        return training, unseen
-    _, first_rows = np.unique(prints, return_index=True)
-    if len(first_rows) < MIN_ROWS:
+    # A log may repeat rows, and a folder may be a copy of another. Only first copies are held out.
+    first_copies = np.sort(np.unique(prints, return_index=True)[1])
+    if len(first_copies) < MIN_ROWS:
         raise GhostlapError(
-            f"The recording has only {len(first_rows)} different images: too few to train and validate on. "
-            "Record while the car is moving."
+            f"Only {len(first_copies)} different frames: too few to train and validate on. Record a lap or more."
         )
-    # Most held-out rows have copies, so the stretches are chosen again among the first copies alone.
-    distinct = split_by_stretches(recording.select(np.sort(first_rows)), float(held_out.mean()))
-    validation = np.zeros_like(held_out)
-    validation[first_rows] = np.isin(prints[first_rows], distinct.validation.fingerprint)
-    return np.isin(prints, distinct.training.fingerprint), validation
+    run_rows = np.concatenate([np.full(run.stop - run.start, run.stop - run.start) for run in recording.runs()])
+    in_long_runs = first_copies[run_rows[first_copies] >= _SHORT_RUN_ROWS]
+    candidates = in_long_runs if len(in_long_runs) >= max(MIN_ROWS, len(first_copies) / 2) else first_copies
+    held_out, unused = _choose_stretches(recording, candidates, held_out_share)
+    validation = np.zeros(len(recording), bool)
+    validation[held_out] = True
+    return Split(~np.isin(prints, prints[unused]), validation)
+
+
+def _choose_stretches(recording: Recording, candidates: Indices, share: float) -> tuple[Indices, Indices]:
+    """The held-out rows, and the same with their margins."""
+    wanted = max(1, round(len(candidates) * share))
+    stretches = min(wanted, max(2, -(-wanted // LONGEST_STRETCH_ROWS)))
+    length = wanted // stretches
+    held_out, with_margins = [], []
+    for number in range(stretches):
+        # Evenly spaced stretches could fall on the same bend in every lap, which would then never be learned.
+        slot = len(candidates) / stretches
+        start = int(number * slot + (0.3 + number * _GOLDEN_RATIO) % 1 * (slot - length))
+        held_out.append(candidates[start : start + length])
+        around = candidates[max(0, start - length // 3) : start + length + length // 3]
+        apart_s = np.abs(recording.time_s[around, None] - recording.time_s[held_out[-1]]).min(axis=1)
+        with_margins.append(around[apart_s <= MARGIN_S])
+    return np.concatenate(held_out), np.concatenate(with_margins)

@@ -15,6 +15,8 @@ class EpochResult(NamedTuple):
     samples: int
     training_loss: float
     validation_loss: float
+    # The epoch with the least is the one that is kept.
+    demerit: float
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Checkpoint:
     @property
     def best_epoch(self) -> int:
         """Counted from 1."""
-        return int(np.argmin([epoch.validation_loss for epoch in self.history])) + 1
+        return int(np.argmin([epoch.demerit for epoch in self.history])) + 1
 
     def save(self, path: Path) -> None:
         header = {"run_id": self.run_id, "history": self.history, "weights": len(self.best_weights)}

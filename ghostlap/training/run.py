@@ -1,25 +1,26 @@
 """One training run, from a recording to a model file and its plots."""
 
-import hashlib
-import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ghostlap.errors import GhostlapError
+from ghostlap.evaluation.evaluate import why_no_replay
 from ghostlap.files import check_output
 from ghostlap.networks.catalogue import build_network
-from ghostlap.networks.inspection import ModelFile, inspect_model
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.recordings import Recording
+from ghostlap.recordings.route import Route, survey
 from ghostlap.samples.batches import plain_epoch
-from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.samples.split import Split, split_by_stretches
+from ghostlap.samples.split import split_by_stretches
+from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path
+from ghostlap.training.lineage import Parent, provenance, run_id
 from ghostlap.training.plots import plot_loss, plot_predictions
+from ghostlap.training.recipes import Recipe, choose_recipe
 from ghostlap.training.settings import TrainSettings
 
 MODEL_SUFFIXES = (".h5", ".keras")
@@ -28,19 +29,18 @@ MODEL_SUFFIXES = (".h5", ".keras")
 @dataclass(frozen=True)
 class TrainResult:
     info: ModelInfo
-    split: Split
-    # Mean squared errors on the held-out rows, as recorded.
+    # The stretches that this run did not train on, ready for `evaluate`.
+    held_out: ReplayCourse
+    # Mean squared errors on those rows, as recorded.
     held_out_mse: float
     straight_mse: float
-    # Held-out rows that a parent model had already learned from.
-    validation_rows_seen: int
     plots: tuple[Path, Path]
     previous_model: Path | None
     interrupted: bool
 
 
 def train(
-    recording: Recording,
+    laps: Recording | Route,
     output: str | Path,
     settings: TrainSettings | None = None,
     *,
@@ -52,26 +52,28 @@ def train(
     """Train and save a model, going on from a checkpoint of the same run if one lies beside `output`."""
     output, settings = Path(output), settings or TrainSettings()
     check_output(output, *MODEL_SUFFIXES)
-    parent_file = None if parent is None else inspect_model(parent)
-    start = _starting_info(settings, parent_file)
-    ancestor = _ancestor(parent_file, output)
+    start = None if parent is None else Parent(parent, settings, output)
+    recording = laps.recording if isinstance(laps, Route) else laps
     split = split_by_stretches(recording, settings.fit.held_out)
-    report(f"Training on {len(split.training):,} rows, validating on {len(split.validation):,} held-out rows.")
-    checkpoint = _find_checkpoint(output, _run_id(recording, settings, ancestor), must_resume, report)
+    report(f"Training on {split.training.sum():,} rows, validating on {split.validation.sum():,} held-out rows.")
+    checkpoint = _find_checkpoint(output, run_id(recording, settings, start), must_resume, report)
+    route = laps if isinstance(laps, Route) else survey(recording)
+    held_out = ReplayCourse(route.within(split.validation), recording.select(split.validation))
+    recipe = choose_recipe(route, split, settings, start.info.preprocessing if start else settings.preprocessing)
+    report(recipe.summary)
+    by_driving = settings.fit.choose_by == "driving"
+    if by_driving and (reason := why_no_replay(held_out.route)):
+        raise GhostlapError(f"--choose-by driving cannot be used: {reason}")
 
     # Keras takes seconds to import, so every quick refusal comes first.
-    from ghostlap.networks.backend import seed_everything
-    from ghostlap.networks.model_file import NETWORK_LAYER, load_model, save_model
+    from ghostlap.networks.bend_head import bend_head_weights
+    from ghostlap.networks.model_file import save_model
     from ghostlap.training.fit import Fitter
 
-    seed_everything(settings.fit.seed)
-    network = build_network(start.architecture, start.preprocessing, settings.fit.dropout)
-    if parent_file:
-        network.set_weights(load_model(parent_file).get_layer(NETWORK_LAYER).get_weights())
-    fitter = Fitter(network, start.preprocessing, settings, checkpoint)
-    interrupted = False
+    network, trainee = _networks(recipe, settings, start)
+    fitter, interrupted = Fitter(trainee, recipe, settings, checkpoint), False
     try:
-        report(f"Stopped: {fitter.run(split, checkpoint_path(output), report, progress)}.")
+        report(f"Stopped: {fitter.run(held_out if by_driving else None, checkpoint_path(output), report, progress)}.")
     except KeyboardInterrupt:
         if not fitter.checkpoint.history:
             report("No epoch had finished, so no model was written.")
@@ -79,64 +81,51 @@ def train(
         interrupted = True
         report("Interrupted. Saving the best model so far.")
 
-    checkpoint = fitter.checkpoint
-    network.set_weights(checkpoint.best_weights)
-    predicted = fitter.predict(plain_epoch(split.validation, start.preprocessing))
-    held_out_mse = float(np.mean((predicted - split.validation.steering) ** 2))
-    straight_mse = float(np.mean(split.validation.steering**2))
-    info = replace(
-        start,
-        pace_mph=recording.pace_mph,
-        training=_provenance(recording, settings, ancestor, checkpoint)
-        | {"held_out_mse": held_out_mse, "straight_mse": straight_mse, "interrupted": interrupted},
-        trained_frames=np.union1d(start.trained_frames, split.training.fingerprint),
+    trainee.set_weights(fitter.checkpoint.best_weights)
+    recorded, predicted = (
+        held_out.examples.steering,
+        fitter.predict(plain_epoch(held_out.examples, recipe.preprocessing)),
+    )
+    errors = {"held_out_mse": float(np.mean((predicted - recorded) ** 2)), "straight_mse": float(np.mean(recorded**2))}
+    frames = recording.fingerprint[split.training]
+    info = ModelInfo(
+        start.info.architecture if start else settings.fit.arch,
+        recipe.preprocessing,
+        recording.pace_mph,
+        None if trainee is network else bend_head_weights(trainee),
+        {
+            "recipe": recipe.name,
+            **provenance(recording, settings, start, fitter.checkpoint),
+            **errors,
+            "interrupted": interrupted,
+        },
+        np.union1d(start.info.trained_frames if start else frames, frames),
     )
     previous_model = save_model(network, info, output)
     if not interrupted:
         checkpoint_path(output).unlink(missing_ok=True)
     plots = (output.with_suffix(".loss.png"), output.with_suffix(".predictions.png"))
-    plot_loss(checkpoint, plots[0])
-    plot_predictions(split.validation, predicted, plots[1])
+    plot_loss(fitter.checkpoint, plots[0])
+    plot_predictions(held_out.examples, predicted, plots[1])
     return TrainResult(
-        info,
-        split,
-        held_out_mse,
-        straight_mse,
-        int(np.isin(split.validation.fingerprint, start.trained_frames).sum()),
-        plots,
-        previous_model,
-        interrupted,
+        info, held_out, errors["held_out_mse"], errors["straight_mse"], plots, previous_model, interrupted
     )
 
 
-def _starting_info(settings: TrainSettings, parent: ModelFile | None) -> ModelInfo:
+def _networks(recipe: Recipe, settings: TrainSettings, parent: Parent | None) -> tuple[Any, Any]:
+    """The network to save, and the one to train, which also foresees bends if the recipe labels them."""
+    from ghostlap.networks.backend import seed_everything
+    from ghostlap.networks.bend_head import with_bend_head
+    from ghostlap.networks.model_file import load_network
+
+    seed_everything(settings.fit.seed)
     if parent is None:
-        return ModelInfo(settings.fit.arch, settings.preprocessing or Preprocessing())
-    if parent.info is None:
-        raise GhostlapError(f"{parent.path} was not made by ghostlap, so --from cannot use it. Train afresh.")
-    if settings.preprocessing not in (None, parent.info.preprocessing):
-        raise GhostlapError(
-            f"{parent.path} learned with another crop or colour space. Drop those options, or drop --from."
-        )
-    return parent.info
-
-
-def _ancestor(parent: ModelFile | None, output: Path) -> dict[str, str] | None:
-    """The model that this run began from. Ctrl-C while retraining in place has since replaced that file."""
-    if parent is None or parent.info is None:
-        return None
-    in_place = parent.path.resolve() == output.resolve() and checkpoint_path(output).exists()
-    if in_place and parent.info.training.get("interrupted") and parent.info.training.get("parent"):
-        return parent.info.training["parent"]
-    return {"name": parent.path.name, "sha256": hashlib.sha256(parent.content).hexdigest()}
-
-
-def _run_id(recording: Recording, settings: TrainSettings, ancestor: dict[str, str] | None) -> str:
-    digest = hashlib.sha256(json.dumps(asdict(settings) | {"stop": None}).encode())
-    for values in (recording.fingerprint, recording.steering, recording.time_s, recording.image_paths != ""):
-        digest.update(values.tobytes())
-    digest.update(json.dumps(ancestor).encode())
-    return digest.hexdigest()
+        network = build_network(settings.fit.arch, recipe.preprocessing, recipe.dropout, recipe.activation)
+    else:
+        network = load_network(parent.file, recipe.dropout)
+    if recipe.validation.bend_ahead is None:
+        return network, network
+    return network, with_bend_head(network, parent.info.bend_head if parent else None)
 
 
 def _find_checkpoint(output: Path, run_id: str, must_resume: bool, report: Callable[[str], None]) -> Checkpoint:
@@ -151,24 +140,3 @@ def _find_checkpoint(output: Path, run_id: str, must_resume: bool, report: Calla
     if found:
         report(f"{path} is from a run with other data or settings, so this run starts afresh.")
     return Checkpoint(run_id)
-
-
-def _provenance(
-    recording: Recording,
-    settings: TrainSettings,
-    ancestor: dict[str, str] | None,
-    checkpoint: Checkpoint,
-) -> dict[str, Any]:
-    # Names without their paths: people share model files, and a path names its owner.
-    return {
-        "recordings": [
-            {"name": log.resolve().parent.name, "rows": int(np.sum(recording.source == number))}
-            for number, log in enumerate(recording.logs)
-        ],
-        "parent": ancestor,
-        "settings": {group: values for group, values in asdict(settings).items() if group != "preprocessing"},
-        "epochs": len(checkpoint.history),
-        "best_epoch": checkpoint.best_epoch,
-        "samples_seen": sum(epoch.samples for epoch in checkpoint.history),
-        "validation_loss": checkpoint.history[checkpoint.best_epoch - 1].validation_loss,
-    }

@@ -53,10 +53,12 @@ def _add_side(builder: SceneBuilder, road: parts.Roadway, side: int, light: Ligh
 
     posts, leaves = (parts.cutout_texture(builder, kind, light, rng) for kind in ("post", "palm"))
     outside_of_bend = side * track.curvature_per_m < -0.03
-    for index in np.flatnonzero(~hemmed).tolist():
-        if height_m[index] == 0 and outside_of_bend[index] and index % 3 == 0:
-            outline, texture, stands_m = parts.outline_m("post", 2.6, rng), posts, side * 5.7
-        elif rng.random() < 0.04:
+    for index in range(len(track)):
+        # As on the real track, posts guard the drops outside bends, and part two roads that run side by side.
+        if index % 3 == 0 and (hemmed[index] or (height_m[index] == 0 and outside_of_bend[index])):
+            outline, texture = parts.outline_m("post", 2.6, rng), posts
+            stands_m = side * min(5.7, abs(offset_m[index]))
+        elif not hemmed[index] and rng.random() < 0.04:
             outline, texture, stands_m = parts.outline_m("palm", rng.uniform(4, 8), rng), leaves, side * 6.6
         else:
             continue

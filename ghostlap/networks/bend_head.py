@@ -1,0 +1,27 @@
+"""A second, small output that foresees bends.
+
+Its weights are kept in the model's description and not in its Keras graph, so that to plain Keras the model has
+one output, the steering.
+"""
+
+import numpy as np
+
+from ghostlap.networks.backend import keras
+
+# Each network gives this name to a late layer with a flat output.
+FEATURES_LAYER = "features"
+_HEAD_LAYER = "bend_ahead"
+
+
+def with_bend_head(network: keras.Model, weights: tuple[float, ...] | None = None) -> keras.Model:
+    """A model that shares the network's layers and gives (steering, bend ahead)."""
+    head = keras.layers.Dense(1, kernel_initializer="zeros", name=_HEAD_LAYER)
+    both = keras.layers.Concatenate()([network.outputs[0], head(network.get_layer(FEATURES_LAYER).output)])
+    if weights is not None:
+        head.set_weights([np.array(weights[:-1])[:, None], np.array(weights[-1:])])
+    return keras.Model(network.inputs[0], both)
+
+
+def bend_head_weights(model: keras.Model) -> tuple[float, ...]:
+    """The kernel, then the bias."""
+    return tuple(np.concatenate([part.ravel() for part in model.get_layer(_HEAD_LAYER).get_weights()]).tolist())

@@ -1,0 +1,78 @@
+"""Labels from where the person went next, and not from what their hands were doing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ghostlap.arrays import Floats, Indices
+from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M
+from ghostlap.geometry.car import pursuit_curvature, relative_to, steering_for
+from ghostlap.geometry.signals import smoothed
+from ghostlap.pilot.speed import MAX_SIDEWAYS_MPS2
+from ghostlap.recordings.route import Route
+
+# Looking far evens out key presses and keeps the car calm. On a winding road it would cut the corners.
+LOOK_AHEAD_RANGE_M = (6.0, 12.0)
+_LOOK_AHEAD_TURN_RAD = 0.45
+_BEND_SMOOTHING_M = 3.0
+_FORESIGHT_M = 25
+_PLANNED_BRAKING_MPS2 = 2.5
+
+
+@dataclass(frozen=True)
+class LookAhead:
+    """Arrays have one entry a row."""
+
+    # The point to aim for, from the recorded rear axle.
+    right_m: Floats
+    ahead_m: Floats
+    # The steering of a bend that must be taken at the speed that is safe here, given what is coming.
+    bend_ahead: Floats
+    yaw_scale: Floats
+    distance_m: float
+
+    def steering(self, rows: Indices, offset_m: Floats, heading_rad: Floats) -> Floats:
+        """Pure pursuit, for a camera at that offset and heading."""
+        axle_m = offset_m - AHEAD_OF_REAR_AXLE_M * np.sin(heading_rad)
+        target = relative_to(self.right_m[rows] - axle_m, self.ahead_m[rows], heading_rad)
+        return steering_for(pursuit_curvature(*target) / self.yaw_scale[rows])
+
+
+def look_ahead(route: Route, distance_m: float | None = None) -> LookAhead:
+    """With no distance given, one is chosen from how tight the bends are."""
+    runs = route.recording.runs()
+    paths = [_path_by_the_metre(route, run) for run in runs]
+    if distance_m is None:
+        tight_per_m = np.percentile(np.abs(np.concatenate([path[3] for path in paths])), 90)
+        distance_m = float(np.clip(_LOOK_AHEAD_TURN_RAD / (tight_per_m + 1e-9), *LOOK_AHEAD_RANGE_M))
+    right_m, ahead_m, bend_ahead = np.zeros((3, len(route.recording)))
+    for run, (along_m, x_m, z_m, curvature) in zip(runs, paths, strict=True):
+        here_m, (car_x_m, car_z_m, heading_rad, _) = route.distance_m[run], route.poses[run].T
+        aim_x_m, aim_z_m = (np.interp(here_m + distance_m, along_m, axis) for axis in (x_m, z_m))
+        right_m[run], ahead_m[run] = relative_to(aim_x_m - car_x_m, aim_z_m - car_z_m, heading_rad)
+        bend_ahead[run] = np.interp(here_m, along_m, _bend_ahead(curvature))
+    yaw_scale = np.array([scale or 1.0 for scale in route.yaw_scales])[route.recording.source]
+    return LookAhead(right_m, ahead_m, bend_ahead, yaw_scale, distance_m)
+
+
+def _path_by_the_metre(route: Route, run: slice) -> tuple[Floats, Floats, Floats, Floats]:
+    """Distance, x, z and smoothed curvature. The path goes on past the run's end, turning as it last did."""
+    recorded_m = route.distance_m[run]
+    along_m = np.arange(recorded_m[0], recorded_m[-1] + 1e-6)
+    x_m, z_m, heading_rad = (np.interp(along_m, recorded_m, route.poses[run, axis]) for axis in range(3))
+    curvature = smoothed(np.gradient(heading_rad) if len(along_m) > 1 else np.zeros(1), _BEND_SMOOTHING_M)
+    beyond = np.arange(1, _FORESIGHT_M + 1)
+    heading_beyond = heading_rad[-1] + curvature[-1] * (beyond - 0.5)
+    return (
+        np.concatenate([along_m, along_m[-1] + beyond]),
+        np.concatenate([x_m, x_m[-1] + np.cumsum(np.sin(heading_beyond))]),
+        np.concatenate([z_m, z_m[-1] + np.cumsum(np.cos(heading_beyond))]),
+        np.pad(curvature, (0, len(beyond)), mode="edge"),
+    )
+
+
+def _bend_ahead(curvature_per_m: Floats) -> Floats:
+    squared_mps = np.pad(MAX_SIDEWAYS_MPS2 / (np.abs(curvature_per_m) + 1e-6), (0, _FORESIGHT_M), mode="edge")
+    coming = np.lib.stride_tricks.sliding_window_view(squared_mps, _FORESIGHT_M + 1)
+    safe_squared_mps = (coming + 2 * _PLANNED_BRAKING_MPS2 * np.arange(_FORESIGHT_M + 1)).min(axis=1)
+    return steering_for(MAX_SIDEWAYS_MPS2 / safe_squared_mps)

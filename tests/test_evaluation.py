@@ -1,0 +1,161 @@
+"""Each verdict is drawn out by a model that really has that fault: the shipped one, spoilt in that one way."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ghostlap.cli import run_command
+from ghostlap.evaluation import Conditions, evaluate
+from ghostlap.evaluation.closed_loop import _DelayLine, drive, run
+from ghostlap.evaluation.report import write_report
+from ghostlap.evaluation.scores import score
+from ghostlap.evaluation.summary import notes
+from ghostlap.evaluation.sweep import sweep
+from ghostlap.networks.backend import keras
+from ghostlap.pilot import load_compiled
+from ghostlap.recordings import load_recordings
+from ghostlap.recordings.route import survey
+from ghostlap.sim.replay import ReplayCourse
+from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from tests.helpers import LAKE_MODEL, SHARED, needs_shared
+
+
+@pytest.fixture(scope="module")
+def good():
+    return load_compiled(LAKE_MODEL)
+
+
+@pytest.fixture(scope="module")
+def bends(lake_route):
+    """The last third of the lap, which has its sharp bends."""
+    rows = lake_route.distance_m > 720
+    return ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows))
+
+
+def faults(model, course, conditions=None):
+    return [finding.fault for finding in evaluate(model, course, conditions).verdict.findings]
+
+
+def played_back(route):
+    replay = ReplayCourse(route, route.recording).start()
+    return score(drive(lambda _: route.recording.steering[replay.row], replay, Conditions()))
+
+
+def test_the_recorded_steering_played_back_passes(lake_route):
+    assert played_back(lake_route).worst_offset_m < 0.01
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["lake_keyboard", "jungle"])
+def test_on_real_laps_the_recorded_steering_passes_and_straight_fails(name):
+    route = survey(load_recordings(SHARED / "recordings" / name))
+    assert played_back(route).worst_offset_m < 0.01
+    assert score(run(lambda _: 0.0, ReplayCourse(route, route.recording), Conditions())).interventions_per_km > 15
+
+
+def test_a_good_model_passes_both_worlds(good, bends):
+    for course in (bends, TrackCourse(TrackSettings(laps=0.2))):
+        verdict = evaluate(good, course).verdict
+        assert (verdict.will_drive, verdict.findings) == (True, [])
+
+
+def test_always_straight_fails_as_flat(bends):
+    for course in (bends, TrackCourse(TrackSettings(laps=0.2))):
+        evaluation = evaluate(lambda _: 0.0, course)
+        assert evaluation.verdict.will_drive is False
+        assert [finding.fault for finding in evaluation.verdict.findings] == ["flat"]
+        scores = evaluation.scores
+        assert scores.autonomy == pytest.approx(max(0, 1 - 6 * scores.interventions / scores.seconds))
+        assert evaluation.open_loop.errors.mae == pytest.approx(np.abs(course.examples.steering).mean())
+
+
+@pytest.mark.parametrize(("bias", "side"), [(0.3, "right"), (-0.3, "left")])
+def test_a_pull_is_named_with_its_side(good, bends, bias, side):
+    [finding] = evaluate(lambda frame: good(frame) + bias, bends).verdict.findings
+    assert finding.fault == "pulls" and side in finding.cause
+
+
+def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
+    def skyline(frame):
+        sky = frame[4:40].reshape(6, 6, 16, 20, 3).mean(axis=(1, 3)).ravel()
+        return sky / np.linalg.norm(sky)
+
+    laps = bends.examples
+    remembered = np.array([skyline(laps.frame(row)) for row in range(len(laps))])
+    steering = np.convolve(laps.steering, np.ones(15) / 15, "same")
+    assert "no-recovery" in faults(lambda frame: steering[np.argmax(remembered @ skyline(frame))], bends)
+
+
+def test_a_twitchy_model_weaves_only_at_speed(good, lake_route):
+    rows = (lake_route.distance_m > 200) & (lake_route.distance_m < 500)
+    straights = ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows))
+
+    def twitchy(frame):
+        return 6 * (good(frame) + 0.03) - 0.03
+
+    assert "weaves" in faults(twitchy, straights)
+    assert "weaves" not in faults(twitchy, straights, Conditions(speed_mph=8))
+
+
+def test_a_model_that_is_blind_in_dim_light_fails_in_shadow(good, bends):
+    assert faults(lambda frame: good(frame) if frame.mean() > 70 else 0.0, bends) == ["shadow"]
+
+
+def test_a_model_that_cannot_turn_right_is_told_which_bend_to_record(good):
+    evaluation = evaluate(lambda frame: min(good(frame), 0.08), TrackCourse(TrackSettings()))
+    assert "right bend at 9" in evaluation.verdict.findings[-1].cause
+
+
+def test_the_delay_line_applies_each_command_late():
+    line = _DelayLine(0.15, "held")
+    pieces = [line.commands(name, 0.1 * step, 0.1) for step, name in enumerate("abc")]
+    assert [[(name, round(seconds, 6)) for name, seconds in piece] for piece in pieces] == [
+        [("held", 0.1)],
+        [("held", 0.05), ("a", 0.05)],
+        [("a", 0.05), ("b", 0.05)],
+    ]
+
+
+def test_the_sweep_finds_where_a_model_gives_out(good, bends, monkeypatch):
+    monkeypatch.setattr("ghostlap.evaluation.sweep.STEPS", {"darkness": (0, 0.2, 0.7), "delay_s": (0, 1.5)})
+    margins = sweep(lambda frame: good(frame) if frame.mean() > 70 else 0.0, bends, Conditions())
+    assert margins == {"darkness": (0.2, 0.7), "delay_s": (0, 1.5)}
+
+
+def test_it_says_when_the_model_was_trained_on_the_frames(bends):
+    model = load_compiled(LAKE_MODEL)
+    model.info = replace(model.info, trained_frames=bends.examples.fingerprint[::2])
+    assert "trained on 50% of these frames" in notes(evaluate(model, bends))[0]
+
+
+def test_without_speeds_or_enough_road_there_are_errors_and_a_reason(lake_route):
+    short = lake_route.recording.select(slice(100, 130))
+    for laps, reason in ((short, "too little"), (replace(short, speed_mph=short.speed_mph * np.nan), "no speeds")):
+        summary = evaluate(lambda _: 0.1, ReplayCourse(survey(laps), laps)).to_dict()
+        assert reason in summary["verdict"]
+        assert summary["interventions"] is None
+        assert summary["mae"] == pytest.approx(np.abs(short.steering - 0.1).mean())
+
+
+def test_the_report_is_self_contained_and_names_stay_text(bends, tmp_path):
+    evaluation = evaluate(lambda _: 0.0, bends)
+    write_report(evaluation, "<script>alert(1)</script>.h5", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page and "href" not in page
+    assert page.count('src="data:image/') == page.count("src=") == 2 + evaluation.scores.interventions
+
+
+def test_any_keras_model_of_the_raw_frame_can_be_scored(lake_lap, tmp_path, capsys):
+    layers = [
+        keras.Input((160, 320, 3)),
+        keras.layers.GlobalAveragePooling2D(),
+        keras.layers.Dense(1, None, False, "zeros"),
+    ]
+    keras.Sequential(layers).save(tmp_path / "theirs.keras")
+    assert run_command("evaluate", [str(tmp_path / "theirs.keras"), str(lake_lap), "--json", "--limit", "2"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert summary["km"] == pytest.approx(1.13, abs=0.02)
+    assert summary["nvidia_1m"]["interventions"] > summary["interventions"] > 15
+    assert summary["rmse"] == summary["always_straight"]["rmse"]
