@@ -9,11 +9,13 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.recordings.images import encode_frame
 from ghostlap.server.drive_server import Address, DriveServer
+from ghostlap.server.session import Session
 from ghostlap.sim.wire import FRAMES_IN_FLIGHT
 
 ROOT = Path(__file__).parent.parent
@@ -63,15 +65,16 @@ def eventually(condition, timeout_s=20):
 
 
 @contextmanager
-def serving(model, *arguments, **options):
+def serving(model, settings=None, host="127.0.0.1", **options):
     """A server on a thread. Its messages gather in `server.lines`."""
     lines, started = [], queue.Queue()
 
     def serve():
-        server = DriveServer(Address(port=0), lines.append)
+        server = DriveServer(Session(model, settings, lines.append, **options), Address(host, 0))
         server.lines = lines
         started.put(server)
-        server.run(model, *arguments, **options)
+        server.run()
+        server.session.close()
 
     thread = threading.Thread(target=serve, daemon=True)
     thread.start()
@@ -84,13 +87,17 @@ def serving(model, *arguments, **options):
 
 
 @contextmanager
-def drive_process(*arguments):
+def drive_process(*arguments, cwd=None):
     """drive.py as a process. Yields it and its port."""
-    with subprocess.Popen(script("drive", *arguments, "--port", 0), stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        script("drive", *arguments, "--port", 0), stdout=subprocess.PIPE, text=True, cwd=cwd
+    ) as process:
         try:
             port = next(int(found[1]) for line in process.stdout if (found := re.search(r"127.0.0.1:(\d+)", line)))
             yield process, port
         finally:
+            for child in psutil.Process(process.pid).children() if process.poll() is None else ():
+                child.kill()
             process.kill()
 
 

@@ -31,11 +31,16 @@ def test_pilotnet_has_its_published_size():
     assert build_network("pilotnet", Preprocessing()).count_params() == 252_219
 
 
-@pytest.mark.parametrize("preprocessing", [Preprocessing(), Preprocessing(20, 30, "rgb")])
+@pytest.mark.parametrize(
+    "preprocessing", [Preprocessing(), Preprocessing(20, 30, "rgb"), Preprocessing(stretched=True)]
+)
 def test_the_saved_layers_preprocess_as_training_does(preprocessing):
     frame = np.random.default_rng(0).integers(0, 256, (160, 320, 3), np.uint8)
     in_file = with_preprocessing(keras.layers.Identity(), preprocessing).predict_on_batch(frame[None])[0]
-    assert np.abs(in_file - preprocessing.to_channels(preprocessing.crop_and_resize(frame))).max() < 1.5 / 255
+    assert (
+        np.abs(in_file - preprocessing.to_channels(preprocessing.crop_and_resize(frame))).max()
+        < (12 if preprocessing.stretched else 1) * 1.5 / 255
+    )
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])

@@ -16,7 +16,7 @@ from ghostlap.server.recorder import RunRecorder
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_number
 from ghostlap.sim.culture import CULTURES, Culture
 from ghostlap.sim.wire import MANUAL_TELEMETRY, SimulatorWire
-from tests.helpers import ask, eventually, grey_jpeg, serving, stream
+from tests.helpers import ask, grey_jpeg, serving, stream
 
 EVERY_CULTURE = CULTURES | {"unicode minus": Culture(",", " ", "\N{MINUS SIGN}")}
 
@@ -45,7 +45,7 @@ def test_numbers_survive_every_culture_in_both_directions(value, culture):
 def test_every_culture_drives(name):
     with serving(lambda _: -0.25) as server, SimulatorWire(server.port, EVERY_CULTURE[name]) as wire:
         answers = stream(wire, [grey_jpeg()] * 10, speed_mph=12.5)
-        assert server.stats.speed_mph == 12.5
+        assert server.session.stats.speed_mph == 12.5
     assert [answer.steering for answer in answers] == [-0.25] * 10
     assert all(0 < answer.throttle <= 1 for answer in answers)
 
@@ -147,11 +147,8 @@ def test_a_full_disk_does_not_stop_the_car(tmp_path, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    lines = []
-    recorder = RunRecorder(tmp_path, lines.append)
-    with serving(brightness, None, recorder) as server, SimulatorWire(server.port) as wire:
+    with serving(brightness, image_folder=tmp_path) as server, SimulatorWire(server.port) as wire:
         monkeypatch.setattr(Path, "open", full)
         assert len(stream(wire, [grey_jpeg()] * 30)) == 30
-        eventually(lambda: recorder.lost_frames == 30)
-        recorder.close()
-    assert len(lines) == 1 and "No space left" in lines[0]
+    assert server.session.recorder.lost_frames == 30
+    assert sum("No space left" in line for line in server.lines) == 1

@@ -87,7 +87,7 @@ def test_an_oversized_message_ends_only_its_own_connection(server):
 
 def test_a_used_port_is_refused(server):
     with pytest.raises(GhostlapError, match=f"Port {server.port} is already in use"):
-        DriveServer(Address(port=server.port))
+        DriveServer(server.session, Address(port=server.port))
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "Train a steering model on recorded laps.",
     "drive": "Drive the simulator's car with a model.",
     "evaluate": "Find out whether a model will drive, by replaying laps or on a built-in track.",
+    "video": "Make an H.264 film of a run or a recording.",
     "record": "Have a scripted driver record laps of a built-in track.",
     "sim": "Connect the built-in simulator to a server on this machine.",
     "balance": "Draw the steering histogram after each stage of balancing.",

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, ".png")
     route, rng = survey(read_recordings(arguments)), np.random.default_rng(arguments.seed)
     every_row = np.ones(len(route.recording), bool)
-    recipe = choose_recipe(route, Split(every_row, every_row), settings, settings.preprocessing)
+    recipe = choose_recipe(route, Split(every_row, every_row), settings)
     print(recipe.summary)
     draw_contact_sheet(recipe.epoch(rng, None), count, rng, arguments.output)
     print(f"Wrote {arguments.output}")

@@ -10,7 +10,8 @@ from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.errors import GhostlapError
 from ghostlap.pilot import PilotSettings, load_compiled
 from ghostlap.server.drive_server import Address, DriveServer
-from ghostlap.server.recorder import RunRecorder
+from ghostlap.server.reloading import following, version_of
+from ghostlap.server.session import DEFAULT_CORRECTIONS, Session
 from ghostlap.sim.track import load_track
 from ghostlap.sim.track_world import TrackSettings
 
@@ -22,6 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--demo", action="store_true", help="drive the built-in simulator, with a shipped model unless one is named"
+    )
+    parser.add_argument(
+        "--corrections",
+        type=Path,
+        default=DEFAULT_CORRECTIONS,
+        metavar="FOLDER",
+        help="where frames that you steer from the cockpit are saved (default: %(default)s)",
     )
     add_settings(parser, "driving", PilotSettings)
     add_settings(parser, "network", Address)
@@ -45,18 +53,29 @@ def _drive(arguments: argparse.Namespace, report: Callable[[str], None]) -> int:
     demo = read_settings(arguments, TrackSettings) if arguments.demo else None
     if demo:
         load_track(demo.track)
-    model = load_compiled(shipped_model(demo) if demo and not arguments.model else arguments.model, report)
-    recorder = arguments.image_folder and RunRecorder(arguments.image_folder, report)
-    server = DriveServer(address, report, expects_person=not demo)
+    path = shipped_model(demo) if demo and not arguments.model else arguments.model
+    loaded = version_of(path)
+    session = Session(load_compiled(path, report), settings, report, arguments.image_folder, arguments.corrections)
+    server = DriveServer(session, address, expects_person=not demo)
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, lambda *_: server.stop())
-    with simulator_for(server, demo, report) if demo else nullcontext() as simulator:
-        server.run(model, settings, recorder)
-    stats = server.stats
-    details = f", {stats.bad_frames:,} of them bad; {stats.latency_text()}" if stats.frames else ""
-    report(f"Stopped after {stats.frames:,} frames{details}.")
-    if recorder:
-        recorder.close()
-        lost = f"; {recorder.lost_frames:,} could not be saved" if recorder.lost_frames else ""
-        report(f"Saved {recorder.saved_frames:,} frames to {recorder.folder}{lost}.")
+    with following(path, loaded, session), simulator_for(server, demo, report) if demo else nullcontext() as simulator:
+        server.run()
+    session.close()
+    _report_run(session, path, report)
     return 1 if simulator and simulator.returncode else 0
+
+
+def _report_run(session: Session, model: Path, report: Callable[[str], None]) -> None:
+    stats = session.stats
+    report(
+        f"Stopped after {stats.frames:,} frames" + (f", {stats.bad_frames:,} of them bad." if stats.bad_frames else ".")
+    )
+    for label, value in stats.summary().items():
+        report(f"  {label:11}{value}")
+    for saver in (session.recorder, session.corrections):
+        if saver and (saver.saved_frames or saver.lost_frames):
+            lost = f"; {saver.lost_frames:,} could not be saved" if saver.lost_frames else ""
+            report(f"Saved {saver.saved_frames:,} frames to {saver.folder}{lost}.")
+    if session.corrections.saved_frames:
+        report(f"To learn from them: python train.py YOUR_LAPS {session.corrections.folder} --from {model}")

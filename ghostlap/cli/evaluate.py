@@ -34,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     parser.add_argument("--sweep", action="store_true", help="find how much of each condition it survives")
+    parser.add_argument(
+        "--video", type=Path, nargs="?", const="evaluation.mp4", help="film the run (default name: %(const)s)"
+    )
     add_settings(parser, "replay", ReplaySettings)
     add_settings(parser, "built-in track", TrackSettings)
     add_settings(parser, "conditions", Conditions)
@@ -44,6 +47,8 @@ def run(arguments: argparse.Namespace) -> None:
     report = arguments.output or (None if arguments.json else _DEFAULT_REPORT)
     if report:
         check_output(report, ".html")
+    if arguments.video:
+        check_output(arguments.video, ".mp4")
     if bool(arguments.recordings) == bool(given_options(arguments, TrackSettings)):
         raise GhostlapError("Name recordings to replay, or a built-in track (--track, --laps, --light), but not both.")
     if given_options(arguments, ReplaySettings) and not arguments.recordings:
@@ -64,10 +69,15 @@ def run(arguments: argparse.Namespace) -> None:
         from ghostlap.evaluation.report import write_report
 
         write_report(evaluation, arguments.model.name, report)
+    film = arguments.video if evaluation.trace else None
+    if film:
+        from ghostlap.film.films import film_closed_loop
+
+        film_closed_loop(model, course, conditions, film)
     if arguments.json:
         print(json.dumps(evaluation.to_dict(), indent=2))
         return
     print(f"{arguments.model} on {course.name}")
     print_tables(evaluation)
     print_verdict(evaluation.verdict)
-    print(f"Wrote {report}")
+    print(f"Wrote {report} and {film}" if film else f"Wrote {report}")

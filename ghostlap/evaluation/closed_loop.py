@@ -2,13 +2,14 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from ghostlap.arrays import Floats, Indices
+from ghostlap.arrays import Floats, Image, Indices
 from ghostlap.pilot import Command, Pilot, PilotSettings, SteeringModel
 from ghostlap.recordings.images import encode_frame
 from ghostlap.settings import Settings, setting
@@ -73,7 +74,13 @@ def run(model: SteeringModel, course: Course, conditions: Conditions, most_m: fl
     return drive(model, course.start(conditions.speed_mph, most_m), conditions)
 
 
-def drive(model: SteeringModel, world: World, conditions: Conditions) -> Trace:
+def drive(
+    model: SteeringModel,
+    world: World,
+    conditions: Conditions,
+    watch: Callable[[Image, Command, float, int], None] | None = None,
+) -> Trace:
+    """`watch` is shown each frame, its command, how long it lasts, and the interventions so far."""
     pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
     steps: list[tuple[float, ...]] = []
     interventions: list[Intervention] = []
@@ -92,6 +99,8 @@ def drive(model: SteeringModel, world: World, conditions: Conditions) -> Trace:
             frame = cv2.convertScaleAbs(frame, alpha=1 - conditions.darkness)
         command, seconds = pilot.step(frame, position.speed_mph, now_s), world.seconds_to_next_frame()
         steps.append((*position, command.steering, seconds, piece))
+        if watch:
+            watch(frame, command, seconds, len(interventions))
         world.advance(line.commands(command, now_s, seconds))
         now_s += seconds
         if was_moved := not world.finished and world.needs_intervention:

@@ -30,6 +30,10 @@ class Scores:
     in_lane: float
 
 
+def autonomy(interventions: int, seconds: float) -> float:
+    return max(0.0, 1 - interventions * SECONDS_PER_INTERVENTION / seconds)
+
+
 def score(trace: Trace) -> Scores:
     seconds, km, count = float(trace.step_s.sum()), trace.distance_m / 1000, len(trace.interventions)
     offset_m = np.abs(trace.track["offset_m"])
@@ -39,7 +43,7 @@ def score(trace: Trace) -> Scores:
         interventions=count,
         interventions_per_km=count / km,
         km_between_interventions=km / count if count else None,
-        autonomy=max(0.0, 1 - count * SECONDS_PER_INTERVENTION / seconds),
+        autonomy=autonomy(count, seconds),
         mean_offset_m=float(offset_m.mean()),
         worst_offset_m=float(max([offset_m.max(), *(abs(stop.position.offset_m) for stop in trace.interventions)])),
         weaving_deg=_weaving_deg(trace),

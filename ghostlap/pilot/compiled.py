@@ -33,7 +33,7 @@ class CompiledModel:
     def __init__(self, file: ModelFile, compiled: bytes) -> None:
         self.path = file.path
         self.info = file.info
-        self._compiled = compiled
+        self.compiled = compiled
         self._of_thread = threading.local()
         self._of_thread.runtime = Runtime(compiled)
 
@@ -46,7 +46,7 @@ class CompiledModel:
 
     def predict(self, frame: Image) -> Prediction:
         if not hasattr(self._of_thread, "runtime"):
-            self._of_thread.runtime = Runtime(self._compiled)
+            self._of_thread.runtime = Runtime(self.compiled)
         return Prediction(*self._of_thread.runtime.run(frame).tolist())
 
 

@@ -72,13 +72,14 @@ class Pilot:
         self._bend = 0.0
         self.target_mph = 0.0
 
-    def step(self, frame: Image, speed_mph: float, time_s: float) -> Command:
-        wanted, bend_ahead = predict(self.model, frame)
+    def step(self, frame: Image, speed_mph: float, time_s: float, person: float | None = None) -> Command:
+        """A person's steering replaces the model's whole, with no smoothing to blend the two."""
+        wanted, bend_ahead = predict(self.model, frame) if person is None else (person, None)
         bend = wanted if bend_ahead is None else bend_ahead
         elapsed_s = self._advance(time_s)
         if self._steering is None:
             self._steering, self._bend = wanted, bend
-        self._steering = _follow(self._steering, wanted, elapsed_s, self.settings.smoothing_s)
+        self._steering = _follow(self._steering, wanted, elapsed_s, self.settings.smoothing_s if person is None else 0)
         self._bend = _follow(self._bend, bend, elapsed_s, _BEND_TIME_CONSTANT_S)
         self.target_mph = 0.0 if self.halted else bend_speed_mph(self.settings.cruise_mph(self.model), self._bend)
         return Command(self._steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))

@@ -12,6 +12,7 @@ from ghostlap.geometry.camera import BONNET_ROW, FRAME_HEIGHT_PX, FRAME_WIDTH_PX
 from ghostlap.settings import Settings, setting
 
 _MIN_ROWS = 16
+_STRETCH = {"yuv": (4, 12, 12), "rgb": (4, 4, 4)}
 _LUMA = np.array([0.299, 0.587, 0.114])
 # ITU-R BT.601, as OpenCV's COLOR_RGB2YUV has it.
 _RGB_TO_YUV = np.array([_LUMA, 0.492 * ([0, 0, 1] - _LUMA), 0.877 * ([1, 0, 0] - _LUMA)])
@@ -26,6 +27,8 @@ class Preprocessing(Settings):
     colour: str = setting("yuv", "the colour space that the network sees", choices=("yuv", "rgb"))
     height_px: int = 66
     width_px: int = 200
+    # A road's colours fill little of their range. Stretched to a spread near 1, they are learned sooner.
+    stretched: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,9 +53,10 @@ class Preprocessing(Settings):
 
     @cached_property
     def colour_matrix(self) -> Floats:
-        """The 3x4 map from (R, G, B, 1) to the network's channels, which span about -0.5 to 0.5."""
+        """The 3x4 map from (R, G, B, 1) to the network's channels, which span -0.5 to 0.5 unless stretched."""
         mixing, offset = (_RGB_TO_YUV, [0, 128, 128]) if self.colour == "yuv" else (np.eye(3), [0, 0, 0])
-        return np.column_stack([mixing / 255, np.array(offset) / 255 - 0.5]).astype(np.float32)
+        gains = np.array(_STRETCH[self.colour] if self.stretched else (1, 1, 1))[:, None]
+        return (gains * np.column_stack([mixing / 255, np.array(offset) / 255 - 0.5])).astype(np.float32)
 
     def crop_and_resize(self, frame: Image) -> Image:
         road = frame[self.crop_top_px : FRAME_HEIGHT_PX - self.crop_bottom_px]

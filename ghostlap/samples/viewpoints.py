@@ -92,7 +92,7 @@ class ViewpointSampler:
     def _weights(self, rows: Indices) -> Floats:
         """Bends count for more, and so does a small recording beside a large one, such as corrections."""
         source, bend = self._route.recording.source[rows], self.labels.bend_ahead[rows]
-        weights = (bend + bend.mean() + 1e-6) / np.sqrt(np.bincount(source)[source])
+        weights = (bend + 2 * bend.mean() + 1e-6) / np.sqrt(np.bincount(source)[source])
         return weights / weights.sum()
 
     def _epoch(self, rows: Indices, offset_m: Floats, heading_rad: Floats, mirrored: Flags, augmented: bool) -> Epoch:

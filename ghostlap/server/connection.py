@@ -9,8 +9,8 @@ from ghostlap.errors import first_line
 from ghostlap.pilot import BadOutput, Command, Pilot
 from ghostlap.recordings.images import BadImage, decode_frame
 from ghostlap.server import transport
-from ghostlap.server.recorder import RunRecorder
-from ghostlap.server.stats import DriveStats
+from ghostlap.server.session import Moment, Session
+from ghostlap.server.stats import Sample
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_telemetry
 
 BAD_FRAMES_BEFORE_STOP = 5
@@ -28,23 +28,16 @@ class _Arrival(NamedTuple):
 
 
 class Connection:
-    def __init__(
-        self,
-        reply: transport.Reply,
-        pilot: Pilot,
-        stats: DriveStats,
-        recorder: RunRecorder | None,
-        report: Callable[[str], None],
-        on_close: Callable[["Connection"], None],
-    ) -> None:
-        self.pilot = pilot
+    def __init__(self, reply: transport.Reply, session: Session, on_close: Callable[["Connection"], None]) -> None:
         # Set just before the server goes: the simulator keeps its last command for ever, and a held brake reverses.
         self.letting_go = False
         self.last_braked_s = -math.inf
         self._reply = reply
-        self._stats = stats
-        self._recorder = recorder
-        self._report = report
+        self._session = session
+        self._stats = session.stats
+        self._report = session.notify
+        self._pilot = Pilot(session.model, session.settings)
+        self._by_person = False
         self._on_close = on_close
         self._writer = ReplyWriter()
         self._bad_frames_in_a_row = 0
@@ -103,17 +96,19 @@ class Connection:
         self._reply("steer", self._writer.steer(command))
         if command.throttle < 0:
             self.last_braked_s = arrival.time_s
-        self._stats.count_frame(time.perf_counter() - arrival.time_s)
-        if self._recorder and arrival.telemetry.jpeg:
-            self._recorder.add(arrival.telemetry, command)
+        self._stats.count_frame(arrival.time_s, time.perf_counter() - arrival.time_s)
+        if self._session.is_recording and self._session.recorder and arrival.telemetry.jpeg:
+            self._session.recorder.add(arrival.telemetry, command, self._by_person)
 
     def _decide(self, arrivals: list[_Arrival]) -> Command:
         """One command for all that has queued, from the newest frame that can be used."""
         if any(arrival.telemetry is None for arrival in arrivals):
-            self.pilot.reset()
+            self._pilot.reset()
         manual = arrivals[-1].telemetry is None
+        self._session.manual = manual
         if manual != self._manual:
             self._manual = manual
+            self._stats.takeovers += manual
             self._report("You are driving. Let go of W and S to hand back." if manual else "The model is driving.")
 
         frames = [(time_s, telemetry) for time_s, telemetry in arrivals if telemetry]
@@ -131,15 +126,26 @@ class Connection:
             return command
         time_s, newest = frames[-1]
         if self._bad_frames_in_a_row < BAD_FRAMES_BEFORE_STOP:
-            return self.pilot.coast()
-        return Command(0.0, 0.0) if math.isnan(newest.speed_mph) else self.pilot.stop(newest.speed_mph, time_s)
+            return self._pilot.coast()
+        return Command(0.0, 0.0) if math.isnan(newest.speed_mph) else self._pilot.stop(newest.speed_mph, time_s)
 
     def _drive(self, telemetry: Telemetry, time_s: float) -> Command:
         frame = decode_frame(telemetry.jpeg)
         if math.isnan(telemetry.speed_mph):
             raise BadOutput("the telemetry's speed is not a number")
-        self._stats.speed_mph = telemetry.speed_mph
-        return self.pilot.step(frame, telemetry.speed_mph, time_s)
+        session, pilot = self._session, self._pilot
+        pilot.model, pilot.settings, pilot.halted = session.model, session.settings, session.halted
+        person = session.takeover.steering(time_s)
+        command, self._by_person = pilot.step(frame, telemetry.speed_mph, time_s, person), person is not None
+        if self._by_person:
+            session.corrections.add(telemetry, command)
+        else:
+            session.corrections.interrupt()
+        session.latest = Moment(
+            telemetry, Sample(time_s, *command, telemetry.speed_mph, pilot.target_mph, self._by_person)
+        )
+        self._stats.observe(session.latest.sample)
+        return command
 
     def _count_bad_frame(self, error: Exception) -> None:
         self._stats.bad_frames += 1

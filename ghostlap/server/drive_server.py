@@ -1,16 +1,15 @@
+import ipaddress
+import secrets
+import socket
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import flask
-
-from ghostlap.pilot import Pilot, PilotSettings, SteeringModel
 from ghostlap.server import transport
+from ghostlap.server.cockpit.app import cockpit_app
 from ghostlap.server.connection import Connection
 from ghostlap.server.origins import refusing_other_origins
-from ghostlap.server.recorder import RunRecorder
-from ghostlap.server.stats import DriveStats
+from ghostlap.server.session import Session
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.wire import SIMULATOR_PORT
 
@@ -23,47 +22,42 @@ _LONGEST_PARKING_S = 2.5
 
 @dataclass(frozen=True)
 class Address(Settings):
-    host: str = setting("127.0.0.1", "the address to listen on; others on the network can reach any but this")
+    host: str = setting("127.0.0.1", "the address to listen on; 0.0.0.0 opens it to the network")
     port: int = setting(SIMULATOR_PORT, "the port to listen on; 0 picks a free one", (0, 65535))
 
 
 class DriveServer:
     """Listens from the moment that it is made, and answers while `run` runs."""
 
-    def __init__(
-        self,
-        address: Address | None = None,
-        report: Callable[[str], None] = lambda _: None,
-        expects_person: bool = True,
-    ) -> None:
-        self._hint = _WHAT_TO_CLICK if expects_person else ""
+    def __init__(self, session: Session, address: Address | None = None, expects_person: bool = True) -> None:
         address = address or Address()
-        self.stats = DriveStats()
-        self._report = report
+        self.session = session
         self._host = address.host
+        self._hint = _WHAT_TO_CLICK if expects_person else ""
         self._listener = transport.listen(address.host, address.port)
-        self.port: int = self._listener.getsockname()[1]
+        bound, self.port = self._listener.getsockname()[:2]
+        self._bound = ipaddress.ip_address(bound)
+        self.token = None if self._bound.is_loopback else secrets.token_urlsafe(16)
         self._connections: list[Connection] = []
         self._stopping = threading.Event()
-        self._status = "Waiting for the simulator."
+
+    @property
+    def cockpit_url(self) -> str:
+        host = "127.0.0.1" if self._bound.is_unspecified else str(self._bound)
+        url = f"http://[{host}]:{self.port}/" if ":" in host else f"http://{host}:{self.port}/"
+        return f"{url}?token={self.token}" if self.token else url
 
     def stop(self) -> None:
         """Make `run` return. Safe from a signal handler or another thread."""
         self._stopping.set()
 
-    def run(
-        self, model: SteeringModel, settings: PilotSettings | None = None, recorder: RunRecorder | None = None
-    ) -> None:
-        def connect(reply: transport.Reply) -> Connection:
-            pilot = Pilot(model, settings)
-            connection = Connection(reply, pilot, self.stats, recorder, self._report, self._disconnect)
-            self._connections.append(connection)
-            self._report(f"Simulator connected. Driving at up to {pilot.settings.cruise_mph(model):.0f} mph.")
-            return connection
-
-        gateway = transport.SimulatorGateway(connect)
-        transport.serve(self._listener, refusing_other_origins(gateway.wrap(self._web_app()), self._host))
-        self._report(f"Waiting for the simulator on {self._host}:{self.port}. {self._hint}")
+    def run(self) -> None:
+        gateway = transport.SimulatorGateway(self._connect)
+        app = gateway.wrap(cockpit_app(self.session, self.token))
+        transport.serve(self._listener, refusing_other_origins(app, {self._host, socket.gethostname()}))
+        elsewhere = " (from another device, put in this machine's address)" if self._bound.is_unspecified else ""
+        self.session.report(f"Cockpit: {self.cockpit_url}{elsewhere}")
+        self.session.report(f"Waiting for the simulator on {self._host}:{self.port}. {self._hint}")
         try:
             self._report_status_until_stopped()
             self._park()
@@ -72,10 +66,22 @@ class DriveServer:
         finally:
             self._listener.close()
 
+    def _connect(self, reply: transport.Reply) -> Connection:
+        session = self.session
+        self._connections.append(Connection(reply, session, self._disconnect))
+        session.connections = len(self._connections)
+        session.report(f"Simulator connected. Driving at up to {session.settings.cruise_mph(session.model):.0f} mph.")
+        return self._connections[-1]
+
+    def _disconnect(self, connection: Connection) -> None:
+        self._connections.remove(connection)
+        self.session.connections = len(self._connections)
+        if self._hint and not self._connections and not self._stopping.is_set():
+            self.session.report("Simulator disconnected. Waiting for it to come back.")
+
     def _park(self) -> None:
         """Brake the cars that are still driving, then leave their pedals and wheels at rest."""
-        for connection in self._connections:
-            connection.pilot.halted = True
+        self.session.halted = True
         deadline_s = time.perf_counter() + _LONGEST_PARKING_S
         while self._connections and time.perf_counter() < deadline_s:
             since_s = time.perf_counter()
@@ -86,29 +92,22 @@ class DriveServer:
             connection.letting_go = True
         transport.sleep(_SEVERAL_FRAMES_S if self._connections else 0)
 
-    def _disconnect(self, connection: Connection) -> None:
-        self._connections.remove(connection)
-        if self._hint and not self._connections and not self._stopping.is_set():
-            self._report("Simulator disconnected. Waiting for it to come back.")
-
     def _report_status_until_stopped(self) -> None:
-        since_s, frames_before, was_driving = time.monotonic(), 0, False
+        stats, report = self.session.stats, self.session.report
+        since_s, frames_before, was_driving = time.perf_counter(), 0, False
+        warned: dict[str, str] = {}
         while not self._stopping.is_set():
             transport.sleep(_POLL_S)
-            now_s, frames = time.monotonic(), self.stats.frames - frames_before
+            now_s, frames = time.perf_counter(), stats.frames - frames_before
             if not frames and not was_driving:
                 since_s = now_s
             if now_s - since_s < STATUS_INTERVAL_S:
                 continue
             if frames:
-                rate = f"{frames / (now_s - since_s):.0f} frames/s"
-                self._status = f"{rate}, {self.stats.speed_mph:.1f} mph, {self.stats.latency_text()}"
-            else:
-                self._status = f"No frames are arriving. {self._hint}"
-            self._report(self._status)
-            since_s, frames_before, was_driving = now_s, self.stats.frames, frames > 0
-
-    def _web_app(self) -> flask.Flask:
-        app = flask.Flask(__name__, static_folder=None)
-        app.add_url_rule("/", "status", lambda: flask.Response(f"ghostlap: {self._status}\n", mimetype="text/plain"))
-        return app
+                report(f"{frames / (now_s - since_s):.0f} frames/s, {stats.speed_mph:.1f} mph, {stats.latency_text()}")
+            elif not self.session.manual:
+                report(f"No frames are arriving. {self._hint}")
+            warnings = stats.warnings(now_s)
+            for kind in warnings.keys() - warned.keys():
+                report(warnings[kind])
+            since_s, frames_before, was_driving, warned = now_s, stats.frames, frames > 0, warnings

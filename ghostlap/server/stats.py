@@ -1,27 +1,111 @@
+"""How the run is going, in constant memory."""
+
+import itertools
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
-_LATENCIES_KEPT = 10_000
+from ghostlap.evaluation.scores import autonomy
+from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.recordings.recording import MAX_FRAME_GAP_S
+
+_LATENCIES_KEPT = 2000
+_SAMPLE_EVERY_S = 0.05
+_SAMPLES_KEPT = 600
+# A swing is a change of this much steering, the other way from the last. Quick ones in a row are weaving.
+_SWING = 0.2
+_QUICK_SWING_S = 1.2
+_SWINGS_IN_A_WEAVE = 5
+_WATCHED_S = 4.0
+_SLOW_MS = 33.0
+
+
+class Sample(NamedTuple):
+    time_s: float
+    steering: float
+    throttle: float
+    speed_mph: float
+    target_mph: float
+    by_person: bool
 
 
 class DriveStats:
-    """Counts for the status line, in constant memory."""
-
     def __init__(self) -> None:
-        self.frames = 0
-        self.bad_frames = 0
-        self.speed_mph = 0.0
-        self._latencies_s: deque[float] = deque(maxlen=_LATENCIES_KEPT)
+        self.frames = self.bad_frames = self.takeovers = 0
+        self.driven_s = self.distance_m = self.weaving_s = 0.0
+        self.samples: deque[Sample] = deque(maxlen=_SAMPLES_KEPT)
+        self._replies: deque[tuple[float, float]] = deque(maxlen=_LATENCIES_KEPT)
+        self._swing_times_s: deque[float] = deque(maxlen=_SWINGS_IN_A_WEAVE)
+        self._extreme, self._swing_direction = 0.0, 1
 
-    def count_frame(self, latency_s: float) -> None:
+    @property
+    def speed_mph(self) -> float:
+        return self.samples[-1].speed_mph if self.samples else 0.0
+
+    def count_frame(self, time_s: float, latency_s: float) -> None:
         self.frames += 1
-        self._latencies_s.append(latency_s)
+        self._replies.append((time_s, latency_s))
+
+    def observe(self, sample: Sample) -> None:
+        elapsed_s = sample.time_s - self.samples[-1].time_s if self.samples else np.inf
+        if elapsed_s < _SAMPLE_EVERY_S:
+            return
+        self.samples.append(sample)
+        moved = (sample.steering - self._extreme) * self._swing_direction
+        if moved < -_SWING and not sample.by_person:
+            self._swing_direction *= -1
+            self._swing_times_s.append(sample.time_s)
+        if not -_SWING <= moved <= 0:
+            self._extreme = sample.steering
+        if elapsed_s <= MAX_FRAME_GAP_S:
+            self.driven_s += elapsed_s
+            self.distance_m += sample.speed_mph * MPS_PER_MPH * elapsed_s
+            self.weaving_s += elapsed_s * self._is_weaving(sample.time_s)
+
+    def frames_per_s(self, now_s: float) -> float:
+        return sum(1 for _ in itertools.takewhile(lambda reply: reply[0] > now_s - 1, reversed(self._replies)))
 
     def latency_ms(self) -> dict[str, float]:
         """From a frame's arrival to its reply, over the latest frames."""
-        values = np.percentile(np.array(self._latencies_s or [0.0]), (50, 95, 99)) * 1000
-        return dict(zip(("p50", "p95", "p99"), values.tolist(), strict=True))
+        ordered = sorted(latency_s for _, latency_s in self._replies) or [0.0]
+        return {f"p{rank}": 1000 * ordered[len(ordered) * rank // 100] for rank in (50, 95, 99)}
 
     def latency_text(self) -> str:
         return "latency " + ", ".join(f"{name} {ms:.1f} ms" for name, ms in self.latency_ms().items())
+
+    def warnings(self, now_s: float) -> dict[str, str]:
+        """What is wrong just now, by kind."""
+        recent = [sample for sample in self.samples if sample.time_s > now_s - _WATCHED_S]
+        if not recent or recent[-1].time_s - recent[0].time_s < 0.8 * _WATCHED_S:
+            return {}
+        _, steering, throttle, speed_mph, _, by_person = np.array(recent).T
+        latencies_s = [latency_s for _, latency_s in itertools.islice(reversed(self._replies), 20)]
+        found = {}
+        if self._is_weaving(now_s):
+            found["weaving"] = "The car is weaving. Lower the speed, or the simulator's graphics."
+        if speed_mph.max() < 1 and throttle.mean() > 0.05:
+            found["stuck"] = "The car is stuck. Hold S in the simulator to back out, or press Esc to start again."
+        if speed_mph.min() > 3 and np.ptp(steering) < 0.002 and not by_person.any():
+            found["flat"] = "The steering does not change with the road. Check the model with evaluate.py."
+        if latencies_s and np.median(latencies_s) * 1000 > _SLOW_MS:
+            found["slow"] = "The model is too slow for 30 frames a second. Lower the speed, or use a smaller one."
+        return found
+
+    def summary(self) -> dict[str, str]:
+        if not self.driven_s:
+            return {}
+        return {
+            "Time": f"{self.driven_s:.0f} s",
+            "Distance": f"{self.distance_m / 1000:.2f} km",
+            "Speed": f"{self.distance_m / self.driven_s / MPS_PER_MPH:.1f} mph on average",
+            "Weaving": f"{self.weaving_s / self.driven_s:.0%} of the time",
+            "Takeovers": str(self.takeovers),
+            "Autonomy": f"{autonomy(self.takeovers, self.driven_s):.0%}",
+            "Latency": self.latency_text().removeprefix("latency "),
+        }
+
+    def _is_weaving(self, now_s: float) -> bool:
+        times_s = [*self._swing_times_s, now_s]
+        quick = all(later - earlier < _QUICK_SWING_S for earlier, later in itertools.pairwise(times_s))
+        return len(times_s) > _SWINGS_IN_A_WEAVE and quick

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from ghostlap.pilot import Command
+from ghostlap.sim.wire import TrackPlace
 
 _UNICODE_MINUS = "\N{MINUS SIGN}"
 _TO_PYTHON = str.maketrans(
@@ -22,6 +23,7 @@ class Telemetry:
     throttle: float
     speed_mph: float
     jpeg: bytes
+    track: TrackPlace | None = None
 
 
 def read_telemetry(message: object) -> Telemetry:
@@ -31,7 +33,14 @@ def read_telemetry(message: object) -> Telemetry:
     except (ValueError, TypeError):
         jpeg = b""
     steering_deg, throttle, speed = (read_number(fields.get(key)) for key in ("steering_angle", "throttle", "speed"))
-    return Telemetry(steering_deg, throttle, abs(speed), jpeg)
+    return Telemetry(steering_deg, throttle, abs(speed), jpeg, _read_track(fields.get("track")))
+
+
+def _read_track(fields: object) -> TrackPlace | None:
+    if not isinstance(fields, dict):
+        return None
+    numbers = [read_number(fields.get(name)) for name in TrackPlace._fields[1:]]
+    return None if math.isnan(sum(numbers)) else TrackPlace(str(fields.get("name"))[:40], *numbers)
 
 
 def read_number(value: object) -> float:

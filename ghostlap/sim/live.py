@@ -12,7 +12,7 @@ from ghostlap.pilot import Command
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.culture import CULTURES
 from ghostlap.sim.track_world import TrackCourse
-from ghostlap.sim.wire import FRAMES_IN_FLIGHT, SIMULATOR_PORT, SimulatorWire
+from ghostlap.sim.wire import FRAMES_IN_FLIGHT, SIMULATOR_PORT, SimulatorWire, TrackPlace
 
 # A pause of this process itself, such as a closed laptop lid, is not driven through.
 _LONGEST_FRAME_S = 0.1
@@ -88,7 +88,9 @@ class LiveSimulator:
         if not self._frames_owed:
             return
         wheel_deg, throttle = self._command.steering * FULL_LOCK_DEG, max(self._command.throttle, 0)
-        message = wire.telemetry(self._world.jpeg(), self._world.car.speed_mph, wheel_deg, throttle)
+        at, track = self._world.position, self._course.track
+        place = TrackPlace(track.name, at.x_m, at.z_m, at.offset_m, at.distance_m / track.length_m, self._interventions)
+        message = wire.telemetry(self._world.jpeg(), at.speed_mph, wheel_deg, throttle, place)
         for _ in range(self._frames_owed):
             wire.send(message)
         self._frames_owed = 0

@@ -17,6 +17,17 @@ FRAMES_IN_FLIGHT = 2
 MANUAL_TELEMETRY = '42["telemetry",null]'
 
 
+class TrackPlace(NamedTuple):
+    """An extra field of the built-in simulator's telemetry, for the cockpit. The real one reports no position."""
+
+    name: str
+    x_m: float
+    z_m: float
+    offset_m: float
+    laps: float
+    interventions: float
+
+
 class Answer(NamedTuple):
     """A `steer` or `manual` event. A number that the simulator could not read is None."""
 
@@ -51,13 +62,22 @@ class SimulatorWire:
             raise ConnectionError("the server does not speak Socket.IO") from error
         self.send("2")
 
-    def telemetry(self, jpeg: bytes, speed_mph: float, steering_deg: float = 0, throttle: float = 0) -> str:
-        fields = {
+    def telemetry(
+        self,
+        jpeg: bytes,
+        speed_mph: float,
+        steering_deg: float = 0,
+        throttle: float = 0,
+        track: TrackPlace | None = None,
+    ) -> str:
+        fields: dict[str, object] = {
             "steering_angle": self.culture.write(steering_deg),
             "throttle": self.culture.write(throttle),
             "speed": self.culture.write(speed_mph),
             "image": base64.b64encode(jpeg).decode(),
         }
+        if track:
+            fields["track"] = track._asdict()
         return "42" + json.dumps(["telemetry", fields], separators=(",", ":"), ensure_ascii=False)
 
     def send(self, message: str) -> None:

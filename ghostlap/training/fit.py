@@ -16,6 +16,7 @@ from ghostlap.networks.backend import keras
 from ghostlap.samples.batches import Epoch, batches
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.checkpoint import Checkpoint, EpochResult
+from ghostlap.training.muon import Muon
 from ghostlap.training.recipes import Recipe
 from ghostlap.training.settings import TrainSettings
 
@@ -37,8 +38,9 @@ class Fitter:
         self.checkpoint = checkpoint
         self._recipe = recipe
         self._settings = settings
+        optimiser = Muon if recipe.optimiser == "muon" else keras.optimizers.Adam
         # XLA makes these convolutions three times slower on a CPU.
-        network.compile(keras.optimizers.Adam(settings.fit.learning_rate), _loss, jit_compile=False)
+        network.compile(optimiser(recipe.learning_rate), _loss, jit_compile=False)
         network.optimizer.build(network.trainable_variables)
         self._variables = [*network.variables, *network.optimizer.variables]
         for variable, value in zip(self._variables, checkpoint.variables, strict=False):
@@ -94,7 +96,7 @@ class Fitter:
 
     def _anneal(self, share_done: float) -> None:
         factor = min(1.0, share_done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * share_done)) / 2
-        self.network.optimizer.learning_rate.assign(self._settings.fit.learning_rate * factor)
+        self.network.optimizer.learning_rate.assign(self._recipe.learning_rate * factor)
 
     def _record(self, result: EpochResult) -> bool:
         before = self.checkpoint

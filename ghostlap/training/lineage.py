@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,11 @@ class Parent:
         if self.file.info is None:
             raise GhostlapError(f"{path} was not made by ghostlap, so --from cannot use it. Train afresh.")
         self.info: ModelInfo = self.file.info
-        if settings.preprocessing not in (None, self.info.preprocessing):
+        if settings.preprocessing not in (
+            None,
+            self.info.preprocessing,
+            replace(self.info.preprocessing, stretched=False),
+        ):
             raise GhostlapError(
                 f"{path} learned with another crop or colour space. Drop those options, or drop --from."
             )

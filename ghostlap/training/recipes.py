@@ -1,7 +1,7 @@
 """The two ways to turn a recording into epochs, and the choice between them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,19 +31,28 @@ class Recipe:
     epochs: int
     dropout: float
     activation: str
+    optimiser: str
+    learning_rate: float
     # Whether the learning rate falls to nothing by the last epoch.
     anneals: bool
     summary: str
 
 
-def choose_recipe(route: Route, split: Split, settings: TrainSettings, preprocessing: Preprocessing | None) -> Recipe:
+def choose_recipe(
+    route: Route, split: Split, settings: TrainSettings, inherited: Preprocessing | None = None
+) -> Recipe:
+    """`inherited` is the parent's preprocessing, when retraining."""
     obstacle = _why_no_viewpoints(route, split)
     if obstacle and settings.fit.recipe == VIEWPOINTS:
         raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {obstacle} Or use --recipe {CLASSIC}.")
     if settings.fit.recipe == CLASSIC or obstacle:
         reason = f", because {obstacle}" if settings.fit.recipe is None else "."
-        return _classic(route, split, settings, preprocessing or Preprocessing(), f"Recipe: {CLASSIC}{reason}")
-    return _viewpoints(route, split, settings, preprocessing or crop_for(route))
+        return _classic(
+            route, split, settings, inherited or settings.preprocessing or Preprocessing(), f"Recipe: {CLASSIC}{reason}"
+        )
+    return _viewpoints(
+        route, split, settings, inherited or replace(settings.preprocessing or crop_for(route), stretched=True)
+    )
 
 
 def _why_no_viewpoints(route: Route, split: Split) -> str | None:
@@ -66,6 +75,8 @@ def _classic(route: Route, split: Split, settings: TrainSettings, preprocessing:
         epochs=settings.stop.epochs or 30,
         dropout=0.3 if settings.fit.dropout is None else settings.fit.dropout,
         activation="relu",
+        optimiser=settings.fit.optimiser or "adam",
+        learning_rate=settings.fit.learning_rate or 1e-3,
         anneals=False,
         summary=summary,
     )
@@ -88,6 +99,8 @@ def _viewpoints(route: Route, split: Split, settings: TrainSettings, preprocessi
         epochs=settings.stop.epochs or 6,
         dropout=settings.fit.dropout or 0.0,
         activation="elu",
+        optimiser=settings.fit.optimiser or "muon",
+        learning_rate=settings.fit.learning_rate or (1e-3 if settings.fit.optimiser == "adam" else 2e-3),
         anneals=True,
         summary=(
             f"Recipe: {VIEWPOINTS}, aiming {sampler.labels.distance_m:.0f} m ahead, "
@@ -105,9 +118,5 @@ def _states_reached(model: SteeringModel, route: Route, rng: np.random.Generator
         length_m += route.length_m(stretches[number])
     replay, states = ReplayCourse(route.within(chosen), route.recording).start(most_m=_OWN_STATES_M), []
 
-    def watched(frame: np.ndarray) -> float:
-        states.append((replay.row, replay.viewpoint.offset_m, replay.viewpoint.heading_rad))
-        return model(frame)
-
-    drive(watched, replay, Conditions())
+    drive(model, replay, Conditions(), lambda *_: states.append((replay.row, *replay.viewpoint[:2])))
     return np.array(states)

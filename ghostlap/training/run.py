@@ -59,7 +59,7 @@ def train(
     checkpoint = _find_checkpoint(output, run_id(recording, settings, start), must_resume, report)
     route = laps if isinstance(laps, Route) else survey(recording)
     held_out = ReplayCourse(route.within(split.validation), recording.select(split.validation))
-    recipe = choose_recipe(route, split, settings, start.info.preprocessing if start else settings.preprocessing)
+    recipe = choose_recipe(route, split, settings, start.info.preprocessing if start else None)
     report(recipe.summary)
     by_driving = settings.fit.choose_by == "driving"
     if by_driving and (reason := why_no_replay(held_out.route)):

@@ -1,0 +1,53 @@
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+
+from ghostlap.cli.options import add_settings, read_settings
+from ghostlap.cli.reading import read_recordings
+from ghostlap.errors import GhostlapError
+from ghostlap.files import check_output
+from ghostlap.film.films import FilmStyle, film_shots
+from ghostlap.film.shots import shots_of_recording, shots_of_run
+from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
+from ghostlap.pilot import load_compiled
+from ghostlap.recordings.driving_log import LOG_NAME
+from ghostlap.settings import Settings, setting
+
+
+@dataclass(frozen=True)
+class RateSettings(Settings):
+    fps: int = setting(FilmStyle.fps, "frames a second", (1, 240))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recordings", nargs=1, metavar="FOLDER", help="a run's frames, or a recording")
+    parser.add_argument("-o", "--output", type=Path, help="(default: FOLDER.mp4)")
+    parser.add_argument("--real-time", action="store_true", help="pace the frames by the times in their names")
+    parser.add_argument("--steering", action="store_true", help="draw the steering as the car's path")
+    parser.add_argument("--model", type=Path, help="also draw how this model would steer")
+    parser.add_argument("--attention", action="store_true", help="draw what --model looks at")
+    add_settings(parser, "pace", RateSettings)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    source, fps = Path(arguments.recordings[0]), read_settings(arguments, RateSettings).fps
+    if arguments.attention and not arguments.model:
+        raise GhostlapError("--attention needs a network to look into. Add --model model.h5.")
+    if not source.exists():
+        raise GhostlapError(f"{source} does not exist. Name the folder that drive.py saved frames to.")
+    folder = source.resolve().parent if source.is_file() else source.resolve()
+    output = arguments.output or folder.parent / f"{folder.name}.mp4"
+    check_output(output, ".mp4")
+    is_recording = source.is_file() or (source / LOG_NAME).exists()
+    shots = shots_of_recording(read_recordings(arguments)) if is_recording else shots_of_run(source)
+    style = FilmStyle(
+        fps,
+        arguments.real_time,
+        steering=arguments.steering or bool(arguments.model),
+        attention=arguments.attention,
+        model=arguments.model and load_compiled(arguments.model, print),
+        pitch_deg=TRAINING_PITCH_DEG if is_recording else AUTONOMOUS_PITCH_DEG,
+    )
+    if problems := film_shots(shots, output, style, progress=True):
+        print(f"Left out {len(problems):,} frames. The first: {problems[0]}.")
+    print(f"Wrote {output}")

@@ -1,0 +1,43 @@
+"""The frames of a folder in order, with what is known about each."""
+
+import csv
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+from ghostlap.errors import GhostlapError
+from ghostlap.recordings import Recording
+from ghostlap.recordings.driving_log import MODEL_STEERING_COLUMN
+from ghostlap.recordings.frame_names import time_in_name
+from ghostlap.server.telemetry import read_number
+
+
+class Shot(NamedTuple):
+    path: Path
+    time_s: float | None
+    speed_mph: float
+    # By "model" or "person".
+    steering: dict[str, float]
+
+
+def shots_of_recording(recording: Recording) -> list[Shot]:
+    rows = zip(recording.image_paths[:, 0], recording.time_s, recording.speed_mph, recording.steering, strict=True)
+    return [Shot(Path(path), time_s, speed_mph, {"person": steering}) for path, time_s, speed_mph, steering in rows]
+
+
+def shots_of_run(folder: Path) -> list[Shot]:
+    """A folder that `drive` wrote, or any folder of frames."""
+    paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))
+    if not paths:
+        raise GhostlapError(f"{folder} holds no frames. Save some with: python drive.py MODEL {folder}")
+    logged: dict[str | None, dict[str, str]] = {}
+    for log in folder.glob("run_*.csv"):
+        with log.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            logged |= {row.get("image"): row for row in csv.DictReader(file)}
+    shots = []
+    for path in paths:
+        row = logged.get(path.name, {})
+        steering, who = read_number(row.get(MODEL_STEERING_COLUMN)), row.get("steered_by")
+        known = {"person" if who == "person" else "model": steering} if abs(steering) <= 1 else {}
+        shots.append(Shot(path, time_in_name(path.name), read_number(row.get("speed_mph", math.nan)), known))
+    return shots

@@ -1,0 +1,66 @@
+"""What the network looks at, by VisualBackProp (Bojarski and others, 2016)."""
+
+import warnings
+
+import cv2
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from ghostlap.arrays import Floats, Image
+from ghostlap.errors import GhostlapError
+from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
+from ghostlap.networks.quiet import native_logs_hidden
+from ghostlap.pilot.compiled import CompiledModel
+
+_COLOUR_CHANNELS = 3
+
+
+class Attention:
+    """Reads the feature maps out of the compiled model, so it needs no TensorFlow. For one thread at a time."""
+
+    def __init__(self, model: CompiledModel) -> None:
+        if model.info is None:
+            raise GhostlapError(f"{model.path.name} does not say how it crops, so its attention cannot be drawn.")
+        self._preprocessing = model.info.preprocessing
+        with native_logs_hidden(), warnings.catch_warnings(action="ignore"):
+            self._interpreter = Interpreter(
+                model_content=model.compiled, num_threads=1, experimental_preserve_all_tensors=True
+            )
+            self._interpreter.allocate_tensors()
+        # Of the tensors of one size, the last is the one after the activation.
+        by_size = {
+            tuple(tensor["shape"][1:3]): tensor["index"]
+            for tensor in self._interpreter.get_tensor_details()
+            if len(tensor["shape"]) == 4 and tensor["shape"][0] == 1 and tensor["shape"][3] > _COLOUR_CHANNELS
+        }
+        self._deepest_first = [by_size[size] for size in sorted(by_size)]
+        if not self._deepest_first:
+            raise GhostlapError(f"{model.path.name} has no convolutions, so it has no attention to draw.")
+
+    def __call__(self, frame: Image) -> Image:
+        """A grey picture of the frame's size, brightest where the network looks."""
+        interpreter, crop = self._interpreter, self._preprocessing
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], frame[None].astype(np.float32))
+        interpreter.invoke()
+        mask, *shallower = (
+            np.maximum(interpreter.get_tensor(index)[0], 0).mean(axis=2) for index in self._deepest_first
+        )
+        for layer in shallower:
+            mask = _spread_back(mask, layer.shape) * layer
+        mask = _spread_back(mask, crop.input_shape)
+        picture = np.zeros((FRAME_HEIGHT_PX, FRAME_WIDTH_PX), np.uint8)
+        scaled = cv2.convertScaleAbs(mask, alpha=255 / (float(mask.max()) or 1))
+        picture[crop.crop_top_px :][: crop.kept_rows] = cv2.resize(scaled, (FRAME_WIDTH_PX, crop.kept_rows))
+        return picture
+
+
+def _spread_back(mask: Floats, shape: tuple[int, ...]) -> Floats:
+    """Give each value to the patch that it was computed from. The sizes tell the stride and the patch."""
+    stride = max(1, shape[1] // mask.shape[1])
+    height, width = (max(1, whole - (part - 1) * stride) for whole, part in zip(shape, mask.shape, strict=False))
+    sparse = np.zeros(shape[:2], np.float32)
+    corners = sparse[::stride, ::stride][: mask.shape[0], : mask.shape[1]]
+    corners[:] = mask[: corners.shape[0], : corners.shape[1]]
+    return np.asarray(
+        cv2.blur(sparse, (width, height), anchor=(width - 1, height - 1), borderType=cv2.BORDER_CONSTANT), np.float32
+    )
