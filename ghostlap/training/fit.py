@@ -90,9 +90,9 @@ class Fitter:
 
     def steer(self, frame: Image) -> float:
         preprocessing = self._recipe.preprocessing
-        return float(
-            self.network.predict_on_batch(preprocessing.to_channels(preprocessing.crop_and_resize(frame))[None])[0, 0]
-        )
+        picture = preprocessing.to_channels(preprocessing.crop_and_resize(frame))
+        # With oneDNN, a batch of one takes a hundred times as long as a batch of two.
+        return float(self.network.predict_on_batch(np.stack([picture, picture]))[0, 0])
 
     def _anneal(self, share_done: float) -> None:
         factor = min(1.0, share_done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * share_done)) / 2
