@@ -12,8 +12,16 @@ from ghostlap.networks.export import export_litert
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.quiet import native_logs_hidden
 from ghostlap.pilot import CompiledModel
-from ghostlap.recordings.route import Route
+from ghostlap.recordings import load_recordings
+from ghostlap.recordings.route import Route, survey
+from ghostlap.sim.record import DriverSettings, record_laps
+from ghostlap.sim.track_world import TrackSettings
 from ghostlap.training.run import train
+
+
+def recorded(folder: Path, track: str, laps: float, driver: str, seed: int) -> Route:
+    record_laps(folder, TrackSettings(track, laps), DriverSettings(driver, seed=seed))
+    return survey(load_recordings(folder))
 
 
 def trained(route: Route, options: str, path: Path | None = None) -> CompiledModel:

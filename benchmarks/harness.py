@@ -69,12 +69,14 @@ def running(kind: str, model: Path, first_jpeg: bytes) -> Iterator[RunningServer
         child.wait()
 
 
-def round_trips_ms(port: int, jpegs: list[bytes], count: int, nagle: bool = True) -> Floats:
+def round_trips_ms(port: int, jpegs: list[bytes], count: int, nagle: bool = True, pause_s: float = 0.0) -> Floats:
     """One frame at a time, from its first fragment to its answer. The first tenth warms up and is left out."""
     times_ms = []
     with SimulatorWire(port, nagle=nagle) as wire:
         messages = [fragment(wire.telemetry(jpeg, 20)) for jpeg in jpegs]
         for number in range(count + count // 10):
+            if pause_s:
+                time.sleep(pause_s)
             started_s = time.perf_counter()
             wire.send_fragments(messages[number % len(messages)])
             answer = wire.receive(30)

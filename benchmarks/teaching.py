@@ -1,0 +1,92 @@
+"""The whole loop of correcting a model: it fails a bend, is taken over there, is retrained, and drives again.
+
+The laps are all of the lake's left bends, unmirrored, so the model has never turned right. A script stands in for the
+person, and steers through the cockpit's own route while frames go over the simulator's socket.
+"""
+
+import argparse
+import json
+import queue
+import tempfile
+import threading
+import time
+import urllib.request
+from pathlib import Path
+
+from benchmarks.experiments import recorded, trained
+from ghostlap.evaluation.closed_loop import Conditions, run
+from ghostlap.pilot import Command, CompiledModel
+from ghostlap.recordings import load_recordings
+from ghostlap.recordings.route import survey
+from ghostlap.server.drive_server import Address, DriveServer
+from ghostlap.server.session import Session
+from ghostlap.sim.driver import ideal_steering
+from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.wire import SimulatorWire
+
+RIGHT_BEND_M = (950.0, 1040.0)
+_NARROW = "--mirror off --offset 0.6 --heading 1 --epochs 1 --samples-per-epoch 4000"
+
+
+def take_over_the_bend(model: CompiledModel, course: TrackCourse, folder: Path) -> None:
+    started: queue.Queue[DriveServer] = queue.Queue()
+
+    def serve() -> None:
+        server = DriveServer(Session(model, corrections_folder=folder), Address(port=0))
+        started.put(server)
+        server.run()
+
+    thread = threading.Thread(target=serve, daemon=True)
+    thread.start()
+    server, world = started.get(timeout=10), course.start()
+    world.car.place(RIGHT_BEND_M[0] - 30, 0)
+    world.car.velocity_mps = 13.0
+    headers = {"Origin": server.cockpit_url.rstrip("/"), "Content-Type": "application/json"}
+    with SimulatorWire(server.port) as wire:
+        last_s = time.monotonic()
+        while world.car.along_m < RIGHT_BEND_M[1]:
+            steering = ideal_steering(world.car, 0, 8) if world.car.along_m > RIGHT_BEND_M[0] else None
+            body = json.dumps({"page": "script", "order": time.monotonic_ns(), "steering": steering}).encode()
+            urllib.request.urlopen(urllib.request.Request(f"{server.cockpit_url}api/wheel", body, headers)).close()
+            wire.send(wire.telemetry(world.jpeg(), world.car.speed_mph))
+            answer = wire.receive(10)
+            assert answer and answer.steering is not None and answer.throttle is not None
+            time.sleep(0.03)
+            now_s = time.monotonic()
+            world.advance([(Command(answer.steering, answer.throttle), now_s - last_s)])
+            last_s = now_s
+    server.stop()
+    thread.join()
+    server.session.close()
+
+
+def teach(lap: Path, scratch: Path) -> tuple[list[str], list[str], int]:
+    """Where the model leaves the road before and after, and how many frames were corrected."""
+    course, laps = TrackCourse(TrackSettings()), scratch / "left-bends"
+    whole = survey(load_recordings(lap))
+    (laps / "IMG").mkdir(parents=True)
+    rows = (lap / "driving_log.csv").read_text().splitlines()[: int((whole.distance_m < RIGHT_BEND_M[0] - 30).sum())]
+    for name in (name for row in rows for name in row.split(",")[:3]):
+        (laps / name).write_bytes((lap / name).read_bytes())
+    (laps / "driving_log.csv").write_text("\n".join(rows) + "\n")
+
+    before = trained(survey(load_recordings(laps)), _NARROW, scratch / "model.h5")
+    take_over_the_bend(before, course, scratch / "corrections")
+    both = survey(load_recordings([laps, scratch / "corrections"]))
+    after = trained(both, f"{_NARROW} --from '{scratch / 'model.h5'}'")
+    first, second = (
+        [stop.place for stop in run(model, course, Conditions()).interventions] for model in (before, after)
+    )
+    return first, second, int(both.recording.source.sum())
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        recorded(Path(scratch, "lap"), "lake", 1, "keyboard", seed=0)
+        before, after, frames = teach(Path(scratch, "lap"), Path(scratch))
+    print(f"before: left the road at {before}\ncorrected: {frames} frames\nafter: left the road at {after}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""What two open cockpits, with the attention overlay on, cost the round trip."""
+
+import numpy as np
+
+from benchmarks.browser import headless_chromium
+from benchmarks.harness import model_and_frames, round_trips_ms, running
+
+_ROUNDS = 3
+_FRAMES = 240
+# The simulator's pace. Frames sent back to back would leave the browser no core to draw on.
+_PAUSE_S = 1 / 60
+
+
+def main() -> None:
+    model, jpegs = model_and_frames(__doc__)
+    alone, watched = [], []
+    with running("ghostlap", model, jpegs[0]) as server, headless_chromium() as browser:
+        for _ in range(_ROUNDS):
+            alone.append(round_trips_ms(server.port, jpegs, _FRAMES, pause_s=_PAUSE_S))
+            pages = [browser.new_page() for _ in range(2)]
+            for page in pages:
+                page.goto(f"http://127.0.0.1:{server.port}/")
+                page.wait_for_selector("#link[data-state]")
+                page.click("#attention")
+                page.wait_for_selector("#attention[aria-pressed=true]")
+            watched.append(round_trips_ms(server.port, jpegs, _FRAMES, pause_s=_PAUSE_S))
+            for page in pages:
+                page.close()
+    for name, times_ms in (("alone", alone), ("watched", watched)):
+        print(f"{name}: median {np.median(times_ms):.2f} ms, p99 {np.percentile(times_ms, 99):.2f} ms")
+    print(f"the median changes by {np.median(watched) / np.median(alone) - 1:+.0%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+import av
+import numpy as np
+import pytest
+
+from ghostlap.cli import run_command
+from ghostlap.pilot import Command
+from ghostlap.server.recorder import RunRecorder
+from ghostlap.server.telemetry import Telemetry
+from tests.helpers import LAKE_MODEL, grey_jpeg
+
+
+def watch(path):
+    with av.open(str(path)) as film:
+        stream = film.streams.video[0]
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
+        return [frame.to_ndarray(format="rgb24").astype(int) for frame in film.decode(stream)], stream.average_rate
+
+
+def has_colour(picture, colour):
+    return (np.abs(picture - colour).max(axis=2) < 40).sum() > 200
+
+
+@pytest.fixture
+def run(tmp_path):
+    times_s = iter(1_600_000_000 + np.arange(11) / 10)
+    recorder = RunRecorder(tmp_path / "run.1", print, lambda: next(times_s))
+    for number in range(10):
+        recorder.add(Telemetry(0, 0, 12, grey_jpeg(20 * number)), Command(0.3, 0.5))
+    recorder.close()
+    return recorder.folder
+
+
+def test_a_run_becomes_a_film_in_order_and_bad_frames_are_left_out(run, capsys):
+    (run / "2021_01_01_00_00_00_000.jpg").write_text("broken")
+    assert run_command("video", [f"{run}/"]) == 0
+    frames, fps = watch(run.parent / "run.1.mp4")
+    assert (fps, frames[0].shape) == (60, (160, 320, 3))
+    assert [frame.mean() for frame in frames] == pytest.approx(range(0, 200, 20), abs=3)
+    assert "Left out 1 frames" in capsys.readouterr().out
+
+
+def test_real_time_pacing_and_the_steering_overlay(run):
+    assert run_command("video", [str(run), "--real-time", "--fps", "30", "--steering"]) == 0
+    frames, _ = watch(run.parent / "run.1.mp4")
+    assert len(frames) == 27
+    assert has_colour(frames[0][200:, 560:], (61, 220, 132))
+
+
+def test_a_recording_shows_the_person_beside_the_model(laps, tmp_path):
+    assert (
+        run_command("video", [str(laps), "--model", str(LAKE_MODEL), "--attention", "-o", str(tmp_path / "a.mp4")]) == 0
+    )
+    frames, _ = watch(tmp_path / "a.mp4")
+    assert len(frames) == 120
+    assert has_colour(frames[8], (61, 220, 132)) and has_colour(frames[8], (255, 190, 60))
+
+
+def test_evaluate_films_the_closed_loop(tmp_path):
+    arguments = [str(LAKE_MODEL), "--track", "lake", "--laps", "0.03", "--json", "--video", str(tmp_path / "a.mp4")]
+    assert run_command("evaluate", arguments) == 0
+    assert len(watch(tmp_path / "a.mp4")[0]) > 40
+
+
+def test_an_empty_folder_gets_one_line(tmp_path, capsys):
+    assert run_command("video", [str(tmp_path)]) == 1
+    assert "holds no frames" in capsys.readouterr().err
