@@ -45,11 +45,15 @@ def run_script(command: str) -> NoReturn:
     sys.exit(run_command(command, sys.argv[1:], f"python {command}.py"))
 
 
+def limit_library_threads() -> None:
+    """Call before NumPy is imported. Frames are too small to gain from its threads, which spin on cores we need."""
+    for variable in ("OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+
+
 def run_command(command: str, arguments: Sequence[str], program: str | None = None) -> int:
     """Run a command and return its exit code."""
-    # Frames are too small for these libraries to gain from threads, and theirs would spin on cores that ours need.
-    for library_threads in ("OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"):
-        os.environ.setdefault(library_threads, "1")
+    limit_library_threads()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A Windows console or pipe may lack a character that a file's name holds.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
