@@ -142,15 +142,14 @@ def test_warnings(steering, speed_mph, latency_s, expected):
     assert stats.distance_m == pytest.approx(10 * speed_mph * 0.44704, rel=0.02)
 
 
-def test_attention_lies_on_what_changes_the_steering():
-    model, frame = load_compiled(LAKE_MODEL), TrackCourse(TrackSettings()).start().frame()
-    attention = Attention(model)(frame).astype(float)
-    assert not attention[:30].any() and not attention[140:].any()
-    looked_at, effects = [], []
-    for row in range(60, 135, 15):
-        for column in range(0, 320, 32):
-            patch, covered = np.s_[row : row + 15, column : column + 32], frame.copy()
-            covered[patch] = frame[120:130, 140:180].mean(axis=(0, 1))
-            looked_at.append(attention[patch].mean())
-            effects.append(abs(model(covered) - model(frame)))
-    assert np.corrcoef(looked_at, effects)[0, 1] > 0.3
+def test_attention_lies_on_the_roads_edges_and_moves_with_them():
+    attention, world = Attention(load_compiled(LAKE_MODEL)), TrackCourse(TrackSettings(light="overcast")).start()
+    centres = []
+    for offset_m in (-1.5, 0, 1.5):
+        world.car.place(300, offset_m)
+        mask = attention(world.frame()).astype(float)
+        assert not mask[:50].any() and not mask[135:].any()
+        centres.append(np.average(np.arange(320), weights=mask.sum(axis=0)))
+        if offset_m == 0:
+            assert mask[75:100, :90].mean() + mask[75:100, 230:].mean() > 4 * mask[95:125, 130:190].mean()
+    assert abs(centres[0] - centres[2]) > 5

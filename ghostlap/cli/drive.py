@@ -1,10 +1,12 @@
 import argparse
 import signal
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
+from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.demo import shipped_model, simulator_for
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.errors import GhostlapError
@@ -57,13 +59,21 @@ def _drive(arguments: argparse.Namespace, report: Callable[[str], None]) -> int:
     loaded = version_of(path)
     session = Session(load_compiled(path, report), settings, report, arguments.image_folder, arguments.corrections)
     server = DriveServer(session, address, expects_person=not demo)
+    interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        server.stop()
+
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop_signal, lambda *_: server.stop())
+        signal.signal(stop_signal, interrupt)
     with following(path, loaded, session), simulator_for(server, demo, report) if demo else nullcontext() as simulator:
         server.run()
     session.close()
     _report_run(session, path, report)
-    return 1 if simulator and simulator.returncode else 0
+    if simulator and simulator.returncode:
+        return EXIT_INTERRUPTED if interrupted.is_set() else 1
+    return 0
 
 
 def _report_run(session: Session, model: Path, report: Callable[[str], None]) -> None:

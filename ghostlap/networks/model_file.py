@@ -33,9 +33,8 @@ def with_preprocessing(network: keras.Model, preprocessing: Preprocessing) -> ke
 
 def save_model(network: keras.Model, info: ModelInfo, path: Path) -> Path | None:
     """Write the model in one step. Returns where the file that it replaced was kept."""
-    # A clone carries no optimiser, which would triple the file.
-    bare = keras.models.clone_model(network)
-    bare.set_weights(network.get_weights())
+    # The same layers without their optimiser, which would triple the file.
+    bare = keras.Model(network.inputs[0], network.outputs[0], name=NETWORK_LAYER)
     with replacing(path) as scratch:
         with_preprocessing(bare, info.preprocessing).save(scratch)
         if path.suffix == ".keras":
