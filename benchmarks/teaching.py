@@ -25,7 +25,7 @@ from ghostlap.sim.track_world import TrackCourse, TrackSettings
 from ghostlap.sim.wire import SimulatorWire
 
 RIGHT_BEND_M = (950.0, 1040.0)
-_NARROW = "--mirror off --offset 0.6 --heading 1 --epochs 1 --samples-per-epoch 4000"
+_NARROW = "--mirror off --offset 0.8 --heading 1.5 --held-out 0.02 --epochs 1 --samples-per-epoch 4000"
 
 
 def take_over_the_bend(model: CompiledModel, course: TrackCourse, folder: Path) -> None:

@@ -153,3 +153,11 @@ def test_attention_lies_on_the_roads_edges_and_moves_with_them():
         if offset_m == 0:
             assert mask[75:100, :90].mean() + mask[75:100, 230:].mean() > 4 * mask[95:125, 130:190].mean()
     assert abs(centres[0] - centres[2]) > 5
+
+
+def test_a_run_that_a_person_steered_throughout_has_no_autonomy():
+    stats = DriveStats()
+    stats.takeovers = 1
+    for time_s in np.arange(0, 300, 0.1):
+        stats.observe(Sample(time_s, 0, 0.5, 20, 20, True))
+    assert stats.summary()["Autonomy"] == "0%"

@@ -80,3 +80,11 @@ def test_laps_that_cannot_be_surveyed_get_the_classic_recipe_and_the_reason(laps
 def test_no_option_is_ignored_in_silence(laps, capsys):
     assert run_command("train", [str(laps), "--zero-drop", "0.5", "--offset", "1"]) == 1
     assert "mix the classic and viewpoints" in capsys.readouterr().err
+
+
+def test_corrections_alone_are_refused_and_the_model_is_left_alone(laps, tmp_path, capsys):
+    assert (
+        run_command("train", [str(laps), "--from", str(ROOT / "models" / "lake.h5"), "-o", str(tmp_path / "a.h5")]) == 1
+    )
+    assert "Name the laps that it learned from" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

@@ -92,8 +92,10 @@ def test_a_twitchy_model_weaves_only_at_speed(good, lake_route):
     rows = (lake_route.distance_m > 200) & (lake_route.distance_m < 500)
     straights = ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows))
 
+    usual = np.mean([good(straights.examples.frame(row)) for row in range(len(straights.examples))])
+
     def twitchy(frame):
-        return 6 * (good(frame) + 0.03) - 0.03
+        return usual + 6 * (good(frame) - usual)
 
     assert "weaves" in faults(twitchy, straights)
     assert "weaves" not in faults(twitchy, straights, Conditions(speed_mph=8))
@@ -159,3 +161,10 @@ def test_any_keras_model_of_the_raw_frame_can_be_scored(lake_lap, tmp_path, caps
     assert summary["km"] == pytest.approx(1.13, abs=0.02)
     assert summary["nvidia_1m"]["interventions"] > summary["interventions"] > 15
     assert summary["rmse"] == summary["always_straight"]["rmse"]
+
+
+def test_a_short_straight_proves_nothing(lake_route):
+    rows = (lake_route.distance_m > 350) & (lake_route.distance_m < 420)
+    course = ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows), limit_m=6)
+    evaluation = evaluate(lambda _: -0.02, course)
+    assert (evaluation.scores.interventions, evaluation.verdict.will_drive) == (0, None)

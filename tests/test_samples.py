@@ -88,6 +88,7 @@ def test_validation_is_long_stretches_with_a_margin():
 def test_laps_do_not_all_lose_the_same_bend_and_corrections_are_never_held_out():
     recording = labels_only([0] * 5080)
     recording.time_s[5000:] += 60
+    recording.image_paths[5000:, 1:] = ""
     validation = split_by_stretches(recording, 0.2).validation
     assert np.mean(validation[:2500] & validation[2500:5000]) < 0.05
     assert not validation[5000:].any()

@@ -53,6 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _drive(arguments: argparse.Namespace, report: Callable[[str], None]) -> int:
     settings, address = read_settings(arguments, PilotSettings), read_settings(arguments, Address)
     demo = read_settings(arguments, TrackSettings) if arguments.demo else None
+    if demo and address.host not in (Address.host, "localhost", "0.0.0.0"):
+        raise GhostlapError("The built-in simulator connects to 127.0.0.1. Use --host 0.0.0.0 to watch from elsewhere.")
     if demo:
         load_track(demo.track)
     path = shipped_model(demo) if demo and not arguments.model else arguments.model

@@ -1,5 +1,6 @@
 import argparse
 import json
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import Conditions, evaluate
 from ghostlap.evaluation.sweep import sweep
 from ghostlap.files import check_output
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import BadOutput, load_compiled
 from ghostlap.recordings.route import survey
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.replay import DEFAULT_LIMIT_M, ReplayCourse
@@ -62,7 +63,12 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         course = TrackCourse(read_settings(arguments, TrackSettings))
 
-    evaluation = evaluate(model, course, conditions)
+    try:
+        evaluation = evaluate(model, course, conditions)
+    except BadOutput as error:
+        raise GhostlapError(f"{arguments.model} cannot be scored: on some frame, {error}. Train it again.") from error
+    if evaluation.trace is None and (arguments.sweep or arguments.video):
+        print("With no replay there is nothing to sweep or film.", file=sys.stderr)
     if arguments.sweep and evaluation.trace:
         evaluation = replace(evaluation, margins=sweep(model, course, conditions))
     if report:

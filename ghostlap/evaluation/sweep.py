@@ -29,6 +29,8 @@ def sweep(model: SteeringModel, course: Course, conditions: Conditions) -> dict[
     def margin(name: str) -> Margin:
         survives = None
         for value in STEPS[name]:
+            if name == "start_offset_m" and value >= course.room_m:
+                break
             if run(model, course, replace(conditions, **{name: value}), SWEEP_M).interventions:
                 return Margin(survives, value)
             survives = value

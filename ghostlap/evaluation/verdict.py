@@ -15,6 +15,8 @@ from ghostlap.sim.world import Course
 
 WEAVING_LIMIT_DEG = 2.5
 _PROBE_M = 300.0
+_LONGEST_PROBE_M = 1200.0
+_LEAST_CONVINCING_M = 150.0
 _PROBE_DELAY_S = 0.1
 _PROBE_DARKNESS = 0.6
 _FLAT_SHARE = 0.2
@@ -48,17 +50,19 @@ def judge_without_driving(open_loop: OpenLoop, reason: str) -> Verdict:
 def judge(model: SteeringModel, course: Course, conditions: Conditions, trace: Trace, open_loop: OpenLoop) -> Verdict:
     scores = score(trace)
     findings = judge_without_driving(open_loop, "").findings
-    # A model that ignores the road fails every probe, and the probes would only hide the reason.
-    if not findings:
-        findings = _probe(model, course, conditions, trace, scores)
-    if scores.interventions and not any(finding.fault in ("flat", "pulls", "weaves") for finding in findings):
-        findings.append(_places(trace))
-    if not scores.interventions:
-        headline = f"It should drive: it stayed on the road for all {scores.km:.2f} km."
-    else:
+    faults = {finding.fault for finding in findings}
+    # A model that ignores the road, or pulls off it, fails every probe, which would only hide the reason.
+    if not faults & {"flat", "pulls"}:
+        findings += _probe(model, course, conditions, trace, scores)
+    if scores.interventions:
+        if not {finding.fault for finding in findings} & {"flat", "pulls", "weaves"}:
+            findings.append(_places(trace))
         times = "once" if scores.interventions == 1 else f"{scores.interventions} times"
-        headline = f"Expect it to leave the road: it needed help {times} in {scores.km:.2f} km."
-    return Verdict(not scores.interventions, headline, findings)
+        return Verdict(False, f"Expect it to leave the road: it needed help {times} in {scores.km:.2f} km.", findings)
+    if "flat" in faults or trace.distance_m < _LEAST_CONVINCING_M:
+        reason = f"it stayed on the road, but these {trace.distance_m:.0f} m are too little of a test. Try a whole lap."
+        return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings)
+    return Verdict(True, f"It should drive: it stayed on the road for all {scores.km:.2f} km.", findings)
 
 
 def _flat(open_loop: OpenLoop) -> Finding | None:
@@ -74,7 +78,8 @@ def _flat(open_loop: OpenLoop) -> Finding | None:
 
 def _pulls(open_loop: OpenLoop) -> Finding | None:
     # Steering too much or too little in every bend is not a pull, so the fit takes that part out.
-    bias = np.polynomial.Polynomial.fit(smoothed(open_loop.recorded, 4), open_loop.predicted, 1, domain=(-1, 1)).coef[0]
+    road = smoothed(open_loop.recorded, 4)
+    bias = np.linalg.lstsq(np.column_stack([np.ones(len(road)), road]), open_loop.predicted)[0][0]
     if min(abs(bias), abs(np.mean(open_loop.predicted - open_loop.recorded))) < _PULL_STEERING:
         return None
     return Finding(
@@ -99,12 +104,18 @@ def _probe(model: SteeringModel, course: Course, conditions: Conditions, trace: 
     top_mph = conditions.speed_mph or float(np.percentile(trace.track["speed_mph"], 90))
     late = replace(conditions, delay_s=max(conditions.delay_s, _PROBE_DELAY_S))
 
+    probe_m = _PROBE_M
+
     def short_run(changed: Conditions) -> Scores:
-        return score(run(model, course, changed, _PROBE_M))
+        return score(run(model, course, changed, probe_m))
 
     dimmed = replace(conditions, darkness=0.0 if conditions.darkness else _PROBE_DARKNESS)
     fast, other_light = map_in_threads(short_run, [late, dimmed], chunk=1)
     findings = []
+    # The short run may miss the place where the whole one weaved.
+    if scores.weaving_deg > max(fast.weaving_deg, WEAVING_LIMIT_DEG) and trace.distance_m > _PROBE_M:
+        fast, probe_m = scores, _LONGEST_PROBE_M
+        late = conditions
     if fast.weaving_deg > WEAVING_LIMIT_DEG:
         speeds_mph = [max(1.0, round(top_mph * share)) for share in (0.3, 0.5, 0.75)]
         slower = map_in_threads(short_run, [replace(late, speed_mph=mph) for mph in speeds_mph], chunk=1)

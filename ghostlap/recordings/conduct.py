@@ -23,7 +23,8 @@ _MARGIN_S = 2.0
 def rows_to_leave_out(recording: Recording) -> dict[str, Flags]:
     """For each reason, the rows that it covers. No row has two."""
     stood = ~(recording.speed_mph >= _MOVING_MPH)
-    reversing, astray = np.zeros_like(stood), _off_the_tarmac(recording)
+    # A correction begins near the edge on purpose.
+    reversing, astray = np.zeros_like(stood), _off_the_tarmac(recording) & ~recording.is_correction
     for run in recording.runs():
         speed_mph, throttle, brake = recording.speed_mph[run], recording.throttle[run], recording.brake[run]
         # Speed has no sign. What tells reverse is which pedal got the car moving.

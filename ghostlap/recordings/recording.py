@@ -13,6 +13,7 @@ from ghostlap.recordings.images import read_frame
 # The simulator samples at 8 to 15 Hz, so a longer pause means that recording stopped.
 MAX_FRAME_GAP_S = 0.5
 STANDING_BELOW_MPH = 1.0
+_LONGEST_CORRECTION_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,15 @@ class Recording:
         """The speed that the person usually drove at."""
         moving = self.speed_mph[self.speed_mph > STANDING_BELOW_MPH]
         return float(np.median(moving)) if len(moving) else None
+
+    @property
+    def is_correction(self) -> Flags:
+        """The rows of short runs with no side images, which is what a takeover in the cockpit leaves."""
+        flags = np.zeros(len(self), bool)
+        for run in self.runs():
+            is_short = self.time_s[run.stop - 1] - self.time_s[run.start] < _LONGEST_CORRECTION_S
+            flags[run] = is_short and not any(self.image_paths[run.start, Camera.LEFT :])
+        return flags
 
     def frame(self, row: int, camera: int = Camera.CENTRE) -> Image:
         return read_frame(self.image_paths[row, camera])

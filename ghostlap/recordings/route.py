@@ -91,4 +91,7 @@ def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Float
     for step in zip(curvature_per_m.tolist(), step_m.tolist(), step_s.tolist(), strict=True):
         poses.append((pose.x_m, pose.z_m, pose.heading_rad, pose.curvature_per_m))
         pose.roll(*step)
+        if step[2] == 0 and len(poses) < len(step_s):
+            # The next run starts with the turn of its own steering, not with the last run's.
+            pose.curvature_per_m = float(curvature_per_m[len(poses)])
     return np.array(poses)

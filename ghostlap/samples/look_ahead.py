@@ -6,7 +6,7 @@ import numpy as np
 
 from ghostlap.arrays import Floats, Indices
 from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M
-from ghostlap.geometry.car import pursuit_curvature, relative_to, steering_for
+from ghostlap.geometry.car import curvature_per_m, pursuit_curvature, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
 from ghostlap.pilot.speed import MAX_SIDEWAYS_MPS2
 from ghostlap.recordings.route import Route
@@ -60,7 +60,9 @@ def _path_by_the_metre(route: Route, run: slice) -> tuple[Floats, Floats, Floats
     recorded_m = route.distance_m[run]
     along_m = np.arange(recorded_m[0], recorded_m[-1] + 1e-6)
     x_m, z_m, heading_rad = (np.interp(along_m, recorded_m, route.poses[run, axis]) for axis in range(3))
-    curvature = smoothed(np.gradient(heading_rad) if len(along_m) > 1 else np.zeros(1), _BEND_SMOOTHING_M)
+    # From the steering, because the turn lags the wheel, and a short takeover may end before it has caught up.
+    asked_per_m = curvature_per_m(route.recording.steering[run]) * route.yaw_scale(run.start)
+    curvature = smoothed(np.interp(along_m, recorded_m, asked_per_m), _BEND_SMOOTHING_M)
     beyond = np.arange(1, _FORESIGHT_M + 1)
     heading_beyond = heading_rad[-1] + curvature[-1] * (beyond - 0.5)
     return (
@@ -71,8 +73,8 @@ def _path_by_the_metre(route: Route, run: slice) -> tuple[Floats, Floats, Floats
     )
 
 
-def _bend_ahead(curvature_per_m: Floats) -> Floats:
-    squared_mps = np.pad(MAX_SIDEWAYS_MPS2 / (np.abs(curvature_per_m) + 1e-6), (0, _FORESIGHT_M), mode="edge")
+def _bend_ahead(curvature: Floats) -> Floats:
+    squared_mps = np.pad(MAX_SIDEWAYS_MPS2 / (np.abs(curvature) + 1e-6), (0, _FORESIGHT_M), mode="edge")
     coming = np.lib.stride_tricks.sliding_window_view(squared_mps, _FORESIGHT_M + 1)
     safe_squared_mps = (coming + 2 * _PLANNED_BRAKING_MPS2 * np.arange(_FORESIGHT_M + 1)).min(axis=1)
     return steering_for(MAX_SIDEWAYS_MPS2 / safe_squared_mps)

@@ -12,8 +12,6 @@ MIN_ROWS = 10
 LONGEST_STRETCH_ROWS = 250
 # Rows this close in time to a held-out stretch still show its road, so they go unused.
 MARGIN_S = 1.0
-# A shorter run is likely a correction, made for the very purpose of being learned.
-_SHORT_RUN_ROWS = 400
 _GOLDEN_RATIO = 1.618034
 
 
@@ -31,9 +29,9 @@ def split_by_stretches(recording: Recording, held_out_share: float) -> Split:
         raise GhostlapError(
             f"Only {len(first_copies)} different frames: too few to train and validate on. Record a lap or more."
         )
-    run_rows = np.concatenate([np.full(run.stop - run.start, run.stop - run.start) for run in recording.runs()])
-    in_long_runs = first_copies[run_rows[first_copies] >= _SHORT_RUN_ROWS]
-    candidates = in_long_runs if len(in_long_runs) >= max(MIN_ROWS, len(first_copies) / 2) else first_copies
+    # Corrections were made for the very purpose of being learned.
+    laps = first_copies[~recording.is_correction[first_copies]]
+    candidates = laps if len(laps) >= MIN_ROWS else first_copies
     held_out, unused = _choose_stretches(recording, candidates, held_out_share)
     validation = np.zeros(len(recording), bool)
     validation[held_out] = True

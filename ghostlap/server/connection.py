@@ -144,6 +144,8 @@ class Connection:
         session.latest = Moment(
             telemetry, Sample(time_s, *command, telemetry.speed_mph, pilot.target_mph, self._by_person)
         )
+        if telemetry.track:
+            self._stats.put_back = max(0, int(telemetry.track.interventions))
         self._stats.observe(session.latest.sample)
         return command
 

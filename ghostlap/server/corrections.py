@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ghostlap.pilot import Command
+from ghostlap.recordings.frame_names import time_in_name
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
 from ghostlap.recordings.writer import append_row
 from ghostlap.server.disk_queue import DiskQueue
@@ -22,9 +23,10 @@ class CorrectionRecorder(DiskQueue):
     def __init__(self, folder: Path, report: Callable[[str], None], clock_s: Callable[[], float] = time.time) -> None:
         super().__init__(folder, report)
         self._clock_s = clock_s
-        self._last_s = -math.inf
+        # Names can run ahead of the clock, so an earlier run's last may still lie in the future.
+        self._last_s = max((time_in_name(path.name) or 0 for path in folder.glob("IMG/*.jpg")), default=-math.inf)
         self._ahead_s = 0.0
-        self._interrupted = False
+        self._interrupted = True
 
     def interrupt(self) -> None:
         """The model has steered, so the next frame does not follow on from the last."""

@@ -33,7 +33,9 @@ class Sample(NamedTuple):
 class DriveStats:
     def __init__(self) -> None:
         self.frames = self.bad_frames = self.takeovers = 0
-        self.driven_s = self.distance_m = self.weaving_s = 0.0
+        # Times that the built-in simulator put the car back.
+        self.put_back = 0
+        self.driven_s = self.distance_m = self.weaving_s = self.person_s = 0.0
         self.samples: deque[Sample] = deque(maxlen=_SAMPLES_KEPT)
         self._replies: deque[tuple[float, float]] = deque(maxlen=_LATENCIES_KEPT)
         self._swing_times_s: deque[float] = deque(maxlen=_SWINGS_IN_A_WEAVE)
@@ -60,6 +62,7 @@ class DriveStats:
             self._extreme = sample.steering
         if elapsed_s <= MAX_FRAME_GAP_S:
             self.driven_s += elapsed_s
+            self.person_s += elapsed_s * sample.by_person
             self.distance_m += sample.speed_mph * MPS_PER_MPH * elapsed_s
             self.weaving_s += elapsed_s * self._is_weaving(sample.time_s)
 
@@ -95,13 +98,14 @@ class DriveStats:
     def summary(self) -> dict[str, str]:
         if not self.driven_s:
             return {}
+        unaided = min(autonomy(self.takeovers + self.put_back, self.driven_s), 1 - self.person_s / self.driven_s)
         return {
             "Time": f"{self.driven_s:.0f} s",
             "Distance": f"{self.distance_m / 1000:.2f} km",
             "Speed": f"{self.distance_m / self.driven_s / MPS_PER_MPH:.1f} mph on average",
             "Weaving": f"{self.weaving_s / self.driven_s:.0%} of the time",
             "Takeovers": str(self.takeovers),
-            "Autonomy": f"{autonomy(self.takeovers, self.driven_s):.0%}",
+            "Autonomy": f"{unaided:.0%}",
             "Latency": self.latency_text().removeprefix("latency "),
         }
 

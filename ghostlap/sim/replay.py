@@ -42,6 +42,10 @@ class ReplayCourse:
     def name(self) -> str:
         return "a replay of " + ", ".join(log.resolve().parent.name for log in self.route.recording.logs)
 
+    @property
+    def room_m(self) -> float:
+        return self.limit_m
+
     @cached_property
     def road(self) -> Floats:
         """The heading and steering of each row, smoothed."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
-from ghostlap.geometry.car import steering_for
+from ghostlap.geometry.car import HALF_TRACK_M, steering_for
 from ghostlap.pilot import Command
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.settings import Settings, setting
@@ -39,6 +39,7 @@ class TrackCourse:
         self.track = load_track(settings.track)
         self.renderer = Renderer(scene_for(settings.track, settings.light))
         self.name = f"the built-in {settings.track} track ({settings.light})"
+        self.room_m = self.track.theme.half_width_m - self.track.theme.lane_offset_m - HALF_TRACK_M
         self.examples = _TrackExamples(self.track, self.renderer)
 
     def start(self, speed_mph: float | None = None, most_m: float = math.inf) -> "TrackWorld":

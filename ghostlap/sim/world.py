@@ -70,4 +70,8 @@ class Course(Protocol):
     @property
     def examples(self) -> Examples: ...
 
+    @property
+    def room_m(self) -> float:
+        """How far the car can be from the line, to either side, without an intervention."""
+
     def start(self, speed_mph: float | None, most_m: float) -> World: ...

@@ -90,6 +90,8 @@ def _viewpoints(route: Route, split: Split, settings: TrainSettings, preprocessi
             return sampler.epoch(split.training, rng)
         return sampler.epoch(split.training, rng, _states_reached(model, route.within(split.training), rng))
 
+    counts = [f"{reason} ({rows.sum():,} rows)" for reason, rows in route.left_out.items() if rows.any()]
+    left_out = f"\nNot learned from: where the person {', '.join(counts)}." if counts else ""
     mirroring = "mirrored" if sampler.mirrors else "not mirrored, to keep to the lane"
     return Recipe(
         VIEWPOINTS,
@@ -104,7 +106,7 @@ def _viewpoints(route: Route, split: Split, settings: TrainSettings, preprocessi
         anneals=True,
         summary=(
             f"Recipe: {VIEWPOINTS}, aiming {sampler.labels.distance_m:.0f} m ahead, "
-            f"cropped from row {preprocessing.crop_top_px}, {mirroring}."
+            f"cropped from row {preprocessing.crop_top_px}, {mirroring}.{left_out}"
         ),
     )
 

@@ -21,7 +21,7 @@ from ghostlap.training.checkpoint import Checkpoint, checkpoint_path
 from ghostlap.training.lineage import Parent, provenance, run_id
 from ghostlap.training.plots import plot_loss, plot_predictions
 from ghostlap.training.recipes import Recipe, choose_recipe
-from ghostlap.training.settings import TrainSettings
+from ghostlap.training.settings import CLASSIC, TrainSettings
 
 MODEL_SUFFIXES = (".h5", ".keras")
 
@@ -60,6 +60,10 @@ def train(
     route = laps if isinstance(laps, Route) else survey(recording)
     held_out = ReplayCourse(route.within(split.validation), recording.select(split.validation))
     recipe = choose_recipe(route, split, settings, start.info.preprocessing if start else None)
+    if start and start.info.bend_head and recipe.name == CLASSIC and settings.fit.recipe is None:
+        raise GhostlapError(
+            f"These laps alone would spoil {parent}. Name the laps that it learned from as well, or a whole new lap."
+        )
     report(recipe.summary)
     by_driving = settings.fit.choose_by == "driving"
     if by_driving and (reason := why_no_replay(held_out.route)):
