@@ -45,7 +45,7 @@ def main(path: str, samples: int) -> None:
     recording, model = load_recordings(path), build((66, 200, 3), dropout=0.3, activation="relu")
     model.compile("adam", "mse")
     step_ends_s: list[float] = []
-    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: step_ends_s.append(time.perf_counter()))
+    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: step_ends_s.append(time.perf_counter()))
     model.fit(generator(recording), steps_per_epoch=samples // BATCH_SIZE, verbose=0, callbacks=[clock])
     # The median step leaves out start-up, and the first steps, which share the cores with prefetching.
     print(BATCH_SIZE / np.median(np.diff(step_ends_s)))

@@ -1,0 +1,27 @@
+"""What foreseeing bends does for the shipped jungle model, on a lap of the built-in jungle at full pace."""
+
+import numpy as np
+
+from benchmarks.harness import ROOT
+from ghostlap.evaluation.closed_loop import Conditions, run
+from ghostlap.evaluation.scores import score
+from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
+from ghostlap.pilot import SteeringModel, load_compiled
+from ghostlap.sim.track_world import TrackCourse, TrackSettings
+
+
+def main() -> None:
+    model, course = load_compiled(ROOT / "models" / "jungle.h5"), TrackCourse(TrackSettings("jungle"))
+    drivers: dict[str, SteeringModel] = {"foreseen": model, "from the steering": lambda frame: model(frame)}
+    for name, driver in drivers.items():
+        trace = run(driver, course, Conditions(speed_mph=30))
+        sideways_mps2 = (trace.track["speed_mph"] * MPS_PER_MPH) ** 2 * np.abs(curvature_per_m(trace.steering))
+        scores = score(trace)
+        print(
+            f"bends {name}: {scores.mean_speed_mph:.1f} mph, {scores.interventions} interventions, "
+            f"sideways acceleration p99 {np.percentile(sideways_mps2, 99):.1f} m/s^2"
+        )
+
+
+if __name__ == "__main__":
+    main()
