@@ -18,21 +18,27 @@ from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.pilot import Command, CompiledModel
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey
+from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.session import Session
 from ghostlap.sim.driver import ideal_steering
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse, TrackSettings
 from ghostlap.sim.wire import SimulatorWire
 
 RIGHT_BEND_M = (950.0, 1040.0)
+_STEADY_THROTTLE = 0.23
 _NARROW = "--mirror off --offset 0.8 --heading 1.5 --held-out 0.02 --epochs 1 --samples-per-epoch 4000"
 
 
 def take_over_the_bend(model: CompiledModel, course: TrackCourse, folder: Path) -> None:
     started: queue.Queue[DriveServer] = queue.Queue()
+    frames = 0
 
     def serve() -> None:
-        server = DriveServer(Session(model, corrections_folder=folder), Address(port=0))
+        session = Session(model)
+        # Simulated time, so that the corrections are the same on every run.
+        session.corrections = CorrectionRecorder(folder, print, lambda: frames / FRAMES_PER_S)
+        server = DriveServer(session, Address(port=0))
         started.put(server)
         server.run()
 
@@ -43,18 +49,15 @@ def take_over_the_bend(model: CompiledModel, course: TrackCourse, folder: Path) 
     world.car.velocity_mps = 13.0
     headers = {"Origin": server.cockpit_url.rstrip("/"), "Content-Type": "application/json"}
     with SimulatorWire(server.port) as wire:
-        last_s = time.monotonic()
         while world.car.along_m < RIGHT_BEND_M[1]:
             steering = ideal_steering(world.car, 0, 8) if world.car.along_m > RIGHT_BEND_M[0] else None
             body = json.dumps({"page": "script", "order": time.monotonic_ns(), "steering": steering}).encode()
             urllib.request.urlopen(urllib.request.Request(f"{server.cockpit_url}api/wheel", body, headers)).close()
             wire.send(wire.telemetry(world.jpeg(), world.car.speed_mph))
             answer = wire.receive(10)
-            assert answer and answer.steering is not None and answer.throttle is not None
-            time.sleep(0.03)
-            now_s = time.monotonic()
-            world.advance([(Command(answer.steering, answer.throttle), now_s - last_s)])
-            last_s = now_s
+            assert answer and answer.steering is not None
+            world.advance([(Command(answer.steering, _STEADY_THROTTLE), 1 / FRAMES_PER_S)])
+            frames += 1
     server.stop()
     thread.join()
     server.session.close()

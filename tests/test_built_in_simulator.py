@@ -69,7 +69,7 @@ def test_the_pedals_behave_as_the_real_cars():
 
 
 def test_light_changes_the_picture():
-    noon, dusk = (TrackCourse(TrackSettings("jungle", 1, light)).start().frame() for light in ("noon", "dusk"))
+    noon, dusk = (TrackCourse(TrackSettings("lake", 1, light)).start().frame() for light in ("noon", "dusk"))
     assert noon.shape == (160, 320, 3)
     assert dusk.mean() < 0.8 * noon.mean()
 
