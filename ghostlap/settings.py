@@ -32,6 +32,7 @@ class Settings:
             option = option_name(spec.name, spec.metadata["flag"])
             between, choices = spec.metadata["between"], spec.metadata["choices"]
             if between and not between[0] <= value <= between[1]:
-                raise GhostlapError(f"{option} is {value}. Choose from {between[0]} to {between[1]}.")
+                meaning = spec.metadata["help"]
+                raise GhostlapError(f"{option} is {value}. Choose from {between[0]} to {between[1]}: {meaning}.")
             if choices and value not in choices:
                 raise GhostlapError(f"{option} is {value!r}. Choose one of: {', '.join(choices)}.")

@@ -27,7 +27,7 @@ class FitSettings(Settings):
     seed: int = setting(0, "the same seed gives the same model", (0, 2**32 - 1))
     batch_size: int = setting(32, "samples in each step", (1, 2048))
     optimiser: str | None = setting(None, "(default: muon, or adam for the classic recipe)", choices=("muon", "adam"))
-    learning_rate: float | None = setting(None, "(default: 0.002 for muon, 0.001 for adam)", (1e-7, 1))
+    learning_rate: float | None = setting(None, "the step size (default: 0.002 for muon, 0.001 for adam)", (1e-7, 1))
     dropout: float | None = setting(
         None, "dropout before the dense layers (default: 0, or 0.3 for the classic recipe)", (0, 0.9)
     )
