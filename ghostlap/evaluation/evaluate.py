@@ -1,6 +1,7 @@
 """One whole evaluation of a model on a course."""
 
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Evaluation:
     trained_frames: int | None = None
     margins: dict[str, Margin] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def scores(self) -> Scores | None:
         return score(self.trace) if self.trace else None
 

@@ -31,8 +31,8 @@ def notes(evaluation: Evaluation) -> list[str]:
         lines.append("This model does not say which frames it was trained on. If on these, the scores flatter it.")
     if evaluation.trace is None:
         return lines
-    if left_out := [f"{reason} ({rows.sum():,} rows)" for reason, rows in course.route.left_out.items() if rows.any()]:
-        lines.append(f"Left out of the replay: where the person {', '.join(left_out)}.")
+    if left_out := course.route.left_out_text:
+        lines.append(f"Left out of the replay: where the person {left_out}.")
     if None in course.route.yaw_scales:
         lines.append("The images did not show how sharply the car turns, so the simulator's own figure was used.")
     lines.append(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ghostlap.arrays import Floats
 from ghostlap.evaluation.closed_loop import Conditions, Trace, run
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import Scores, score
@@ -36,20 +37,19 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    # None where no closed-loop run was possible.
+    # None where there was no closed-loop run, or too little of one to tell.
     will_drive: bool | None
     headline: str
     findings: list[Finding]
 
 
 def judge_without_driving(open_loop: OpenLoop, reason: str) -> Verdict:
-    findings = [_flat(open_loop)] if _flat(open_loop) else [_pulls(open_loop), _no_recovery(open_loop)]
-    return Verdict(None, f"Cannot tell whether it will drive: {reason}", list(filter(None, findings)))
+    return Verdict(None, f"Cannot tell whether it will drive: {reason}", _open_loop_findings(open_loop))
 
 
 def judge(model: SteeringModel, course: Course, conditions: Conditions, trace: Trace, open_loop: OpenLoop) -> Verdict:
     scores = score(trace)
-    findings = judge_without_driving(open_loop, "").findings
+    findings = _open_loop_findings(open_loop)
     faults = {finding.fault for finding in findings}
     # A model that ignores the road, or pulls off it, fails every probe, which would only hide the reason.
     if not faults & {"flat", "pulls"}:
@@ -65,9 +65,15 @@ def judge(model: SteeringModel, course: Course, conditions: Conditions, trace: T
     return Verdict(True, f"It should drive: it stayed on the road for all {scores.km:.2f} km.", findings)
 
 
-def _flat(open_loop: OpenLoop) -> Finding | None:
-    spread, needed = open_loop.predicted.std(), smoothed(open_loop.recorded, 4).std()
-    if spread > _FLAT_SHARE * needed:
+def _open_loop_findings(open_loop: OpenLoop) -> list[Finding]:
+    road = smoothed(open_loop.recorded, 4)
+    if flat := _flat(open_loop, road):
+        return [flat]
+    return list(filter(None, [_pulls(open_loop, road), _no_recovery(open_loop)]))
+
+
+def _flat(open_loop: OpenLoop, road: Floats) -> Finding | None:
+    if open_loop.predicted.std() > _FLAT_SHARE * road.std():
         return None
     return Finding(
         "flat",
@@ -76,9 +82,8 @@ def _flat(open_loop: OpenLoop) -> Finding | None:
     )
 
 
-def _pulls(open_loop: OpenLoop) -> Finding | None:
+def _pulls(open_loop: OpenLoop, road: Floats) -> Finding | None:
     # Steering too much or too little in every bend is not a pull, so the fit takes that part out.
-    road = smoothed(open_loop.recorded, 4)
     bias = np.linalg.lstsq(np.column_stack([np.ones(len(road)), road]), open_loop.predicted)[0][0]
     if min(abs(bias), abs(np.mean(open_loop.predicted - open_loop.recorded))) < _PULL_STEERING:
         return None
@@ -101,46 +106,51 @@ def _no_recovery(open_loop: OpenLoop) -> Finding | None:
 
 def _probe(model: SteeringModel, course: Course, conditions: Conditions, trace: Trace, scores: Scores) -> list[Finding]:
     """Short extra runs: with the delay of a slow laptop, and in the dark."""
-    top_mph = conditions.speed_mph or float(np.percentile(trace.track["speed_mph"], 90))
     late = replace(conditions, delay_s=max(conditions.delay_s, _PROBE_DELAY_S))
-
-    probe_m = _PROBE_M
-
-    def short_run(changed: Conditions) -> Scores:
-        return score(run(model, course, changed, probe_m))
-
     dimmed = replace(conditions, darkness=0.0 if conditions.darkness else _PROBE_DARKNESS)
-    fast, other_light = map_in_threads(short_run, [late, dimmed], chunk=1)
-    findings = []
+    fast, other_light = _short_runs(model, course, [late, dimmed], _PROBE_M)
+    top_mph = conditions.speed_mph or float(np.percentile(trace.track["speed_mph"], 90))
     # The short run may miss the place where the whole one weaved.
     if scores.weaving_deg > max(fast.weaving_deg, WEAVING_LIMIT_DEG) and trace.distance_m > _PROBE_M:
-        fast, probe_m = scores, _LONGEST_PROBE_M
-        late = conditions
-    if fast.weaving_deg > WEAVING_LIMIT_DEG:
-        speeds_mph = [max(1.0, round(top_mph * share)) for share in (0.3, 0.5, 0.75)]
-        slower = map_in_threads(short_run, [replace(late, speed_mph=mph) for mph in speeds_mph], chunk=1)
-        # A winding road swings the car at any speed. Weaving is what comes with speed.
-        calm_deg = max(WEAVING_LIMIT_DEG, 1.5 * slower[0].weaving_deg)
-        if fast.weaving_deg > calm_deg:
-            calm_mph = max(mph for mph, slow in zip(speeds_mph, slower, strict=True) if slow.weaving_deg <= calm_deg)
-            cause = f"It weaves above {calm_mph:.0f} mph, given {late.delay_s * 1000:.0f} ms of delay."
-            step = (
-                f"Drive with --speed {calm_mph:.0f}, lower the simulator's graphics, or train with the default recipe."
-            )
-            findings.append(Finding("weaves", cause, step))
+        weaves = _weaves(model, course, conditions, scores.weaving_deg, top_mph, _LONGEST_PROBE_M)
+    else:
+        weaves = _weaves(model, course, late, fast.weaving_deg, top_mph, _PROBE_M)
+    return list(filter(None, [weaves, _shadow(conditions, trace, other_light)]))
 
-    same_light = sum(stop.position.distance_m <= _PROBE_M for stop in trace.interventions)
-    dark, lit = (
-        (same_light, other_light.interventions) if conditions.darkness else (other_light.interventions, same_light)
+
+def _short_runs(model: SteeringModel, course: Course, each: list[Conditions], most_m: float) -> list[Scores]:
+    return map_in_threads(lambda conditions: score(run(model, course, conditions, most_m)), each, chunk=1)
+
+
+def _weaves(
+    model: SteeringModel, course: Course, conditions: Conditions, weaving_deg: float, top_mph: float, most_m: float
+) -> Finding | None:
+    if weaving_deg <= WEAVING_LIMIT_DEG:
+        return None
+    speeds_mph = [max(1.0, round(top_mph * share)) for share in (0.3, 0.5, 0.75)]
+    slower = _short_runs(model, course, [replace(conditions, speed_mph=mph) for mph in speeds_mph], most_m)
+    # A winding road swings the car at any speed. Weaving is what comes with speed.
+    calm_deg = max(WEAVING_LIMIT_DEG, 1.5 * slower[0].weaving_deg)
+    if weaving_deg <= calm_deg:
+        return None
+    calm_mph = max(mph for mph, slow in zip(speeds_mph, slower, strict=True) if slow.weaving_deg <= calm_deg)
+    return Finding(
+        "weaves",
+        f"It weaves above {calm_mph:.0f} mph, given {conditions.delay_s * 1000:.0f} ms of delay.",
+        f"Drive with --speed {calm_mph:.0f}, lower the simulator's graphics, or train with the default recipe.",
     )
-    if dark >= 1.5 * lit + 2:
-        cause = (
-            f"It fails in shadow: {dark} interventions in {other_light.km * 1000:.0f} m of dim light, against {lit}."
-        )
-        findings.append(
-            Finding("shadow", cause, "Train with a larger --brightness, or record at the graphics that you drive at.")
-        )
-    return findings
+
+
+def _shadow(conditions: Conditions, trace: Trace, other_light: Scores) -> Finding | None:
+    counts = (other_light.interventions, sum(stop.position.distance_m <= _PROBE_M for stop in trace.interventions))
+    dark, lit = counts[::-1] if conditions.darkness else counts
+    if dark < 1.5 * lit + 2:
+        return None
+    return Finding(
+        "shadow",
+        f"It fails in shadow: {dark} interventions in {other_light.km * 1000:.0f} m of dim light, against {lit}.",
+        "Train with a larger --brightness, or record at the graphics that you drive at.",
+    )
 
 
 def _places(trace: Trace) -> Finding:

@@ -39,6 +39,11 @@ class Route:
         """The unbroken pieces of driving that are long enough to replay."""
         return [rows for rows in _pieces(self.recording, self.driving) if self.length_m(rows) >= MIN_STRETCH_M]
 
+    @property
+    def left_out_text(self) -> str:
+        """Completes "where the person ...". Empty if no row was left out."""
+        return ", ".join(f"{reason} ({rows.sum():,} rows)" for reason, rows in self.left_out.items() if rows.any())
+
     def length_m(self, rows: slice) -> float:
         return float(self.distance_m[rows.stop - 1] - self.distance_m[rows.start])
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
-from ghostlap.geometry.car import HALF_TRACK_M, Pose, relative_to
+from ghostlap.geometry.car import HALF_TRACK_M, Pose, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
 
 TRACK_NAMES = "lake, jungle, random:SEED (flat) or hilly:SEED"
@@ -53,6 +53,11 @@ class Track:
     def curvature_per_m(self) -> Floats:
         turn_rad = wrapped_rad(np.roll(self.heading_rad, -1) - np.roll(self.heading_rad, 1)) / 2
         return smoothed(np.tile(turn_rad / self.step_m, 3), 1.5)[len(self) : 2 * len(self)]
+
+    @cached_property
+    def lane_steering(self) -> Floats:
+        """The steering that follows the line to drive, at each point."""
+        return steering_for(self.curvature_per_m / (1 - self.theme.lane_offset_m * self.curvature_per_m))
 
     def index(self, along_m: float) -> int:
         return round(along_m / self.step_m) % len(self)

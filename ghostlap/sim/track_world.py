@@ -9,7 +9,7 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
-from ghostlap.geometry.car import HALF_TRACK_M, steering_for
+from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.pilot import Command
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.settings import Settings, setting
@@ -65,7 +65,7 @@ class TrackWorld:
             z_m,
             car.offset_m - track.theme.lane_offset_m,
             float(wrapped_rad(car.pose.heading_rad - track.heading_rad[index - 2])),
-            float(_lane_steering(track)[index]),
+            float(track.lane_steering[index]),
             car.speed_mph,
             track.is_in_lane(car.offset_m),
         )
@@ -113,7 +113,7 @@ class _TrackExamples:
 
     @cached_property
     def steering(self) -> Floats:
-        return _lane_steering(self._track)[self._indices]
+        return self._track.lane_steering[self._indices]
 
     def frame(self, row: int, camera: int) -> Image:
         car = Vehicle(self._track, self._track.along_m[self._indices[row]])
@@ -121,7 +121,3 @@ class _TrackExamples:
 
     def has_camera(self, _camera: int) -> Flags:
         return np.ones(_EXAMPLES_PER_LAP, bool)
-
-
-def _lane_steering(track: Track) -> Floats:
-    return steering_for(track.curvature_per_m / (1 - track.theme.lane_offset_m * track.curvature_per_m))

@@ -90,8 +90,7 @@ def _viewpoints(route: Route, split: Split, settings: TrainSettings, preprocessi
             return sampler.epoch(split.training, rng)
         return sampler.epoch(split.training, rng, _states_reached(model, route.within(split.training), rng))
 
-    counts = [f"{reason} ({rows.sum():,} rows)" for reason, rows in route.left_out.items() if rows.any()]
-    left_out = f"\nNot learned from: where the person {', '.join(counts)}." if counts else ""
+    left_out = f"\nNot learned from: where the person {route.left_out_text}." if route.left_out_text else ""
     mirroring = "mirrored" if sampler.mirrors else "not mirrored, to keep to the lane"
     return Recipe(
         VIEWPOINTS,
