@@ -7,14 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 from benchmarks.harness import ROOT
-from ghostlap.pilot.compiled import CACHE_VARIABLE
+from ghostlap.files import CACHE_VARIABLE
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.recordings.route import Route, survey
@@ -36,33 +35,24 @@ def stock_samples_per_s(path: str) -> float:
 
 def own_samples_per_s(route: Route, recipe_name: str) -> tuple[float, float]:
     """The whole loop, and the train step alone on a batch that is already in memory."""
-    from ghostlap.networks.backend import seed_everything
-    from ghostlap.networks.bend_head import with_bend_head
-    from ghostlap.networks.catalogue import build_network
+    from ghostlap.training.devices import OneDevice
     from ghostlap.training.fit import Fitter
+    from ghostlap.training.trainee import Trainee
 
     settings, rng = TrainSettings(FitSettings(recipe=recipe_name)), np.random.default_rng(0)
     recipe = choose_recipe(route, split_by_stretches(route.recording, settings.fit.held_out), settings, None)
-    epoch, size = recipe.epoch(rng, None), settings.fit.batch_size
-    epoch = replace(
-        epoch,
-        steering=epoch.steering[:_SAMPLES],
-        bend_ahead=None if epoch.bend_ahead is None else epoch.bend_ahead[:_SAMPLES],
-    )
-    seed_everything(0)
-    network = build_network("pilotnet", recipe.preprocessing, recipe.dropout, recipe.activation)
-    network = network if epoch.bend_ahead is None else with_bend_head(network)
-    fitter = Fitter(network, recipe, settings, Checkpoint(""))
-    batch = next(batches(epoch, recipe.preprocessing, size, rng))
-    network.train_on_batch(*batch)
+    fitter = Fitter(Trainee(recipe, None, None, OneDevice()), recipe, Checkpoint(""), OneDevice())
+    feed, size = fitter.feed(recipe.epoch(rng, None)), settings.fit.batch_size
+    order, batch = np.arange(min(_SAMPLES, len(feed.labels))), next(batches(feed, size, rng))
+    fitter.step(*batch)
     rates = []
     for _ in range(_ROUNDS):
         started_s = time.perf_counter()
-        fitter.train_epoch(epoch, rng)
+        fitter.train_epoch(feed, order, rng)
         between_s = time.perf_counter()
         for _ in range(_SAMPLES // size):
-            network.train_on_batch(*batch)
-        rates.append((len(epoch) / (between_s - started_s), _SAMPLES / (time.perf_counter() - between_s)))
+            fitter.step(*batch)
+        rates.append((len(order) / (between_s - started_s), _SAMPLES / (time.perf_counter() - between_s)))
     whole, bare = np.median(rates, axis=0)
     return whole, bare
 

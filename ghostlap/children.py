@@ -13,4 +13,6 @@ def child_command(module: str, *arguments: object) -> list[str]:
 def child_environment(**settings: str) -> dict[str, str]:
     """It finds this copy of ghostlap, installed or not."""
     search_path = [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
-    return os.environ | settings | {"PYTHONPATH": os.pathsep.join(filter(None, search_path))}
+    # A child is no member of its parent's cluster.
+    inherited = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}
+    return inherited | settings | {"PYTHONPATH": os.pathsep.join(filter(None, search_path))}

@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
 from ghostlap.errors import GhostlapError
+
+CACHE_VARIABLE = "GHOSTLAP_CACHE_DIR"
+
+
+def cache_folder() -> Path:
+    """For what can be made again."""
+    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("ghostlap"))
 
 
 @contextmanager

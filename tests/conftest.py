@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from ghostlap.pilot.compiled import CACHE_VARIABLE
+from ghostlap.files import CACHE_VARIABLE
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.sim.record import DriverSettings, record_laps
@@ -24,6 +24,16 @@ def private_cache(tmp_path_factory):
 def laps(tmp_path_factory):
     """A small drawn recording that a network can learn in seconds."""
     return write_recording(tmp_path_factory.mktemp("laps"), 0.5 * np.sin(np.arange(120) / 5))
+
+
+@pytest.fixture(scope="session")
+def settling(tmp_path_factory):
+    """Runs in which the steering and the speed settle together, so that every kind of input tells both."""
+    folder = tmp_path_factory.mktemp("settling")
+    for number in range(12):
+        steering = (-1) ** number * (0.6 - number / 100) * np.exp(-np.arange(16) / 12)
+        write_recording(folder, steering, ["center"], 1_600_000_000_000 + 5000 * number, 15 + 10 * steering)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,8 @@ import numpy as np
 import psutil
 import pytest
 
+from ghostlap.errors import GhostlapError
+from ghostlap.networks.imagenet import find_weights
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.recordings.images import encode_frame
 from ghostlap.server.drive_server import Address, DriveServer
@@ -22,6 +24,7 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
 LAKE_MODEL = ROOT / "models" / "lake.h5"
 TINY_MODEL = ROOT / "tests" / "data" / "format-1.h5"
+SEQUENCE_MODEL = ROOT / "tests" / "data" / "format-2.h5"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public sample data is not in ../shared/data")
 
 
@@ -38,15 +41,23 @@ def grey_jpeg(level=128):
     return encode_frame(np.full((160, 320, 3), level, np.uint8))
 
 
-def write_recording(folder, steering, cameras=("center", "left", "right"), start_ms=1_600_000_000_000):
+def write_recording(folder, steering, cameras=("center", "left", "right"), start_ms=1_600_000_000_000, speeds_mph=None):
     (folder / "IMG").mkdir(parents=True, exist_ok=True)
     with (folder / "driving_log.csv").open("a") as log:
         for row, value in enumerate(steering):
             names = [f"{camera}_{stamp_for(start_ms + 100 * row)}.jpg" for camera in cameras]
             for name, correction in zip(names, (0, 0.1, -0.1), strict=False):
                 (folder / "IMG" / name).write_bytes(encode_frame(road_frame(value + correction, start_ms + row)))
-            print(*(rf"C:\Users\user\laps\IMG\{name}" for name in names), f"{value:.4f}", 1, 0, 24.5, sep=",", file=log)
+            controls = f"{value:.4f}", 1, 0, 24.5 if speeds_mph is None else f"{speeds_mph[row]:.4f}"
+            print(*(rf"C:\Users\user\laps\IMG\{name}" for name in names), *controls, sep=",", file=log)
     return folder
+
+
+def imagenet_weights(backbone):
+    try:
+        return find_weights(backbone, None)
+    except GhostlapError as error:
+        pytest.skip(str(error))
 
 
 def script(name, *arguments):

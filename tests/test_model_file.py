@@ -11,15 +11,16 @@ import pytest
 
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
+from ghostlap.files import CACHE_VARIABLE
+from ghostlap.networks.architecture import Plan
 from ghostlap.networks.backend import keras
 from ghostlap.networks.catalogue import build_network
-from ghostlap.networks.export import export_litert
+from ghostlap.networks.export import compile_model
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_model, with_preprocessing
 from ghostlap.pilot import load_compiled
-from ghostlap.pilot.compiled import CACHE_VARIABLE
 from ghostlap.samples.preprocessing import Preprocessing
-from tests.helpers import ROOT, TINY_MODEL, road_frame
+from tests.helpers import ROOT, SEQUENCE_MODEL, TINY_MODEL, road_frame
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def copy(tmp_path):
 
 
 def test_pilotnet_has_its_published_size():
-    assert build_network("pilotnet", Preprocessing()).count_params() == 252_219
+    assert build_network("pilotnet", Plan((66, 200, 3))).count_params() == 252_219
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,16 @@ def test_format_1_opens_whole(suffix):
     assert steering == pytest.approx((204 + 128 + 128) / 255 - 1.5, abs=1e-4)
 
 
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_format_2_opens_whole(suffix):
+    file = inspect_model(SEQUENCE_MODEL.with_suffix(suffix))
+    assert (file.info.window.steps, file.info.window.interval_s, file.info.data_set.name) == (3, 0.1, "simulator")
+    assert (file.info.pace_mph, list(file.info.trained_frames), file.info.preprocessing.colour) == (21, [7, 9], "grey")
+    # It gives the newest picture's mean, less the oldest's.
+    pictures = np.ones((1, 3, 32, 32, 1)) * np.reshape([0.1, 0.7, 0.4], (3, 1, 1, 1))
+    assert load_model(file).predict_on_batch(pictures)[0, -1, 0] == pytest.approx(0.3, abs=1e-5)
+
+
 def test_a_warm_start_leaves_tensorflow_unimported():
     expected = load_compiled(TINY_MODEL)(np.zeros((160, 320, 3)))
     code = (
@@ -66,7 +77,7 @@ def test_a_warm_start_leaves_tensorflow_unimported():
 
 def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
     expected, cache = load_compiled(TINY_MODEL)(road_frame(0.2)), Path(os.environ[CACHE_VARIABLE])
-    for entry in cache.iterdir():
+    for entry in cache.glob("*.compiled"):
         (tmp_path / entry.name).write_bytes(entry.read_bytes()[:-9] + b"bit rot!!")
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
     lines = []
@@ -74,10 +85,10 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
     assert "Compiling" in lines[0]
 
 
-def test_an_export_that_differs_from_keras_is_refused(tmp_path, monkeypatch):
+def test_an_export_that_differs_from_keras_is_refused(monkeypatch):
     monkeypatch.setattr("ghostlap.networks.runtime.Runtime.run", lambda *_: [0.9])
     with pytest.raises(GhostlapError, match="steers differently"):
-        export_litert(inspect_model(TINY_MODEL), tmp_path / "model.tflite")
+        compile_model(inspect_model(TINY_MODEL))
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
@@ -118,4 +129,4 @@ def test_a_bad_model_gets_one_line(tmp_path, capsys, content, cause):
 def test_model_summarises_a_network_and_a_file(capsys):
     assert run_command("model", []) == run_command("model", [str(TINY_MODEL)]) == 0
     printed = capsys.readouterr().out
-    assert "252,219" in printed and '"format_version": 1' in printed
+    assert "252,219" in printed and '"crop_top_px": 50' in printed

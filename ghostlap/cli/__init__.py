@@ -15,12 +15,13 @@ COMMANDS = {
     "train": "Train a steering model on recorded laps.",
     "drive": "Drive the simulator's car with a model.",
     "evaluate": "Find out whether a model will drive, by replaying laps or on a built-in track.",
+    "compare": "Train or take several models, and set their errors, driving and costs side by side.",
     "video": "Make an H.264 film of a run or a recording.",
     "record": "Have a scripted driver record laps of a built-in track.",
     "sim": "Connect the built-in simulator to a server on this machine.",
     "balance": "Draw the steering histogram after each stage of balancing.",
     "augment": "Draw a contact sheet of training samples with their labels.",
-    "model": "Summarise a network or a model file.",
+    "model": "List the networks, or summarise, import or export a model file.",
 }
 EXIT_INTERRUPTED = 130
 

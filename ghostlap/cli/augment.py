@@ -8,6 +8,7 @@ from ghostlap.cli.options import add_settings, read_settings, whole_number
 from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.recipe_options import add_recipe_options, read_recipe_options
 from ghostlap.files import check_output
+from ghostlap.recordings.load import data_set_of
 from ghostlap.recordings.route import survey
 from ghostlap.samples.contact_sheet import draw_contact_sheet
 from ghostlap.samples.split import Split
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     count = read_settings(arguments, SheetSettings).count
-    settings = read_recipe_options(arguments, FitSettings(recipe=arguments.recipe))
+    settings = read_recipe_options(arguments, FitSettings(recipe=arguments.recipe), data_set_of(arguments.recordings))
     check_output(arguments.output, ".png")
     route, rng = survey(read_recordings(arguments)), np.random.default_rng(arguments.seed)
     every_row = np.ones(len(route.recording), bool)

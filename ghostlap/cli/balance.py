@@ -6,6 +6,7 @@ import numpy as np
 
 from ghostlap.cli.options import add_settings, read_settings, whole_number
 from ghostlap.cli.reading import add_recordings, read_recordings
+from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
 from ghostlap.samples.balance import BalanceSettings, balance_by_stage
 
@@ -28,6 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     if picture:
         check_output(picture, ".png", ".svg", ".pdf")
     recording = read_recordings(arguments)
+    if np.isnan(recording.steering).any():
+        raise GhostlapError(f"There is no steering in {recording.data_set.title}, so there is nothing to balance.")
     stages = balance_by_stage(recording, settings, np.random.default_rng(arguments.seed))
     if picture:
         from ghostlap.samples.histograms import draw_histograms

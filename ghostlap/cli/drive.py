@@ -8,9 +8,11 @@ from pathlib import Path
 
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.demo import shipped_model, simulator_for
+from ghostlap.cli.foreign import add_foreign_options, ready_to_use
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.errors import GhostlapError
-from ghostlap.pilot import PilotSettings, load_compiled
+from ghostlap.pilot import PilotSettings, load_compiled, require_steering
+from ghostlap.pilot.throttle import require_acceleration
 from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.reloading import following, version_of
 from ghostlap.server.session import DEFAULT_CORRECTIONS, Session
@@ -33,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="where frames that you steer from the cockpit are saved (default: %(default)s)",
     )
+    parser.add_argument(
+        "--throttle-model", type=Path, metavar="FILE", help="an accel-* model that works the pedals, under --speed"
+    )
     add_settings(parser, "driving", PilotSettings)
+    add_foreign_options(parser)
     add_settings(parser, "network", Address)
     add_settings(parser, "demo", TrackSettings)
 
@@ -57,9 +63,11 @@ def _drive(arguments: argparse.Namespace, report: Callable[[str], None]) -> int:
         raise GhostlapError("The built-in simulator connects to 127.0.0.1. Use --host 0.0.0.0 to watch from elsewhere.")
     if demo:
         load_track(demo.track)
-    path = shipped_model(demo) if demo and not arguments.model else arguments.model
+    path = shipped_model(demo) if demo and not arguments.model else ready_to_use(arguments.model, arguments)
     loaded = version_of(path)
-    session = Session(load_compiled(path, report), settings, report, arguments.image_folder, arguments.corrections)
+    pedals = arguments.throttle_model and load_compiled(arguments.throttle_model, report, require_acceleration)
+    model = load_compiled(path, report, require_steering)
+    session = Session(model, settings, report, arguments.image_folder, arguments.corrections, pedals)
     server = DriveServer(session, address, expects_person=not demo)
     interrupted = threading.Event()
 

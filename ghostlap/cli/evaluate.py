@@ -4,14 +4,20 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ghostlap.cli.foreign import add_foreign_options, ready_to_use
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
-from ghostlap.cli.scoring import print_tables, print_verdict
+from ghostlap.cli.scoring import print_acceleration, print_tables, print_verdict
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import Conditions, evaluate
+from ghostlap.evaluation.acceleration import score_acceleration
+from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.evaluation.sweep import sweep
 from ghostlap.files import check_output
-from ghostlap.pilot import BadOutput, load_compiled
+from ghostlap.networks.inspection import ModelFile
+from ghostlap.pilot import BadOutput, CompiledModel, load_compiled, require_steering
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.load import data_set_of
 from ghostlap.recordings.route import survey
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.replay import DEFAULT_LIMIT_M, ReplayCourse
@@ -27,6 +33,12 @@ class ReplaySettings(Settings):
     )
 
 
+def share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not above 0 and at most 1")
+    return float(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a model file, such as model.h5")
     parser.add_argument("recordings", nargs="*", metavar="REC", help="recordings to replay; or use --track")
@@ -38,9 +50,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--video", type=Path, nargs="?", const="evaluation.mp4", help="film the run (default name: %(const)s)"
     )
+    parser.add_argument(
+        "--paper-smoothing",
+        type=share,
+        nargs="?",
+        const=PAPER_SMOOTHING,
+        metavar="FACTOR",
+        help="smooth the predictions before their errors are taken, as the papers do (default factor: %(const)s)",
+    )
     add_settings(parser, "replay", ReplaySettings)
     add_settings(parser, "built-in track", TrackSettings)
     add_settings(parser, "conditions", Conditions)
+    add_foreign_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -54,8 +75,21 @@ def run(arguments: argparse.Namespace) -> None:
         raise GhostlapError("Name recordings to replay, or a built-in track (--track, --laps, --light), but not both.")
     if given_options(arguments, ReplaySettings) and not arguments.recordings:
         raise GhostlapError("--limit is for replays. A built-in track is judged by its road's edge, so drop it.")
+    if arguments.paper_smoothing and not arguments.recordings:
+        raise GhostlapError("--paper-smoothing is for recordings. On a built-in track, use --smoothing.")
     limit_m = read_settings(arguments, ReplaySettings).limit_m
-    model = load_compiled(arguments.model, (lambda _: None) if arguments.json else print)
+    data_set = data_set_of(arguments.recordings) if arguments.recordings else SIMULATOR
+
+    def check(file: ModelFile) -> None:
+        if not (arguments.recordings and file.info and file.info.window.target == "acceleration"):
+            require_steering(file, data_set)
+
+    model = load_compiled(
+        ready_to_use(arguments.model, arguments), (lambda _: None) if arguments.json else print, check
+    )
+    if model.window.target == "acceleration":
+        _evaluate_acceleration(model, arguments)
+        return
     course: ReplayCourse | TrackCourse
     if arguments.recordings:
         recording = read_recordings(arguments)
@@ -67,14 +101,19 @@ def run(arguments: argparse.Namespace) -> None:
         evaluation = evaluate(model, course, conditions)
     except BadOutput as error:
         raise GhostlapError(f"{arguments.model} cannot be scored: on some frame, {error}. Train it again.") from error
+    if arguments.paper_smoothing:
+        evaluation = replace(
+            evaluation, open_loop=evaluation.open_loop.smoothed(arguments.paper_smoothing, recording.runs())
+        )
     if evaluation.trace is None and (arguments.sweep or arguments.video):
         print("With no replay there is nothing to sweep or film.", file=sys.stderr)
     if arguments.sweep and evaluation.trace:
         evaluation = replace(evaluation, margins=sweep(model, course, conditions))
     if report:
+        from ghostlap.evaluation.attention_maps import attention_maps
         from ghostlap.evaluation.report import write_report
 
-        write_report(evaluation, arguments.model.name, report)
+        write_report(evaluation, arguments.model.name, report, attention_maps(model, course.examples))
     film = arguments.video if evaluation.trace else None
     if film:
         from ghostlap.film.films import film_closed_loop
@@ -87,3 +126,15 @@ def run(arguments: argparse.Namespace) -> None:
     print_tables(evaluation)
     print_verdict(evaluation.verdict)
     print(f"Wrote {report} and {film}" if film else f"Wrote {report}")
+
+
+def _evaluate_acceleration(model: CompiledModel, arguments: argparse.Namespace) -> None:
+    if any((arguments.output, arguments.sweep, arguments.video, arguments.paper_smoothing)) or given_options(
+        arguments, Conditions
+    ):
+        raise GhostlapError(f"{arguments.model} predicts acceleration, so it gets only its errors. Drop the options.")
+    scores = score_acceleration(model, read_recordings(arguments))
+    if arguments.json:
+        print(json.dumps(scores.to_dict(), indent=2))
+    else:
+        print_acceleration(scores)

@@ -1,25 +1,114 @@
 import argparse
 import json
+from pathlib import Path
 
+from ghostlap.cli.foreign import add_foreign_options, ready_to_use, stated_lambdas
+from ghostlap.cli.reading import read_recordings
+from ghostlap.errors import GhostlapError
+from ghostlap.files import check_output
+from ghostlap.importing.importer import import_model
+from ghostlap.networks.architecture import Architecture, Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
-from ghostlap.networks.inspection import inspect_model
+from ghostlap.networks.foreign.steps import in_words
+from ghostlap.networks.inspection import inspect_model, require_raw_frame
+from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.streams import STREAMS
+from ghostlap.training.presets import fitted_to, with_preset
+from ghostlap.training.settings import TrainSettings
+
+_EXPORT_SUFFIXES = {"litert": ".tflite", "keras": ".keras"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help="a model file, or a network's name")
-    parser.add_argument("--arch", choices=ARCHITECTURES, default=DEFAULT_ARCHITECTURE, help="a network's name")
+    parser.add_argument(
+        "--arch", choices=ARCHITECTURES, default=DEFAULT_ARCHITECTURE, metavar="NAME", help="a network's name"
+    )
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--list", action="store_true", help="list the networks")
+    action.add_argument("--import", dest="imports", action="store_true", help="make a ghostlap model of MODEL")
+    action.add_argument(
+        "--export",
+        nargs="?",
+        const="",
+        choices=("", *_EXPORT_SUFFIXES),
+        metavar="litert|keras",
+        help="write MODEL for other programs (default: as -o's name says, or else litert)",
+    )
+    parser.add_argument("-o", "--output", type=Path, help="(default: in this folder, named after MODEL)")
+    add_foreign_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    name = arguments.model or arguments.arch
+    writes = arguments.imports or arguments.export is not None
+    if writes and not arguments.model:
+        raise GhostlapError("Name the model file first, as in: python model.py theirs.h5 --import")
+    if not writes and (arguments.output or arguments.recording or arguments.preprocess):
+        raise GhostlapError("-o, --recording and --preprocess go with --import or --export. Add one of those.")
+    if arguments.list:
+        _list()
+    elif arguments.imports:
+        _import(Path(arguments.model), arguments)
+    elif writes:
+        _export(Path(arguments.model), arguments)
+    else:
+        _summarise(arguments.model or arguments.arch, stated_lambdas(arguments))
+
+
+def _default_plan(architecture: Architecture) -> Plan:
+    settings = with_preset(TrainSettings(), architecture, SIMULATOR)
+    return Plan(fitted_to(Preprocessing(), architecture, settings).input_shape, architecture.window)
+
+
+def _list() -> None:
+    print(f"{'Name':17}{'Parameters':>11}  {'Input':37}Purpose")
+    for name, architecture in ARCHITECTURES.items():
+        plan = _default_plan(architecture)
+        size = "" if plan.window.streams == ("state",) else "{}x{} ".format(*plan.picture_shape)
+        steps = f"{plan.window.steps} of " if plan.window.steps > 1 else ""
+        given = steps + size + " and ".join(STREAMS[stream].words for stream in plan.window.streams)
+        print(f"{name:17}{build_network(name, plan).count_params():11,}  {given:37}{architecture.purpose}")
+
+
+def _summarise(name: str, lambdas: dict[str, str]) -> None:
     if name in ARCHITECTURES:
         print(f"{name}, untrained")
-        build_network(name, Preprocessing()).summary()
+        build_network(name, _default_plan(ARCHITECTURES[name])).summary()
         return
-    file = inspect_model(name)
+    file = inspect_model(name, lambdas)
 
     from ghostlap.networks.model_file import load_model
 
     load_model(file).summary(expand_nested=True)
     print(json.dumps(file.info.description(), indent=2) if file.info else "ghostlap did not make this model.")
+
+
+def _import(source: Path, arguments: argparse.Namespace) -> None:
+    output = arguments.output or Path(f"{source.stem}.imported.h5")
+    info = import_model(
+        source,
+        output,
+        recording=read_recordings(arguments, [arguments.recording]) if arguments.recording else None,
+        preprocess=arguments.preprocess,
+        lambdas=stated_lambdas(arguments),
+        report=print,
+        progress=True,
+    )
+    print(f'Wrote {output}, with the preprocessing "{in_words(info.preprocessing)}".')
+    print(f"Next: python evaluate.py {output} {arguments.recording or 'YOUR_LAPS'}")
+
+
+def _export(source: Path, arguments: argparse.Namespace) -> None:
+    suffixes = [_EXPORT_SUFFIXES[arguments.export]] if arguments.export else list(_EXPORT_SUFFIXES.values())
+    output = arguments.output or Path(source.stem + suffixes[0])
+    check_output(output, *suffixes)
+    if output.exists() and source.exists() and output.samefile(source):
+        raise GhostlapError(f"{output} is the original, which is never changed. Choose another name with -o.")
+    file = inspect_model(ready_to_use(source, arguments))
+    require_raw_frame(file)
+
+    from ghostlap.networks.exchange import export_keras, export_litert
+
+    written = (export_keras if output.suffix == ".keras" else export_litert)(file, output)
+    print(f"Wrote {', '.join(map(str, written))}. Its outputs agree with those of {source}.")

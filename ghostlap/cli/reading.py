@@ -4,20 +4,22 @@ import argparse
 import sys
 
 from ghostlap.recordings import Recording, load_recordings
+from ghostlap.recordings.data_sets import SIMULATOR
 
 _PROBLEMS_LISTED = 20
 
 
 def add_recordings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recordings", nargs="+", metavar="REC", help="a recording's folder or its CSV")
+    parser.add_argument("recordings", nargs="+", metavar="REC", help="a recording's or a data set's folder, or its log")
 
 
-def read_recordings(arguments: argparse.Namespace) -> Recording:
+def read_recordings(arguments: argparse.Namespace, paths: list[str] | None = None) -> Recording:
     """Load them and say what was left out. With --json the account goes to the error stream."""
-    recording = load_recordings(arguments.recordings)
+    recording = load_recordings(paths or arguments.recordings)
     lost_images = len(recording.problems) - recording.skipped_rows
+    kind = "" if recording.data_set == SIMULATOR else f" of {recording.data_set.title}"
     lines = [
-        f"Read {len(recording):,} usable rows; skipped {recording.skipped_rows:,}"
+        f"Read {len(recording):,} usable rows{kind}; skipped {recording.skipped_rows:,}"
         + (f"; side images left out: {lost_images:,}." if lost_images else ".")
     ]
     # Lost rows matter more than lost side images, so they are listed first.

@@ -3,20 +3,31 @@
 import textwrap
 
 from ghostlap.evaluation import Evaluation
-from ghostlap.evaluation.summary import notes, tables
+from ghostlap.evaluation.acceleration import AccelerationScores
+from ghostlap.evaluation.summary import error_text, flattery, notes, tables
 from ghostlap.evaluation.verdict import Verdict
 
 _WIDTH = 100
 
 
 def print_tables(evaluation: Evaluation) -> None:
-    for title, rows in tables(evaluation).items():
+    _print(tables(evaluation), notes(evaluation))
+
+
+def print_acceleration(scores: AccelerationScores) -> None:
+    rows = {f"All ({scores.errors.frames:,} frames)": scores.errors, "Always keeping the speed": scores.steady_errors}
+    table = {label: error_text(errors) for label, errors in rows.items()}
+    _print({"Acceleration error, in m/s^2": table}, flattery(scores.trained_frames, scores.rows))
+
+
+def _print(sections: dict[str, dict[str, str]], remarks: list[str]) -> None:
+    for title, rows in sections.items():
         print(f"\n{title}")
         for label, value in rows.items():
             print(f"  {label:34}{value}")
     print()
-    for note in notes(evaluation):
-        print(textwrap.fill(note, _WIDTH))
+    for remark in remarks:
+        print(textwrap.fill(remark, _WIDTH))
 
 
 def print_verdict(verdict: Verdict) -> None:

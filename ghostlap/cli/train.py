@@ -1,17 +1,34 @@
 import argparse
-from dataclasses import replace
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.options import add_settings, read_settings
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.recipe_options import add_recipe_options, read_recipe_options
-from ghostlap.cli.scoring import print_tables, print_verdict
+from ghostlap.cli.recipe_options import add_train_options, read_train_settings
+from ghostlap.cli.scoring import print_acceleration, print_tables, print_verdict
+from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import evaluate
-from ghostlap.files import check_output
+from ghostlap.evaluation.acceleration import score_acceleration
+from ghostlap.files import check_output, keep_previous, replacing
+from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.pilot import load_compiled
-from ghostlap.training.run import MODEL_SUFFIXES, train
-from ghostlap.training.settings import FitSettings, StopSettings, TrainSettings
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.load import data_set_of
+from ghostlap.recordings.route import survey
+from ghostlap.settings import Settings, setting
+from ghostlap.training.folds import cross_validate
+from ghostlap.training.run import TrainResult, train
+from ghostlap.training.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class FoldSettings(Settings):
+    folds: int | None = setting(None, "train this many times, holding out other stretches each time", (2, 10))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,37 +40,69 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="fail unless a stopped run can go on; repeating its command resumes it anyway",
     )
-    add_settings(parser, "training", FitSettings, StopSettings)
-    add_recipe_options(parser)
-
-
-def read_train_settings(arguments: argparse.Namespace) -> TrainSettings:
-    settings = read_recipe_options(arguments, read_settings(arguments, FitSettings))
-    return replace(settings, stop=read_settings(arguments, StopSettings))
+    add_train_options(parser)
+    add_settings(parser, "cross-validation", FoldSettings)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = read_train_settings(arguments)
+    folds = read_settings(arguments, FoldSettings).folds
+    settings = read_train_settings(arguments, data_set_of(arguments.recordings))
     check_output(arguments.output, *MODEL_SUFFIXES)
+    options = {"weights": arguments.weights, "report": print, "progress": True}
+    if folds:
+        return _cross_validate(arguments, folds, settings, options)
+    recording = read_recordings(arguments)
     result = train(
-        read_recordings(arguments),
-        arguments.output,
-        settings,
-        parent=arguments.parent,
-        must_resume=arguments.resume,
-        report=print,
-        progress=True,
+        recording, arguments.output, settings, parent=arguments.parent, must_resume=arguments.resume, **options
     )
+    if not result.plots:
+        print("This worker is done. The chief writes the model.")
+        return EXIT_INTERRUPTED if result.interrupted else 0
     print(f"Wrote {arguments.output}, {result.plots[0]} and {result.plots[1]}")
     if result.previous_model:
         print(f"The model that was there is now {result.previous_model}")
     if result.interrupted:
-        print(f"Held-out MSE {result.held_out_mse:.4f}; always steering straight {result.straight_mse:.4f}.")
+        print(f"Held-out MSE {result.held_out_mse:.4f}; always answering 0, {result.straight_mse:.4f}.")
         print("Repeat the command to go on training.")
         return EXIT_INTERRUPTED
+    _try_it(arguments.output, result)
+    return 0
+
+
+def _try_it(path: Path, result: TrainResult) -> None:
     print("\nTrying it on the held-out road.")
-    evaluation = evaluate(load_compiled(arguments.output), result.held_out)
+    model = load_compiled(path)
+    if model.window.target == "acceleration":
+        print_acceleration(score_acceleration(model, result.held_out.examples))
+        print(f"Next: python drive.py STEERING_MODEL --throttle-model {path}")
+        return
+    evaluation = evaluate(model, result.held_out)
     print_tables(evaluation)
-    print_verdict(evaluation.verdict)
-    print(f"Next: python drive.py {arguments.output}")
+    if result.info.data_set == SIMULATOR:
+        print_verdict(evaluation.verdict)
+        print(f"Next: python drive.py {path}")
+    else:
+        print(f"Next: python evaluate.py {path} OTHER_DATA")
+
+
+def _cross_validate(arguments: argparse.Namespace, folds: int, settings: TrainSettings, options: dict[str, Any]) -> int:
+    if arguments.parent or arguments.resume or arguments.held_out:
+        raise GhostlapError("--folds trains each model afresh, on its own split. Drop --from, --resume and --held-out.")
+    results = dict(cross_validate(survey(read_recordings(arguments)), arguments.output, folds, settings, **options))
+    last = list(results.values())[-1]
+    if last.interrupted or not last.plots:
+        return EXIT_INTERRUPTED if last.interrupted else 0
+    rmse = np.sqrt([(result.held_out_mse, result.straight_mse) for result in results.values()])
+    unit = last.info.data_set.steering_unit if last.info.window.target == "steering" else "m/s^2"
+    print(f"\nHeld-out RMSE, in {unit}")
+    for path, (own, of_zero) in zip(results, rmse, strict=True):
+        print(f"  {path.name:34}{own:.4f}; always answering 0, {of_zero:.4f}")
+    print(f"  {f'Mean of the {folds} folds':34}{rmse[:, 0].mean():.4f}, deviation {rmse[:, 0].std(ddof=1):.4f}")
+    best = list(results)[int(np.argmin(rmse[:, 0] / (rmse[:, 1] + 1e-12)))]
+    with replacing(arguments.output) as scratch:
+        shutil.copyfile(best, scratch)
+        previous_model = keep_previous(arguments.output)
+    print(f"Wrote {arguments.output}, a copy of {best.name}. Expect the mean error of it, not that fold's own.")
+    if previous_model:
+        print(f"The model that was there is now {previous_model}")
     return 0

@@ -9,7 +9,7 @@ from ghostlap.files import check_output
 from ghostlap.film.films import FilmStyle, film_shots
 from ghostlap.film.shots import shots_of_recording, shots_of_run
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_compiled, require_steering
 from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.settings import Settings, setting
 
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.real_time,
         steering=arguments.steering or bool(arguments.model),
         attention=arguments.attention,
-        model=arguments.model and load_compiled(arguments.model, print),
+        model=arguments.model and load_compiled(arguments.model, print, require_steering),
         pitch_deg=TRAINING_PITCH_DEG if is_recording else AUTONOMOUS_PITCH_DEG,
     )
     if problems := film_shots(shots, output, style, progress=True):

@@ -12,7 +12,9 @@ from ghostlap.evaluation.scores import Scores, score
 from ghostlap.evaluation.sweep import Margin
 from ghostlap.evaluation.verdict import Verdict, judge, judge_without_driving
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import SteeringModel
+from ghostlap.pilot import SteeringModel, require_steering
+from ghostlap.recordings import Recording
+from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.route import MIN_STRETCH_M, Route
 from ghostlap.sim.replay import NVIDIA_LIMIT_M, ReplayCourse
 from ghostlap.sim.track_world import TrackCourse
@@ -54,6 +56,9 @@ class Evaluation:
             "limit_m": replay and replay.limit_m,
             "nvidia_1m": self.nvidia and {"interventions": self.nvidia.interventions, "autonomy": self.nvidia.autonomy},
             **open_loop.errors._asdict(),
+            "error_unit": open_loop.data_set.steering_unit,
+            "paper_smoothing": open_loop.smoothing,
+            "by_part": {name: errors._asdict() for name, errors in open_loop.errors_by_part.items()},
             "always_straight": open_loop.straight_errors._asdict(),
             "by_steering_size": {name: errors._asdict() for name, errors in open_loop.errors_by_size.items()},
             "recovery": open_loop.recovery and open_loop.recovery._asdict(),
@@ -72,11 +77,11 @@ def evaluate(
     model: SteeringModel, course: ReplayCourse | TrackCourse, conditions: Conditions | None = None
 ) -> Evaluation:
     conditions = conditions or Conditions()
+    require_steering(model, course.examples.data_set if isinstance(course, ReplayCourse) else SIMULATOR)
     open_loop = measure(model, course.examples)
     courses, trained_frames = [course], None
     if isinstance(course, ReplayCourse):
-        if info := getattr(model, "info", None):
-            trained_frames = int(np.isin(course.examples.fingerprint, info.trained_frames).sum())
+        trained_frames = frames_trained_on(model, course.examples)
         if reason := why_no_replay(course.route):
             verdict = judge_without_driving(open_loop, reason)
             return Evaluation(course, conditions, open_loop, verdict, trained_frames=trained_frames)
@@ -88,7 +93,17 @@ def evaluate(
     )
 
 
+def frames_trained_on(model: object, recording: Recording) -> int | None:
+    """None if the model's file cannot tell."""
+    info = getattr(model, "info", None)
+    if info is None:
+        return None
+    return int(np.isin(recording.fingerprint, info.trained_frames).sum()) or (None if info.trained_elsewhere else 0)
+
+
 def why_no_replay(route: Route) -> str | None:
+    if route.recording.data_set != SIMULATOR:
+        return f"only the simulator's recordings can be replayed, not {route.recording.data_set.title}."
     if np.isnan(route.recording.speed_mph).all():
         return "the log has no speeds, so the car's path cannot be rebuilt. Use the log that the simulator wrote."
     length_m = sum(map(route.length_m, route.stretches))

@@ -1,16 +1,21 @@
 """The model's answers to frames that it had no hand in: the usual errors, and recovery on the side cameras."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ghostlap.arrays import Floats
+from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import SteeringModel, predict
+from ghostlap.pilot import SteeringModel, follow
+from ghostlap.recordings import Recording
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
+from ghostlap.samples.windows import SINGLE_FRAME
 from ghostlap.sim.world import Examples
 
+PAPER_SMOOTHING = 0.35
 STEERING_SIZES = {"straight": (0.0, 0.05), "gentle": (0.05, 0.25), "sharp": (0.25, np.inf)}
 _MOST_SIDE_PAIRS = 200
 
@@ -31,36 +36,79 @@ class Recovery(NamedTuple):
 
 @dataclass(frozen=True)
 class OpenLoop:
+    """The steering is ghostlap's. The errors are in the data set's unit."""
+
     recorded: Floats
     predicted: Floats
     recovery: Recovery | None
+    data_set: DataSet = SIMULATOR
+    # The rows of each part of a test set that is split.
+    parts: dict[str, Flags] = field(default_factory=dict)
+    # The weight of each new prediction in a running mean. None for no smoothing.
+    smoothing: float | None = None
+
+    def smoothed(self, factor: float, runs: Iterable[slice]) -> Self:
+        """As in the papers: from one row to the next, whatever the time between them."""
+        predicted = self.predicted.copy()
+        for run in runs:
+            for row in range(run.start + 1, run.stop):
+                predicted[row] = factor * predicted[row] + (1 - factor) * predicted[row - 1]
+        return replace(self, predicted=predicted, smoothing=factor)
 
     @property
     def errors(self) -> Errors:
-        return _errors(self.predicted - self.recorded)
+        return errors_of((self.predicted - self.recorded) * self.data_set.full_lock)
 
     @property
     def straight_errors(self) -> Errors:
-        return _errors(self.recorded)
+        return errors_of(self.recorded * self.data_set.full_lock)
 
     @property
     def errors_by_size(self) -> dict[str, Errors]:
         size = np.abs(self.recorded)
         groups = {name: (low <= size) & (size < high) for name, (low, high) in STEERING_SIZES.items()}
-        return {name: _errors((self.predicted - self.recorded)[rows]) for name, rows in groups.items() if rows.any()}
+        return self._errors_within(groups)
+
+    @property
+    def errors_by_part(self) -> dict[str, Errors]:
+        return self._errors_within(self.parts)
+
+    def _errors_within(self, groups: dict[str, Flags]) -> dict[str, Errors]:
+        error = (self.predicted - self.recorded) * self.data_set.full_lock
+        return {name: errors_of(error[rows]) for name, rows in groups.items() if rows.any()}
 
 
-def measure(model: SteeringModel, examples: Examples) -> OpenLoop:
+def measure(model: SteeringModel, examples: Examples, with_recovery: bool = True) -> OpenLoop:
+    window = getattr(model, "window", SINGLE_FRAME)
+
+    def answers(frames: Iterable[tuple[Image, float]]) -> list[float]:
+        predict = follow(model)
+        return [predict(frame, time_s).steering for frame, time_s in frames]
+
     def steer(rows: list[int], camera: Camera) -> Floats:
-        return np.array(map_in_threads(lambda row: predict(model, examples.frame(row, camera)).steering, rows))
+        return np.array(map_in_threads(lambda row: answers(examples.lead_up(row, camera, window.offsets_s))[-1], rows))
 
-    paired = np.flatnonzero(examples.has_camera(Camera.LEFT) & examples.has_camera(Camera.RIGHT)).tolist()
-    paired = paired[:: len(paired) // (_MOST_SIDE_PAIRS + 1) + 1]
+    paired = np.flatnonzero(
+        examples.has_camera(Camera.LEFT) & examples.has_camera(Camera.RIGHT) & with_recovery
+    ).tolist()
+    paired = paired[:: len(paired) // (_MOST_SIDE_PAIRS // window.span + 1) + 1]
     back = (steer(paired, Camera.LEFT) - steer(paired, Camera.RIGHT)) / 2
     recovery = Recovery(float(back.mean()), float(np.mean(back > 0))) if paired else None
-    return OpenLoop(examples.steering, steer(list(range(len(examples.steering))), Camera.CENTRE), recovery)
+    if not isinstance(examples, Recording):
+        return OpenLoop(examples.steering, steer(list(range(len(examples.steering))), Camera.CENTRE), recovery)
+
+    def in_order(rows: slice) -> list[float]:
+        return answers((examples.frame(row), examples.time_s[row]) for row in range(rows.start, rows.stop))
+
+    if window.is_single_frame:
+        predicted = steer(list(range(len(examples))), Camera.CENTRE)
+    else:
+        predicted = np.concatenate(map_in_threads(in_order, examples.runs(), chunk=1))
+    public = examples.signals.get("public")
+    parts = {} if public is None else {"public": public == 1, "private": public == 0}
+    return OpenLoop(examples.steering, predicted, recovery, examples.data_set, parts)
 
 
-def _errors(error: Floats) -> Errors:
+def errors_of(error: Floats) -> Errors:
     mse = float(np.mean(error**2))
     return Errors(len(error), float(np.abs(error).mean()), mse**0.5, mse)

@@ -19,7 +19,7 @@ _MOST_FRAMES_PLOTTED = 2500
 _WORST_COLOURED_M = 3.0
 
 
-def write_report(evaluation: Evaluation, model_name: str, path: Path) -> None:
+def write_report(evaluation: Evaluation, model_name: str, path: Path, attention: Figure | None = None) -> None:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     trace = evaluation.trace
@@ -31,6 +31,7 @@ def write_report(evaluation: Evaluation, model_name: str, path: Path) -> None:
         notes=notes(evaluation),
         map_png=trace and _png(_map(trace, isinstance(evaluation.course, ReplayCourse))),
         steering_png=_png(_steering(evaluation)),
+        attention_png=attention and _png(attention),
         interventions=trace.interventions if trace else [],
     )
     with replacing(path) as scratch:
@@ -58,12 +59,15 @@ def _map(trace: Trace, is_replay: bool) -> Figure:
 
 def _steering(evaluation: Evaluation) -> Figure:
     figure, (panel,) = new_chart(1, 1, (11, 3.2))
-    recorded, predicted = evaluation.open_loop.recorded, evaluation.open_loop.predicted
+    open_loop = evaluation.open_loop
+    recorded, predicted = (
+        values * open_loop.data_set.full_lock for values in (open_loop.recorded, open_loop.predicted)
+    )
     truth = "recorded" if isinstance(evaluation.course, ReplayCourse) else "what the road needs"
     panel.plot(recorded[:_MOST_FRAMES_PLOTTED], color=PERSON_COLOUR, linewidth=0.8, label=truth)
     panel.plot(predicted[:_MOST_FRAMES_PLOTTED], color=MODEL_COLOUR, linewidth=1.3, label="predicted")
     shown = min(len(recorded), _MOST_FRAMES_PLOTTED)
-    panel.set(xlabel=f"frame ({shown:,} of {len(recorded):,})", ylabel="steering (negative is left)")
+    panel.set(xlabel=f"frame ({shown:,} of {len(recorded):,})", ylabel=open_loop.data_set.axis_label)
     panel.legend(frameon=False, ncols=2)
     return figure
 

@@ -2,6 +2,7 @@
 
 from ghostlap.evaluation.evaluate import Evaluation
 from ghostlap.evaluation.open_loop import Errors
+from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.sim.replay import ReplayCourse
 
 _SWEEP_WORDS = {
@@ -13,7 +14,14 @@ _SWEEP_WORDS = {
 
 
 def tables(evaluation: Evaluation) -> dict[str, dict[str, str]]:
-    sections = {"Driving": _driving(evaluation), "Steering error": _errors(evaluation), "Margins": _margins(evaluation)}
+    open_loop = evaluation.open_loop
+    unit = "" if open_loop.data_set == SIMULATOR else f", in {open_loop.data_set.steering_unit}"
+    smoothed = f", smoothed by {open_loop.smoothing:g}" if open_loop.smoothing else ""
+    sections = {
+        "Driving": _driving(evaluation),
+        f"Steering error{unit}{smoothed}": _errors(evaluation),
+        "Margins": _margins(evaluation),
+    }
     return {title: rows for title, rows in sections.items() if rows}
 
 
@@ -21,14 +29,7 @@ def notes(evaluation: Evaluation) -> list[str]:
     course = evaluation.course
     if not isinstance(course, ReplayCourse):
         return ["The built-in tracks only resemble the real ones. A model trained on real laps alone may fail here."]
-    lines = []
-    if evaluation.trained_frames:
-        share = evaluation.trained_frames / len(course.examples)
-        lines.append(
-            f"The model was trained on {share:.0%} of these frames, which flatters it. Score it on a new lap too."
-        )
-    elif evaluation.trained_frames is None:
-        lines.append("This model does not say which frames it was trained on. If on these, the scores flatter it.")
+    lines = flattery(evaluation.trained_frames, len(course.examples))
     if evaluation.trace is None:
         return lines
     if left_out := course.route.left_out_text:
@@ -40,6 +41,18 @@ def notes(evaluation: Evaluation) -> list[str]:
         "roads, so good models fail it too; the lake road's edge is about 3 m away."
     )
     return lines
+
+
+def flattery(trained_frames: int | None, frames: int) -> list[str]:
+    if trained_frames is None:
+        return ["This model does not say which frames it was trained on. If on these, the scores flatter it."]
+    if share := trained_frames / frames:
+        return [f"The model was trained on {share:.0%} of these frames, which flatters it. Score it on a new lap too."]
+    return []
+
+
+def error_text(errors: Errors) -> str:
+    return f"MAE {errors.mae:.4f}, RMSE {errors.rmse:.4f}, MSE {errors.mse:.4f}"
 
 
 def _driving(evaluation: Evaluation) -> dict[str, str]:
@@ -68,13 +81,10 @@ def _driving(evaluation: Evaluation) -> dict[str, str]:
 
 
 def _errors(evaluation: Evaluation) -> dict[str, str]:
-    def line(errors: Errors) -> str:
-        return f"MAE {errors.mae:.4f}, RMSE {errors.rmse:.4f}, MSE {errors.mse:.4f}"
-
     open_loop = evaluation.open_loop
-    groups = {"all": open_loop.errors, **open_loop.errors_by_size}
-    rows = {f"{name.capitalize()} ({errors.frames:,} frames)": line(errors) for name, errors in groups.items()}
-    rows["Always steering straight"] = line(open_loop.straight_errors)
+    groups = {"all": open_loop.errors, **open_loop.errors_by_part, **open_loop.errors_by_size}
+    rows = {f"{name.capitalize()} ({errors.frames:,} frames)": error_text(errors) for name, errors in groups.items()}
+    rows["Always steering straight"] = error_text(open_loop.straight_errors)
     if recovery := open_loop.recovery:
         rows["Side cameras"] = (
             f"steers back by {recovery.steering:.3f}, the right way {recovery.right_way_share:.0%} of the time"

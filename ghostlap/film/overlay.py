@@ -3,10 +3,10 @@ import numpy as np
 
 from ghostlap.arrays import Image
 from ghostlap.geometry.path import wheel_paths_px
+from ghostlap.pilot.attention import highlighted
 
 _SCALE = 3
 _COLOURS = {"model": (61, 220, 132), "person": (255, 190, 60)}
-_ATTENTION_COLOUR = np.array([255, 60, 200], np.uint8)
 
 
 def annotated(
@@ -14,8 +14,7 @@ def annotated(
 ) -> Image:
     """An enlarged frame, with the path of each of "model" and "person" that `steering` has."""
     if attention is not None:
-        share = attention.astype(np.float32) / 255
-        frame = cv2.blendLinear(frame, np.full_like(frame, _ATTENTION_COLOUR), 1 - share, share)
+        frame = highlighted(frame, attention)
     picture = cv2.resize(frame, None, fx=_SCALE, fy=_SCALE, interpolation=cv2.INTER_CUBIC)
     for line, (who, value) in enumerate(steering.items()):
         paths = np.rint((wheel_paths_px(value, pitch_deg) + 0.5) * _SCALE).astype(np.int32)

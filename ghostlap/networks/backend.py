@@ -17,7 +17,9 @@ try:
     with native_logs_hidden():
         import keras
 
-        keras.ops.zeros(1)
+        # The first operation prints too. But a cluster must be joined before any.
+        if "TF_CONFIG" not in os.environ:
+            keras.ops.zeros(1)
 except ImportError as error:
     raise GhostlapError(
         f"Keras cannot start: {first_line(error)}. Install that backend, or unset KERAS_BACKEND."

@@ -6,10 +6,9 @@ one output, the steering.
 
 import numpy as np
 
+from ghostlap.networks.architecture import FEATURES_LAYER
 from ghostlap.networks.backend import keras
 
-# Each network gives this name to a late layer with a flat output.
-FEATURES_LAYER = "features"
 _HEAD_LAYER = "bend_ahead"
 
 

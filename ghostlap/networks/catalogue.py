@@ -1,19 +1,32 @@
-"""The networks that `--arch` can name. Each is a module with a `build` function, imported when chosen."""
+"""The networks that `--arch` can name: those that the files in `architectures/` declare."""
 
 import importlib
+import pkgutil
 from typing import Any
 
-from ghostlap.errors import GhostlapError
-from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.errors import GhostlapError, first_line
+from ghostlap.networks import architectures
+from ghostlap.networks.architecture import Architecture, Plan
 
-ARCHITECTURES = {"pilotnet": "ghostlap.networks.pilotnet"}
 DEFAULT_ARCHITECTURE = "pilotnet"
 
 
-def build_network(
-    architecture: str, preprocessing: Preprocessing, dropout: float = 0.0, activation: str = "elu"
-) -> Any:
-    """An untrained Keras model that takes preprocessed pictures."""
-    if architecture not in ARCHITECTURES:
-        raise GhostlapError(f"There is no network {architecture!r}. Choose one of: {', '.join(ARCHITECTURES)}.")
-    return importlib.import_module(ARCHITECTURES[architecture]).build(preprocessing.input_shape, dropout, activation)
+def _discover() -> dict[str, Architecture]:
+    files = pkgutil.iter_modules(architectures.__path__, architectures.__name__ + ".")
+    found: list[Architecture] = [each for file in files for each in importlib.import_module(file.name).ARCHITECTURES]
+    found.sort(key=lambda each: (each.window.target != "steering", not each.window.is_single_frame))
+    return {each.name: each for each in found}
+
+
+ARCHITECTURES = _discover()
+
+
+def build_network(name: str, plan: Plan) -> Any:
+    """An untrained Keras model that takes prepared inputs. A backbone is all zeros until its weights are loaded."""
+    try:
+        return ARCHITECTURES[name].build(plan)
+    except ValueError as error:
+        height, width, _ = plan.picture_shape
+        raise GhostlapError(
+            f"{name} cannot be built for pictures of {height}x{width} ({first_line(error)}). Raise --input-size."
+        ) from error

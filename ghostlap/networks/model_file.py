@@ -1,49 +1,67 @@
-"""Saving and loading the model file: a plain Keras model from the raw frame to the steering."""
+"""Saving and loading the model file: a plain Keras model, with a description beside it."""
 
 import tempfile
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import h5py
 
+from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.files import keep_previous, replacing
-from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.networks.architecture import NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.inspection import INFO_ATTRIBUTE, INFO_MEMBER, ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.samples.preprocessing import Preprocessing
 
-# The name of the trainable part, inside the model that also preprocesses.
-NETWORK_LAYER = "network"
-
 
 def with_preprocessing(network: keras.Model, preprocessing: Preprocessing) -> keras.Model:
     layers = keras.layers
-    frame = keras.Input(FRAME_SHAPE, name="frame")
+    frame = keras.Input(preprocessing.frame_shape, name="frame")
     rows = (preprocessing.crop_top_px, preprocessing.crop_bottom_px)
-    road = layers.Cropping2D((rows, (0, 0)), name="crop")(frame)
-    resized = layers.Resizing(preprocessing.height_px, preprocessing.width_px, name="resize")(road)
-    colour = layers.Conv2D(3, 1, trainable=False, name="colour")
-    steering = network(colour(resized))
+    picture = layers.Cropping2D((rows, (0, 0)), name="crop")(frame)
+    if preprocessing.axis_filters is None:
+        picture = layers.Resizing(preprocessing.height_px, preprocessing.width_px, name="resize")(picture)
+    else:
+        picture = _filtered(picture, *preprocessing.axis_filters)
     matrix = preprocessing.colour_matrix
+    colour = layers.Conv2D(len(matrix), 1, trainable=False, name="colour")
+    steering = network(colour(picture))
     colour.set_weights([matrix[:, :3].T[None, None], matrix[:, 3]])
     return keras.Model(frame, steering, name="ghostlap")
+
+
+def _filtered(picture: Any, rows: Floats, columns: Floats) -> Any:
+    """Keras has no blur, and its area resize neither matches OpenCV's nor compiles. Two matrices do both."""
+    layers = keras.layers
+    for name, matrix, order in (("resize_rows", rows, (2, 3, 1)), ("resize_columns", columns, (3, 2, 1))):
+        along_last_axis = layers.Dense(len(matrix), use_bias=False, trainable=False, name=name)
+        picture = along_last_axis(layers.Permute(order)(picture))
+        along_last_axis.set_weights([matrix.T])
+    return layers.Permute((1, 3, 2))(picture)
 
 
 def save_model(network: keras.Model, info: ModelInfo, path: Path) -> Path | None:
     """Write the model in one step. Returns where the file that it replaced was kept."""
     # The same layers without their optimiser, which would triple the file.
-    bare = keras.Model(network.inputs[0], network.outputs[0], name=NETWORK_LAYER)
+    bare = keras.Model(as_input(network.inputs), network.outputs[0], name=NETWORK_LAYER)
     with replacing(path) as scratch:
-        with_preprocessing(bare, info.preprocessing).save(scratch)
-        if path.suffix == ".keras":
-            with zipfile.ZipFile(scratch, "a") as archive:
-                archive.writestr(INFO_MEMBER, info.to_json())
-        else:
-            with h5py.File(scratch, "r+") as file:
-                file.attrs[INFO_ATTRIBUTE] = info.to_json()
+        write_model(
+            with_preprocessing(bare, info.preprocessing) if info.window.is_single_frame else bare, info, scratch
+        )
         return keep_previous(path)
+
+
+def write_model(model: keras.Model, info: ModelInfo | None, path: Path) -> None:
+    model.save(path)
+    if info and path.suffix == ".keras":
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(INFO_MEMBER, info.to_json())
+    elif info:
+        with h5py.File(path, "r+") as file:
+            file.attrs[INFO_ATTRIBUTE] = info.to_json()
 
 
 def load_model(file: ModelFile) -> keras.Model:
@@ -56,21 +74,24 @@ def load_model(file: ModelFile) -> keras.Model:
         except Exception as error:  # Keras raises many kinds for a file that it cannot read.
             raise GhostlapError(
                 f"Keras cannot load {file.path} ({first_line(error)}). "
-                "It is damaged or from an older Keras. Make a model with train.py."
+                "It is damaged, or has a layer that Keras 3 lacks. State what such a layer does with --lambda."
             ) from error
 
 
-def load_network(file: ModelFile, dropout: float) -> keras.Model:
-    """The trainable part of a ghostlap model, with that dropout."""
+def check_output_is_steering(model: keras.Model) -> None:
+    if [tuple(tensor.shape[1:]) for tensor in model.outputs] not in ([(1,)], [()]):
+        raise GhostlapError("its output is not one steering value. Use a model with a single output.")
 
-    def rebuild(layer: keras.Layer) -> keras.Layer:
-        changes = {"rate": dropout} if isinstance(layer, keras.layers.Dropout) else {}
-        return type(layer).from_config(layer.get_config() | changes)
 
+def load_network(file: ModelFile) -> keras.Model:
+    """The trainable part of a ghostlap model."""
+    model = load_model(file)
     try:
-        saved = load_model(file).get_layer(NETWORK_LAYER)
+        return model if model.name == NETWORK_LAYER else model.get_layer(NETWORK_LAYER)
     except ValueError as error:
         raise GhostlapError(f"{file.path} has lost the network that ghostlap saved in it. Train afresh.") from error
-    network = keras.models.clone_model(saved, clone_function=rebuild)
-    network.set_weights(saved.get_weights())
-    return network
+
+
+def count_parameters(file: ModelFile) -> int:
+    """Those of the network, without the fixed ones that preprocess."""
+    return int((load_network(file) if file.info else load_model(file)).count_params())

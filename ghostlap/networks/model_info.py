@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ghostlap.errors import GhostlapError
+from ghostlap.recordings.data_sets import DATA_SETS, SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.windows import SINGLE_FRAME, Window
 
-FORMAT_VERSION = 1
-INPUT = "160x320 RGB frame, 0 to 255"
-STEERING_UNITS = "share of full lock (25 degrees), positive right"
+FORMAT_VERSION = 2
+_OUTPUT_UNITS = {"steering": "share of full lock (25 degrees), positive right", "acceleration": "m/s^2, forward"}
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,21 @@ class ModelInfo:
     training: dict[str, Any] = field(default_factory=dict)
     # The `Recording.fingerprint` of every frame that this model or its parents learned from.
     trained_frames: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
+    # True for an imported model and its children, which also learned from frames that are not listed.
+    trained_elsewhere: bool = False
+    window: Window = SINGLE_FRAME
+    data_set: DataSet = SIMULATOR
 
     def description(self) -> dict[str, Any]:
+        height, width, _ = self.preprocessing.frame_shape
         return {
             "format_version": FORMAT_VERSION,
             "architecture": self.architecture,
-            "input": INPUT,
-            "steering_units": STEERING_UNITS,
+            "input": f"{height}x{width} RGB frame, 0 to 255" if self.window.is_single_frame else "see window",
+            f"{self.window.target}_units": _OUTPUT_UNITS[self.window.target],
+            "data_set": self.data_set.name,
+            "window": asdict(self.window),
+            "trained_elsewhere": self.trained_elsewhere,
             "preprocessing": asdict(self.preprocessing),
             "pace_mph": self.pace_mph,
             "training": self.training,
@@ -53,11 +62,19 @@ class ModelInfo:
                 f"it has format version {saved['format_version']}, and this ghostlap reads up to "
                 f"{FORMAT_VERSION}. Upgrade ghostlap."
             )
+        if saved["format_version"] == 1:
+            saved |= {"trained_elsewhere": False, "window": asdict(SINGLE_FRAME), "data_set": SIMULATOR.name}
+        window = saved["window"]
         return cls(
             architecture=str(saved["architecture"]),
-            preprocessing=Preprocessing(**saved["preprocessing"]),
+            preprocessing=Preprocessing.from_saved(saved["preprocessing"]),
             pace_mph=None if saved["pace_mph"] is None else float(saved["pace_mph"]),
             bend_head=saved["bend_head"] and tuple(map(float, saved["bend_head"])),
             training=dict(saved["training"]),
             trained_frames=np.frombuffer(base64.b64decode(saved["trained_frames"]), "<u8"),
+            trained_elsewhere=bool(saved["trained_elsewhere"]),
+            window=Window(
+                tuple(window["streams"]), int(window["steps"]), tuple(window["outputs"]), window["interval_s"]
+            ),
+            data_set=DATA_SETS[saved["data_set"]],
         )

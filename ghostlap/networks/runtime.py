@@ -1,8 +1,28 @@
+import io
+import zipfile
+
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from ghostlap.arrays import Floats
 from ghostlap.networks.quiet import native_logs_hidden
+
+# A compiled model: `WHOLE` for a single-frame one, and otherwise an encoder for each stream and the head.
+Parts = dict[str, bytes]
+WHOLE = "whole"
+
+
+def pack(parts: Parts) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, compiled in parts.items():
+            archive.writestr(name, compiled)
+    return buffer.getvalue()
+
+
+def unpack(packed: bytes) -> Parts:
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
 
 
 class Runtime:

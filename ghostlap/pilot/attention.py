@@ -1,5 +1,6 @@
 """What the network looks at, by VisualBackProp (Bojarski and others, 2016)."""
 
+import re
 import warnings
 
 import cv2
@@ -8,11 +9,13 @@ from ai_edge_litert.interpreter import Interpreter
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
-from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
 from ghostlap.networks.quiet import native_logs_hidden
+from ghostlap.networks.runtime import WHOLE
 from ghostlap.pilot.compiled import CompiledModel
 
 _COLOUR_CHANNELS = 3
+_HIGHLIGHT = np.array([255, 60, 200], np.uint8)
+_NOT_A_FEATURE_MAP = re.compile("zero_padding|permute|resize_")
 
 
 class Attention:
@@ -21,17 +24,25 @@ class Attention:
     def __init__(self, model: CompiledModel) -> None:
         if model.info is None:
             raise GhostlapError(f"{model.path.name} does not say how it crops, so its attention cannot be drawn.")
-        self._preprocessing = model.info.preprocessing
+        self._preprocessing, self._takes_raw_frame = model.info.preprocessing, WHOLE in model.parts
+        compiled = model.parts.get(WHOLE) or model.parts.get("picture")
+        if compiled is None:
+            raise GhostlapError(
+                f"{model.path.name} looks at motion, not at a picture, so its attention cannot be drawn."
+            )
         with native_logs_hidden(), warnings.catch_warnings(action="ignore"):
             self._interpreter = Interpreter(
-                model_content=model.compiled, num_threads=1, experimental_preserve_all_tensors=True
+                model_content=compiled, num_threads=1, experimental_preserve_all_tensors=True
             )
             self._interpreter.allocate_tensors()
         # Of the tensors of one size, the last is the one after the activation.
         by_size = {
             tuple(tensor["shape"][1:3]): tensor["index"]
             for tensor in self._interpreter.get_tensor_details()
-            if len(tensor["shape"]) == 4 and tensor["shape"][0] == 1 and tensor["shape"][3] > _COLOUR_CHANNELS
+            if len(tensor["shape"]) == 4
+            and tensor["shape"][0] == 1
+            and tensor["shape"][3] > _COLOUR_CHANNELS
+            and not _NOT_A_FEATURE_MAP.search(tensor["name"])
         }
         self._deepest_first = [by_size[size] for size in sorted(by_size)]
         if not self._deepest_first:
@@ -40,7 +51,8 @@ class Attention:
     def __call__(self, frame: Image) -> Image:
         """A grey picture of the frame's size, brightest where the network looks."""
         interpreter, crop = self._interpreter, self._preprocessing
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], frame[None].astype(np.float32))
+        given = frame if self._takes_raw_frame else crop.to_channels(crop.crop_and_resize(frame))
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], given[None].astype(np.float32))
         interpreter.invoke()
         mask, *shallower = (
             np.maximum(interpreter.get_tensor(index)[0], 0).mean(axis=2) for index in self._deepest_first
@@ -48,10 +60,15 @@ class Attention:
         for layer in shallower:
             mask = _spread_back(mask, layer.shape) * layer
         mask = _spread_back(mask, crop.input_shape)
-        picture = np.zeros((FRAME_HEIGHT_PX, FRAME_WIDTH_PX), np.uint8)
+        picture = np.zeros(crop.frame_shape[:2], np.uint8)
         scaled = cv2.convertScaleAbs(mask, alpha=255 / (float(mask.max()) or 1))
-        picture[crop.crop_top_px :][: crop.kept_rows] = cv2.resize(scaled, (FRAME_WIDTH_PX, crop.kept_rows))
+        picture[crop.crop_top_px :][: crop.kept_rows] = cv2.resize(scaled, (crop.frame_width_px, crop.kept_rows))
         return picture
+
+
+def highlighted(frame: Image, attention: Image) -> Image:
+    share = attention.astype(np.float32) / 255
+    return cv2.blendLinear(frame, np.full_like(frame, _HIGHLIGHT), 1 - share, share)
 
 
 def _spread_back(mask: Floats, shape: tuple[int, ...]) -> Floats:

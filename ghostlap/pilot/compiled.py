@@ -1,7 +1,6 @@
 """Models compiled once and cached, so that later starts never import TensorFlow."""
 
 import hashlib
-import os
 import subprocess
 import tempfile
 import threading
@@ -10,32 +9,37 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-import platformdirs
+import numpy as np
 
-from ghostlap.arrays import Image
+from ghostlap.arrays import Floats, Image
 from ghostlap.children import child_command, child_environment
 from ghostlap.errors import GhostlapError
-from ghostlap.files import replacing
-from ghostlap.networks.inspection import ModelFile, inspect_model
-from ghostlap.networks.runtime import Runtime
-from ghostlap.pilot.pilot import Prediction
+from ghostlap.files import cache_folder, replacing
+from ghostlap.networks.inspection import ModelFile, inspect_model, require_raw_frame
+from ghostlap.networks.runtime import WHOLE, Parts, Runtime, pack, unpack
+from ghostlap.pilot.history import History
+from ghostlap.pilot.models import Prediction
+from ghostlap.samples.windows import SINGLE_FRAME
 
-CACHE_VARIABLE = "GHOSTLAP_CACHE_DIR"
 MAX_CACHED_MODELS = 50
 # Raise this when the same model file would compile to something else.
-_EXPORT_VERSION = 1
+_EXPORT_VERSION = 2
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class CompiledModel:
-    """Call it with a raw RGB frame to get the steering. Several threads may."""
+    """Call it with a raw RGB frame to get the steering. Several threads may.
 
-    def __init__(self, file: ModelFile, compiled: bytes) -> None:
+    Called so, a sequence model answers as it does to the first frame of a drive. A `Pilot` gives it a history.
+    """
+
+    def __init__(self, file: ModelFile, parts: Parts) -> None:
         self.path = file.path
         self.info = file.info
-        self.compiled = compiled
+        self.window = file.info.window if file.info else SINGLE_FRAME
+        self.parts = parts
         self._of_thread = threading.local()
-        self._of_thread.runtime = Runtime(compiled)
+        self._runtimes()
 
     @property
     def pace_mph(self) -> float | None:
@@ -45,22 +49,54 @@ class CompiledModel:
         return self.predict(frame).steering
 
     def predict(self, frame: Image) -> Prediction:
-        if not hasattr(self._of_thread, "runtime"):
-            self._of_thread.runtime = Runtime(self.compiled)
-        return Prediction(*self._of_thread.runtime.run(frame).tolist())
+        if history := self.new_history():
+            return history.predict(frame, 0.0)
+        return Prediction(*self.run(WHOLE, frame).tolist())
+
+    def new_history(self) -> History | None:
+        """None for a single-frame model."""
+        if self.info is None or self.window.is_single_frame:
+            return None
+        return History(self.run, self.window, self.info.preprocessing)
+
+    def run(self, part: str, example: np.ndarray) -> Floats:
+        return self._runtimes()[part].run(example)
+
+    def _runtimes(self) -> dict[str, Runtime]:
+        if not hasattr(self._of_thread, "runtimes"):
+            self._of_thread.runtimes = {name: Runtime(compiled) for name, compiled in self.parts.items()}
+        return self._of_thread.runtimes
 
 
-def load_compiled(path: str | Path, report: Callable[[str], None] = lambda _: None) -> CompiledModel:
+def load_compiled(
+    path: str | Path,
+    report: Callable[[str], None] = lambda _: None,
+    check: Callable[[ModelFile], None] = lambda _: None,
+) -> CompiledModel:
+    """`check` can refuse the file before time is spent on it."""
     file = inspect_model(path)
-    digest = hashlib.sha256(file.content).hexdigest()
-    folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("ghostlap"))
-    entry = folder / f"{digest}-{version('ai-edge-litert')}-{_EXPORT_VERSION}.compiled"
-    compiled = _read_entry(entry)
-    if compiled is None:
+    check(file)
+    require_raw_frame(file)
+    packed = _read_entry(_entry_for(file))
+    if packed is None:
         report(f"Compiling {file.path}. This happens once for each model.")
-        compiled = _compile(file)
-        _write_entry(entry, compiled)
-    return CompiledModel(file, compiled)
+        packed = _compile(file)
+        _write_entry(_entry_for(file), packed)
+    return CompiledModel(file, unpack(packed))
+
+
+def compile_here(path: str | Path) -> CompiledModel:
+    """The same with no child process, for a caller that has TensorFlow loaded anyway."""
+    from ghostlap.networks.export import compile_model
+
+    file = inspect_model(path)
+    parts = compile_model(file)
+    _write_entry(_entry_for(file), pack(parts))
+    return CompiledModel(file, parts)
+
+
+def _entry_for(file: ModelFile) -> Path:
+    return cache_folder() / f"{file.sha256}-{version('ai-edge-litert')}-{_EXPORT_VERSION}.compiled"
 
 
 def _read_entry(entry: Path) -> bytes | None:
@@ -86,7 +122,7 @@ def _write_entry(entry: Path, compiled: bytes) -> None:
 def _compile(file: ModelFile) -> bytes:
     environment = child_environment(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
     with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "model" + file.suffix), Path(folder, "model.tflite")
+        source, target = Path(folder, "model" + file.suffix), Path(folder, "parts.zip")
         source.write_bytes(file.content)
         command = child_command("ghostlap.networks.export", source, target)
         child = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
@@ -97,4 +133,6 @@ def _compile(file: ModelFile) -> bytes:
         else:
             last_words = (child.stderr.strip().splitlines() or [f"exit code {child.returncode}"])[-1][:200]
             reason = f"compiling it failed ({last_words}). Check that it loads in Keras, or train it again."
+        if not file.shape_is_stored:
+            reason += " It stores no input shape, so it may not take the raw frame. Try model.py --import --recording."
         raise GhostlapError(f"Cannot use {file.path}: {reason}")

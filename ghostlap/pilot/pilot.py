@@ -1,16 +1,14 @@
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ghostlap.arrays import Image
-from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import TOP_SPEED_MPH
+from ghostlap.pilot.compiled import CompiledModel
+from ghostlap.pilot.models import SteeringModel, follow, require_steering
 from ghostlap.pilot.speed import SpeedController, bend_speed_mph
+from ghostlap.pilot.throttle import LearnedSpeed
 from ghostlap.settings import Settings, setting
-
-# From a raw RGB frame to the steering. It may also have a `predict` method that gives a `Prediction`, and a `pace_mph`.
-SteeringModel = Callable[[Image], float]
 
 # For a model that does not say how fast its laps were.
 FALLBACK_SPEED_MPH = 15.0
@@ -22,24 +20,6 @@ _BEND_TIME_CONSTANT_S = 0.25
 class Command(NamedTuple):
     steering: float
     throttle: float
-
-
-class Prediction(NamedTuple):
-    steering: float
-    # The most steering that the road ahead will take. None from a model that does not foresee it.
-    bend_ahead: float | None = None
-
-
-class BadOutput(GhostlapError):
-    """The model gave no usable steering for this frame."""
-
-
-def predict(model: SteeringModel, frame: Image) -> Prediction:
-    """Ask any model, and bring its answer into range."""
-    steering, bend_ahead = model.predict(frame) if hasattr(model, "predict") else (model(frame), None)
-    if not math.isfinite(total := steering + (bend_ahead or 0)):
-        raise BadOutput(f"the model's output is {total}")
-    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead and min(max(bend_ahead, 0.0), 1.0))
 
 
 @dataclass(frozen=True)
@@ -58,14 +38,25 @@ class PilotSettings(Settings):
 class Pilot:
     """Drives one car. Pilots may share a model."""
 
-    def __init__(self, model: SteeringModel, settings: PilotSettings | None = None) -> None:
+    def __init__(
+        self, model: SteeringModel, settings: PilotSettings | None = None, throttle_model: CompiledModel | None = None
+    ) -> None:
+        require_steering(model)
         self.model = model
         self.settings = settings or PilotSettings()
         # While set, the model still steers but the car is brought to a halt.
         self.halted = False
+        self._throttle_model = throttle_model
         self.reset()
 
+    def use(self, model: SteeringModel) -> None:
+        """Drive on with that model, which may be the same one."""
+        if model is not self.model:
+            self.model, self._predict = model, follow(model)
+
     def reset(self) -> None:
+        self._predict = follow(self.model)
+        self._learned_speed = self._throttle_model and LearnedSpeed(self._throttle_model)
         self._pedals = SpeedController()
         self._last_time_s: float | None = None
         self._steering: float | None = None
@@ -74,14 +65,23 @@ class Pilot:
 
     def step(self, frame: Image, speed_mph: float, time_s: float, person: float | None = None) -> Command:
         """A person's steering replaces the model's whole, with no smoothing to blend the two."""
-        wanted, bend_ahead = predict(self.model, frame) if person is None else (person, None)
+        if person is None:
+            wanted, bend_ahead = self._predict(frame, time_s)
+        else:
+            wanted, bend_ahead, self._predict = person, None, follow(self.model)
         bend = wanted if bend_ahead is None else bend_ahead
         elapsed_s = self._advance(time_s)
         if self._steering is None:
             self._steering, self._bend = wanted, bend
         self._steering = _follow(self._steering, wanted, elapsed_s, self.settings.smoothing_s if person is None else 0)
         self._bend = _follow(self._bend, bend, elapsed_s, _BEND_TIME_CONSTANT_S)
-        self.target_mph = 0.0 if self.halted else bend_speed_mph(self.settings.cruise_mph(self.model), self._bend)
+        cruise_mph = 0.0 if self.halted else self.settings.cruise_mph(self.model)
+        if self._learned_speed:
+            self.target_mph = self._learned_speed.target_mph(frame, speed_mph, time_s, elapsed_s, cruise_mph)
+            if speed_mph > cruise_mph:
+                self._pedals.ease_off()
+        else:
+            self.target_mph = bend_speed_mph(cruise_mph, self._bend)
         return Command(self._steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))
 
     def coast(self) -> Command:

@@ -38,6 +38,10 @@ class SpeedController:
         self._brake_may_be_stuck = False
         self._standing_s = 0.0
 
+    def ease_off(self) -> None:
+        """Drop the throttle that has built up, which would carry the car past its target."""
+        self._integral = min(self._integral, 0.0)
+
     def throttle(self, target_mph: float, speed_mph: float, elapsed_s: float) -> float:
         """The pedal, from a light brake (slightly negative) to full throttle (1)."""
         brake_floor_mph = REVERSE_BELOW_MPH + _BRAKE_MARGIN_MPH + _BRAKING_MPH_PER_S * _FRAMES_TO_REACT * elapsed_s

@@ -54,7 +54,7 @@ class _Habits:
 
 
 def read_driving_log(path: Path) -> DrivingLog:
-    texts = re.split(r"\r\n|\r|\n", _read_text(path))
+    texts = re.split(r"\r\n|\r|\n", read_text(path))
     header: Header | None = None
     lines: list[tuple[int, DataLine, Header | None]] = []
     problems: list[Problem] = []
@@ -92,7 +92,7 @@ def read_driving_log(path: Path) -> DrivingLog:
     return DrivingLog(rows, sorted(problems, key=lambda problem: problem.line))
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_LOG_BYTES:
             raise GhostlapError(f"{path} is over {MAX_LOG_BYTES // 10**6} MB. Split it into several logs.")

@@ -1,14 +1,21 @@
 """Decoding camera frames, the same way for training and for driving."""
 
+import hashlib
+import io
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+import PIL.Image
 import simplejpeg
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 
 MAX_IMAGE_BYTES = 5_000_000
+MAX_PHOTO_PIXELS = 25_000_000
 JPEG_QUALITY = 75
 
 
@@ -27,6 +34,31 @@ def decode_frame(jpeg: bytes, shrink: int = 1, colours: str = "rgb") -> Image:
     return frame[:, :, 0] if colours == "gray" else frame
 
 
+def decode_photo(content: bytes, size_px: tuple[int, int]) -> Image:
+    """A real camera's JPEG or PNG, at that height and width."""
+    try:
+        with PIL.Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]) as photo:
+            if photo.width * photo.height > MAX_PHOTO_PIXELS:
+                raise BadImage(f"has over {MAX_PHOTO_PIXELS // 10**6} million pixels")
+            photo.draft("RGB", size_px[::-1])
+            return np.array(photo.convert("RGB").resize(size_px[::-1], PIL.Image.Resampling.BILINEAR))
+    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
+        raise BadImage("is not a whole JPEG or PNG") from error
+
+
+def check_image(path: str, data_set: DataSet = SIMULATOR) -> int | str:
+    """The image's fingerprint, or what is wrong with it."""
+    try:
+        content = read_jpeg(path)
+        if data_set == SIMULATOR:
+            decode_frame(content, 8, "gray")
+        else:
+            decode_photo(content, (8, 8))
+    except BadImage as error:
+        return str(error)
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+
+
 def encode_frame(frame: Image) -> bytes:
     """Compress a frame as the simulator does."""
     return simplejpeg.encode_jpeg(frame, quality=JPEG_QUALITY, colorsubsampling="420")
@@ -42,14 +74,20 @@ def read_jpeg(path: str | Path) -> bytes:
         raise BadImage(f"cannot be read ({error.strerror})") from error
 
 
-def read_frame(path: str | Path) -> Image:
-    return read_small(path, 1, "rgb")
+def read_frame(path: str | Path, data_set: DataSet = SIMULATOR) -> Image:
+    if data_set == SIMULATOR:
+        return read_small(path, 1, "rgb")
+    return _read(path, lambda content: decode_photo(content, data_set.frame_px))
 
 
 def read_small(path: str | Path, shrink: int, colours: str) -> Image:
     """A frame at 1/1, 1/2, 1/4 or 1/8 of its size, in "rgb" or "gray". JPEG decodes faster at those sizes."""
+    return _read(path, lambda jpeg: decode_frame(jpeg, shrink, colours))
+
+
+def _read(path: str | Path, decode: Callable[[bytes], Image]) -> Image:
     try:
-        return decode_frame(read_jpeg(path), shrink, colours)
+        return decode(read_jpeg(path))
     except BadImage as error:
         raise GhostlapError(f"{path} {error}. Put it back, or start again to leave it out.") from error
 

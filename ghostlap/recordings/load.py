@@ -1,10 +1,10 @@
 """From the paths that a user gives to a checked `Recording`."""
 
 import glob
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -12,25 +12,24 @@ from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
 from ghostlap.parallel import map_in_threads
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.driving_log import LOG_NAME, LogRow, read_driving_log
+from ghostlap.recordings.formats import challenge2, donkeycar, sully_chen, waymo
 from ghostlap.recordings.frame_names import time_in_name
 from ghostlap.recordings.image_finder import ImageFinder
-from ghostlap.recordings.images import BadImage, decode_frame, read_jpeg
+from ghostlap.recordings.images import check_image
 from ghostlap.recordings.log_lines import file_name
 from ghostlap.recordings.recording import Problem, Recording
 
 # Stands in for the clock when image names carry no time.
 ASSUMED_FRAME_INTERVAL_S = 0.075
+_FORMATS = (sully_chen, challenge2, donkeycar, waymo)
 
 
 def load_recordings(paths: str | Path | Iterable[str | Path]) -> Recording:
-    """Read recordings, each given as its folder or its CSV. Every image is checked; none is kept in memory."""
-    given = [paths] if isinstance(paths, str | Path) else list(paths)
-    logs = [_find_log(path) for pattern in given for path in _expand(Path(pattern))]
-    logs = list({log.resolve(): log for log in logs}.values())
-    if not logs:
-        raise GhostlapError(f"No recording was given. Name a folder that holds {LOG_NAME}.")
-    parts = [_load_log(log) for log in logs]
+    """Read recordings, each given as its folder or its log. Every image is checked; none is kept in memory."""
+    logs, reader = _find_logs(paths)
+    parts = [reader.read(log) if reader else _load_log(log) for log in logs]
     return Recording(
         image_paths=np.concatenate([part.image_paths for part in parts]),
         steering=np.concatenate([part.steering for part in parts]),
@@ -42,7 +41,41 @@ def load_recordings(paths: str | Path | Iterable[str | Path]) -> Recording:
         fingerprint=np.concatenate([part.fingerprint for part in parts]),
         logs=tuple(logs),
         problems=tuple(problem for part in parts for problem in part.problems),
+        data_set=parts[0].data_set,
+        signals={
+            name: np.concatenate([part.signals.get(name, np.full(len(part), np.nan)) for part in parts])
+            for name in sorted({name for part in parts for name in part.signals})
+        },
     )
+
+
+def data_set_of(paths: str | Path | Iterable[str | Path]) -> DataSet:
+    """Quick, since it reads no rows."""
+    reader = _find_logs(paths)[1]
+    return reader.DATA_SET if reader else SIMULATOR
+
+
+def _find_logs(paths: str | Path | Iterable[str | Path]) -> tuple[list[Path], ModuleType | None]:
+    """The logs, and their format's module unless they are the simulator's."""
+    given = [paths] if isinstance(paths, str | Path) else list(paths)
+    logs = [_find_log(path) for pattern in given for path in _expand(Path(pattern))]
+    logs = list({log.resolve(): log for log in logs}.values())
+    if not logs:
+        raise GhostlapError(f"No recording was given. Name a folder that holds {LOG_NAME}.")
+    readers = {_format_of(log): log for log in logs}
+    if len(readers) > 1:
+        one, other, *_ = readers.values()
+        raise GhostlapError(f"{one} and {other} are different data sets, with other cameras and units. Name one kind.")
+    return logs, next(iter(readers))
+
+
+def _format_of(log: Path) -> ModuleType | None:
+    if log.is_dir():
+        return waymo
+    try:
+        return next((reader for reader in _FORMATS if log.name != LOG_NAME and reader.is_log(log)), None)
+    except OSError:
+        return None  # Reading it will say why.
 
 
 def _expand(path: Path) -> list[Path]:
@@ -53,16 +86,20 @@ def _expand(path: Path) -> list[Path]:
 
 
 def _find_log(path: Path) -> Path:
-    if path.is_file():
+    if path.is_file() or waymo.is_log(path):
         return path
     if not path.is_dir():
         raise GhostlapError(f"{path} does not exist. Name a recording's folder or its {LOG_NAME}.")
     if (path / LOG_NAME).is_file():
         return path / LOG_NAME
-    own_logs = sorted(path.glob("*.csv"))
+    known = [path / name for reader in _FORMATS for name in reader.LOG_NAMES if (path / name).exists()]
+    if len(known) > 1:
+        raise GhostlapError(f"{path} holds both {known[0].name} and {known[1].name}. Name the one to read.")
+    own_logs = known or sorted(path.glob("*.csv"))
     if len(own_logs) == 1:
         return own_logs[0]
     nearby = [*own_logs, *sorted(path.glob(f"*/{LOG_NAME}")), *path.resolve().parent.glob(LOG_NAME)]
+    nearby += [log.parent for reader in _FORMATS for name in reader.LOG_NAMES for log in sorted(path.glob(f"*/{name}"))]
     advice = f"Did you mean {nearby[0]}?" if nearby else "Name the folder that the simulator recorded into."
     raise GhostlapError(f"{path} holds no {LOG_NAME}. {advice}")
 
@@ -111,16 +148,7 @@ def _load_log(path: Path) -> Recording:
 def _check_images(paths: set[str]) -> dict[str, int | str]:
     """Each image's fingerprint, or what is wrong with it."""
     ordered = sorted(paths)
-    return dict(zip(ordered, map_in_threads(_check_image, ordered), strict=True))
-
-
-def _check_image(path: str) -> int | str:
-    try:
-        jpeg = read_jpeg(path)
-        decode_frame(jpeg, 8, "gray")
-    except BadImage as error:
-        return str(error)
-    return int.from_bytes(hashlib.sha256(jpeg).digest()[:8])
+    return dict(zip(ordered, map_in_threads(check_image, ordered), strict=True))
 
 
 def _times_s(rows: list[LogRow]) -> Floats:

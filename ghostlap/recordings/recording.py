@@ -8,12 +8,25 @@ from numpy.typing import NDArray
 
 from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry.camera import Camera
+from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.geometry.signals import spans
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.images import read_frame
 
 # The simulator samples at 8 to 15 Hz, so a longer pause means that recording stopped.
 MAX_FRAME_GAP_S = 0.5
 STANDING_BELOW_MPH = 1.0
 _LONGEST_CORRECTION_S = 30.0
+# The car's velocity (3), then the place (2), velocity (3) and acceleration (3) of the vehicle ahead, or zeros.
+# The axes are the car's: forward, right, up. The units are metres and seconds.
+STATE_SIZE = 11
+
+
+def state_at(speed_mph: Any) -> Floats:
+    """The state of a car with no vehicle ahead. Takes a number or an array."""
+    state = np.zeros((*np.shape(speed_mph), STATE_SIZE), np.float32)
+    state[..., 0] = speed_mph * MPS_PER_MPH
+    return state
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,9 @@ class Recording:
     fingerprint: NDArray[np.uint64]
     logs: tuple[Path, ...] = ()
     problems: tuple[Problem, ...] = field(default=(), repr=False)
+    data_set: DataSet = SIMULATOR
+    # What only some data sets have: "torque" (Nm, positive right), "public" (1 or 0) and "state". NaN where unknown.
+    signals: dict[str, Floats] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.steering)
@@ -64,13 +80,25 @@ class Recording:
     def is_correction(self) -> Flags:
         """The rows of short runs with no side images, which is what a takeover in the cockpit leaves."""
         flags = np.zeros(len(self), bool)
-        for run in self.runs():
+        for run in self.runs() if self.data_set == SIMULATOR else ():
             is_short = self.time_s[run.stop - 1] - self.time_s[run.start] < _LONGEST_CORRECTION_S
             flags[run] = is_short and not any(self.image_paths[run.start, Camera.LEFT :])
         return flags
 
     def frame(self, row: int, camera: int = Camera.CENTRE) -> Image:
-        return read_frame(self.image_paths[row, camera])
+        return read_frame(self.image_paths[row, camera], self.data_set)
+
+    def lead_up(self, row: int, camera: int, offsets_s: Floats) -> list[tuple[Image, float]]:
+        """That row's frame and time, after those of the rows back to the first offset or to a pause."""
+        first, time_s = row, self.time_s
+        while first and time_s[first] > time_s[row] + offsets_s[0] and self.image_paths[first - 1, camera]:
+            if not 0 < time_s[first] - time_s[first - 1] <= MAX_FRAME_GAP_S:
+                break
+            first -= 1
+        return [(self.frame(each, camera), time_s[each]) for each in range(first, row + 1)]
+
+    def states(self, rows: Indices | int) -> Floats:
+        return self.signals["state"][rows] if "state" in self.signals else state_at(self.speed_mph[rows])
 
     def has_camera(self, camera: int) -> Flags:
         return np.asarray(self.image_paths[:, camera] != "")
@@ -81,7 +109,7 @@ class Recording:
             for spec in fields(self)
             if isinstance(getattr(self, spec.name), np.ndarray)
         }
-        return replace(self, **arrays)
+        return replace(self, **arrays, signals={name: values[rows] for name, values in self.signals.items()})
 
     def runs(self) -> list[slice]:
         """The spans of rows that were recorded without a pause."""
@@ -89,3 +117,7 @@ class Recording:
         breaks = (np.diff(self.source) != 0) | (step_s > MAX_FRAME_GAP_S) | (step_s < 0)
         edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(self)]
         return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]
+
+    def pieces(self, rows: Flags) -> list[slice]:
+        """The spans of those rows that have neither a pause nor another row in them."""
+        return [slice(run.start + s.start, run.start + s.stop) for run in self.runs() for s in spans(rows[run])]

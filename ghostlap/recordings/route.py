@@ -8,10 +8,10 @@ import numpy as np
 from ghostlap.arrays import Flags, Floats
 from ghostlap.geometry.camera import CAMERA_OFFSETS_M, Camera
 from ghostlap.geometry.car import MPS_PER_MPH, Pose, curvature_per_m
-from ghostlap.geometry.signals import spans
 from ghostlap.geometry.views import RoadPlane
 from ghostlap.recordings.calibration import road_planes, yaw_scale
 from ghostlap.recordings.conduct import rows_to_leave_out
+from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.recording import Recording
 
 # A shorter piece ends before a bad model could stray from it.
@@ -37,7 +37,7 @@ class Route:
     @property
     def stretches(self) -> list[slice]:
         """The unbroken pieces of driving that are long enough to replay."""
-        return [rows for rows in _pieces(self.recording, self.driving) if self.length_m(rows) >= MIN_STRETCH_M]
+        return [rows for rows in self.recording.pieces(self.driving) if self.length_m(rows) >= MIN_STRETCH_M]
 
     @property
     def left_out_text(self) -> str:
@@ -66,6 +66,10 @@ class Route:
 
 
 def survey(recording: Recording) -> Route:
+    if recording.data_set != SIMULATOR:
+        # The geometry is that of the simulator's car and cameras, so no row counts as driving.
+        nothing, unknown = np.zeros((len(recording), 4)), (None,) * len(recording.logs)
+        return Route(recording, nothing, nothing[:, 0], nothing, unknown, {}, np.zeros(len(recording), bool))
     left_out = rows_to_leave_out(recording)
     driving = ~np.any(list(left_out.values()), axis=0)
     step_s = np.zeros(len(recording))
@@ -77,7 +81,7 @@ def survey(recording: Recording) -> Route:
 
     unscaled = _integrate(curvature, step_m, step_s)
     turn_rad = np.diff(unscaled[:, 2], append=0)
-    pieces = _pieces(recording, driving)
+    pieces = recording.pieces(driving)
     scales = tuple(
         yaw_scale(recording, [rows for rows in pieces if recording.source[rows.start] == source], turn_rad, step_m)
         for source in range(len(recording.logs))
@@ -85,10 +89,6 @@ def survey(recording: Recording) -> Route:
     scaled = curvature * np.array([scale or 1.0 for scale in scales])[recording.source]
     poses = _integrate(scaled, step_m, step_s)
     return Route(recording, poses, np.cumsum(step_m) - step_m, road_planes(recording), scales, left_out, driving)
-
-
-def _pieces(recording: Recording, rows: Flags) -> list[slice]:
-    return [slice(run.start + s.start, run.start + s.stop) for run in recording.runs() for s in spans(rows[run])]
 
 
 def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Floats:

@@ -6,12 +6,9 @@ import cv2
 import numpy as np
 
 from ghostlap.arrays import Image
-from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.settings import Settings, setting
 
-_FRAME_CENTRE = ((FRAME_WIDTH_PX - 1) / 2, (FRAME_HEIGHT_PX - 1) / 2)
-_MIRROR = np.array([[-1, 0, FRAME_WIDTH_PX - 1], [0, 1, 0], [0, 0, 1]])
 _SHADOW_LIGHT_RANGE = (0.35, 0.8)
 
 
@@ -34,13 +31,14 @@ def augment(
 ) -> Image:
     """An RGB picture of the network's input size. The frame is left as it is."""
     rotation, vertical_shift = rng.uniform(-1, 1, 2)
-    movement = np.eye(3)
-    movement[:2] = cv2.getRotationMatrix2D(_FRAME_CENTRE, rotation * settings.rotation_deg, 1)
+    last_column, last_row = preprocessing.frame_width_px - 1, preprocessing.frame_height_px - 1
+    mirror, movement = np.array([[-1, 0, last_column], [0, 1, 0], [0, 0, 1]]), np.eye(3)
+    movement[:2] = cv2.getRotationMatrix2D((last_column / 2, last_row / 2), rotation * settings.rotation_deg, 1)
     movement[:2, 2] -= (shift_px, vertical_shift * settings.vertical_shift_px)
     to_frame = movement @ preprocessing.input_to_frame
     picture = cv2.warpAffine(
         frame,
-        (_MIRROR @ to_frame if mirrored else to_frame)[:2],
+        (mirror @ to_frame if mirrored else to_frame)[:2],
         (preprocessing.width_px, preprocessing.height_px),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,

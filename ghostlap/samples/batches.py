@@ -3,103 +3,64 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ghostlap.arrays import Floats, Image
-from ghostlap.errors import GhostlapError
-from ghostlap.recordings import Recording
-from ghostlap.samples.augment import AugmentSettings, augment
-from ghostlap.samples.balance import BalanceSettings, balance
+from ghostlap.arrays import Floats, Indices
+from ghostlap.samples.epochs import Epoch
 from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.streams import Moment, stream_input
+from ghostlap.samples.windows import Window
 
 _BATCHES_AHEAD = 3
+_NO_PICTURE = np.zeros((0, 0, 3), np.uint8)
 
 
-@dataclass(frozen=True)
-class Epoch:
-    """Labelled pictures that are drawn on demand, in the order of training."""
+class Feed(NamedTuple):
+    """An epoch in the shapes of one network."""
 
-    steering: Floats
-    draw: Callable[[int, np.random.Generator], Image]
-    # A few words on how a picture was made, for the contact sheet.
-    describe: Callable[[int], str]
-    # A second label, where the recipe has it.
-    bend_ahead: Floats | None = None
-
-    def __len__(self) -> int:
-        return len(self.steering)
+    # Samples x outputs, or samples x steps x outputs.
+    labels: Floats
+    # One sample's value of each of the network's inputs.
+    inputs: Callable[[int, np.random.Generator], list[Floats]]
 
 
-def classic_epoch(
-    recording: Recording,
-    preprocessing: Preprocessing,
-    balancing: BalanceSettings,
-    augmenting: AugmentSettings,
-    rng: np.random.Generator,
-) -> Epoch:
-    balanced = balance(recording, balancing, rng)
-    if not len(balanced):
-        raise GhostlapError(
-            "Balancing left no samples. Record some bends, or lower --zero-drop or raise --outlier-limit."
-        )
-    samples = balanced.select(rng.permutation(len(balanced)))
+def feed_of(epoch: Epoch, preprocessing: Preprocessing, window: Window) -> Feed:
+    labels = np.column_stack([epoch.label(name) for name in window.outputs]).astype(np.float32)
+    if window.is_single_frame:
+        return Feed(labels, lambda index, rng: [preprocessing.to_channels(epoch.draw(index, rng))])
 
-    def draw(index: int, rng: np.random.Generator) -> Image:
-        frame = recording.frame(samples.row[index], samples.camera[index])
-        return augment(frame, samples.mirrored[index], samples.shift_px[index], preprocessing, augmenting, rng)
+    def inputs(index: int, rng: np.random.Generator) -> list[Floats]:
+        # The same seed for every picture gives the whole window one augmentation.
+        seed, moments = rng.integers(2**63), []
+        for place in range(index * epoch.span, (index + 1) * epoch.span):
+            row = epoch.rows[place]
+            picture = _NO_PICTURE if window.streams == ("state",) else epoch.draw(place, np.random.default_rng(seed))
+            moments.append(Moment(epoch.recording.time_s[row], picture, epoch.recording.states(row)))
+        ends = range(window.lags + 1, window.span + 1)
+        return [
+            np.array([stream_input(name, moments[:end], preprocessing, window.interval_s) for end in ends])
+            for name in window.streams
+        ]
 
-    def describe(index: int) -> str:
-        camera = ("centre", "left", "right")[samples.camera[index]]
-        shift = f", {samples.shift_px[index]:+.0f} px" if samples.shift_px[index] else ""
-        return camera + (", mirrored" if samples.mirrored[index] else "") + shift
-
-    return Epoch(samples.steering, draw, describe)
-
-
-def classic_validation(recording: Recording, preprocessing: Preprocessing, balancing: BalanceSettings) -> Epoch:
-    """Held-out rows, balanced as the training rows are but not augmented.
-
-    On the rows as recorded, most of them zeros, the lowest loss would go to a model that hardly steers.
-    """
-    unmoved = replace(balancing, flip_share=0.0, shift_share=0.0, trim=0.0)
-    samples = balance(recording, unmoved, np.random.default_rng(0))
-    if not len(samples):
-        return plain_epoch(recording, preprocessing)
-    return Epoch(
-        samples.steering,
-        draw=lambda index, _: preprocessing.crop_and_resize(recording.frame(samples.row[index], samples.camera[index])),
-        describe=lambda _: "held out",
-    )
-
-
-def plain_epoch(recording: Recording, preprocessing: Preprocessing) -> Epoch:
-    """The centre camera in recorded order, as the model will see it when it drives."""
-    return Epoch(
-        recording.steering,
-        draw=lambda row, _: preprocessing.crop_and_resize(recording.frame(row)),
-        describe=lambda _: "centre",
-    )
+    return Feed(labels.reshape(len(epoch), epoch.span, -1)[:, window.lags :], inputs)
 
 
 def batches(
-    epoch: Epoch, preprocessing: Preprocessing, batch_size: int, rng: np.random.Generator
-) -> Iterator[tuple[Floats, Floats]]:
+    feed: Feed, batch_size: int, rng: np.random.Generator, order: Indices | None = None
+) -> Iterator[tuple[list[Floats], Floats]]:
     """Inputs and labels. One thread prepares them in order, so the same `rng` gives the same batches."""
-    labels = np.column_stack([epoch.steering] if epoch.bend_ahead is None else [epoch.steering, epoch.bend_ahead])
+    order = np.arange(len(feed.labels)) if order is None else order
 
-    def prepare(start: int) -> tuple[Floats, Floats]:
-        steering = epoch.steering[start : start + batch_size]
-        inputs = np.empty((len(steering), *preprocessing.input_shape), np.float32)
-        for offset in range(len(steering)):
-            inputs[offset] = preprocessing.to_channels(epoch.draw(start + offset, rng))
-        return inputs, labels[start : start + batch_size].astype(np.float32)
+    def prepare(indices: Indices) -> tuple[list[Floats], Floats]:
+        samples = [feed.inputs(index, rng) for index in indices.tolist()]
+        return [np.array(values, np.float32) for values in zip(*samples, strict=True)], feed.labels[indices]
 
     with ThreadPoolExecutor(1) as pool:
-        ahead: deque[Future[tuple[Floats, Floats]]] = deque()
-        for start in range(0, len(epoch), batch_size):
-            ahead.append(pool.submit(prepare, start))
+        ahead: deque[Future[tuple[list[Floats], Floats]]] = deque()
+        for start in range(0, len(order), batch_size):
+            ahead.append(pool.submit(prepare, order[start : start + batch_size]))
             if len(ahead) > _BATCHES_AHEAD:
                 yield ahead.popleft().result()
         while ahead:

@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ghostlap.files import replacing
-from ghostlap.samples.batches import Epoch
+from ghostlap.samples.epochs import Epoch
 
 _COLUMNS = 4
 _TILE_WIDTH_PX = 300
@@ -32,7 +32,7 @@ def _tile(epoch: Epoch, index: int, rng: np.random.Generator) -> Image.Image:
     width, height = _TILE_WIDTH_PX, _TILE_WIDTH_PX * picture.height // picture.width
     tile = Image.new("RGB", (width, height + _CAPTION_PX), "#14181f")
     tile.paste(picture.resize((width, height)))
-    pen, steering = ImageDraw.Draw(tile), epoch.steering[index]
+    pen, steering = ImageDraw.Draw(tile), epoch.labels["steering"][index]
     angle, length = math.radians(steering * _NEEDLE_DEG_AT_FULL_LOCK), 0.7 * height
     pen.line([(width / 2, height), (width / 2, height - length)], "white", 1)
     tip = (width / 2 + length * math.sin(angle), height - length * math.cos(angle))

@@ -2,65 +2,129 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import cv2
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
-from ghostlap.geometry.camera import BONNET_ROW, FRAME_HEIGHT_PX, FRAME_WIDTH_PX
+from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.settings import Settings, setting
 
+MAX_SIDE_PX = 1024
 _MIN_ROWS = 16
-_STRETCH = {"yuv": (4, 12, 12), "rgb": (4, 4, 4)}
 _LUMA = np.array([0.299, 0.587, 0.114])
 # ITU-R BT.601, as OpenCV's COLOR_RGB2YUV has it.
 _RGB_TO_YUV = np.array([_LUMA, 0.492 * ([0, 0, 1] - _LUMA), 0.877 * ([1, 0, 0] - _LUMA)])
+# The mixing of (R, G, B), and what is then added.
+COLOURS = {
+    "yuv": (_RGB_TO_YUV, (0, 128, 128)),
+    "rgb": (np.eye(3), (0, 0, 0)),
+    "bgr": (np.eye(3)[::-1], (0, 0, 0)),
+    # Until version 3.2, OpenCV took red for blue in this conversion.
+    "old-yuv": (_RGB_TO_YUV[:, ::-1], (0, 128, 128)),
+    "grey": (_LUMA[None], (0,)),
+}
+CENTRED = {"gain": (1 / 255,), "bias": (-0.5,)}
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+IMAGENET = {
+    "colour": "rgb",
+    "gain": tuple((1 / 255 / _IMAGENET_DEVIATION).tolist()),
+    "bias": tuple((-_IMAGENET_MEAN / _IMAGENET_DEVIATION).tolist()),
+    "stretched": False,
+}
 
 
 @dataclass(frozen=True)
 class Preprocessing(Settings):
-    crop_top_px: int = setting(60, "rows of sky to cut off", (0, 140), flag="--crop-top")
-    crop_bottom_px: int = setting(
-        FRAME_HEIGHT_PX - BONNET_ROW, "rows of bonnet to cut off", (0, 140), flag="--crop-bottom"
-    )
-    colour: str = setting("yuv", "the colour space that the network sees", choices=("yuv", "rgb"))
+    """In order: crop, blur, resize, change the colour space, scale."""
+
+    crop_top_px: int = setting(SIMULATOR.crop_px[0], "rows of sky to cut off", (0, 460), flag="--crop-top")
+    crop_bottom_px: int = setting(SIMULATOR.crop_px[1], "rows of bonnet to cut off", (0, 460), flag="--crop-bottom")
+    colour: str = setting("yuv", "the colour space that the network sees", choices=tuple(COLOURS))
     height_px: int = 66
     width_px: int = 200
     # A road's colours fill little of their range. Stretched to a spread near 1, they are learned sooner.
     stretched: bool = False
+    # Each channel, from 0 to 255, is multiplied by its gain and gets its bias. One value serves all channels.
+    gain: tuple[float, ...] = CENTRED["gain"]
+    bias: tuple[float, ...] = CENTRED["bias"]
+    # The side of a Gaussian kernel, and whether to resize by averaging. Only imported models have these.
+    blur_px: int = 1
+    by_area: bool = False
+    frame_height_px: int = FRAME_HEIGHT_PX
+    frame_width_px: int = FRAME_WIDTH_PX
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.kept_rows < _MIN_ROWS:
             raise GhostlapError(f"--crop-top and --crop-bottom leave under {_MIN_ROWS} rows. Crop less.")
+        if not all(0 < side <= MAX_SIDE_PX for side in (*self.input_shape, *self.frame_shape)):
+            raise GhostlapError(f"A picture's sides must be from 1 to {MAX_SIDE_PX} pixels. Choose another size.")
+
+    @classmethod
+    def for_data(cls, data_set: DataSet, **changes: Any) -> Self:
+        names = ("crop_top_px", "crop_bottom_px", "frame_height_px", "frame_width_px")
+        usual: dict[str, Any] = dict(zip(names, (*data_set.crop_px, *data_set.frame_px), strict=True))
+        return cls(**usual | changes)
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> Self:
+        values: dict[str, Any] = {name: tuple(it) if isinstance(it, list) else it for name, it in saved.items()}
+        return cls(**values)
 
     @property
     def kept_rows(self) -> int:
-        return FRAME_HEIGHT_PX - self.crop_top_px - self.crop_bottom_px
+        return self.frame_height_px - self.crop_top_px - self.crop_bottom_px
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int]:
+        return (self.frame_height_px, self.frame_width_px, 3)
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        return (self.height_px, self.width_px, 3)
+        return (self.height_px, self.width_px, len(COLOURS[self.colour][0]))
 
     @cached_property
     def input_to_frame(self) -> Floats:
         """The 3x3 map from an input pixel to the place in the frame that it shows."""
-        scale_x, scale_y = FRAME_WIDTH_PX / self.width_px, self.kept_rows / self.height_px
+        scale_x, scale_y = self.frame_width_px / self.width_px, self.kept_rows / self.height_px
         return np.array(
             [[scale_x, 0, (scale_x - 1) / 2], [0, scale_y, (scale_y - 1) / 2 + self.crop_top_px], [0, 0, 1]]
         )
 
     @cached_property
     def colour_matrix(self) -> Floats:
-        """The 3x4 map from (R, G, B, 1) to the network's channels, which span -0.5 to 0.5 unless stretched."""
-        mixing, offset = (_RGB_TO_YUV, [0, 128, 128]) if self.colour == "yuv" else (np.eye(3), [0, 0, 0])
-        gains = np.array(_STRETCH[self.colour] if self.stretched else (1, 1, 1))[:, None]
-        return (gains * np.column_stack([mixing / 255, np.array(offset) / 255 - 0.5])).astype(np.float32)
+        """The map from (R, G, B, 1) to the network's channels, one row each."""
+        mixing, offset = COLOURS[self.colour]
+        gain = np.array(self.gain)
+        stretch = np.where(offset, 12, 4)[:, None] if self.stretched else 1
+        return (stretch * np.column_stack([mixing * gain[:, None], offset * gain + self.bias])).astype(np.float32)
+
+    @cached_property
+    def axis_filters(self) -> tuple[Floats, Floats] | None:
+        """Blurring and resizing as a matrix for the rows and one for the columns. None for a plain resize."""
+        if self.blur_px == 1 and not self.by_area:
+            return None
+        method = cv2.INTER_AREA if self.by_area else cv2.INTER_LINEAR
+
+        def along(before: int, after: int) -> Floats:
+            blurred = cv2.GaussianBlur(np.eye(before, dtype=np.float32), (1, self.blur_px), 0)
+            return np.asarray(cv2.resize(blurred, (before, after), interpolation=method), np.float32)
+
+        return along(self.kept_rows, self.height_px), along(self.frame_width_px, self.width_px)
 
     def crop_and_resize(self, frame: Image) -> Image:
-        road = frame[self.crop_top_px : FRAME_HEIGHT_PX - self.crop_bottom_px]
-        return cv2.resize(road, (self.width_px, self.height_px), interpolation=cv2.INTER_LINEAR)
+        if frame.shape != self.frame_shape:
+            frame = cv2.resize(frame, (self.frame_width_px, self.frame_height_px))
+        road = frame[self.crop_top_px : self.frame_height_px - self.crop_bottom_px]
+        if self.axis_filters is None:
+            return cv2.resize(road, (self.width_px, self.height_px), interpolation=cv2.INTER_LINEAR)
+        rows, columns = self.axis_filters
+        return np.asarray(rows @ road.transpose(2, 0, 1).astype(np.float32) @ columns.T).transpose(1, 2, 0)
 
     def to_channels(self, resized: Image) -> Floats:
-        return np.asarray(cv2.transform(resized.astype(np.float32), self.colour_matrix), np.float32)
+        channels = cv2.transform(resized.astype(np.float32, order="C"), self.colour_matrix)
+        return np.asarray(channels, np.float32).reshape(self.input_shape)

@@ -1,5 +1,6 @@
 """Holding out whole stretches of road. Neighbouring frames are near copies, so rows are never shuffled."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,34 +23,40 @@ class Split(NamedTuple):
 
 def split_by_stretches(recording: Recording, held_out_share: float) -> Split:
     """Hold out stretches from all through the recording. No seed is used, so that runs can be compared."""
-    prints = recording.fingerprint
+    candidates = _candidates(recording)
+    wanted = max(1, round(len(candidates) * held_out_share))
+    count = min(wanted, max(2, -(-wanted // LONGEST_STRETCH_ROWS)))
+    length, slot = wanted // count, len(candidates) / count
+    # Evenly spaced stretches could fall on the same bend in every lap, which would then never be learned.
+    starts = [int(number * slot + (0.3 + number * _GOLDEN_RATIO) % 1 * (slot - length)) for number in range(count)]
+    return _holding_out(recording, candidates, [(start, start + length) for start in starts])
+
+
+def folds_by_stretches(recording: Recording, folds: int) -> list[Split]:
+    """Splits that, between them, hold out every stretch once."""
+    candidates = _candidates(recording)
+    count = folds * -(-len(candidates) // (folds * LONGEST_STRETCH_ROWS))
+    stretches = list(pairwise(np.linspace(0, len(candidates), count + 1).astype(int).tolist()))
+    return [_holding_out(recording, candidates, stretches[fold::folds]) for fold in range(folds)]
+
+
+def _candidates(recording: Recording) -> Indices:
     # A log may repeat rows, and a folder may be a copy of another. Only first copies are held out.
-    first_copies = np.sort(np.unique(prints, return_index=True)[1])
+    first_copies = np.sort(np.unique(recording.fingerprint, return_index=True)[1])
     if len(first_copies) < MIN_ROWS:
         raise GhostlapError(
             f"Only {len(first_copies)} different frames: too few to train and validate on. Record a lap or more."
         )
     # Corrections were made for the very purpose of being learned.
     laps = first_copies[~recording.is_correction[first_copies]]
-    candidates = laps if len(laps) >= MIN_ROWS else first_copies
-    held_out, unused = _choose_stretches(recording, candidates, held_out_share)
-    validation = np.zeros(len(recording), bool)
-    validation[held_out] = True
-    return Split(~np.isin(prints, prints[unused]), validation)
+    return laps if len(laps) >= MIN_ROWS else first_copies
 
 
-def _choose_stretches(recording: Recording, candidates: Indices, share: float) -> tuple[Indices, Indices]:
-    """The held-out rows, and the same with their margins."""
-    wanted = max(1, round(len(candidates) * share))
-    stretches = min(wanted, max(2, -(-wanted // LONGEST_STRETCH_ROWS)))
-    length = wanted // stretches
-    held_out, with_margins = [], []
-    for number in range(stretches):
-        # Evenly spaced stretches could fall on the same bend in every lap, which would then never be learned.
-        slot = len(candidates) / stretches
-        start = int(number * slot + (0.3 + number * _GOLDEN_RATIO) % 1 * (slot - length))
-        held_out.append(candidates[start : start + length])
-        around = candidates[max(0, start - length // 3) : start + length + length // 3]
-        apart_s = np.abs(recording.time_s[around, None] - recording.time_s[held_out[-1]]).min(axis=1)
-        with_margins.append(around[apart_s <= MARGIN_S])
-    return np.concatenate(held_out), np.concatenate(with_margins)
+def _holding_out(recording: Recording, candidates: Indices, stretches: list[tuple[int, int]]) -> Split:
+    validation, unused = np.zeros((2, len(recording)), bool)
+    for start, stop in stretches:
+        held_out, reach = candidates[start:stop], (stop - start) // 3
+        around = candidates[max(0, start - reach) : stop + reach]
+        apart_s = np.abs(recording.time_s[around, None] - recording.time_s[held_out]).min(axis=1)
+        validation[held_out] = unused[around[apart_s <= MARGIN_S]] = True
+    return Split(~np.isin(recording.fingerprint, recording.fingerprint[unused]), validation)

@@ -11,10 +11,11 @@ from ghostlap.geometry.camera import FRAME_WIDTH_PX
 from ghostlap.geometry.views import RoadPlane, Viewpoint, ViewSynthesiser
 from ghostlap.recordings.route import Route
 from ghostlap.samples.augment import AugmentSettings, relight
-from ghostlap.samples.batches import Epoch
+from ghostlap.samples.epochs import Epoch
 from ghostlap.samples.lanes import keeps_to_a_lane
 from ghostlap.samples.look_ahead import look_ahead
 from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.windows import SINGLE_FRAME, Window, with_fresh_starts
 from ghostlap.settings import Settings, setting
 
 # Covers the two modes' cars, which sit 1.6 degrees apart, and their pitching under the brake.
@@ -24,6 +25,9 @@ _MOST_DRAWS_PER_ROW = 8
 _VALIDATION_SAMPLES = 800
 _HILLY_HORIZON_ROW = 52
 _SKY_KEPT_ROWS = 8
+# A window's car turns by this much more or less than the person did. Otherwise the motion in it would give the
+# steering away, and the model would learn to go on turning however it happens to be turning.
+_OWN_TURN_DEVIATION_PER_M = 0.015
 
 
 @dataclass(frozen=True)
@@ -56,9 +60,14 @@ def crop_for(route: Route) -> Preprocessing:
 
 class ViewpointSampler:
     def __init__(
-        self, route: Route, preprocessing: Preprocessing, settings: ViewpointSettings, augmenting: AugmentSettings
+        self,
+        route: Route,
+        preprocessing: Preprocessing,
+        settings: ViewpointSettings,
+        augmenting: AugmentSettings,
+        window: Window = SINGLE_FRAME,
     ) -> None:
-        self._route, self._settings, self._augmenting = route, settings, augmenting
+        self._route, self._settings, self._augmenting, self._window = route, settings, augmenting, window
         self._synthesiser = ViewSynthesiser(
             preprocessing.height_px, preprocessing.width_px, preprocessing.input_to_frame
         )
@@ -68,19 +77,34 @@ class ViewpointSampler:
     def epoch(self, among: Flags, rng: np.random.Generator, reached: Floats | None = None) -> Epoch:
         """`reached` holds the (row, offset, heading) of states that the model drove itself into."""
         rows = np.flatnonzero(among & self._route.driving)
-        count = min(self._settings.samples_per_epoch, _MOST_DRAWS_PER_ROW * len(rows))
+        count = min(self._settings.samples_per_epoch, _MOST_DRAWS_PER_ROW * len(rows)) // self._window.steps
         rows = rng.choice(rows, count, p=self._weights(rows))
         offset_m, heading_rad = self._moves(count, rng)
         if reached is not None:
             own = np.flatnonzero(rng.random(count) < self._settings.own_states)
             rows[own], offset_m[own], heading_rad[own] = rng.choice(reached, len(own)).T
         mirrored = (rng.random(count) < 0.5) & self.mirrors
-        return self._epoch(rows, offset_m, heading_rad, mirrored, augmented=True)
+        leading_up = with_fresh_starts(self._window.rows(self._route.recording, among & self._route.driving, rows), rng)
+        return self._epoch(leading_up, *self._approach(leading_up, offset_m, heading_rad, rng), mirrored, True)
 
     def validation(self, among: Flags) -> Epoch:
         rng = np.random.default_rng(0)
-        rows = rng.choice(np.flatnonzero(among & self._route.driving), _VALIDATION_SAMPLES)
-        return self._epoch(rows, *self._moves(len(rows), rng), np.zeros(len(rows), bool), augmented=False)
+        among = among & self._route.driving
+        rows = rng.choice(np.flatnonzero(among), _VALIDATION_SAMPLES // self._window.steps)
+        leading_up = self._window.rows(self._route.recording, among, rows)
+        moves = self._approach(leading_up, *self._moves(len(rows), rng), rng)
+        return self._epoch(leading_up, *moves, np.zeros(len(rows), bool), False)
+
+    def _approach(
+        self, rows: Indices, offset_m: Floats, heading_rad: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The offset and heading at each row of the windows, for a car that ends with the given ones."""
+        offset_m, heading_rad = offset_m[:, None], heading_rad[:, None]
+        if rows.shape[1] == 1:
+            return offset_m, heading_rad
+        behind_m = self._route.distance_m[rows[:, -1:]] - self._route.distance_m[rows]
+        turn_rad = np.clip(rng.normal(size=(len(rows), 1)), -2, 2) * _OWN_TURN_DEVIATION_PER_M * behind_m
+        return offset_m - (heading_rad - turn_rad / 2) * behind_m, heading_rad - turn_rad
 
     def _moves(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         # By default, the turn that moves the aiming point a metre sideways.
@@ -96,7 +120,13 @@ class ViewpointSampler:
         return weights / weights.sum()
 
     def _epoch(self, rows: Indices, offset_m: Floats, heading_rad: Floats, mirrored: Flags, augmented: bool) -> Epoch:
-        route, settings = self._route, self._settings
+        route, settings, span = self._route, self._settings, rows.shape[1]
+        rows, offset_m, heading_rad, mirrored = (
+            rows.ravel(),
+            offset_m.ravel(),
+            heading_rad.ravel(),
+            mirrored.repeat(span),
+        )
 
         def draw(index: int, rng: np.random.Generator) -> Image:
             row, pitch_rad, columns = rows[index], 0.0, (0, FRAME_WIDTH_PX)
@@ -118,7 +148,8 @@ class ViewpointSampler:
             return moved + (", mirrored" if mirrored[index] else "")
 
         steering = self.labels.steering(rows, offset_m, heading_rad) * np.where(mirrored, -1, 1)
-        return Epoch(steering, draw, describe, self.labels.bend_ahead[rows])
+        labels = {"steering": steering, "bend_ahead": self.labels.bend_ahead[rows]}
+        return Epoch(route.recording, rows, labels, draw, describe, span)
 
 
 _LEVELS = np.linspace(0, 1, 256, dtype=np.float32)[:, None, None]

@@ -36,7 +36,7 @@ class Connection:
         self._session = session
         self._stats = session.stats
         self._report = session.notify
-        self._pilot = Pilot(session.model, session.settings)
+        self._pilot = Pilot(session.model, session.settings, session.throttle_model)
         self._by_person = False
         self._on_close = on_close
         self._writer = ReplyWriter()
@@ -134,7 +134,8 @@ class Connection:
         if math.isnan(telemetry.speed_mph):
             raise BadOutput("the telemetry's speed is not a number")
         session, pilot = self._session, self._pilot
-        pilot.model, pilot.settings, pilot.halted = session.model, session.settings, session.halted
+        pilot.use(session.model)
+        pilot.settings, pilot.halted = session.settings, session.halted
         person = session.takeover.steering(time_s)
         command, self._by_person = pilot.step(frame, telemetry.speed_mph, time_s, person), person is not None
         if self._by_person:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ghostlap.errors import GhostlapError
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_compiled, require_steering
 from ghostlap.server.session import Session
 
 _POLL_S = 0.3
@@ -35,7 +35,7 @@ def following(path: Path, loaded: tuple[int, int] | None, session: Session) -> I
             tried = seen
             session.notify(f"{path.name} has changed. Loading it.")
             try:
-                session.model = load_compiled(path)
+                session.model = load_compiled(path, check=require_steering)
                 session.notify(f"The new {path.name} is driving.")
             except (GhostlapError, OSError) as error:
                 session.notify(f"The old model drives on. {error}")

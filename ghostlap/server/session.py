@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ghostlap.pilot import PilotSettings, SteeringModel
+from ghostlap.pilot import CompiledModel, PilotSettings, SteeringModel
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.recorder import RunRecorder
@@ -31,9 +31,11 @@ class Session:
         report: Callable[[str], None] = lambda _: None,
         image_folder: Path | None = None,
         corrections_folder: Path = DEFAULT_CORRECTIONS,
+        throttle_model: CompiledModel | None = None,
     ) -> None:
         """With an image folder, recording is on from the start."""
         self.model = model
+        self.throttle_model = throttle_model
         self.settings = settings or PilotSettings()
         self.report = report
         self.halted = False

@@ -24,6 +24,7 @@ FRAMES_PER_S = 15
 # A car that gains less than a metre in this time has stalled or turned round, and needs a person as well.
 _STALLED_AFTER_S = 10.0
 _EXAMPLES_PER_LAP = 200
+_EXAMPLES_MPS = 11.0
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,12 @@ class _TrackExamples:
     def steering(self) -> Floats:
         return self._track.lane_steering[self._indices]
 
-    def frame(self, row: int, camera: int) -> Image:
-        car = Vehicle(self._track, self._track.along_m[self._indices[row]])
+    def lead_up(self, row: int, camera: int, offsets_s: Floats) -> list[tuple[Image, float]]:
+        along_m = self._track.along_m[self._indices[row]]
+        return [(self._frame(along_m + _EXAMPLES_MPS * time_s, camera), time_s) for time_s in offsets_s.tolist()]
+
+    def _frame(self, along_m: float, camera: int) -> Image:
+        car = Vehicle(self._track, along_m % self._track.length_m)
         return decode_frame(encode_frame(self._renderer.draw(car, Camera(camera))))
 
     def has_camera(self, _camera: int) -> Flags:

@@ -56,7 +56,8 @@ class Examples(Protocol):
     @property
     def steering(self) -> Floats: ...
 
-    def frame(self, row: int, camera: int, /) -> Image: ...
+    def lead_up(self, row: int, camera: int, offsets_s: Floats, /) -> list[tuple[Image, float]]:
+        """Frames with their times, oldest first and that row's last, from about those offsets before it."""
 
     def has_camera(self, camera: int, /) -> Flags: ...
 

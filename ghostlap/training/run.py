@@ -1,21 +1,22 @@
 """One training run, from a recording to a model file and its plots."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.evaluate import why_no_replay
 from ghostlap.files import check_output
-from ghostlap.networks.catalogue import build_network
+from ghostlap.networks.imagenet import find_weights
+from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.recordings import Recording
 from ghostlap.recordings.route import Route, survey
-from ghostlap.samples.batches import plain_epoch
-from ghostlap.samples.split import split_by_stretches
+from ghostlap.samples.acceleration import following_acceleration
+from ghostlap.samples.split import Split, split_by_stretches
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path
 from ghostlap.training.lineage import Parent, provenance, run_id
@@ -23,18 +24,17 @@ from ghostlap.training.plots import plot_loss, plot_predictions
 from ghostlap.training.recipes import Recipe, choose_recipe
 from ghostlap.training.settings import CLASSIC, TrainSettings
 
-MODEL_SUFFIXES = (".h5", ".keras")
-
 
 @dataclass(frozen=True)
 class TrainResult:
     info: ModelInfo
     # The stretches that this run did not train on, ready for `evaluate`.
     held_out: ReplayCourse
-    # Mean squared errors on those rows, as recorded.
+    # Mean squared errors on those rows, in the data set's units: the model's, and that of always answering 0.
     held_out_mse: float
     straight_mse: float
-    plots: tuple[Path, Path]
+    # Empty on a cluster's other workers, which write nothing.
+    plots: tuple[Path, ...]
     previous_model: Path | None
     interrupted: bool
 
@@ -45,91 +45,129 @@ def train(
     settings: TrainSettings | None = None,
     *,
     parent: str | Path | None = None,
+    weights: str | Path | None = None,
+    split: Split | None = None,
     must_resume: bool = False,
     report: Callable[[str], None] = lambda _: None,
     progress: bool = False,
 ) -> TrainResult:
-    """Train and save a model, going on from a checkpoint of the same run if one lies beside `output`."""
+    """Train and save a model, going on from a checkpoint of the same run if one lies beside `output`.
+
+    `weights` is a folder with ImageNet weights, which are otherwise downloaded.
+    """
     output, settings = Path(output), settings or TrainSettings()
     check_output(output, *MODEL_SUFFIXES)
-    start = None if parent is None else Parent(parent, settings, output)
     recording = laps.recording if isinstance(laps, Route) else laps
-    split = split_by_stretches(recording, settings.fit.held_out)
+    start = None if parent is None else Parent(parent, settings, output, recording.data_set)
+    split = split or split_by_stretches(recording, settings.fit.held_out)
     report(f"Training on {split.training.sum():,} rows, validating on {split.validation.sum():,} held-out rows.")
-    checkpoint = _find_checkpoint(output, run_id(recording, settings, start), must_resume, report)
+    checkpoint = _find_checkpoint(output, run_id(recording, split, settings, start), must_resume, report)
     route = laps if isinstance(laps, Route) else survey(recording)
     held_out = ReplayCourse(route.within(split.validation), recording.select(split.validation))
-    recipe = choose_recipe(route, split, settings, start.info.preprocessing if start else None)
-    if start and start.info.bend_head and recipe.name == CLASSIC and settings.fit.recipe is None:
-        raise GhostlapError(
-            f"These laps alone would spoil {parent}. Name the laps that it learned from as well, or a whole new lap."
-        )
+    recipe = choose_recipe(route, split, settings, start.info if start else None)
+    _check_recipe(recipe, start, held_out)
     report(recipe.summary)
-    by_driving = settings.fit.choose_by == "driving"
-    if by_driving and (reason := why_no_replay(held_out.route)):
-        raise GhostlapError(f"--choose-by driving cannot be used: {reason}")
+    backbone = None if start else recipe.architecture.backbone
+    if not backbone and (weights or settings.fit.backbone == "trained"):
+        raise GhostlapError("This run loads no ImageNet weights. Drop --weights and --backbone, or choose --arch.")
+    weights_file = find_weights(backbone, Path(weights) if weights else None) if backbone else None
 
     # Keras takes seconds to import, so every quick refusal comes first.
-    from ghostlap.networks.bend_head import bend_head_weights
     from ghostlap.networks.model_file import save_model
+    from ghostlap.training.devices import find_devices
     from ghostlap.training.fit import Fitter
+    from ghostlap.training.held_out import predict_rows
+    from ghostlap.training.trainee import Trainee
 
-    network, trainee = _networks(recipe, settings, start)
-    fitter, interrupted = Fitter(trainee, recipe, settings, checkpoint), False
+    devices, started_s = find_devices(), time.perf_counter()
+    is_chief, trainee = devices.worker == 0, Trainee(recipe, start, weights_file, devices)
+    if devices.replicas > 1 or trainee.is_mixed:
+        place = f"Worker {devices.worker + 1} of {devices.workers}; devices in all: {devices.replicas}"
+        report(f"{place}; {'mixed' if trainee.is_mixed else 'full'} precision.")
+    _check_workers_agree(devices.mean, checkpoint, output)
+    fitter, interrupted = Fitter(trainee, recipe, checkpoint, devices), False
+    judged_on = held_out if recipe.settings.fit.choose_by == "driving" else None
     try:
-        report(f"Stopped: {fitter.run(held_out if by_driving else None, checkpoint_path(output), report, progress)}.")
+        report(f"Stopped: {fitter.run(judged_on, checkpoint_path(output) if is_chief else None, report, progress)}.")
     except KeyboardInterrupt:
         if not fitter.checkpoint.history:
             report("No epoch had finished, so no model was written.")
             raise
         interrupted = True
         report("Interrupted. Saving the best model so far.")
+    # A resumed run cannot tell how long its earlier part took.
+    seconds = None if checkpoint.history else round(time.perf_counter() - started_s, 1)
 
-    trainee.set_weights(fitter.checkpoint.best_weights)
-    recorded, predicted = (
-        held_out.examples.steering,
-        fitter.predict(plain_epoch(held_out.examples, recipe.preprocessing)),
-    )
-    errors = {"held_out_mse": float(np.mean((predicted - recorded) ** 2)), "straight_mse": float(np.mean(recorded**2))}
+    trainee.stepped.set_weights(fitter.checkpoint.best_weights)
+    (network, bend_head), window = trainee.finished(), recipe.window
+    predicted = predict_rows(network, recording, split.validation, recipe.preprocessing, window)
+    if window.target == "steering":
+        full_lock, quantity = recording.data_set.full_lock, recording.data_set.axis_label
+        recorded, predicted = held_out.examples.steering * full_lock, predicted * full_lock
+    else:
+        recorded, quantity = (
+            following_acceleration(recording, split.validation)[split.validation],
+            "acceleration (m/s²)",
+        )
+    errors = {
+        "held_out_mse": float(np.nanmean((predicted - recorded) ** 2)),
+        "straight_mse": float(np.nanmean(recorded**2)),
+    }
     frames = recording.fingerprint[split.training]
+    # An inherited output that these samples had no labels for has drifted, and must not be believed.
+    outputs = tuple("unused" if np.isnan(recipe.validation.label(name)).all() else name for name in window.outputs)
     info = ModelInfo(
         start.info.architecture if start else settings.fit.arch,
         recipe.preprocessing,
         recording.pace_mph,
-        None if trainee is network else bend_head_weights(trainee),
+        bend_head,
         {
             "recipe": recipe.name,
-            **provenance(recording, settings, start, fitter.checkpoint),
+            **provenance(recording, recipe.settings, start, fitter.checkpoint),
             **errors,
+            "seconds": seconds,
             "interrupted": interrupted,
         },
         np.union1d(start.info.trained_frames if start else frames, frames),
+        bool(start and start.info.trained_elsewhere),
+        replace(window, outputs=outputs),
+        recording.data_set,
     )
+    result = TrainResult(info, held_out, errors["held_out_mse"], errors["straight_mse"], (), None, interrupted)
+    if not is_chief:
+        return result
     previous_model = save_model(network, info, output)
     if not interrupted:
         checkpoint_path(output).unlink(missing_ok=True)
     plots = (output.with_suffix(".loss.png"), output.with_suffix(".predictions.png"))
-    plot_loss(fitter.checkpoint, plots[0])
-    plot_predictions(held_out.examples, predicted, plots[1])
-    return TrainResult(
-        info, held_out, errors["held_out_mse"], errors["straight_mse"], plots, previous_model, interrupted
-    )
+    plot_loss(fitter.checkpoint, recipe.settings.fit.loss, plots[0])
+    plot_predictions(held_out.examples, recorded, predicted, quantity, plots[1])
+    return replace(result, plots=plots, previous_model=previous_model)
 
 
-def _networks(recipe: Recipe, settings: TrainSettings, parent: Parent | None) -> tuple[Any, Any]:
-    """The network to save, and the one to train, which also foresees bends if the recipe labels them."""
-    from ghostlap.networks.backend import seed_everything
-    from ghostlap.networks.bend_head import with_bend_head
-    from ghostlap.networks.model_file import load_network
+def _check_recipe(recipe: Recipe, parent: Parent | None, held_out: ReplayCourse) -> None:
+    fit = recipe.settings.fit
+    foresees_bends = parent and (parent.info.bend_head or "bend_ahead" in parent.info.window.outputs)
+    if parent and foresees_bends and recipe.name == CLASSIC and fit.recipe is None:
+        raise GhostlapError(
+            f"These laps alone would spoil {parent.file.path}. "
+            "Name the laps that it learned from as well, or a whole new lap."
+        )
+    drives_in_training = fit.choose_by == "driving" or recipe.settings.viewpoints.own_states
+    if drives_in_training and (recipe.architecture.backbone or not recipe.window.is_single_frame):
+        raise GhostlapError("--choose-by driving and --own-states are for the single-frame PilotNets. Drop them.")
+    if fit.choose_by == "driving" and (reason := why_no_replay(held_out.route)):
+        raise GhostlapError(f"--choose-by driving cannot be used: {reason}")
 
-    seed_everything(settings.fit.seed)
-    if parent is None:
-        network = build_network(settings.fit.arch, recipe.preprocessing, recipe.dropout, recipe.activation)
-    else:
-        network = load_network(parent.file, recipe.dropout)
-    if recipe.validation.bend_ahead is None:
-        return network, network
-    return network, with_bend_head(network, parent.info.bend_head if parent else None)
+
+def _check_workers_agree(mean: Callable[[float], float], checkpoint: Checkpoint, output: Path) -> None:
+    """Workers that disagree would wait for each other for ever."""
+    mark = int(checkpoint.run_id[:4], 16) + len(checkpoint.history)
+    if mean(abs(mean(mark) - mark)) > 0.01:
+        raise GhostlapError(
+            f"The workers differ in their data, their options or {checkpoint_path(output).name}. "
+            "Give all the same, and copy the chief's checkpoint to the others or delete it."
+        )
 
 
 def _find_checkpoint(output: Path, run_id: str, must_resume: bool, report: Callable[[str], None]) -> Checkpoint:

@@ -1,0 +1,49 @@
+"""What a transformer attends to: where in each frame, and which frames of the window."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ghostlap.geometry.camera import Camera
+from ghostlap.pilot import CompiledModel
+from ghostlap.pilot.attention import Attention, highlighted
+from ghostlap.sim.world import Examples
+
+# Of the recorded steering.
+_SHOWN_PERCENTILES = {"left": 2, "straight": 50, "right": 98}
+
+
+def attention_maps(model: CompiledModel, examples: Examples) -> Figure | None:
+    """None for a network with no attention layers."""
+    window, by_steering = model.window, np.argsort(examples.steering, kind="stable")
+    if window.is_single_frame:
+        return None
+    figure = Figure(figsize=(12, 7.5), layout="constrained")
+    for band, (name, percentile) in zip(
+        np.ravel(np.array(figure.subfigures(3, 1))), _SHOWN_PERCENTILES.items(), strict=True
+    ):
+        row, history = by_steering[len(by_steering) * percentile // 100], model.new_history()
+        assert history
+        frames = examples.lead_up(row, Camera.CENTRE, window.offsets_s)
+        outputs = [history.step(frame, time_s) for frame, time_s in frames][-1]
+        matrices = outputs[len(window.outputs) :].reshape(-1, window.steps, window.steps)
+        if not len(matrices):
+            return None
+        band.suptitle(f"Going {name}: recorded {examples.steering[row]:+.2f}, predicted {outputs[0]:+.2f}", size=11)
+        widths = [2] * window.steps + [1] * len(matrices)
+        panels, looks = band.subplots(1, len(widths), width_ratios=widths), Attention(model)
+        ago_s = np.array([time_s - frames[-1][1] for _, time_s in frames])
+        for panel, offset_s, weight in zip(
+            panels, window.offsets_s[window.lags :], matrices[:, -1].mean(axis=0), strict=False
+        ):
+            frame = frames[np.abs(ago_s - offset_s).argmin()][0]
+            panel.imshow(highlighted(frame, looks(frame)))
+            panel.set_title(f"{offset_s:.1f} s: {weight:.0%} of attention", size=8)
+        layers = len(matrices) // len(window.streams)
+        titles = [f"{stream}\nlayer {number + 1}" for stream in sorted(window.streams) for number in range(layers)]
+        for panel, matrix, title in zip(panels[window.steps :], matrices, titles, strict=True):
+            panel.imshow(matrix, vmin=0, vmax=1)
+            panel.set_title(title, size=8)
+        for panel in panels:
+            panel.set_axis_off()
+    figure.supxlabel("Squares: how much each step (row) attends to each earlier one (column). Yellow is all.", size=9)
+    return figure

@@ -1,0 +1,1 @@
+"""Making an ordinary ghostlap model of someone else's."""

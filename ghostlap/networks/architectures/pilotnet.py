@@ -1,0 +1,70 @@
+"""NVIDIA's network from "End to End Learning for Self-Driving Cars" (Bojarski and others, 2016), and its kin."""
+
+from functools import partial
+from typing import Any
+
+from ghostlap.networks import papers
+from ghostlap.networks.architecture import (
+    FEATURES_LAYER,
+    Architecture,
+    Plan,
+    dense_stack,
+    lstm_stack,
+    single_frame,
+    windowed,
+)
+from ghostlap.networks.lazy import keras
+from ghostlap.samples.windows import Window
+
+_CONVOLUTIONS = ((24, 5, 2), (36, 5, 2), (48, 5, 2), (64, 3, 1), (64, 3, 1))
+_DENSE_UNITS = {"dense1": 100, FEATURES_LAYER: 50, "dense3": 10}
+
+
+def convolved(features: Any, plan: Plan, pruned_to: int | None = None) -> Any:
+    """The convolutions, flattened."""
+    layers = keras.layers
+    for number, shape in enumerate([*_CONVOLUTIONS, *([(pruned_to, 1, 1)] if pruned_to else [])], start=1):
+        features = layers.Conv2D(
+            *shape, activation=plan.activation, kernel_initializer="he_normal", name=f"conv{number}"
+        )(features)
+    return layers.Dropout(plan.dropout, name="dropout")(layers.Flatten(name="flatten")(features))
+
+
+def _pilotnet(plan: Plan, pruned_to: int | None = None) -> Any:
+    def features_of(picture: Any) -> Any:
+        features = convolved(picture, plan, pruned_to)
+        for name, units in _DENSE_UNITS.items():
+            features = keras.layers.Dense(units, activation=plan.activation, kernel_initializer="he_normal", name=name)(
+                features
+            )
+        return features
+
+    return single_frame(plan, features_of)
+
+
+def _pilotnet_lstm(plan: Plan) -> Any:
+    def head(streams: list[Any]) -> Any:
+        # The newest frame also goes past the LSTM, so that it steers well before the LSTM has learned anything.
+        both = keras.layers.Concatenate()([streams[0], lstm_stack(streams[0], [32])])
+        return dense_stack(both, [50], plan.activation)
+
+    return windowed(plan, [lambda picture: dense_stack(convolved(picture, plan), [100], plan.activation)], head)
+
+
+_PAPER = {"paper": papers.TRANSFER_LEARNING}
+ARCHITECTURES = [
+    Architecture(
+        "pilotnet",
+        "NVIDIA's network, and the default",
+        _pilotnet,
+        papers=_PAPER | {"transformer-paper": papers.TRANSFORMER | {"input_size": "120x320"}},
+    ),
+    Architecture("pilotnet-32", "PilotNet, its last maps cut to 32", partial(_pilotnet, pruned_to=32), papers=_PAPER),
+    Architecture("pilotnet-16", "PilotNet, its last maps cut to 16", partial(_pilotnet, pruned_to=16), papers=_PAPER),
+    Architecture(
+        "pilotnet-lstm",
+        "A light sequence model for laptops",
+        _pilotnet_lstm,
+        Window(steps=3, outputs=("steering", "bend_ahead")),
+    ),
+]

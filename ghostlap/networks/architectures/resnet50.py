@@ -1,0 +1,37 @@
+"""ImageNet's ResNet50, on one frame and on a sequence."""
+
+from functools import partial
+from typing import Any
+
+from ghostlap.networks import imagenet, papers
+from ghostlap.networks.architecture import Architecture, Plan, dense_stack, lstm_stack, single_frame, windowed
+from ghostlap.samples.windows import Window
+
+
+def _resnet50(plan: Plan) -> Any:
+    def features_of(maps: Any) -> Any:
+        return dense_stack(imagenet.flat_features(maps, 512, plan.dropout), [256, 64], "relu")
+
+    return single_frame(plan, features_of, backbone=imagenet.resnet50)
+
+
+def _cnn_lstm(plan: Plan) -> Any:
+    return windowed(
+        plan,
+        [partial(imagenet.flat_features, count=512, dropout=plan.dropout)],
+        lambda streams: dense_stack(lstm_stack(streams[0], [256, 256]), [128, 64], "relu"),
+        {"picture": imagenet.resnet50},
+    )
+
+
+_SHARED: dict[str, Any] = {"backbone": "resnet50", "default": imagenet.FROZEN, "papers": {"paper": papers.TRANSFORMER}}
+ARCHITECTURES = [
+    Architecture("resnet50", "ImageNet ResNet50 and a dense head", _resnet50, **_SHARED),
+    Architecture(
+        "cnn-lstm",
+        "ResNet50, then two LSTMs",
+        _cnn_lstm,
+        Window(steps=5, outputs=("steering", "bend_ahead")),
+        **_SHARED,
+    ),
+]

@@ -1,0 +1,44 @@
+"""Letting an acceleration model choose the speed."""
+
+import math
+
+from ghostlap.arrays import Image
+from ghostlap.errors import GhostlapError
+from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.pilot.compiled import CompiledModel
+from ghostlap.pilot.models import BadOutput
+from ghostlap.recordings.recording import state_at
+
+# A standing car looks like one that should go on standing, and on the track there is nothing to wait for.
+CRAWL_MPH = 7.0
+# The target stays this near the true speed, so that it cannot run away while the car is held back.
+_LEASH_MPH = 5.0
+
+
+def require_acceleration(model: object) -> None:
+    info = getattr(model, "info", None)
+    if not (info and info.window.target == "acceleration"):
+        raise GhostlapError(
+            f"{getattr(model, 'path', 'This model')} does not predict acceleration, so it cannot work the pedals. "
+            "Train one with --arch accel-fusion."
+        )
+
+
+class LearnedSpeed:
+    """Adds up the model's accelerations into a speed, which the usual controller then holds."""
+
+    def __init__(self, model: CompiledModel) -> None:
+        require_acceleration(model)
+        self._history = model.new_history()
+        self._target_mph: float | None = None
+
+    def target_mph(self, frame: Image, speed_mph: float, time_s: float, elapsed_s: float, limit_mph: float) -> float:
+        assert self._history
+        acceleration_mps2 = float(self._history.step(frame, time_s, state_at(speed_mph))[0])
+        if not math.isfinite(acceleration_mps2):
+            raise BadOutput(f"the throttle model's output is {acceleration_mps2}")
+        target_mph = speed_mph if self._target_mph is None else self._target_mph
+        target_mph += acceleration_mps2 * elapsed_s / MPS_PER_MPH
+        target_mph = min(max(target_mph, speed_mph - _LEASH_MPH), speed_mph + _LEASH_MPH)
+        self._target_mph = min(max(target_mph, CRAWL_MPH), limit_mph)
+        return self._target_mph

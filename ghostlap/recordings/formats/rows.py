@@ -1,0 +1,94 @@
+"""What the readers share: from rows that name an image each, to a checked `Recording`."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ghostlap.errors import GhostlapError
+from ghostlap.parallel import map_in_threads
+from ghostlap.recordings.data_sets import DataSet
+from ghostlap.recordings.image_finder import ImageFinder
+from ghostlap.recordings.images import check_image
+from ghostlap.recordings.log_lines import file_name
+from ghostlap.recordings.log_numbers import BadRow
+from ghostlap.recordings.recording import Problem, Recording
+
+
+class Row(NamedTuple):
+    image: str
+    time_s: float
+    # In the data set's own unit and sign.
+    steering: float
+    speed_mph: float = math.nan
+    throttle: float = math.nan
+    # See `Recording.signals`.
+    signals: dict[str, Any] = {}  # noqa: RUF012
+
+
+def number(text: object, what: str) -> float:
+    try:
+        value = float(str(text).replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise BadRow(f"its {what} is not a number")
+    return value
+
+
+def read_rows(
+    log: Path, lines: Iterable[tuple[Path, int, Any]], read: Callable[[Any], Row | None], data_set: DataSet
+) -> Recording:
+    """`lines` gives a file, a line number and its content. `read` returns None for a line that is not wanted."""
+    finder, found, problems = ImageFinder(log.parent), [], []
+    for file, line, content in lines:
+        try:
+            if row := read(content):
+                # Tools that unpack these data sets write either kind, whatever the log says.
+                stem = row.image.rpartition(".")[0]
+                path = finder.find(row.image) or finder.find(stem + ".jpg") or finder.find(stem + ".png")
+                if path is None:
+                    raise BadRow(f"{file_name(row.image)} is missing")
+                found.append((file, line, row._replace(image=path)))
+        except BadRow as error:
+            problems.append(Problem(file, line, str(error)))
+    return checked(log, sorted(found, key=lambda place: place[2].time_s), problems, data_set)
+
+
+def checked(log: Path, found: list[tuple[Path, int, Row]], problems: list[Problem], data_set: DataSet) -> Recording:
+    verdicts = map_in_threads(partial(check_image, data_set=data_set), [row.image for _, _, row in found])
+    rows, fingerprints = [], []
+    for (file, line, row), verdict in zip(found, verdicts, strict=True):
+        if isinstance(verdict, str):
+            problems.append(Problem(file, line, f"{file_name(row.image)} {verdict}"))
+        else:
+            rows.append(row)
+            fingerprints.append(verdict)
+    if not rows:
+        first = f" The first of {len(problems):,} problems is {problems[0]}." if problems else ""
+        raise GhostlapError(f"{log} has no usable rows.{first} Put the whole of {data_set.title} beside it.")
+    time_s, steering, speed_mph, throttle = np.array([row[1:5] for row in rows]).T
+    return Recording(
+        image_paths=np.array([(row.image, "", "") for row in rows], dtype=object),
+        steering=steering / data_set.full_lock,
+        throttle=np.maximum(throttle, 0),
+        brake=np.maximum(-throttle, 0),
+        speed_mph=speed_mph,
+        time_s=time_s,
+        source=np.zeros(len(rows), dtype=int),
+        fingerprint=np.array(fingerprints, dtype=np.uint64),
+        logs=(log,),
+        problems=tuple(problems),
+        data_set=data_set,
+        signals={name: np.array([row.signals[name] for row in rows], float) for name in rows[0].signals},
+    )
+
+
+def first_line_of(path: Path) -> str:
+    """Enough of it to tell the format by."""
+    with path.open("rb") as file:
+        # Without its zero bytes and its mark, UTF-16 reads as well.
+        return file.read(1000).replace(b"\0", b"").decode("ascii", "ignore").lstrip().partition("\n")[0]

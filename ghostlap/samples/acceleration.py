@@ -1,0 +1,20 @@
+import numpy as np
+
+from ghostlap.arrays import Flags, Floats
+from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.recordings import Recording
+from ghostlap.samples.windows import NOMINAL_INTERVAL_S, rows_at
+
+
+def following_acceleration(recording: Recording, among: Flags) -> Floats:
+    """In m/s² over the tenth of a second after each of those rows. NaN for the others, and where a piece ends.
+
+    The acceleration that led up to a row could be read from the speeds in its window, and would not drive.
+    """
+    rows = np.flatnonzero(among)
+    later = rows_at(recording, among, rows, np.array([NOMINAL_INTERVAL_S]))[:, 0]
+    apart_s = recording.time_s[later] - recording.time_s[rows]
+    gained_mps = (recording.speed_mph[later] - recording.speed_mph[rows]) * MPS_PER_MPH
+    acceleration = np.full(len(recording), np.nan)
+    acceleration[rows] = gained_mps / np.where(apart_s > 0, apart_s, np.nan)
+    return acceleration

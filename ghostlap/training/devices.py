@@ -1,0 +1,139 @@
+"""Where the steps run: on one processor or GPU, or on several through `tf.distribute`."""
+
+import importlib
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ghostlap.arrays import Floats, Indices
+from ghostlap.errors import GhostlapError, first_line
+from ghostlap.networks.architecture import as_input
+from ghostlap.networks.backend import keras
+from ghostlap.networks.quiet import native_logs_hidden
+
+Step = Callable[[list[Floats], Floats], float]
+
+
+class OneDevice:
+    """It calls `train_on_batch`, so it is the same on every Keras backend."""
+
+    worker, workers, replicas = 0, 1, 1
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def stepper(self, network: keras.Model, optimiser: Any, loss: Callable[[Any, Any], Any]) -> Step:
+        # XLA makes these convolutions three times slower on a CPU. JAX has no other fast way.
+        network.compile(optimiser, loss, jit_compile=keras.backend.backend() == "jax", auto_scale_loss=False)
+
+        def step(inputs: list[Floats], labels: Floats) -> float:
+            network.reset_metrics()
+            return float(network.train_on_batch(as_input(inputs), labels))
+
+        return step
+
+    def share(self, order: Indices) -> Indices:
+        """This worker's part of an epoch."""
+        return order
+
+    def predict(self, network: keras.Model, inputs: list[Floats]) -> Floats:
+        # With oneDNN, a batch of one takes a hundred times as long as a batch of two.
+        padded = [values.repeat(2, axis=0) for values in inputs] if len(inputs[0]) == 1 else inputs
+        return np.asarray(network.predict_on_batch(as_input(padded)), np.float32)[: len(inputs[0])]
+
+    def mean(self, value: float) -> float:
+        """Over the workers, so that all decide alike."""
+        return value
+
+
+class Distributed(OneDevice):
+    """Keras 3's own steps fail under `MultiWorkerMirroredStrategy`, so these run under `strategy.run`."""
+
+    def __init__(self, strategy: Any) -> None:
+        self._strategy, self._tf = strategy, importlib.import_module("tensorflow")
+        self.replicas, self._own_replicas = strategy.num_replicas_in_sync, len(strategy.extended.worker_devices)
+        self.workers = self.replicas // self._own_replicas
+        if resolver := strategy.cluster_resolver:
+            chiefs = len(resolver.cluster_spec().as_dict().get("chief", ()))
+            self.worker = (resolver.task_id or 0) + (chiefs if resolver.task_type == "worker" else 0)
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self._strategy.scope()
+
+    def stepper(self, network: keras.Model, optimiser: Any, loss: Callable[[Any, Any], Any]) -> Step:
+        tf, strategy = self._tf, self._strategy
+
+        def replica_step(inputs: list[Any], labels: Any) -> Any:
+            with tf.GradientTape() as tape:
+                # The optimiser adds the replicas' gradients up.
+                value = loss(labels, network(as_input(inputs), training=True)) / self.replicas
+                scaled = optimiser.scale_loss(value)
+            optimiser.apply(tape.gradient(scaled, network.trainable_weights), network.trainable_weights)
+            return value
+
+        whole_step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, batch), axis=None))
+
+        def step(inputs: list[Floats], labels: Floats) -> float:
+            def part(context: Any) -> Any:
+                own = context.replica_id_in_sync_group % self._own_replicas
+                return tf.nest.map_structure(
+                    lambda values: tf.constant(values[own :: self._own_replicas]), (inputs, labels)
+                )
+
+            return self._together(
+                lambda: float(whole_step(strategy.experimental_distribute_values_from_function(part)))
+            )
+
+        return step
+
+    def share(self, order: Indices) -> Indices:
+        # Every replica must take as many steps as the others, so the first few samples may come twice.
+        return np.resize(order, -(-len(order) // self.replicas) * self.replicas)[self.worker :: self.workers]
+
+    def predict(self, network: keras.Model, inputs: list[Floats]) -> Floats:
+        return np.asarray(network(as_input(inputs), training=False), np.float32)
+
+    def mean(self, value: float) -> float:
+        values = self._strategy.experimental_distribute_values_from_function(lambda _: self._tf.constant(float(value)))
+        return self._together(lambda: float(self._strategy.reduce("MEAN", values, axis=None)))
+
+    def _together(self, work: Callable[[], float]) -> float:
+        errors = self._tf.errors
+        try:
+            return work()
+        except (errors.UnavailableError, errors.AbortedError, errors.CancelledError) as error:
+            raise GhostlapError(
+                f"Another worker has gone ({first_line(error)}). Start all of them again, and they will resume."
+            ) from error
+
+
+def gpu_count() -> int:
+    backend = keras.backend.backend()
+    library = importlib.import_module(backend)
+    if backend == "tensorflow":
+        return len(library.config.list_physical_devices("GPU"))
+    return library.cuda.device_count() if backend == "torch" else sum(it.platform == "gpu" for it in library.devices())
+
+
+@cache
+def find_devices() -> OneDevice:
+    """With TF_CONFIG set, this joins the cluster, which must come before any other use of TensorFlow."""
+    in_cluster = "TF_CONFIG" in os.environ
+    if keras.backend.backend() != "tensorflow":
+        if in_cluster:
+            raise GhostlapError("TF_CONFIG needs the TensorFlow backend. Unset it or KERAS_BACKEND.")
+        return OneDevice()
+    distribute = importlib.import_module("tensorflow").distribute
+    if not in_cluster:
+        return Distributed(distribute.MirroredStrategy()) if gpu_count() > 1 else OneDevice()
+    try:
+        with native_logs_hidden():
+            return Distributed(distribute.MultiWorkerMirroredStrategy())
+    except Exception as error:  # A faulty TF_CONFIG raises many kinds.
+        raise GhostlapError(
+            f"Cannot join the cluster in TF_CONFIG ({first_line(error)}). Mend it, or unset it."
+        ) from error

@@ -1,0 +1,62 @@
+"""A frozen backbone always gives the same features for a picture, so they are computed once, and kept on disk."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import IO
+
+import numpy as np
+from tqdm import tqdm
+
+from ghostlap.arrays import Floats
+from ghostlap.errors import GhostlapError
+from ghostlap.networks.backend import keras
+from ghostlap.samples.batches import Feed, batches
+from ghostlap.training.devices import OneDevice
+
+MAX_CACHE_BYTES = 4_000_000_000
+_PICTURES_AT_ONCE = 40
+
+
+class FeatureCache(ExitStack):
+    """Its files have no names, so that even a killed run leaves none behind."""
+
+    def __init__(self, backbones: Sequence[keras.Layer | None], rest: keras.Model, devices: OneDevice) -> None:
+        super().__init__()
+        self._devices = devices
+        self._shapes = [tuple(given.shape[1:]) for given in rest.inputs]
+        # One call on all steps of a batch is quicker than one for each step.
+        self._backbones = [getattr(backbone, "layer", backbone) for backbone in backbones]
+        self._sample_bytes = 2 * sum(map(math.prod, self._shapes))
+
+    def fill(self, feed: Feed, rng: np.random.Generator, progress: bool) -> Feed:
+        """The same samples for the rest of the network, as many as the limit allows."""
+        order = np.arange(min(len(feed.labels), MAX_CACHE_BYTES // self._sample_bytes))
+        if shutil.disk_usage(tempfile.gettempdir()).free < len(order) * self._sample_bytes:
+            raise GhostlapError(
+                f"The backbone's features need {len(order) * self._sample_bytes / 1e9:.1f} GB in "
+                f"{tempfile.gettempdir()}. Free some space, or set TMPDIR to another folder."
+            )
+        file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        batch_size = max(1, _PICTURES_AT_ONCE // (feed.labels.shape[1] if feed.labels.ndim == 3 else 1))
+        with tqdm(total=len(order), desc="Backbone", unit=" samples", leave=False, disable=not progress) as bar:
+            for inputs, labels in batches(feed, batch_size, rng, order):
+                features = [
+                    self._through(*pair).reshape(len(labels), -1) for pair in zip(self._backbones, inputs, strict=True)
+                ]
+                file.write(np.concatenate(features, axis=1).astype(np.float16).tobytes())
+                bar.update(len(labels))
+        return Feed(feed.labels[order], lambda index, _: self._read(file, index))
+
+    def _through(self, backbone: keras.Model | None, values: Floats) -> Floats:
+        if backbone is None:
+            return values
+        return self._devices.predict(backbone, [values.reshape(-1, *backbone.inputs[0].shape[1:])])
+
+    def _read(self, file: IO[bytes], index: int) -> list[Floats]:
+        file.seek(index * self._sample_bytes)
+        flat = np.frombuffer(file.read(self._sample_bytes), np.float16)
+        pieces = np.split(flat, np.cumsum([math.prod(shape) for shape in self._shapes])[:-1])
+        return [piece.reshape(shape) for piece, shape in zip(pieces, self._shapes, strict=True)]

@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+
+from ghostlap.cli import run_command
+from ghostlap.evaluation.attention_maps import attention_maps
+from ghostlap.evaluation.open_loop import OpenLoop
+from ghostlap.networks.architecture import Plan
+from ghostlap.networks.architectures import transformer
+from ghostlap.networks.catalogue import ARCHITECTURES, build_network
+from ghostlap.networks.inspection import inspect_model
+from ghostlap.networks.lazy import keras
+from ghostlap.networks.model_file import save_model
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.pilot.compiled import compile_here, load_compiled
+from ghostlap.recordings import load_recordings
+from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.split import folds_by_stretches
+from tests.helpers import LAKE_MODEL, SEQUENCE_MODEL
+
+
+def test_four_folds_hold_out_every_row_once_and_keep_their_distance(lake_route):
+    recording = lake_route.recording
+    folds = folds_by_stretches(recording, 4)
+    assert np.sum([fold.validation for fold in folds], axis=0).max() == 1
+    assert set(recording.fingerprint[np.any([fold.validation for fold in folds], axis=0)]) == set(recording.fingerprint)
+    for training, validation in folds:
+        assert np.abs(recording.time_s[training, None] - recording.time_s[validation]).min() > 1
+
+
+def test_cross_validation_trains_a_model_for_each_fold(settling, tmp_path, capsys):
+    options = ["--arch", "accel-mlp", "--folds", "4", "--epochs", "1", "-o", str(tmp_path / "m.h5")]
+    assert run_command("train", [str(settling), *options]) == 0
+    infos = [inspect_model(tmp_path / f"m.fold-{number}.h5").info for number in range(1, 5)]
+    mean = np.mean([info.training["held_out_mse"] ** 0.5 for info in infos])
+    assert f"{mean:.4f}, deviation" in capsys.readouterr().out
+    assert not set.intersection(*(set(info.trained_frames) for info in infos)) and (tmp_path / "m.h5").exists()
+
+
+def test_the_papers_smoothing_starts_afresh_after_a_pause():
+    open_loop = OpenLoop(np.zeros(4), np.array([1.0, 0, 0, -1]), None).smoothed(0.35, [slice(0, 3), slice(3, 4)])
+    assert open_loop.predicted == pytest.approx([1, 0.65, 0.4225, -1])
+
+
+def test_compare_trains_one_model_takes_another_and_drives_both(lake_lap, tmp_path, capsys):
+    budget = ["--epochs", "2", "--samples-per-epoch", "4000", "--input-size", "64x96", "--batch-size", "16"]
+    options = ["--models", "pilotnet-lstm", str(LAKE_MODEL), "-o", str(tmp_path), *budget]
+    assert run_command("compare", [str(lake_lap), *options]) == 0
+    trained, taken = json.loads((tmp_path / "comparison.json").read_text())
+    assert (trained["interventions"], trained["trained_share"], taken["parameters"]) == (0, 0, 252_219)
+    assert trained["km"] > 0.15 and trained["training_s"] > 0 and taken["training_s"] is None
+    assert "252,219" in capsys.readouterr().out and (tmp_path / "comparison.png").stat().st_size > 5000
+
+
+def test_attention_is_drawn_for_transformers_only(laps, tmp_path, monkeypatch):
+    monkeypatch.setattr(transformer.imagenet, "resnet18", lambda picture: keras.layers.Conv2D(8, 4, 4)(picture))
+    window, preprocessing = ARCHITECTURES["transformer"].window, Preprocessing(height_px=32, width_px=32)
+    network = build_network("transformer", Plan(preprocessing.input_shape, window))
+    save_model(network, ModelInfo("transformer", preprocessing, window=window), tmp_path / "model.keras")
+    recording = load_recordings(laps)
+    pictures = [
+        panel.images[0].get_array() for panel in attention_maps(compile_here(tmp_path / "model.keras"), recording).axes
+    ]
+    matrices = [picture for picture in pictures if picture.shape == (5, 5)]
+    assert (len(pictures), len(matrices)) == (21, 6) and np.allclose(np.sum(matrices, axis=2), 1, atol=1e-4)
+    assert attention_maps(load_compiled(SEQUENCE_MODEL), recording) is None

@@ -1,0 +1,137 @@
+"""What is particular to each network."""
+
+import numpy as np
+import pytest
+from matplotlib import cbook
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+
+from ghostlap.cli import run_command
+from ghostlap.errors import GhostlapError
+from ghostlap.networks import imagenet
+from ghostlap.networks.architecture import Plan
+from ghostlap.networks.backend import keras
+from ghostlap.networks.catalogue import ARCHITECTURES, build_network
+from ghostlap.networks.parts import head_of, split_at_frozen
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
+from ghostlap.training.losses import loss_for, rate_factor
+from ghostlap.training.presets import fitted_to, with_preset
+from ghostlap.training.settings import FitSettings, TrainSettings
+from tests.helpers import imagenet_weights
+
+MILITARY_UNIFORM = 652
+
+
+def built(name, shape=(66, 200, 3), **options):
+    return build_network(name, Plan(shape, ARCHITECTURES[name].window, **options))
+
+
+def size(weights):
+    return sum(np.prod(weight.shape) for weight in weights)
+
+
+@pytest.mark.parametrize(("name", "count"), [("pilotnet-32", 196_699), ("pilotnet-16", 166_859), ("accel-mlp", 137)])
+def test_parameter_counts(name, count):
+    assert built(name).count_params() == count
+
+
+def test_vgg16_trains_its_last_block_only():
+    network = built("vgg16")
+    assert size(network.non_trainable_weights) == 7_635_264
+    assert size(weight for weight in network.trainable_weights if "timm" in weight.path) == 7_079_424
+
+
+def test_a_resnet_is_frozen_unless_it_is_to_be_trained():
+    frozen, trained = (built("transformer", (32, 32, 3), train_backbone=choice) for choice in (False, True))
+    assert size(trained.trainable_weights) - size(frozen.trainable_weights) == 11_176_512
+    assert split_at_frozen(trained) is None
+    assert size(split_at_frozen(frozen)[1].trainable_weights) == size(frozen.trainable_weights)
+
+
+def test_the_flow_branch_attends_by_the_rgb_features_and_no_step_sees_ahead():
+    window = ARCHITECTURES["flow-transformer"].window
+    network = built("flow-transformer", (32, 32, 3))
+    features = np.random.default_rng(0).normal(size=(1, 5, 1024)).astype(np.float32).repeat(3, axis=0)
+    features[1, :, 512:] = features[0, :, :511:-1]
+    features[2, :, :512] = features[0, :, 511::-1]
+    outputs = np.array(head_of(network, window)(features))
+    steering, flow_attention = outputs[:, 0], outputs[:, 2:52].reshape(3, 2, 5, 5)
+    assert np.allclose(flow_attention[1], flow_attention[0], atol=1e-5) and abs(steering[1] - steering[0]) > 1e-3
+    assert np.abs(flow_attention[2] - flow_attention[0]).max() > 1e-3
+    assert np.abs(np.triu(flow_attention, 1)).max() < 1e-6
+
+
+def test_frame_diff_has_no_dropout_or_batch_norm():
+    text = built("frame-diff", dropout=0.5).to_json()
+    assert "Dropout" not in text and "BatchNormalization" not in text
+
+
+@pytest.mark.parametrize("backbone", imagenet.REPOSITORIES)
+def test_a_backbone_knows_a_uniform_when_it_sees_one(backbone):
+    path, picture = imagenet_weights(backbone), keras.Input((224, 224, 3))
+    maps = imagenet.vgg16_blocks(picture, slice(5)) if backbone == "vgg16" else getattr(imagenet, backbone)(picture)
+    model = keras.Model(picture, maps)
+    imagenet.load_weights(model, backbone, path)
+    with cbook.get_sample_data("grace_hopper.jpg") as file:
+        photo = np.array(Image.open(file).resize((224, 224)))
+    # A batch of two, because oneDNN takes minutes over a batch of one.
+    maps = np.array(
+        model(Preprocessing(height_px=224, width_px=224, **IMAGENET).to_channels(photo)[None].repeat(2, 0))
+    )[0]
+    weights = load_file(path)
+    features, head = maps.mean(axis=(0, 1)), "fc"
+    if backbone == "vgg16":
+        features, head = maps.transpose(2, 0, 1).ravel(), "head.fc"
+        for name in ("pre_logits.fc1", "pre_logits.fc2"):
+            features = np.maximum(weights[f"{name}.weight"].reshape(4096, -1) @ features + weights[f"{name}.bias"], 0)
+    assert MILITARY_UNIFORM in np.argsort(weights[f"{head}.weight"] @ features + weights[f"{head}.bias"])[-2:]
+
+
+def test_missing_or_wrong_weights_are_an_error_and_never_a_random_start(laps, tmp_path, monkeypatch, capsys):
+    def offline(*_):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    command = [str(laps), "--arch", "vgg16", "-o", str(tmp_path / "model.h5")]
+    assert run_command("train", command) == run_command("train", [*command, "--weights", str(tmp_path)]) == 1
+    save_file({"features.0.weight": np.zeros((1, 1), np.float32)}, tmp_path / "model.safetensors")
+    assert run_command("train", [*command, "--weights", str(tmp_path)]) == 1
+    download, folder, content = capsys.readouterr().err.splitlines()
+    assert "Cannot download" in download and "holds no" in folder and "is not the weights" in content
+    assert not (tmp_path / "model.h5").exists()
+
+
+def test_the_paper_preset_fills_in_what_was_not_typed():
+    architecture = ARCHITECTURES["flow-transformer"]
+    asked = TrainSettings(FitSettings(architecture.name, preset="paper", learning_rate=0.01), typed=("zero_drop",))
+    settings = with_preset(asked, architecture, SIMULATOR)
+    fit = settings.fit
+    assert (fit.loss, fit.optimiser, fit.backbone, settings.stop.epochs) == ("rmse", "adam", "trained", 160)
+    assert (fit.learning_rate, settings.balance.zero_drop, settings.balance.shift_px) == (0.01, 0.95, 10)
+    assert fitted_to(Preprocessing(), architecture, settings).input_shape == (224, 224, 3)
+    factors = [rate_factor(fit.schedule, (epoch + 0.001) / 160) for epoch in (29, 30, 89, 90, 149, 150)]
+    assert factors == pytest.approx([1, 0.1, 0.1, 0.01, 0.01, 0.001])
+    with pytest.raises(GhostlapError, match="no preset"):
+        with_preset(asked, ARCHITECTURES["pilotnet-lstm"], SIMULATOR)
+
+
+def test_every_preset_names_real_settings():
+    known = {name for group in vars(TrainSettings()).values() for name in getattr(group, "__dict__", ())} | {"colour"}
+    for architecture in ARCHITECTURES.values():
+        assert architecture.papers or architecture.name == "pilotnet-lstm"
+        for preset in (architecture.default, *architecture.papers.values()):
+            assert set(preset) <= known
+
+
+@pytest.mark.parametrize(("kind", "main"), [("mse", 12.5), ("rmse", 12.5**0.5), ("mae", 3.5)])
+def test_losses(kind, main):
+    labels, predicted = np.array([[0, 0], [0, np.nan]], "f"), np.array([[3, 3], [-4, 9]], "f")
+    assert float(loss_for(kind, ("steering", "speed"))(labels, predicted)) == pytest.approx(main + 0.1 * 2.5 / 2)
+
+
+def test_the_list_shows_every_network(capsys):
+    assert run_command("model", ["--list"]) == 0
+    lines = capsys.readouterr().out.splitlines()[1:]
+    assert [line.split()[0] for line in lines] == list(ARCHITECTURES) and len(lines) == 17
+    assert any("196,699" in line and "66x200 picture" in line for line in lines)

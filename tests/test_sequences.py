@@ -1,0 +1,170 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.pilot import Pilot, PilotSettings, load_compiled
+from ghostlap.pilot.history import History
+from ghostlap.pilot.throttle import CRAWL_MPH
+from ghostlap.recordings import load_recordings
+from ghostlap.samples.acceleration import following_acceleration
+from ghostlap.samples.augment import AugmentSettings
+from ghostlap.samples.balance import BalanceSettings
+from ghostlap.samples.batches import feed_of
+from ghostlap.samples.epochs import RecordedSampler
+from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.streams import flow_picture
+from ghostlap.samples.viewpoints import ViewpointSampler, ViewpointSettings
+from ghostlap.samples.windows import Window, interval_for
+from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.wire import SimulatorWire
+from tests.helpers import SEQUENCE_MODEL, ask, grey_jpeg, serving
+
+WINDOW = Window(("picture", "flow"), steps=4)
+
+
+@pytest.fixture(scope="module")
+def recording(laps):
+    return load_recordings(laps)
+
+
+def grey(level):
+    return np.full((160, 320, 3), level, np.uint8)
+
+
+@given(
+    st.lists(st.sampled_from([0.0, 0.03, 0.1, 0.1, 0.1, 0.4, 0.6, 9.0]), min_size=2, max_size=120), st.integers(0, 99)
+)
+def test_a_window_crosses_neither_a_pause_nor_the_split(recording, steps_s, seed):
+    part = replace(recording.select(slice(len(steps_s))), time_s=1.6e9 + np.cumsum(steps_s))
+    among = np.random.default_rng(seed).random(len(part)) < 0.85
+    for last, rows in zip(np.flatnonzero(among), WINDOW.rows(part, among, np.flatnonzero(among)), strict=True):
+        assert rows[-1] == last and np.all(np.diff(rows) >= 0)
+        assert among[rows[0] : last].all() and np.all(np.diff(part.time_s[rows[0] : last + 1]) <= 0.5)
+
+
+@pytest.mark.parametrize(("step_s", "interval_s", "rows_apart"), [(0.05, 0.1, 2), (0.069, 0.069, 1), (0.118, 0.118, 1)])
+def test_windows_are_spaced_in_whole_frames_near_a_tenth_of_a_second(recording, step_s, interval_s, rows_apart):
+    timed = replace(recording, time_s=np.arange(len(recording)) * step_s)
+    window = replace(WINDOW, interval_s=interval_for(timed))
+    assert window.interval_s == interval_s
+    assert set(np.diff(window.rows(timed, np.ones(len(timed), bool), np.array([50]))[0])) == {rows_apart}
+
+
+def test_one_augmentation_serves_all_frames_of_a_window(recording):
+    still = replace(recording, image_paths=np.repeat(recording.image_paths[:1], len(recording), axis=0))
+    sampler = RecordedSampler(still, Preprocessing(), BalanceSettings(side_cameras="off"), AugmentSettings(), WINDOW)
+    rng = np.random.default_rng(0)
+    feed = feed_of(sampler.epoch(np.ones(len(still), bool), rng), Preprocessing(), WINDOW)
+    windows = [feed.inputs(0, rng)[0] for _ in range(4)]
+    assert all(np.array_equal(pictures[0], picture) for pictures in windows for picture in pictures)
+    assert not np.array_equal(windows[0], windows[1])
+
+
+def test_flow_shows_direction_as_hue_and_a_mirrored_window_flows_the_other_way(recording, monkeypatch):
+    texture = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 255, (160, 1200), np.uint8), (0, 0), 3)
+    texture = cv2.equalizeHist(texture)
+    assert flow_picture(texture[:, 10:210], texture[:, 6:206])[80, 100] == pytest.approx([85, 0, 0], abs=15)
+
+    def drifting_right(_, row, camera=0):
+        return np.dstack([texture[:, 800 - 6 * row :][:, :320]] * 3)
+
+    monkeypatch.setattr(type(recording), "frame", drifting_right)
+    rgb, rng = Preprocessing(colour="rgb"), np.random.default_rng(0)
+    balancing = BalanceSettings(side_cameras="off", shift_share=0)
+    epoch = RecordedSampler(recording, rgb, balancing, AugmentSettings(0, 0, 0, 0, 0), WINDOW).epoch(
+        np.ones(120, bool), rng
+    )
+    feed, seen = feed_of(epoch, rgb, WINDOW), set()
+    for index, rows in enumerate(epoch.rows.reshape(len(epoch), -1)[:20]):
+        if rows[-1] > rows[-2]:
+            red, green, _ = feed.inputs(index, rng)[1][-1].mean(axis=(0, 1))
+            sign = 1 if red > green else -1
+            assert feed.labels[index, :, 0] == pytest.approx(sign * recording.steering[rows[1:]], abs=1e-6)
+            seen.add(sign)
+    assert seen == {1, -1}
+
+
+def test_moved_views_of_a_window_lie_on_one_path(lake_route):
+    window, rng = Window(steps=5, interval_s=1 / 15), np.random.default_rng(0)
+    sampler = ViewpointSampler(lake_route, Preprocessing(), ViewpointSettings(500), AugmentSettings(), window)
+    drawn = []
+    sampler._synthesiser.draw = lambda frame, _, __, viewpoint, ___: drawn.append(viewpoint[:2]) or frame
+    epoch = sampler.epoch(lake_route.driving, rng)
+    for place in range(50):
+        epoch.draw(place, rng)
+    offset_m, heading_rad = np.reshape(drawn, (10, 5, 2)).transpose(2, 0, 1)
+    step_m = np.diff(lake_route.distance_m[epoch.rows[:50].reshape(10, 5)])
+    assert np.abs(np.diff(offset_m)).max() > 0.05
+    assert np.diff(offset_m) == pytest.approx(step_m * (heading_rad[:, 1:] + heading_rad[:, :-1]) / 2, abs=1e-6)
+
+
+def test_the_acceleration_label_follows_the_frame(recording):
+    speeding_up = replace(recording, speed_mph=np.where(np.arange(120) > 60, 11.0, 10.0))
+    labels = following_acceleration(speeding_up, np.arange(120) < 100)
+    assert labels[59:62] == pytest.approx([0, 10 * MPS_PER_MPH, 0], abs=1e-3)
+    assert np.isnan(labels[99:]).all()
+
+
+@pytest.mark.parametrize("rate_hz", [10, 30, 120, 5000])
+def test_live_windows_span_the_same_time_at_any_rate_and_each_frame_is_encoded_once(rate_hz):
+    encoded, frame = [], grey(0)
+
+    def run(part, given):
+        if part == "head":
+            return given[:, 0]
+        encoded.append(part)
+        return given[:1]
+
+    history = History(run, Window(("state",), 3, ("acceleration",)), Preprocessing(height_px=2, width_px=2))
+    times_s = np.arange(rate_hz) / rate_hz
+    windows = [history.step(frame, time_s, np.full(11, time_s)) for time_s in times_s]
+    assert list(windows[0]) == [0, 0, 0]
+    assert windows[-1] - times_s[-1] == pytest.approx([-0.2, -0.1, 0], abs=0.002)
+    assert len(encoded) == rate_hz and len(history._past) < 140
+    assert list(history.step(frame, 9.0, np.full(11, 9))) == [9, 9, 9]
+
+
+def test_each_connection_has_its_own_past_and_loses_it_after_manual_driving(monkeypatch):
+    # The model gives the newest frame's brightness less that of 0.2 s before. A pause must not be what resets it.
+    monkeypatch.setattr("ghostlap.pilot.history.MAX_FRAME_GAP_S", 1000)
+    dark, light = grey_jpeg(51), grey_jpeg(153)
+    with serving(load_compiled(SEQUENCE_MODEL)) as server:
+        with SimulatorWire(server.port) as wire:
+            assert [ask(wire, jpeg).steering for jpeg in (dark, light)] == pytest.approx([0, 0.4], abs=0.01)
+        with SimulatorWire(server.port) as wire:
+            assert ask(wire, light).steering == 0
+            wire.send('42["telemetry",{}]')
+            assert wire.receive(20).event == "manual"
+            assert ask(wire, dark).steering == 0
+
+
+def test_a_takeover_clears_the_past():
+    pilot = Pilot(load_compiled(SEQUENCE_MODEL))
+    pilot.step(grey(50), 10, 0.0)
+    pilot.step(grey(50), 10, 0.1, person=0.3)
+    assert pilot.step(grey(200), 10, 0.2).steering == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(("acceleration_mps2", "expected_mph"), [(3.0, 18), (-3.0, CRAWL_MPH)])
+def test_a_throttle_model_sets_the_speed_between_a_crawl_and_the_limit(acceleration_mps2, expected_mph):
+    pedals = load_compiled(SEQUENCE_MODEL)
+    pedals.window = replace(pedals.window, outputs=("acceleration",))
+    pedals.info, pedals.run = replace(pedals.info, window=pedals.window), lambda *_: np.array([acceleration_mps2])
+    world, pilot = TrackCourse(TrackSettings()).start(), Pilot(lambda _: 0.0, PilotSettings(18), pedals)
+    speeds_mph = []
+    for step in range(200):
+        world.advance(
+            [
+                (
+                    pilot.step(grey(0), world.car.speed_mph, step / 15)._replace(steering=world.position.road_steering),
+                    1 / 15,
+                )
+            ]
+        )
+        speeds_mph.append(world.car.speed_mph)
+    assert speeds_mph[-1] == pytest.approx(expected_mph, abs=0.7) and max(speeds_mph) < 18.3
