@@ -14,10 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.their_network import USUAL_SHAPES, open_network
+from ghostlap.importing.their_network import USUAL_SHAPES, open_networks
 from ghostlap.networks.backend import keras
 from ghostlap.networks.foreign.affine import NotPlain, read_arithmetic
 from ghostlap.networks.foreign.bytecode import read_function
+from ghostlap.networks.foreign.old_layers import upgrade_layer
 from ghostlap.networks.foreign.steps import in_words, stated_preprocessing
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_model
@@ -36,7 +37,7 @@ PLAIN = {
 
 
 def outputs_of(path, lambdas=None):
-    _, network = open_network(path, lambdas or {}, USUAL_SHAPES)
+    [(_, network)] = open_networks(path, lambdas or {}, USUAL_SHAPES)
     pictures = np.random.RandomState(0).randint(0, 256, (2, *network.inputs[0].shape[1:]))
     return np.ravel(network(pictures.astype(np.float32)))
 
@@ -88,11 +89,37 @@ def test_old_files_give_what_their_own_keras_gave(name):
     assert outputs_of(OLD / name, lambdas) == pytest.approx(OUTPUTS[name], abs=2e-4)
 
 
+def test_an_upgraded_file_is_not_upgraded_again(tmp_path):
+    (tmp_path / "again.h5").write_bytes(inspect_model(OLD / "keras1_theano.h5").content)
+    assert outputs_of(tmp_path / "again.h5") == pytest.approx(OUTPUTS["keras1_theano.h5"], abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "expected"),
+    [
+        ("ReLU", {"max_value": {"type": "ndarray", "value": 6.0}, "dtype": {"class_name": "Policy"}}, [0, 1, 6]),
+        ("ThresholdedReLU", {"theta": 2.0}, [0, 0, 9]),
+    ],
+)
+def test_rarer_layers_of_keras_2(kind, config, expected):
+    entry = {"class_name": kind, "config": config | {"name": "layer"}}
+    upgrade_layer(entry)
+    assert list(getattr(keras.layers, entry["class_name"])(**entry["config"])(np.float32([-1, 1, 9]))) == expected
+
+
+def test_a_small_file_cannot_ask_for_a_vast_layer(tmp_path):
+    path = Path(shutil.copy(OLD / "keras2_code.h5", tmp_path))
+    edit_config(path, lambda config: config["layers"][-1]["config"].update(units=10**8))
+    with pytest.raises(GhostlapError, match="far more than it can be"):
+        inspect_model(path, {"prepare": "none"})
+
+
 def test_either_half_of_a_pair_opens_it_whatever_its_suffix(tmp_path):
     network = Path(shutil.copy(OLD / "keras1_functional.json", tmp_path / "model.json"))
     with pytest.raises(GhostlapError, match="no HDF5 file beside it"):
         inspect_model(network)
     shutil.copy(OLD / "keras1_functional.h5", tmp_path / "weights.keras")
+    shutil.copy(OLD / "keras2_nested.h5", tmp_path / "model.imported.h5")
     network.write_text(network.read_text(), encoding="utf-8-sig")
     assert outputs_of(network) == pytest.approx(OUTPUTS["keras1_functional.h5"], abs=2e-4)
 
@@ -117,7 +144,7 @@ def test_a_file_with_no_input_shape_gets_the_one_that_its_weights_fit(tmp_path, 
         tmp_path / "m.h5"
     )
     edit_config(tmp_path / "m.h5", lambda config: (config["layers"].pop(0), config.pop("build_input_shape")))
-    file, _ = open_network(tmp_path / "m.h5", {}, USUAL_SHAPES)
+    [(file, _)] = open_networks(tmp_path / "m.h5", {}, USUAL_SHAPES)
     assert (file.input_shape, file.shape_is_stored) == (shape, False)
 
 

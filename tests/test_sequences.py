@@ -129,6 +129,22 @@ def test_live_windows_span_the_same_time_at_any_rate_and_each_frame_is_encoded_o
     assert list(history.step(frame, 9.0, np.full(11, 9))) == [9, 9, 9]
 
 
+@pytest.mark.parametrize("rate_hz", [5, 8, 10, 15, 60])
+def test_motion_is_scaled_to_the_training_interval_at_any_rate(rate_hz):
+    window = Window(("differences",), interval_s=0.068)
+    history = History(lambda _, given: given.reshape(-1, 2)[0], window, Preprocessing(height_px=2, width_px=2))
+    differences = [history.step(grey(step * 240 // rate_hz), step / rate_hz) for step in range(rate_hz)]
+    assert differences[-1] * 32 == pytest.approx([240 * 0.068] * 2, abs=0.01)
+
+
+@pytest.mark.parametrize("step_s", [0.05, 0.1])
+def test_one_epochs_windows_cover_the_rows(recording, step_s):
+    timed, balancing = replace(recording, time_s=np.arange(120) * step_s), BalanceSettings(0, 0, "off", 0, 0, trim=0)
+    sampler = RecordedSampler(timed, Preprocessing(), balancing, AugmentSettings(), Window(steps=5))
+    epoch = sampler.epoch(np.ones(120, bool), np.random.default_rng(0))
+    assert len(epoch) == 24 and len(set(epoch.rows)) > 100
+
+
 def test_each_connection_has_its_own_past_and_loses_it_after_manual_driving(monkeypatch):
     # The model gives the newest frame's brightness less that of 0.2 s before. A pause must not be what resets it.
     monkeypatch.setattr("ghostlap.pilot.history.MAX_FRAME_GAP_S", 1000)

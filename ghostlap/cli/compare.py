@@ -16,9 +16,10 @@ from ghostlap.networks.inspection import inspect_model, require_raw_frame
 from ghostlap.pilot import load_compiled, require_steering
 from ghostlap.recordings.load import data_set_of
 from ghostlap.recordings.route import survey
+from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.split import split_by_stretches
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.training.presets import preset_of
+from ghostlap.training.presets import fitted_to, with_preset
 from ghostlap.training.run import train
 
 
@@ -45,7 +46,11 @@ def run(arguments: argparse.Namespace) -> int:
         raise GhostlapError("Name the networks after --models, and drop --arch.")
     for model in models:
         if model in ARCHITECTURES:
-            preset_of(ARCHITECTURES[model], settings.fit.preset)
+            fitted_to(
+                settings.preprocessing or Preprocessing(),
+                ARCHITECTURES[model],
+                with_preset(settings, ARCHITECTURES[model], data_set),
+            )
         elif not Path(model).exists():
             raise GhostlapError(f"{model} is neither a file nor a network. See: python model.py --list")
         elif not ((file := inspect_model(model)).info and file.info.window.target == "acceleration"):
@@ -54,6 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
     check_output(chart, ".png")
     to_train = [model for model in models if model in ARCHITECTURES]
     paths = {model: arguments.output / f"{model}.h5" if model in to_train else Path(model) for model in models}
+    if not to_train and (arguments.weights or set(settings.typed) - {"held_out"}):
+        raise GhostlapError("Files are taken as they are, so the training options would do nothing. Drop them.")
     if to_train or not arguments.test:
         route = survey(read_recordings(arguments))
         held_out = split_by_stretches(route.recording, settings.fit.held_out).validation
@@ -63,8 +70,9 @@ def run(arguments: argparse.Namespace) -> int:
         course = ReplayCourse(survey(recording), recording)
     for name in to_train:
         report(f"\nTraining {name}.")
-        weights = arguments.weights if ARCHITECTURES[name].backbone else None
-        own = replace(settings, fit=replace(settings.fit, arch=name))
+        weights, own = arguments.weights, replace(settings, fit=replace(settings.fit, arch=name))
+        if not ARCHITECTURES[name].backbone:
+            weights, own = None, replace(own, fit=replace(own.fit, backbone="frozen"))
         if train(route, paths[name], own, weights=weights, report=report, progress=True).interrupted:
             return EXIT_INTERRUPTED
 

@@ -63,7 +63,7 @@ def _drive(arguments: argparse.Namespace, report: Callable[[str], None]) -> int:
         raise GhostlapError("The built-in simulator connects to 127.0.0.1. Use --host 0.0.0.0 to watch from elsewhere.")
     if demo:
         load_track(demo.track)
-    path = shipped_model(demo) if demo and not arguments.model else ready_to_use(arguments.model, arguments)
+    path = ready_to_use(shipped_model(demo) if demo and not arguments.model else arguments.model, arguments)
     loaded = version_of(path)
     pedals = arguments.throttle_model and load_compiled(arguments.throttle_model, report, require_acceleration)
     model = load_compiled(path, report, require_steering)

@@ -129,9 +129,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate_acceleration(model: CompiledModel, arguments: argparse.Namespace) -> None:
-    if any((arguments.output, arguments.sweep, arguments.video, arguments.paper_smoothing)) or given_options(
-        arguments, Conditions
-    ):
+    if any(
+        (arguments.output, arguments.sweep, arguments.video, arguments.paper_smoothing, arguments.limit_m)
+    ) or given_options(arguments, Conditions):
         raise GhostlapError(f"{arguments.model} predicts acceleration, so it gets only its errors. Drop the options.")
     scores = score_acceleration(model, read_recordings(arguments))
     if arguments.json:

@@ -1,7 +1,9 @@
 """One import, from their file to an ordinary ghostlap model."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,23 +44,24 @@ def import_model(
     if not (preprocess or recording):
         require_raw_frame(file)
 
-    from ghostlap.importing.their_network import USUAL_SHAPES, open_network
+    from ghostlap.importing.their_network import USUAL_SHAPES, open_networks
     from ghostlap.networks.model_file import save_model
 
-    file, network = open_network(source, lambdas or {}, USUAL_SHAPES if recording else (stated_shape,))
-    shape = tuple(network.inputs[0].shape[1:])
+    networks = {
+        tuple(network.inputs[0].shape[1:]): network
+        for _, network in open_networks(source, lambdas or {}, USUAL_SHAPES if recording else (stated_shape,))
+    }
     if not file.shape_is_stored:
-        report(f"{source} stores no input shape. Its weights fit {shape[0]}x{shape[1]}.")
+        report(f"{source} stores no input shape. Its weights fit {', '.join(f'{h}x{w}' for h, w, _ in networks)}.")
     if recording:
-
-        def steer(pictures: Floats) -> Floats:
-            chunks = np.array_split(pictures, max(1, len(pictures) // _BATCH_SIZE))
-            return np.concatenate([network.predict_on_batch(chunk) for chunk in chunks])
-
-        ranking = search(steer, shape, recording, progress)
+        rankings = {
+            shape: search(partial(_steer, network), shape, recording, progress) for shape, network in networks.items()
+        }
+        shape, ranking = max(rankings.items(), key=lambda item: item[1].winner.score)
         _report_ranking(ranking, report)
         preprocessing, how = ranking.winner.preprocessing, {"score": ranking.winner.score}
     else:
+        [shape] = networks
         preprocessing, how = stated_preprocessing(preprocess or "none", shape), {}
     if preprocessing.input_shape != shape:
         raise GhostlapError(
@@ -67,9 +70,14 @@ def import_model(
         )
     origin = {"name": source.name, "sha256": file.sha256, "preprocess": in_words(preprocessing), **how}
     info = ModelInfo(IMPORTED, preprocessing, training={"imported_from": origin}, trained_elsewhere=True)
-    if previous := save_model(network, info, output):
+    if previous := save_model(networks[shape], info, output):
         report(f"The model that was there is now {previous}")
     return info
+
+
+def _steer(network: Any, pictures: Floats) -> Floats:
+    chunks = np.array_split(pictures, max(1, len(pictures) // _BATCH_SIZE))
+    return np.concatenate([network.predict_on_batch(chunk) for chunk in chunks])
 
 
 def _report_ranking(ranking: Ranking, report: Callable[[str], None]) -> None:

@@ -1,6 +1,6 @@
 """Someone else's model as a network from one prepared picture to the steering."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ghostlap.errors import GhostlapError
@@ -11,25 +11,31 @@ from ghostlap.networks.foreign.graph import Shape
 from ghostlap.networks.inspection import ModelFile, inspect_model
 from ghostlap.networks.model_file import check_output_is_steering, load_model
 
-# For a file that stores none. The sizes of its weights rule out the wrong ones.
+# For a file that stores none. The sizes of its weights mostly leave one.
 USUAL_SHAPES = (FRAME_SHAPE, (66, 200, 3), (64, 64, 3), (80, 160, 3), (32, 128, 3), (32, 32, 3), (224, 224, 3))
 _CHANNEL_COUNTS = (1, 3)
 
 
-def open_network(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, ...]) -> tuple[ModelFile, keras.Model]:
-    """With the first of those input shapes that fits, unless the file has its own."""
+def open_networks(
+    path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, ...]
+) -> Iterator[tuple[ModelFile, keras.Model]]:
+    """With the file's own input shape, or else with each of those that fits."""
+    errors = []
     for shape in shapes:
         file = inspect_model(path, lambdas, shape)
         try:
-            return file, _as_network(load_model(file), file)
+            yield file, _as_network(load_model(file), file)
         except GhostlapError as error:
             if file.shape_is_stored:
                 raise
-            last_error = error
-    raise GhostlapError(
-        f'{path} stores no input shape, and its weights fit none that was tried. State it, as in --preprocess "crop '
-        f'60:135, resize 66x200". ({last_error})'
-    )
+            errors.append(error)
+        if file.shape_is_stored:
+            return
+    if len(errors) == len(shapes):
+        raise GhostlapError(
+            f"{path} stores no input shape, and its weights fit none that was tried. State it, as in --preprocess "
+            f'"crop 60:135, resize 66x200". ({errors[0]})'
+        )
 
 
 def picture_shape(input_shape: Shape) -> Shape:

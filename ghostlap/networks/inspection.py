@@ -1,10 +1,11 @@
-"""Looking inside a model file without Keras, and refusing one that Keras could not load safely."""
+"""Looking inside a model file without Keras, whichever Keras wrote it."""
 
 import hashlib
 import io
 import json
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +14,11 @@ import h5py
 
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.networks.configs import dicts_in
+from ghostlap.networks import guards
 from ghostlap.networks.foreign import containers, graph
+from ghostlap.networks.guards import MAX_MODEL_BYTES
 from ghostlap.networks.model_info import ModelInfo
 
-MAX_MODEL_BYTES = 1_000_000_000
 MAX_CONFIG_BYTES = 20_000_000
 MODEL_SUFFIXES = (".h5", ".keras")
 INFO_ATTRIBUTE = "ghostlap"
@@ -25,7 +26,6 @@ INFO_MEMBER = "ghostlap.json"
 _HDF5_SIGNATURE = b"\x89HDF"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _JSON_STARTS = (b"{", b'"{')
-_CODE_HOLDERS = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _ADVICE = "Copy it again, or make a model with train.py."
 
 
@@ -69,14 +69,14 @@ def inspect_model(
         if contents.config is None or len(contents.config) > MAX_CONFIG_BYTES:
             raise GhostlapError(f"its list of layers is over {MAX_CONFIG_BYTES // 10**6} MB. Use a smaller model.")
         config = json.loads(contents.config)
+        # Udacity's first drive.py wanted the JSON text to be saved as a JSON string.
+        config = json.loads(config) if isinstance(config, str) else config
+        guards.refuse_vast_layers(config, contents.weights)
         if contents.info:
-            _refuse_code(config)
+            guards.refuse_code(config)
             digest = hashlib.sha256(content).hexdigest()
             return ModelFile(path, content, contents.suffix, digest, ModelInfo.from_json(contents.info))
-        # Udacity's first drive.py wanted the JSON text to be saved as a JSON string.
-        return _upgraded(
-            path, json.loads(config) if isinstance(config, str) else config, contents, lambdas or {}, assumed_shape
-        )
+        return _upgraded(path, config, contents, lambdas or {}, assumed_shape)
     except GhostlapError as error:
         raise GhostlapError(f"Cannot use {path}: {error}") from error
     except Exception as error:  # A damaged file makes these libraries raise almost anything.
@@ -102,7 +102,7 @@ def _upgraded(
     stored, output_first = graph.stored_input_shape(config), containers.layers_with_output_first(config)
     shape = graph.completed(stored, assumed)
     graph.upgrade(config, containers.is_from_keras_3(config), lambdas, shape)
-    _refuse_code(config)
+    guards.refuse_code(config)
     if contents.suffix == ".keras":
         content = containers.as_zip(config, contents.weights)
     else:
@@ -156,6 +156,9 @@ def _partner(path: Path, kind: str, lacking: str) -> Path:
         if each.suffix.lower() in suffixes and each.is_file() and _kind(each) == kind
     ]
     namesakes = [each for each in found if each.stem.removesuffix(".weights") == path.stem.removesuffix(".weights")]
+    if kind == "HDF5":
+        # A whole model beside it, such as its own import, is not its weights.
+        found = [each for each in found if not _is_whole_model(each)] or found
     if len(namesakes or found) != 1:
         problem = f"several {kind} files" if found else f"no {kind} file"
         raise GhostlapError(
@@ -164,9 +167,15 @@ def _partner(path: Path, kind: str, lacking: str) -> Path:
     return (namesakes or found)[0]
 
 
+def _is_whole_model(path: Path) -> bool:
+    with suppress(OSError), h5py.File(path) as file:
+        return "model_config" in file.attrs
+    return False
+
+
 def _open_hdf5(content: bytes) -> _Contents:
     with h5py.File(io.BytesIO(content)) as file:
-        _refuse_outside_data(file)
+        guards.refuse_outside_data(file)
         is_old_layout = "model_weights" in file or any(name.startswith("layer_names") for name in file.attrs)
         if not (is_old_layout or "layers" in file):
             raise GhostlapError(f"it is an HDF5 file, but holds no Keras model. {_ADVICE}")
@@ -176,37 +185,12 @@ def _open_hdf5(content: bytes) -> _Contents:
 
 def _open_zip(content: bytes) -> _Contents:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        _refuse_unpacked_size(sum(member.file_size for member in archive.infolist()))
+        guards.refuse_unpacked_size(sum(member.file_size for member in archive.infolist()))
         names = set(archive.namelist())
         if not {containers.CONFIG_MEMBER, containers.WEIGHTS_MEMBER} <= names:
             raise GhostlapError("it is a zip file, but not a Keras model. Unpack it and name the model inside.")
         weights = archive.read(containers.WEIGHTS_MEMBER)
         with h5py.File(io.BytesIO(weights)) as file:
-            _refuse_outside_data(file)
+            guards.refuse_outside_data(file)
         info = archive.read(INFO_MEMBER).decode() if INFO_MEMBER in names else None
         return _Contents(archive.read(containers.CONFIG_MEMBER), weights, ".keras", info)
-
-
-def _refuse_outside_data(file: h5py.File) -> None:
-    links: dict[str, Any] = {}
-    file.visititems_links(links.__setitem__)
-    has_links = not all(isinstance(link, h5py.HardLink) for link in links.values())
-    datasets = [] if has_links else [file[name] for name in links if isinstance(file[name], h5py.Dataset)]
-    if has_links or any(dataset.external or dataset.is_virtual for dataset in datasets):
-        raise GhostlapError("it points to data elsewhere, which ghostlap never follows. Save it as one file.")
-    _refuse_unpacked_size(sum(dataset.nbytes for dataset in datasets))
-
-
-def _refuse_unpacked_size(size_bytes: int) -> None:
-    if size_bytes > MAX_MODEL_BYTES:
-        raise GhostlapError(f"it unpacks to over {MAX_MODEL_BYTES // 10**9} GB. Use a smaller model.")
-
-
-def _refuse_code(config: Any) -> None:
-    for entry in dicts_in(config):
-        kind, module = entry.get("class_name"), str(entry.get("module") or "keras")
-        if kind in _CODE_HOLDERS or module.partition(".")[0] not in ("keras", "builtins"):
-            raise GhostlapError(
-                f"its {str(kind)[:60]!r} part needs Python code, and ghostlap never runs code from a model file. "
-                "Rebuild it from built-in Keras layers, or make a model with train.py."
-            )

@@ -77,6 +77,8 @@ def load_compiled(
     file = inspect_model(path)
     check(file)
     require_raw_frame(file)
+    if not file.shape_is_stored:
+        report(f"{file.path} stores no input size, so it gets the raw frame. If it needs another, use --preprocess.")
     packed = _read_entry(_entry_for(file))
     if packed is None:
         report(f"Compiling {file.path}. This happens once for each model.")
@@ -133,6 +135,4 @@ def _compile(file: ModelFile) -> bytes:
         else:
             last_words = (child.stderr.strip().splitlines() or [f"exit code {child.returncode}"])[-1][:200]
             reason = f"compiling it failed ({last_words}). Check that it loads in Keras, or train it again."
-        if not file.shape_is_stored:
-            reason += " It stores no input shape, so it may not take the raw frame. Try model.py --import --recording."
         raise GhostlapError(f"Cannot use {file.path}: {reason}")

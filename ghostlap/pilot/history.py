@@ -38,7 +38,10 @@ class History:
             del times_s[:], self._past[:]
         now = Moment(time_s, self._preprocessing.crop_and_resize(frame), state)
         # Until there is a past, the oldest frame stands in for it, as it does in training.
-        moments = [*([moment for moment, _ in self._earlier(time_s, window.lags)] or [now] * window.lags), now]
+        moments = [
+            *([moment for moment, _ in self._earlier(time_s, window.lags, distinct=True)] or [now] * window.lags),
+            now,
+        ]
         encoded = [
             self._run(name, stream_input(name, moments, self._preprocessing, window.interval_s))
             for name in window.streams
@@ -48,15 +51,19 @@ class History:
         if not times_s or time_s - times_s[-1] > window.interval_s / _MOST_KEPT_PER_INTERVAL:
             times_s.append(time_s)
             self._past.append((now, features))
-            too_old = max(0, bisect_left(times_s, time_s - self._reach_s) - 1)
+            too_old = max(0, min(bisect_left(times_s, time_s - self._reach_s) - 1, len(times_s) - window.lags))
             del times_s[:too_old], self._past[:too_old]
         return self._run(HEAD_LAYER, np.array([*before, features]))
 
-    def _earlier(self, time_s: float, count: int) -> list[tuple[Moment, Floats]]:
-        """What is nearest to each of that many intervals ago, oldest first. Nothing, if there is no past."""
-        times_s, found = self._times_s, []
-        for back in range(count if times_s else 0, 0, -1):
+    def _earlier(self, time_s: float, count: int, distinct: bool = False) -> list[tuple[Moment, Floats]]:
+        """What is nearest to each of that many intervals ago, oldest first. Nothing, if there is no past.
+
+        Motion needs `distinct` frames, even when they come more slowly than in training.
+        """
+        times_s, places = self._times_s, [len(self._times_s)]
+        for back in range(1, count + 1) if times_s else ():
             wanted_s = time_s - back * self._window.interval_s
             after = min(bisect_left(times_s, wanted_s), len(times_s) - 1)
-            found.append(self._past[after - (after > 0 and wanted_s - times_s[after - 1] < times_s[after] - wanted_s)])
-        return found
+            nearest = after - (after > 0 and wanted_s - times_s[after - 1] < times_s[after] - wanted_s)
+            places.append(max(0, min(nearest, places[-1] - distinct)))
+        return [self._past[place] for place in places[:0:-1]]

@@ -13,7 +13,7 @@ from ghostlap.samples.acceleration import following_acceleration
 from ghostlap.samples.augment import AugmentSettings, augment
 from ghostlap.samples.balance import BalanceSettings, Samples, balance
 from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.samples.windows import Window, with_fresh_starts
+from ghostlap.samples.windows import Window, frame_time_s, with_fresh_starts
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,7 @@ class RecordedSampler:
             raise GhostlapError(
                 "Balancing left no samples. Record some bends, or lower --zero-drop or raise --outlier-limit."
             )
-        # Every step of a window is learned from, so fewer windows cover the data.
-        samples = balanced.select(rng.permutation(len(balanced))[:: self.window.steps])
+        samples = self._tiling(balanced.select(rng.permutation(len(balanced))), rng)
         rows = with_fresh_starts(self.window.rows(self.recording, among, samples.row), rng)
         return self._epoch(among, samples, rows, augmented=True)
 
@@ -74,6 +73,14 @@ class RecordedSampler:
         """The centre camera in recorded order, as the model will see it when it drives."""
         samples = Samples.as_recorded(self.recording).select(among)
         return self._epoch(among, samples, self.window.rows(self.recording, among, samples.row), augmented=False)
+
+    def _tiling(self, samples: Samples, rng: np.random.Generator) -> Samples:
+        """Every step of a window is learned from, so windows that lie end to end cover the data."""
+        steps = self.window.steps
+        if steps == 1:
+            return samples
+        rows_per_step = max(1, round(self.window.interval_s / frame_time_s(self.recording)))
+        return samples.select(samples.row // rows_per_step % steps == rng.integers(steps)) or samples
 
     def _as_recorded(self, among: Flags) -> Samples:
         if self.window.target == "acceleration":

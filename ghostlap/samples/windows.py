@@ -60,11 +60,15 @@ class Window:
 SINGLE_FRAME = Window()
 
 
-def interval_for(recording: Recording) -> float:
-    """The whole number of the recording's frame times that is nearest a tenth of a second."""
+def frame_time_s(recording: Recording) -> float:
     steps_s = np.diff(recording.time_s)
     steps_s = steps_s[(steps_s > 0) & (steps_s <= MAX_FRAME_GAP_S)]
-    step_s = float(np.median(steps_s)) if len(steps_s) else NOMINAL_INTERVAL_S
+    return float(np.median(steps_s)) if len(steps_s) else NOMINAL_INTERVAL_S
+
+
+def interval_for(recording: Recording) -> float:
+    """The whole number of the recording's frame times that is nearest a tenth of a second."""
+    step_s = frame_time_s(recording)
     return round(max(1, round(NOMINAL_INTERVAL_S / step_s)) * step_s, 4)
 
 

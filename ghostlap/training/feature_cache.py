@@ -33,7 +33,8 @@ class FeatureCache(ExitStack):
 
     def fill(self, feed: Feed, rng: np.random.Generator, progress: bool) -> Feed:
         """The same samples for the rest of the network, as many as the limit allows."""
-        order = np.arange(min(len(feed.labels), MAX_CACHE_BYTES // self._sample_bytes))
+        count = min(len(feed.labels), MAX_CACHE_BYTES // self._sample_bytes)
+        order = np.arange(count) * len(feed.labels) // count
         if shutil.disk_usage(tempfile.gettempdir()).free < len(order) * self._sample_bytes:
             raise GhostlapError(
                 f"The backbone's features need {len(order) * self._sample_bytes / 1e9:.1f} GB in "

@@ -59,7 +59,12 @@ class Fitter:
             if self._trainee.backbones and not self._reason_to_stop():
                 rng = np.random.default_rng([self._settings.fit.seed, 0])
                 report("Running the frozen backbone once over the samples. Every epoch will use these same ones.")
-                pool = cache.fill(self.feed(self._recipe.epoch(rng, None)), rng, progress)
+                drawn = self.feed(self._recipe.epoch(rng, None))
+                pool = cache.fill(drawn, rng, progress)
+                if len(pool.labels) < len(drawn.labels):
+                    report(
+                        f"The cache holds {len(pool.labels):,} of {len(drawn.labels):,}. Lower --input-size for more."
+                    )
                 validation = cache.fill(validation, rng, progress)
             while not (reason := self._reason_to_stop()):
                 number = len(self.checkpoint.history) + 1

@@ -29,8 +29,13 @@ class Parent:
         fit, usual = settings.fit, FitSettings()
         if fit.arch != self.info.architecture and (fit.arch != usual.arch or "arch" in settings.typed):
             raise GhostlapError(f"{path} is a {self.info.architecture}, not a {fit.arch}. Drop --arch, or drop --from.")
-        if fit.input_px not in (None, self.info.preprocessing.input_shape[:2]) or fit.backbone != usual.backbone:
-            raise GhostlapError(f"--from keeps the network of {path} as it is. Drop --input-size and --backbone.")
+        if fit.input_px not in (None, self.info.preprocessing.input_shape[:2]) or (fit.backbone, fit.preset) != (
+            usual.backbone,
+            usual.preset,
+        ):
+            raise GhostlapError(
+                f"--from keeps the network of {path} as it is. Drop --input-size, --backbone and --preset."
+            )
         if settings.preprocessing not in (
             None,
             self.info.preprocessing,

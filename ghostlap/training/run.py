@@ -61,12 +61,14 @@ def train(
     start = None if parent is None else Parent(parent, settings, output, recording.data_set)
     split = split or split_by_stretches(recording, settings.fit.held_out)
     report(f"Training on {split.training.sum():,} rows, validating on {split.validation.sum():,} held-out rows.")
-    checkpoint = _find_checkpoint(output, run_id(recording, split, settings, start), must_resume, report)
     route = laps if isinstance(laps, Route) else survey(recording)
     held_out = ReplayCourse(route.within(split.validation), recording.select(split.validation))
     recipe = choose_recipe(route, split, settings, start.info if start else None)
     _check_recipe(recipe, start, held_out)
+    checkpoint = _find_checkpoint(output, run_id(recording, split, recipe.settings, start), must_resume, report)
     report(recipe.summary)
+    if start and start.info.preprocessing != recipe.preprocessing:
+        report("From here on it learns and drives with a plain resize, without its author's blur or averaging.")
     backbone = None if start else recipe.architecture.backbone
     if not backbone and (weights or settings.fit.backbone == "trained"):
         raise GhostlapError("This run loads no ImageNet weights. Drop --weights and --backbone, or choose --arch.")
@@ -103,7 +105,7 @@ def train(
     predicted = predict_rows(network, recording, split.validation, recipe.preprocessing, window)
     if window.target == "steering":
         full_lock, quantity = recording.data_set.full_lock, recording.data_set.axis_label
-        recorded, predicted = held_out.examples.steering * full_lock, predicted * full_lock
+        recorded, predicted = held_out.examples.steering * full_lock, np.clip(predicted, -1, 1) * full_lock
     else:
         recorded, quantity = (
             following_acceleration(recording, split.validation)[split.validation],

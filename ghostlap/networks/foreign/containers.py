@@ -7,9 +7,11 @@ from typing import Any
 
 import h5py
 
+from ghostlap.errors import GhostlapError
 from ghostlap.networks.configs import dicts_in
 
 CONFIG_MEMBER, WEIGHTS_MEMBER = "config.json", "model.weights.h5"
+# It also marks kernels that have been turned already.
 _UPGRADED_VERSION = "3.0.0"
 
 
@@ -30,17 +32,26 @@ def as_hdf5(config: dict[str, Any], weights: bytes, output_first_layers: set[str
         group = target["model_weights"]
         kernels: dict[str, h5py.Dataset] = {}
         group.visititems(lambda name, item: kernels.update({name: item}) if getattr(item, "ndim", 0) == 4 else None)
-        backend = _text(source.attrs.get("backend", ""))
+        # Keras 1 names no backend, but TensorFlow's names end in :0.
+        is_theano = _text(source.attrs.get("backend", "")) == "theano" or any(name.endswith("_W") for name in kernels)
+        if _text(source.attrs.get("keras_version", "")) == _UPGRADED_VERSION:
+            is_theano = False
+        if is_theano and any(map(_pads_unevenly, dicts_in(config))):
+            raise GhostlapError(
+                "Theano padded its strided layers otherwise than Keras 3 can. Make a model with train.py."
+            )
         for name, dataset in kernels.items():
             kernel, layer = dataset[()], name.rpartition("/")[2].removesuffix(":0").removesuffix("_W")
             if layer in output_first_layers:
                 kernel = kernel.transpose(2, 3, 1, 0)
-            # Theano's convolution turns its kernel round. Keras 1 names no backend, but TensorFlow's names end in :0.
-            if backend == "theano" or name.endswith("_W"):
-                kernel = kernel[::-1, ::-1]
             del group[name]
-            group[name] = kernel
+            # Theano's convolution turns its kernel round.
+            group[name] = kernel[::-1, ::-1] if is_theano else kernel
     return buffer.getvalue()
+
+
+def _pads_unevenly(layer: dict[str, Any]) -> bool:
+    return layer.get("padding") == "same" and max(layer.get("strides") or [1]) > 1
 
 
 def layers_with_output_first(config: dict[str, Any]) -> set[str]:

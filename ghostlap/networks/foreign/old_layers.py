@@ -25,7 +25,7 @@ _KEYS = {
     "sigma": "stddev",
 }
 # These matter only for training from nothing, or have been dropped.
-_IDLE_KEYS = {"init", "input_dim", "input_dtype", "input_length", "batch_input_shape", "ragged"}
+_IDLE_KEYS = {"init", "input_dim", "input_dtype", "input_length", "batch_input_shape", "ragged", "dtype", "time_major"}
 _IDLE_ENDINGS = ("_initializer", "_regularizer", "_constraint", "_init")
 
 
@@ -55,12 +55,18 @@ def upgrade_layer(entry: dict[str, Any]) -> None:
     elif kind == "Functional":
         _count_calls_from_zero(config)
         entry |= {"module": "keras.src.models.functional"} if "module" in entry else {}
+    elif kind == "ReLU":
+        config = {key: value["value"] if isinstance(value, dict) else value for key, value in config.items()}
+    elif kind == "ThresholdedReLU":
+        kind, config = "ReLU", {"name": config["name"], "threshold": config["theta"]}
     elif kind == "PReLU" and config.get("shared_axes") == [None]:
         config["shared_axes"] = None
     elif kind == "ZeroPadding2D" and len(padding := config["padding"]) == 4:
         config["padding"] = [padding[:2], padding[2:]]
     elif kind in ("DepthwiseConv2D", "SeparableConv2D", "Conv2DTranspose"):
         config.pop("groups", None)
+    if old.get("time_major"):
+        raise _gone(config, "takes time as its first axis")
     if "hard_sigmoid" in (config.get("activation"), config.get("recurrent_activation")):
         raise _gone(config, "uses the old hard sigmoid")
     if isinstance(config.get("activation"), dict) and isinstance(config["activation"].get("config"), dict):

@@ -50,7 +50,9 @@ def stated_preprocessing(text: str, input_shape: tuple[int, ...] | None) -> Prep
     kinds = [step.kind for step in steps]
     for earlier, later in (("crop", "resize"), ("blur", "resize"), ("colour", "scale")):
         if {earlier, later} <= set(kinds) and kinds.index(earlier) > kinds.index(later):
-            raise GhostlapError(f'--preprocess applies {earlier} before {later}. State it so, as in "{EXAMPLE}".')
+            raise GhostlapError(
+                f"--preprocess has its {earlier} step before its {later} step. State the nearest in that order."
+            )
     top, bottom = stated.get("crop", (0, FRAME_HEIGHT_PX))
     rows = range(FRAME_HEIGHT_PX)[top:bottom]
     if len(rows) < 16:
