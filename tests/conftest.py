@@ -11,6 +11,11 @@ from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.track_world import TrackSettings
 from tests.helpers import write_recording
 
+# Two test processes share the cores, and TensorFlow's own threads would only spin against each other.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    for variable in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 

@@ -203,6 +203,15 @@ def test_challenge_2_is_scored_in_radians_by_its_split_and_never_drives(tmp_path
         assert "other units" in capsys.readouterr().err
 
 
+def test_a_challenge_2_log_from_a_spreadsheet_reads_the_same(tmp_path):
+    log = write_challenge(tmp_path, [0.1, -0.25, 0.3]) / "interpolated.csv"
+    clean, (header, *rows) = load_recordings(log), log.read_text().replace(",", " ; ").splitlines()
+    rows = [row.replace("0.", "0,").replace("0,jpg", "0.jpg") for row in rows]
+    log.write_text("\r\n".join(["My drive", header.upper(), " ; ; ", *rows]), encoding="utf-16")
+    resaved = load_recordings(log)
+    assert list(resaved.steering) == list(clean.steering) and len(resaved) == 3 and not resaved.problems
+
+
 def test_data_sets_are_not_mixed(tmp_path, laps):
     with pytest.raises(GhostlapError, match="different data sets"):
         load_recordings([laps, write_challenge(tmp_path, [0.1])])

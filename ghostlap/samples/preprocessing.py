@@ -23,7 +23,7 @@ COLOURS = {
     "yuv": (_RGB_TO_YUV, (0, 128, 128)),
     "rgb": (np.eye(3), (0, 0, 0)),
     "bgr": (np.eye(3)[::-1], (0, 0, 0)),
-    # Until version 3.2, OpenCV took red for blue in this conversion.
+    # Early OpenCV took red for blue in this conversion.
     "old-yuv": (_RGB_TO_YUV[:, ::-1], (0, 128, 128)),
     "grey": (_LUMA[None], (0,)),
 }

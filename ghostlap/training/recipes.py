@@ -28,6 +28,9 @@ from ghostlap.training.settings import CLASSIC, VIEWPOINTS, TrainSettings
 _OWN_STATES_M = 1500.0
 _DEFAULT_RATES = {"muon": 2e-3, "adam": 1e-3}
 
+# Takes the model so far, or None before the first epoch.
+EpochMaker = Callable[[np.random.Generator, SteeringModel | None], Epoch]
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -37,8 +40,7 @@ class Recipe:
     settings: TrainSettings
     preprocessing: Preprocessing
     window: Window
-    # Takes the model so far, or None before the first epoch.
-    epoch: Callable[[np.random.Generator, SteeringModel | None], Epoch]
+    epoch: EpochMaker
     validation: Epoch
     summary: str
 
@@ -92,29 +94,10 @@ def choose_recipe(route: Route, split: Split, settings: TrainSettings, parent: M
     if preprocessing.frame_shape[:2] != recording.data_set.frame_px:
         raise GhostlapError(f"That crop is for other frames than those of {recording.data_set.title}. Leave it out.")
     if name == VIEWPOINTS:
-        return Recipe(
-            name,
-            architecture,
-            settings,
-            preprocessing,
-            window,
-            *_viewpoints(route, split, settings, preprocessing, window),
-        )
-    sampler = RecordedSampler(recording, preprocessing, settings.balance, settings.augment, window)
-    if recording.data_set != SIMULATOR or window.target != "steering":
-        summary = f"Recipe: {CLASSIC}, on the recorded {window.target}."
+        epoch, validation, summary = _viewpoints(route, split, settings, preprocessing, window)
     else:
-        summary = f"Recipe: {CLASSIC}" + (f", because {obstacle}" if settings.fit.recipe is None else ".")
-    return Recipe(
-        name,
-        architecture,
-        settings,
-        preprocessing,
-        window,
-        lambda rng, _: sampler.epoch(split.training, rng),
-        sampler.validation(split.validation),
-        summary,
-    )
+        epoch, validation, summary = _classic(recording, split, settings, preprocessing, window, obstacle)
+    return Recipe(name, architecture, settings, preprocessing, window, epoch, validation, summary)
 
 
 def _check_labels(recording: Recording, network: str, window: Window) -> None:
@@ -149,9 +132,25 @@ def _why_no_viewpoints(route: Route, split: Split, window: Window) -> str | None
     return None
 
 
+def _classic(
+    recording: Recording,
+    split: Split,
+    settings: TrainSettings,
+    preprocessing: Preprocessing,
+    window: Window,
+    obstacle: str | None,
+) -> tuple[EpochMaker, Epoch, str]:
+    sampler = RecordedSampler(recording, preprocessing, settings.balance, settings.augment, window)
+    if recording.data_set != SIMULATOR or window.target != "steering":
+        summary = f"Recipe: {CLASSIC}, on the recorded {window.target}."
+    else:
+        summary = f"Recipe: {CLASSIC}" + (f", because {obstacle}" if settings.fit.recipe is None else ".")
+    return lambda rng, _: sampler.epoch(split.training, rng), sampler.validation(split.validation), summary
+
+
 def _viewpoints(
     route: Route, split: Split, settings: TrainSettings, preprocessing: Preprocessing, window: Window
-) -> tuple[Callable[[np.random.Generator, SteeringModel | None], Epoch], Epoch, str]:
+) -> tuple[EpochMaker, Epoch, str]:
     sampler = ViewpointSampler(route, preprocessing, settings.viewpoints, settings.augment, window)
 
     def epoch(rng: np.random.Generator, model: SteeringModel | None) -> Epoch:

@@ -9,7 +9,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.recordings.data_sets import CHALLENGE_2
 from ghostlap.recordings.driving_log import read_text
-from ghostlap.recordings.formats.rows import Row, first_line_of, number, read_rows
+from ghostlap.recordings.formats.rows import Row, first_lines, number, read_rows
 from ghostlap.recordings.log_numbers import BadRow
 from ghostlap.recordings.recording import Recording
 
@@ -19,34 +19,50 @@ _STAMPED_NAME = re.compile(r"(?:.*[/\\])?(\d{10,19})\.\w+")
 
 
 def is_log(path: Path) -> bool:
-    names = set(re.findall(r"\w+", first_line_of(path)))
-    return {"frame_id", "filename", "angle"} <= names or {"frame_id", "steering_angle"} <= names
+    return path.name in LOG_NAMES or any(map(_is_header, first_lines(path)))
 
 
 def read(path: Path) -> Recording:
     return read_rows(path, _records(path), _read_record, DATA_SET)
 
 
+def _is_header(line: str) -> bool:
+    names = set(re.findall(r"\w+", line.lower()))
+    return {"frame_id", "filename", "angle"} <= names or {"frame_id", "steering_angle"} <= names
+
+
 def _records(path: Path) -> Iterator[tuple[Path, int, dict[str, str]]]:
-    lines = read_text(path).strip().splitlines()
-    table = csv.DictReader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True)
+    lines = read_text(path).splitlines()
+    start = next((place for place, line in enumerate(lines) if _is_header(line)), None)
+    if start is None:
+        raise GhostlapError(f"{path} has no header with frame_id and the angle. Use the file as Udacity published it.")
+    table = csv.reader(lines[start:], delimiter=max(",;\t", key=lines[start].count), skipinitialspace=True)
     try:
-        for record in table:
-            yield path, table.line_num, record
+        names = [name.strip().lower() for name in next(table)]
+        for cells in table:
+            if any(cells := [cell.strip() for cell in cells]):
+                yield (
+                    path,
+                    start + table.line_num,
+                    dict(zip(names, cells, strict=True)) if len(cells) == len(names) else {},
+                )
     except csv.Error as error:
-        raise GhostlapError(f"{path}, line {table.line_num}: {error}. Use the file as Udacity published it.") from error
+        line = start + table.line_num
+        raise GhostlapError(f"{path}, line {line}: {error}. Use the file as Udacity published it.") from error
 
 
 def _read_record(record: dict[str, str]) -> Row | None:
-    if None in record or None in record.values():
+    if not ("frame_id" in record and ("steering_angle" in record or {"filename", "angle"} <= record.keys())):
         raise BadRow("it has other columns than the header")
     if "steering_angle" in record:
         image = f"center/{record['frame_id']}.jpg"
         split = {"public": number(record["public"], "split")} if "public" in record else {}
         return Row(image, _time_s(image), number(record["steering_angle"], "angle"), signals=split)
     # The side cameras are not in step with the centre one, and the papers do without them.
-    if record.get("frame_id") != "center_camera":
+    if record["frame_id"] in ("left_camera", "right_camera"):
         return None
+    if record["frame_id"] != "center_camera":
+        raise BadRow("its frame_id names no camera")
     image = record["filename"]
     return Row(
         image,

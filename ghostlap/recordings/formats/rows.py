@@ -87,8 +87,8 @@ def checked(log: Path, found: list[tuple[Path, int, Row]], problems: list[Proble
     )
 
 
-def first_line_of(path: Path) -> str:
+def first_lines(path: Path) -> list[str]:
     """Enough of it to tell the format by."""
     with path.open("rb") as file:
         # Without its zero bytes and its mark, UTF-16 reads as well.
-        return file.read(1000).replace(b"\0", b"").decode("ascii", "ignore").lstrip().partition("\n")[0]
+        return file.read(1000).replace(b"\0", b"").decode("ascii", "ignore").splitlines()
