@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from ghostlap.arrays import Image
 from ghostlap.geometry.camera import Camera
 from ghostlap.pilot import CompiledModel
 from ghostlap.pilot.attention import Attention, highlighted
@@ -17,7 +18,7 @@ def attention_maps(model: CompiledModel, examples: Examples) -> Figure | None:
     window, by_steering = model.window, np.argsort(examples.steering, kind="stable")
     if window.is_single_frame:
         return None
-    figure = Figure(figsize=(12, 7.5), layout="constrained")
+    figure = Figure(figsize=(12, 5.2), layout="constrained")
     for band, (name, percentile) in zip(
         np.ravel(np.array(figure.subfigures(3, 1))), _SHOWN_PERCENTILES.items(), strict=True
     ):
@@ -36,7 +37,7 @@ def attention_maps(model: CompiledModel, examples: Examples) -> Figure | None:
             panels, window.offsets_s[window.lags :], matrices[:, -1].mean(axis=0), strict=False
         ):
             frame = frames[np.abs(ago_s - offset_s).argmin()][0]
-            panel.imshow(highlighted(frame, looks(frame)))
+            panel.imshow(highlighted(frame, _above_its_middle(looks(frame))))
             panel.set_title(f"{offset_s:.1f} s: {weight:.0%} of attention", size=8)
         layers = len(matrices) // len(window.streams)
         titles = [f"{stream}\nlayer {number + 1}" for stream in sorted(window.streams) for number in range(layers)]
@@ -47,3 +48,9 @@ def attention_maps(model: CompiledModel, examples: Examples) -> Figure | None:
             panel.set_axis_off()
     figure.supxlabel("Squares: how much each step (row) attends to each earlier one (column). Yellow is all.", size=9)
     return figure
+
+
+def _above_its_middle(attention: Image) -> Image:
+    """A ResNet responds everywhere, so only the stronger half is shown."""
+    stronger = np.maximum(attention - np.median(attention[attention > 0] if attention.any() else 0), 0)
+    return (stronger * 255 / (stronger.max() or 1)).astype(np.uint8)

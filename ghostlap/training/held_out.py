@@ -1,6 +1,7 @@
 """A trained network's answers to the held-out rows, as it would give them while driving."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from ghostlap.arrays import Flags, Floats
 from ghostlap.networks.backend import keras
 from ghostlap.networks.parts import encoder_of, head_of
 from ghostlap.recordings import Recording
+from ghostlap.samples.acceleration import following_acceleration
 from ghostlap.samples.augment import AugmentSettings
 from ghostlap.samples.balance import BalanceSettings
 from ghostlap.samples.batches import batches, feed_of
@@ -19,7 +21,31 @@ from ghostlap.training.devices import OneDevice
 _BATCH_SIZE = 32
 
 
-def predict_rows(
+class Answers(NamedTuple):
+    """In the data set's units."""
+
+    recorded: Floats
+    predicted: Floats
+    quantity: str
+
+    def errors(self) -> dict[str, float]:
+        return {
+            "held_out_mse": float(np.nanmean((self.predicted - self.recorded) ** 2)),
+            "straight_mse": float(np.nanmean(self.recorded**2)),
+        }
+
+
+def answers_to(
+    network: keras.Model, recording: Recording, among: Flags, preprocessing: Preprocessing, window: Window
+) -> Answers:
+    predicted, data_set = _predict_rows(network, recording, among, preprocessing, window), recording.data_set
+    if window.target == "acceleration":
+        return Answers(following_acceleration(recording, among)[among], predicted, "acceleration (m/s²)")
+    recorded, predicted = recording.steering[among], np.clip(predicted, -1, 1)
+    return Answers(recorded * data_set.full_lock, predicted * data_set.full_lock, data_set.axis_label)
+
+
+def _predict_rows(
     network: keras.Model, recording: Recording, among: Flags, preprocessing: Preprocessing, window: Window
 ) -> Floats:
     one_step, predict = replace(window, steps=1), OneDevice().predict

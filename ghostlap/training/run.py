@@ -15,7 +15,6 @@ from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.recordings import Recording
 from ghostlap.recordings.route import Route, survey
-from ghostlap.samples.acceleration import following_acceleration
 from ghostlap.samples.split import Split, split_by_stretches
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path
@@ -78,7 +77,7 @@ def train(
     from ghostlap.networks.model_file import save_model
     from ghostlap.training.devices import find_devices
     from ghostlap.training.fit import Fitter
-    from ghostlap.training.held_out import predict_rows
+    from ghostlap.training.held_out import answers_to
     from ghostlap.training.trainee import Trainee
 
     devices, started_s = find_devices(), time.perf_counter()
@@ -101,41 +100,12 @@ def train(
     seconds = None if checkpoint.history else round(time.perf_counter() - started_s, 1)
 
     trainee.stepped.set_weights(fitter.checkpoint.best_weights)
-    (network, bend_head), window = trainee.finished(), recipe.window
-    predicted = predict_rows(network, recording, split.validation, recipe.preprocessing, window)
-    if window.target == "steering":
-        full_lock, quantity = recording.data_set.full_lock, recording.data_set.axis_label
-        recorded, predicted = held_out.examples.steering * full_lock, np.clip(predicted, -1, 1) * full_lock
-    else:
-        recorded, quantity = (
-            following_acceleration(recording, split.validation)[split.validation],
-            "acceleration (m/s²)",
-        )
-    errors = {
-        "held_out_mse": float(np.nanmean((predicted - recorded) ** 2)),
-        "straight_mse": float(np.nanmean(recorded**2)),
-    }
-    frames = recording.fingerprint[split.training]
-    # An inherited output that these samples had no labels for has drifted, and must not be believed.
-    outputs = tuple("unused" if np.isnan(recipe.validation.label(name)).all() else name for name in window.outputs)
-    info = ModelInfo(
-        start.info.architecture if start else settings.fit.arch,
-        recipe.preprocessing,
-        recording.pace_mph,
-        bend_head,
-        {
-            "recipe": recipe.name,
-            **provenance(recording, recipe.settings, start, fitter.checkpoint),
-            **errors,
-            "seconds": seconds,
-            "interrupted": interrupted,
-        },
-        np.union1d(start.info.trained_frames if start else frames, frames),
-        bool(start and start.info.trained_elsewhere),
-        replace(window, outputs=outputs),
-        recording.data_set,
-    )
-    result = TrainResult(info, held_out, errors["held_out_mse"], errors["straight_mse"], (), None, interrupted)
+    network, bend_head = trainee.finished()
+    answers = answers_to(network, recording, split.validation, recipe.preprocessing, recipe.window)
+    results = answers.errors() | {"seconds": seconds, "interrupted": interrupted}
+    history = {"recipe": recipe.name, **provenance(recording, recipe.settings, start, fitter.checkpoint), **results}
+    info = replace(_describe(recording, split, recipe, start), bend_head=bend_head, training=history)
+    result = TrainResult(info, held_out, plots=(), previous_model=None, interrupted=interrupted, **answers.errors())
     if not is_chief:
         return result
     previous_model = save_model(network, info, output)
@@ -143,8 +113,23 @@ def train(
         checkpoint_path(output).unlink(missing_ok=True)
     plots = (output.with_suffix(".loss.png"), output.with_suffix(".predictions.png"))
     plot_loss(fitter.checkpoint, recipe.settings.fit.loss, plots[0])
-    plot_predictions(held_out.examples, recorded, predicted, quantity, plots[1])
+    plot_predictions(held_out.examples, *answers, plots[1])
     return replace(result, plots=plots, previous_model=previous_model)
+
+
+def _describe(recording: Recording, split: Split, recipe: Recipe, parent: Parent | None) -> ModelInfo:
+    frames = recording.fingerprint[split.training]
+    # An inherited output that these samples had no labels for has drifted, and must not be believed.
+    outputs = ["unused" if np.isnan(recipe.validation.label(name)).all() else name for name in recipe.window.outputs]
+    return ModelInfo(
+        parent.info.architecture if parent else recipe.architecture.name,
+        recipe.preprocessing,
+        recording.pace_mph,
+        trained_frames=np.union1d(parent.info.trained_frames if parent else frames, frames),
+        trained_elsewhere=bool(parent and parent.info.trained_elsewhere),
+        window=replace(recipe.window, outputs=tuple(outputs)),
+        data_set=recording.data_set,
+    )
 
 
 def _check_recipe(recipe: Recipe, parent: Parent | None, held_out: ReplayCourse) -> None:

@@ -111,7 +111,7 @@ def _records(file: Path, columns: list[str], rows_at_once: int = 4096) -> Iterat
     try:
         from pyarrow import ArrowException, parquet
     except ImportError as error:
-        raise GhostlapError("Waymo's files need pyarrow. Run: pip install pyarrow (with uv, add --extra waymo).") from error
+        raise GhostlapError("Waymo's files need pyarrow. Install it, or give uv run --extra waymo.") from error
     if not file.is_file():
         raise GhostlapError(f"{file} is missing. Download the camera_image, vehicle_pose and lidar_box components.")
     try:
