@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.pilot import Pilot, PilotSettings, load_compiled
+from ghostlap.pilot.compiled import compile_here
 from ghostlap.pilot.history import History
 from ghostlap.pilot.throttle import CRAWL_MPH
 from ghostlap.recordings import load_recordings
@@ -22,6 +23,8 @@ from ghostlap.samples.viewpoints import ViewpointSampler, ViewpointSettings
 from ghostlap.samples.windows import Window, interval_for
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
 from ghostlap.sim.wire import SimulatorWire
+from ghostlap.training.run import train
+from ghostlap.training.settings import FitSettings, TrainSettings
 from tests.helpers import SEQUENCE_MODEL, ask, grey_jpeg, serving
 
 WINDOW = Window(("picture", "flow"), steps=4)
@@ -184,3 +187,13 @@ def test_a_throttle_model_sets_the_speed_between_a_crawl_and_the_limit(accelerat
         )
         speeds_mph.append(world.car.speed_mph)
     assert speeds_mph[-1] == pytest.approx(expected_mph, abs=0.7) and max(speeds_mph) < 18.3
+
+
+def test_by_default_a_tapped_throttle_is_learned_as_its_mean(recording, tmp_path):
+    # A tap in every fourth frame makes up for the coasting between. The picture and the speed do not tell when.
+    taps = np.where(np.random.default_rng(0).random(120) < 0.25, 0.3, -0.1)
+    still = np.repeat(recording.image_paths[:1], 120, axis=0)
+    tapped = replace(recording, speed_mph=20 + np.cumsum(taps - taps.mean()), image_paths=still)
+    train(tapped, tmp_path / "m.h5", TrainSettings(FitSettings("accel-cnn", batch_size=16, dropout=0)))
+    acceleration_mps2 = compile_here(tmp_path / "m.h5").new_history().step(tapped.frame(0), 0.0)[0]
+    assert abs(acceleration_mps2) < 0.2 < abs(np.median(taps - taps.mean())) * 10 * MPS_PER_MPH

@@ -64,7 +64,8 @@ def _entry(
     steps: int,
     backbone: str | None = None,
 ) -> Architecture:
-    default = {"input_size": "64x128" if backbone else "32x96", "loss": "mae", "schedule": "cosine", "epochs": 12}
+    # Not the paper's MAE. That learns the median, which for a tapped key is coasting, and such a car slows to a crawl.
+    default = {"input_size": "64x128" if backbone else "32x96", "schedule": "cosine", "epochs": 12}
     return Architecture(
         name, purpose, build, Window(streams, steps, ("acceleration",)), backbone, default, {"paper": papers.WAYMO}
     )
