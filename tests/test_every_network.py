@@ -8,6 +8,7 @@ import pytest
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.catalogue import ARCHITECTURES
+from ghostlap.networks.model_file import with_preprocessing
 from ghostlap.pilot import PilotSettings, load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
@@ -31,11 +32,7 @@ def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, mon
     result = run.train(recording, path, small_task(architecture), weights=weights)
     assert result.held_out_mse < result.straight_mse / 3
 
-    info, first_rows = result.info, np.arange(len(recording)) < DRIVEN_ROWS
-    sampler = RecordedSampler(recording, info.preprocessing, BalanceSettings(), AugmentSettings(), info.window)
-    feed = feed_of(sampler.plain(first_rows), info.preprocessing, info.window)
-    whole_windows, _ = next(batches(feed, DRIVEN_ROWS, np.random.default_rng(0)))
-    in_batch = np.array(saved[0](as_input(whole_windows)))[..., 0].reshape(DRIVEN_ROWS, -1)[:, -1]
+    info, in_batch = result.info, answers_in_batch(saved[0], result.info, recording)
 
     # A fresh process loads the file and compiles it.
     model, steers = load_compiled(path), info.window.target == "steering"
@@ -53,10 +50,19 @@ def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, mon
             steering.append(ask(wire, read_jpeg(recording.image_paths[row, 0]), recording.speed_mph[row]).steering)
             targets_mph.append(server.session.latest.sample.target_mph)
     if steers:
-        # A single-frame model resizes in its own graph, where no pixel is rounded.
-        assert steering == pytest.approx(in_batch, abs=0.01 if info.window.is_single_frame else 1e-3)
+        assert steering == pytest.approx(in_batch.tolist(), abs=1e-3)
     else:
         assert np.diff(targets_mph) * MPS_PER_MPH * 10 == pytest.approx(in_batch[1:], abs=1e-3)
+
+
+def answers_in_batch(network, info, recording):
+    if info.window.is_single_frame:
+        frames = np.float32([recording.frame(row) for row in range(DRIVEN_ROWS)])
+        return np.array(with_preprocessing(network, info.preprocessing)(frames))[:, 0]
+    sampler = RecordedSampler(recording, info.preprocessing, BalanceSettings(), AugmentSettings(), info.window)
+    feed = feed_of(sampler.plain(np.arange(len(recording)) < DRIVEN_ROWS), info.preprocessing, info.window)
+    whole_windows, _ = next(batches(feed, DRIVEN_ROWS, np.random.default_rng(0)))
+    return np.array(network(as_input(whole_windows)))[:, -1, 0]
 
 
 def small_task(architecture):

@@ -19,7 +19,7 @@ from ghostlap.networks.export import compile_model
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_model, with_preprocessing
 from ghostlap.pilot import load_compiled
-from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from tests.helpers import ROOT, SEQUENCE_MODEL, TINY_MODEL, road_frame
 
 
@@ -42,6 +42,14 @@ def test_the_saved_layers_preprocess_as_training_does(preprocessing):
         np.abs(in_file - preprocessing.to_channels(preprocessing.crop_and_resize(frame))).max()
         < (12 if preprocessing.stretched else 1) * 1.5 / 255
     )
+
+
+def test_the_saved_layers_differ_from_training_by_at_most_a_grey_level_for_a_backbone():
+    preprocessing = Preprocessing(height_px=32, width_px=128, **IMAGENET)
+    frame = np.random.default_rng(0).integers(0, 256, (160, 320, 3), np.uint8)
+    in_file = with_preprocessing(keras.layers.Identity(), preprocessing).predict_on_batch(frame[None])[0]
+    in_training = preprocessing.to_channels(preprocessing.crop_and_resize(frame))
+    assert (np.abs(in_file - in_training) / preprocessing.gain).max() < 1
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])

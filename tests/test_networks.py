@@ -134,4 +134,4 @@ def test_the_list_shows_every_network(capsys):
     assert run_command("model", ["--list"]) == 0
     lines = capsys.readouterr().out.splitlines()[1:]
     assert [line.split()[0] for line in lines] == list(ARCHITECTURES) and len(lines) == 17
-    assert any("196,699" in line and "66x200 picture" in line for line in lines)
+    assert any("196,699" in line and "picture, 66x200" in line for line in lines)

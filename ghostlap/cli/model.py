@@ -62,13 +62,13 @@ def _default_plan(architecture: Architecture) -> Plan:
 
 
 def _list() -> None:
-    print(f"{'Name':17}{'Parameters':>11}  {'Input':37}Purpose")
+    print(f"{'Name':17}{'Parameters':>11}  {'Input':42}Purpose")
     for name, architecture in ARCHITECTURES.items():
         plan = _default_plan(architecture)
-        size = "" if plan.window.streams == ("state",) else "{}x{} ".format(*plan.picture_shape)
-        steps = f"{plan.window.steps} of " if plan.window.steps > 1 else ""
-        given = steps + size + " and ".join(STREAMS[stream].words for stream in plan.window.streams)
-        print(f"{name:17}{build_network(name, plan).count_params():11,}  {given:37}{architecture.purpose}")
+        size = "" if plan.window.streams == ("state",) else ", {}x{}".format(*plan.picture_shape)
+        steps = f", {plan.window.steps} steps" if plan.window.steps > 1 else ""
+        given = " and ".join(STREAMS[stream].words for stream in plan.window.streams) + size + steps
+        print(f"{name:17}{build_network(name, plan).count_params():11,}  {given:42}{architecture.purpose}")
 
 
 def _summarise(name: str, lambdas: dict[str, str]) -> None:
