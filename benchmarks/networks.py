@@ -20,9 +20,9 @@ _ROUNDS = 3
 
 def step_over_encoding(model: CompiledModel, frames: list[Image]) -> float | None:
     """A whole step's time, over that of preparing one frame's inputs and encoding them."""
-    history, window, clock = model.new_history(), model.window, itertools.count()
-    if history is None or model.info is None:
+    if model.window.is_single_frame or model.info is None:
         return None
+    history, window, clock = model.new_history(), model.window, itertools.count()
     preprocessing, state = model.info.preprocessing, state_at(20.0)
     moments = [Moment(0.0, preprocessing.crop_and_resize(frames[0]), state)] * (window.lags + 1)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ghostlap.files import replacing
+from ghostlap.files import writing
 
 PERSON_COLOUR = "#7a869a"
 MODEL_COLOUR = "#0b7fab"
@@ -21,5 +21,5 @@ def new_chart(rows: int, columns: int, size_inches: tuple[float, float]) -> tupl
 
 
 def save_chart(figure: Figure, path: Path) -> None:
-    with replacing(path) as scratch:
+    with writing(path) as scratch:
         figure.savefig(scratch, dpi=110)

@@ -1,18 +1,29 @@
-"""Writing files so that a crash or a full disk never costs the user what was there."""
+"""Writing files so that a crash, a full disk or a second run never costs the user what was there."""
 
+import errno
+import filecmp
 import itertools
+import logging
 import os
+import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+import psutil
 
 from ghostlap.errors import GhostlapError
 
 CACHE_VARIABLE = "GHOSTLAP_CACHE_DIR"
+PREVIOUS_FOLDER = "previous"
+_UNFINISHED = re.compile(r"ghostlap-unfinished-(\d{1,9})-[0-9a-f]{8}(\.\w+)?")
+# On Windows, a virus scanner or OneDrive holds a file for a moment after it changes.
+_RETRY_PAUSES_S = (0.05, 0.2, 0.5, 1.0)
+_log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -21,31 +32,35 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` in one step if the block succeeds."""
-    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}{path.suffix}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+def writing(path: Path) -> Iterator[Path]:
+    """`replacing` for the user's outputs. A file that was there is kept in the folder `previous`."""
+    with replacing(path, rescue=True) as scratch:
+        yield scratch
+        if path.is_file() and not filecmp.cmp(path, scratch, shallow=False):
+            _keep_previous(path, scratch)
+
+
+@contextmanager
+def replacing(path: Path, rescue: bool = False) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` in one step if the block succeeds.
+
+    With `rescue`, a finished file that cannot take that place is kept under another name.
+    """
+    # Through a link, it is the file that is replaced, and not the link.
+    target = Path(os.path.realpath(path))
+    with _scratch_beside(target, path) as scratch:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.is_file():
+            with suppress(OSError):  # A memory stick's file system has no modes.
+                shutil.copymode(target, scratch)
         try:
-            yield scratch
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise _cannot_write(path, error) from error
-
-
-def keep_previous(path: Path) -> Path | None:
-    """Copy an existing file to the first free NAME.previous-N, and return that path."""
-    if not path.exists():
-        return None
-    names = (path.with_name(f"{path.stem}.previous-{n}{path.suffix}") for n in itertools.count(1))
-    backup = next(name for name in names if not name.exists())
-    with replacing(backup) as scratch:
-        shutil.copyfile(path, scratch)
-    return backup
+            _replace_patiently(scratch, target)
+        except PermissionError as error:
+            if not rescue:
+                raise
+            raise _rescued(scratch, path, "another program holds it. Close that program") from error
 
 
 def check_output(path: Path, *suffixes: str) -> None:
@@ -54,15 +69,72 @@ def check_output(path: Path, *suffixes: str) -> None:
         raise GhostlapError(f"Cannot write {path}: give it a name that ends in {' or '.join(suffixes)}.")
     if path.is_dir():
         raise GhostlapError(f"Cannot write {path}: it is a folder. Choose another name.")
-    probe = path.with_name(f".{uuid.uuid4().hex[:12]}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        probe.touch()
-        probe.unlink()
-    except OSError as error:
-        raise _cannot_write(path, error) from error
+    with _scratch_beside(Path(os.path.realpath(path)), path) as scratch:
+        scratch.write_bytes(b"\0")
 
 
-def _cannot_write(path: Path, error: OSError) -> GhostlapError:
+def cannot_write(path: Path, error: OSError) -> GhostlapError:
     reason = os.strerror(error.errno) if error.errno else str(error)
-    return GhostlapError(f"Cannot write {path}: {reason}. Free some space or choose another place.")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return GhostlapError(f"Cannot write {path}: {reason}. Free some space, or choose another disk.")
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return GhostlapError(f"Cannot write {path}: {reason}. Choose a folder that you are allowed to write in.")
+    return GhostlapError(f"Cannot write {path}: {reason}. Choose another name or folder.")
+
+
+@contextmanager
+def _scratch_beside(target: Path, shown_as: Path) -> Iterator[Path]:
+    scratch = target.with_name(f"ghostlap-unfinished-{os.getpid()}-{uuid.uuid4().hex[:8]}{target.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_leftovers(target.parent)
+        yield scratch
+    except OSError as error:
+        raise cannot_write(shown_as, error) from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """A run that was killed could not remove its own scratch file."""
+    for path in folder.glob("ghostlap-unfinished-*"):
+        if (found := _UNFINISHED.fullmatch(path.name)) and not psutil.pid_exists(int(found[1])):
+            with suppress(OSError):
+                path.unlink()
+
+
+def _replace_patiently(scratch: Path, target: Path) -> None:
+    for pause_s in _RETRY_PAUSES_S:
+        with suppress(PermissionError):
+            scratch.replace(target)
+            return
+        time.sleep(pause_s)
+    scratch.replace(target)
+
+
+def _keep_previous(path: Path, scratch: Path) -> None:
+    written_at = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(path.stat().st_mtime))
+    kept = _free_name(path.parent / PREVIOUS_FOLDER / f"{written_at}_{path.name}")
+    try:
+        with replacing(kept) as copy:
+            shutil.copyfile(path, copy)
+        with suppress(OSError):
+            shutil.copymode(path, kept)
+    except GhostlapError as error:
+        problem = f"the earlier one cannot be copied into {kept.parent}. Move the earlier one away"
+        raise _rescued(scratch, path, problem) from error
+    _log.warning("The earlier %s is kept as %s", path.name, kept)
+
+
+def _rescued(scratch: Path, path: Path, problem: str) -> GhostlapError:
+    other = _free_name(scratch.with_name(f"{path.stem}.new{path.suffix}"))
+    _replace_patiently(scratch, other)
+    return GhostlapError(
+        f"The new file is saved as {other}. It cannot replace {path}: {problem}, and rename the new one."
+    )
+
+
+def _free_name(path: Path) -> Path:
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not name.exists())

@@ -18,7 +18,7 @@ from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.formats import donkeycar, sully_chen
 from ghostlap.recordings.log_numbers import BadRow
-from ghostlap.samples.acceleration import following_acceleration
+from ghostlap.samples.labels import following_acceleration
 from ghostlap.training.run import train
 from ghostlap.training.settings import FitSettings, StopSettings, TrainSettings
 from tests.helpers import SHARED, TINY_MODEL, needs_shared, road_frame

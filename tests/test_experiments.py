@@ -57,7 +57,7 @@ def test_attention_is_drawn_for_transformers_only(laps, tmp_path, monkeypatch):
     monkeypatch.setattr(transformer.imagenet, "resnet18", lambda picture: keras.layers.Conv2D(8, 4, 4)(picture))
     window, preprocessing = ARCHITECTURES["transformer"].window, Preprocessing(height_px=32, width_px=32)
     network = build_network("transformer", Plan(preprocessing.input_shape, window))
-    save_model(network, ModelInfo("transformer", preprocessing, window=window), tmp_path / "model.keras")
+    save_model(network, tmp_path / "model.keras", ModelInfo("transformer", preprocessing, window=window))
     recording = load_recordings(laps)
     pictures = [
         panel.images[0].get_array() for panel in attention_maps(compile_here(tmp_path / "model.keras"), recording).axes

@@ -12,11 +12,11 @@ from ghostlap.pilot.compiled import compile_here
 from ghostlap.pilot.history import History
 from ghostlap.pilot.throttle import CRAWL_MPH
 from ghostlap.recordings import load_recordings
-from ghostlap.samples.acceleration import following_acceleration
 from ghostlap.samples.augment import AugmentSettings
 from ghostlap.samples.balance import BalanceSettings
 from ghostlap.samples.batches import feed_of
 from ghostlap.samples.epochs import RecordedSampler
+from ghostlap.samples.labels import following_acceleration
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import flow_picture
 from ghostlap.samples.viewpoints import ViewpointSampler, ViewpointSettings

@@ -10,7 +10,7 @@ from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.recipe_options import add_train_options, read_train_settings
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.comparison import plot, stand, table
-from ghostlap.files import check_output, replacing
+from ghostlap.files import check_output, writing
 from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.networks.inspection import inspect_model, require_raw_frame
 from ghostlap.pilot import load_compiled, require_steering
@@ -84,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
         standings.append(stand(name, load_compiled(path), count_parameters(inspect_model(path)), course))
     plot(standings, chart)
     as_json = json.dumps([asdict(standing) for standing in standings], indent=2)
-    with replacing(chart.with_suffix(".json")) as scratch:
+    with writing(chart.with_suffix(".json")) as scratch:
         scratch.write_text(as_json, encoding="utf-8")
     print(as_json if arguments.json else "\n" + "\n".join(table(standings)))
     report(f"Wrote {chart} and {chart.with_suffix('.json')}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ghostlap.children import child_command, child_environment
+from ghostlap.commands import child_command, child_environment
 from ghostlap.server.drive_server import DriveServer
 from ghostlap.sim.track import load_track
 from ghostlap.sim.track_world import TrackSettings

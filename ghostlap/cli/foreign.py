@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ghostlap.children import child_command, child_environment
+from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder
 from ghostlap.geometry.camera import FRAME_SHAPE

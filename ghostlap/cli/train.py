@@ -14,7 +14,7 @@ from ghostlap.cli.scoring import print_acceleration, print_tables, print_verdict
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import evaluate
 from ghostlap.evaluation.acceleration import score_acceleration
-from ghostlap.files import check_output, keep_previous, replacing
+from ghostlap.files import check_output, writing
 from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.pilot import load_compiled
 from ghostlap.recordings.data_sets import SIMULATOR
@@ -59,8 +59,6 @@ def run(arguments: argparse.Namespace) -> int:
         print("This worker is done. The chief writes the model.")
         return EXIT_INTERRUPTED if result.interrupted else 0
     print(f"Wrote {arguments.output}, {result.plots[0]} and {result.plots[1]}")
-    if result.previous_model:
-        print(f"The model that was there is now {result.previous_model}")
     if result.interrupted:
         print(f"Held-out MSE {result.held_out_mse:.4f}; always answering 0, {result.straight_mse:.4f}.")
         print("Repeat the command to go on training.")
@@ -99,10 +97,7 @@ def _cross_validate(arguments: argparse.Namespace, folds: int, settings: TrainSe
         print(f"  {path.name:34}{own:.4f}; always answering 0, {of_zero:.4f}")
     print(f"  {f'Mean of the {folds} folds':34}{rmse[:, 0].mean():.4f}, deviation {rmse[:, 0].std(ddof=1):.4f}")
     best = list(results)[int(np.argmin(rmse[:, 0] / (rmse[:, 1] + 1e-12)))]
-    with replacing(arguments.output) as scratch:
+    with writing(arguments.output) as scratch:
         shutil.copyfile(best, scratch)
-        previous_model = keep_previous(arguments.output)
     print(f"Wrote {arguments.output}, a copy of {best.name}. Expect the mean error of it, not that fold's own.")
-    if previous_model:
-        print(f"The model that was there is now {previous_model}")
     return 0

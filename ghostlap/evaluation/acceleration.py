@@ -10,7 +10,7 @@ from ghostlap.evaluation.open_loop import Errors, errors_of
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import CompiledModel
 from ghostlap.recordings import Recording
-from ghostlap.samples.acceleration import following_acceleration
+from ghostlap.samples.labels import following_acceleration
 
 
 class AccelerationScores(NamedTuple):
@@ -36,7 +36,6 @@ def score_acceleration(model: CompiledModel, recording: Recording) -> Accelerati
 
     def in_order(run: slice) -> list[float]:
         history = model.new_history()
-        assert history
         rows = range(run.start, run.stop)
         return [history.step(recording.frame(row), recording.time_s[row], recording.states(row))[0] for row in rows]
 

@@ -23,7 +23,6 @@ def attention_maps(model: CompiledModel, examples: Examples) -> Figure | None:
         np.ravel(np.array(figure.subfigures(3, 1))), _SHOWN_PERCENTILES.items(), strict=True
     ):
         row, history = by_steering[len(by_steering) * percentile // 100], model.new_history()
-        assert history
         frames = examples.lead_up(row, Camera.CENTRE, window.offsets_s)
         outputs = [history.step(frame, time_s) for frame, time_s in frames][-1]
         matrices = outputs[len(window.outputs) :].reshape(-1, window.steps, window.steps)

@@ -70,13 +70,10 @@ def stand(name: str, model: CompiledModel, parameters: int, course: ReplayCourse
 
 def latency_ms(model: CompiledModel, recording: Recording) -> float:
     """The median time from a decoded frame to the answer, on one thread."""
-    history, times_s = model.new_history(), []
+    predict, times_s = model.follow(), []
     for row in range(min(_TIMED_FRAMES, len(recording))):
         frame, started_s = recording.frame(row), time.perf_counter()
-        if history:
-            history.step(frame, row * model.window.interval_s)
-        else:
-            model.predict(frame)
+        predict(frame, row * model.window.interval_s)
         times_s.append(time.perf_counter() - started_s)
     return float(np.median(times_s)) * 1000
 

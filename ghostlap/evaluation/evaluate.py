@@ -12,7 +12,7 @@ from ghostlap.evaluation.scores import Scores, score
 from ghostlap.evaluation.sweep import Margin
 from ghostlap.evaluation.verdict import Verdict, judge, judge_without_driving
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import SteeringModel, require_steering
+from ghostlap.pilot import AnyModel, SteeringModel, load_model, require_steering
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.route import MIN_STRETCH_M, Route
@@ -73,10 +73,8 @@ class Evaluation:
         }
 
 
-def evaluate(
-    model: SteeringModel, course: ReplayCourse | TrackCourse, conditions: Conditions | None = None
-) -> Evaluation:
-    conditions = conditions or Conditions()
+def evaluate(model: AnyModel, course: ReplayCourse | TrackCourse, conditions: Conditions | None = None) -> Evaluation:
+    model, conditions = load_model(model), conditions or Conditions()
     require_steering(model, course.examples.data_set if isinstance(course, ReplayCourse) else SIMULATOR)
     open_loop = measure(model, course.examples)
     courses, trained_frames = [course], None
@@ -93,9 +91,9 @@ def evaluate(
     )
 
 
-def frames_trained_on(model: object, recording: Recording) -> int | None:
+def frames_trained_on(model: SteeringModel, recording: Recording) -> int | None:
     """None if the model's file cannot tell."""
-    info = getattr(model, "info", None)
+    info = model.info
     if info is None:
         return None
     return int(np.isin(recording.fingerprint, info.trained_frames).sum()) or (None if info.trained_elsewhere else 0)

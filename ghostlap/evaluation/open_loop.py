@@ -9,10 +9,9 @@ import numpy as np
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import SteeringModel, follow
+from ghostlap.pilot import SteeringModel
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
-from ghostlap.samples.windows import SINGLE_FRAME
 from ghostlap.sim.world import Examples
 
 PAPER_SMOOTHING = 0.35
@@ -79,10 +78,10 @@ class OpenLoop:
 
 
 def measure(model: SteeringModel, examples: Examples, with_recovery: bool = True) -> OpenLoop:
-    window = getattr(model, "window", SINGLE_FRAME)
+    window = model.window
 
     def answers(frames: Iterable[tuple[Image, float]]) -> list[float]:
-        predict = follow(model)
+        predict = model.follow()
         return [predict(frame, time_s).steering for frame, time_s in frames]
 
     def steer(rows: list[int], camera: Camera) -> Floats:

@@ -12,7 +12,7 @@ from ghostlap.charts import ACCENT_COLOUR, MODEL_COLOUR, PERSON_COLOUR, new_char
 from ghostlap.evaluation.closed_loop import Trace
 from ghostlap.evaluation.evaluate import Evaluation
 from ghostlap.evaluation.summary import notes, tables
-from ghostlap.files import replacing
+from ghostlap.files import writing
 from ghostlap.sim.replay import ReplayCourse
 
 _MOST_FRAMES_PLOTTED = 2500
@@ -34,7 +34,7 @@ def write_report(evaluation: Evaluation, model_name: str, path: Path, attention:
         attention_png=attention and _png(attention),
         interventions=trace.interventions if trace else [],
     )
-    with replacing(path) as scratch:
+    with writing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")
 
 

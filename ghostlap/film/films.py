@@ -11,7 +11,7 @@ from ghostlap.film.mp4 import filming
 from ghostlap.film.overlay import annotated
 from ghostlap.film.shots import Shot
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
-from ghostlap.pilot import Command, CompiledModel, SteeringModel, follow
+from ghostlap.pilot import Command, CompiledModel, SteeringModel
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings.images import BadImage, decode_frame, read_jpeg
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
@@ -36,7 +36,7 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool =
     if style.real_time and any(shot.time_s is None for shot in shots):
         raise GhostlapError("These frames' names carry no time, so --real-time cannot pace them. Use --fps.")
     attention = Attention(style.model) if style.attention and style.model else None
-    problems, predict = [], style.model and follow(style.model)
+    problems, predict = [], style.model and style.model.follow()
     with filming(path, style.fps) as film:
         for number, shot in enumerate(tqdm(shots, unit=" frames", leave=False, disable=not progress)):
             try:

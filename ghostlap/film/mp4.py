@@ -6,7 +6,7 @@ from typing import Any
 import av
 
 from ghostlap.arrays import Image
-from ghostlap.files import keep_previous, replacing
+from ghostlap.files import writing
 
 
 class Film:
@@ -34,10 +34,7 @@ class Film:
 
 @contextmanager
 def filming(path: Path, fps: int) -> Iterator[Film]:
-    """A film that was already at `path` is kept under another name."""
-    with replacing(path) as scratch:
-        with av.open(str(scratch.resolve()), "w", options={"movflags": "faststart"}) as container:
-            film = Film(container, fps)
-            yield film
-            film.finish()
-        keep_previous(path)
+    with writing(path) as scratch, av.open(str(scratch), "w", options={"movflags": "faststart"}) as container:
+        film = Film(container, fps)
+        yield film
+        film.finish()

@@ -70,8 +70,7 @@ def import_model(
         )
     origin = {"name": source.name, "sha256": file.sha256, "preprocess": in_words(preprocessing), **how}
     info = ModelInfo(IMPORTED, preprocessing, training={"imported_from": origin}, trained_elsewhere=True)
-    if previous := save_model(networks[shape], info, output):
-        report(f"The model that was there is now {previous}")
+    save_model(networks[shape], output, info)
     return info
 
 

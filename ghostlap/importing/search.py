@@ -14,7 +14,7 @@ from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_SHAPE, Camera
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.recording import STANDING_BELOW_MPH
-from ghostlap.samples.balance import smooth_steering
+from ghostlap.samples.labels import smooth_steering
 from ghostlap.samples.preprocessing import Preprocessing
 
 # The first row kept and the first not kept, as courses and public projects have them.

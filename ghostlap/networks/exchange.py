@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.files import keep_previous, replacing
+from ghostlap.files import writing
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.export import TOLERANCE, compile_model, probe_inputs
 from ghostlap.networks.inspection import ModelFile, inspect_model
@@ -21,19 +21,17 @@ def export_litert(file: ModelFile, path: Path) -> list[Path]:
         raise GhostlapError(f"Cannot export {file.path}: {error}") from error
     paths = {name: path if name == WHOLE else path.with_suffix(f".{name}{path.suffix}") for name in parts}
     for name, target in paths.items():
-        with replacing(target) as scratch:
+        with writing(target) as scratch:
             scratch.write_bytes(parts[name])
-            keep_previous(target)
     return list(paths.values())
 
 
 def export_keras(file: ModelFile, path: Path) -> list[Path]:
     model = load_model(file)
     inputs = as_input(probe_inputs(model, file))
-    with replacing(path) as scratch:
+    with writing(path) as scratch:
         write_model(model, file.info, scratch)
         saved, source = [each.predict_on_batch(inputs) for each in (load_model(inspect_model(scratch)), model)]
         if not np.allclose(saved, source, rtol=TOLERANCE, atol=TOLERANCE):
             raise GhostlapError(f"Saved as .keras, {file.path} gives other outputs. Export it to LiteRT instead.")
-        keep_previous(path)
     return [path]

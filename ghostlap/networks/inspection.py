@@ -47,6 +47,10 @@ class ModelFile:
     # The files that it was read from: two, if the network and its weights were saved apart.
     sources: tuple[Path, ...] = ()
 
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
 
 class _Contents(NamedTuple):
     config: str | bytes | None

@@ -9,7 +9,7 @@ import h5py
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, first_line
-from ghostlap.files import keep_previous, replacing
+from ghostlap.files import writing
 from ghostlap.networks.architecture import NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.inspection import INFO_ATTRIBUTE, INFO_MEMBER, ModelFile
@@ -43,15 +43,14 @@ def _filtered(picture: Any, rows: Floats, columns: Floats) -> Any:
     return layers.Permute((1, 3, 2))(picture)
 
 
-def save_model(network: keras.Model, info: ModelInfo, path: Path) -> Path | None:
-    """Write the model in one step. Returns where the file that it replaced was kept."""
+def save_model(network: keras.Model, path: Path, info: ModelInfo | None = None) -> None:
+    info = info or ModelInfo("yours", Preprocessing(stretched=True), trained_elsewhere=True)
     # The same layers without their optimiser, which would triple the file.
     bare = keras.Model(as_input(network.inputs), network.outputs[0], name=NETWORK_LAYER)
-    with replacing(path) as scratch:
+    with writing(path) as scratch:
         write_model(
             with_preprocessing(bare, info.preprocessing) if info.window.is_single_frame else bare, info, scratch
         )
-        return keep_previous(path)
 
 
 def write_model(model: keras.Model, info: ModelInfo | None, path: Path) -> None:

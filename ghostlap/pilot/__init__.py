@@ -1,10 +1,11 @@
 """From a frame to a command, with no sockets and no clock of its own."""
 
-from ghostlap.pilot.compiled import CompiledModel, load_compiled
-from ghostlap.pilot.models import BadOutput, Prediction, SteeringModel, follow, predict, require_steering
+from ghostlap.pilot.compiled import AnyModel, load_compiled, load_model
+from ghostlap.pilot.models import BadOutput, CompiledModel, Prediction, SteeringModel, require_steering
 from ghostlap.pilot.pilot import Command, Pilot, PilotSettings
 
 __all__ = [
+    "AnyModel",
     "BadOutput",
     "Command",
     "CompiledModel",
@@ -12,8 +13,7 @@ __all__ = [
     "PilotSettings",
     "Prediction",
     "SteeringModel",
-    "follow",
     "load_compiled",
-    "predict",
+    "load_model",
     "require_steering",
 ]

@@ -11,7 +11,7 @@ from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.quiet import native_logs_hidden
 from ghostlap.networks.runtime import WHOLE
-from ghostlap.pilot.compiled import CompiledModel
+from ghostlap.pilot.models import CompiledModel
 
 _COLOUR_CHANNELS = 3
 _HIGHLIGHT = np.array([255, 60, 200], np.uint8)
@@ -23,13 +23,11 @@ class Attention:
 
     def __init__(self, model: CompiledModel) -> None:
         if model.info is None:
-            raise GhostlapError(f"{model.path.name} does not say how it crops, so its attention cannot be drawn.")
+            raise GhostlapError(f"{model.name} does not say how it crops, so its attention cannot be drawn.")
         self._preprocessing, self._takes_raw_frame = model.info.preprocessing, WHOLE in model.parts
         compiled = model.parts.get(WHOLE) or model.parts.get("picture")
         if compiled is None:
-            raise GhostlapError(
-                f"{model.path.name} looks at motion, not at a picture, so its attention cannot be drawn."
-            )
+            raise GhostlapError(f"{model.name} looks at motion, not at a picture, so its attention cannot be drawn.")
         with native_logs_hidden(), warnings.catch_warnings(action="ignore"):
             self._interpreter = Interpreter(
                 model_content=compiled, num_threads=1, experimental_preserve_all_tensors=True
@@ -46,7 +44,7 @@ class Attention:
         }
         self._deepest_first = [by_size[size] for size in sorted(by_size)]
         if not self._deepest_first:
-            raise GhostlapError(f"{model.path.name} has no convolutions, so it has no attention to draw.")
+            raise GhostlapError(f"{model.name} has no convolutions, so it has no attention to draw.")
 
     def __call__(self, frame: Image) -> Image:
         """A grey picture of the frame's size, brightest where the network looks."""

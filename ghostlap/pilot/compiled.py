@@ -1,25 +1,22 @@
-"""Models compiled once and cached, so that later starts never import TensorFlow."""
+"""Loading any model. A file is compiled once and cached, so that later starts never import TensorFlow."""
 
 import hashlib
+import os
 import subprocess
+import sys
 import tempfile
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from ghostlap.arrays import Floats, Image
-from ghostlap.children import child_command, child_environment
+from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, replacing
 from ghostlap.networks.inspection import ModelFile, inspect_model, require_raw_frame
-from ghostlap.networks.runtime import WHOLE, Parts, Runtime, pack, unpack
-from ghostlap.pilot.history import History
-from ghostlap.pilot.models import Prediction
-from ghostlap.samples.windows import SINGLE_FRAME
+from ghostlap.networks.runtime import pack, unpack
+from ghostlap.pilot.models import CompiledModel, FunctionModel, SteeringModel
 
 MAX_CACHED_MODELS = 50
 # Raise this when the same model file would compile to something else.
@@ -27,45 +24,35 @@ _EXPORT_VERSION = 2
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-class CompiledModel:
-    """Call it with a raw RGB frame to get the steering. Several threads may.
+# A model file's path, a Keras model, a function from a raw RGB frame to the steering, or a loaded model.
+AnyModel = str | os.PathLike[str] | Callable[..., Any]
 
-    Called so, a sequence model answers as it does to the first frame of a drive. A `Pilot` gives it a history.
-    """
 
-    def __init__(self, file: ModelFile, parts: Parts) -> None:
-        self.path = file.path
-        self.info = file.info
-        self.window = file.info.window if file.info else SINGLE_FRAME
-        self.parts = parts
-        self._of_thread = threading.local()
-        self._runtimes()
+def load_model(model: AnyModel) -> SteeringModel:
+    """Make any model ready to drive. Call the result with a raw RGB frame to get the steering."""
+    if isinstance(model, SteeringModel):
+        return model
+    if isinstance(model, str | os.PathLike):
+        return load_compiled(Path(model))
+    # Whoever has a Keras model has imported Keras. Nobody else should wait for it.
+    if "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model):
+        return _compile_keras_model(model)
+    if not callable(model):
+        raise GhostlapError(
+            f"A {type(model).__name__} is not a model. Give a model file's path, a Keras model, "
+            "or a function from a frame to the steering."
+        )
+    return FunctionModel(model, "your function")
 
-    @property
-    def pace_mph(self) -> float | None:
-        return self.info.pace_mph if self.info else None
 
-    def __call__(self, frame: Image) -> float:
-        return self.predict(frame).steering
+def _compile_keras_model(network: Any) -> CompiledModel:
+    from ghostlap.networks.model_file import save_model
 
-    def predict(self, frame: Image) -> Prediction:
-        if history := self.new_history():
-            return history.predict(frame, 0.0)
-        return Prediction(*self.run(WHOLE, frame).tolist())
-
-    def new_history(self) -> History | None:
-        """None for a single-frame model."""
-        if self.info is None or self.window.is_single_frame:
-            return None
-        return History(self.run, self.window, self.info.preprocessing)
-
-    def run(self, part: str, example: np.ndarray) -> Floats:
-        return self._runtimes()[part].run(example)
-
-    def _runtimes(self) -> dict[str, Runtime]:
-        if not hasattr(self._of_thread, "runtimes"):
-            self._of_thread.runtimes = {name: Runtime(compiled) for name, compiled in self.parts.items()}
-        return self._of_thread.runtimes
+    with tempfile.TemporaryDirectory() as folder:
+        save_model(network, path := Path(folder, "model.keras"))
+        model = compile_here(path)
+    model.name = "your Keras model"
+    return model
 
 
 def load_compiled(

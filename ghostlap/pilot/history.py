@@ -7,7 +7,6 @@ import numpy as np
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.networks.architecture import HEAD_LAYER
-from ghostlap.pilot.models import Prediction
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S, state_at
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import Moment, stream_input
@@ -26,10 +25,6 @@ class History:
         self._reach_s = max(window.steps - 1, window.lags) * window.interval_s
         self._times_s: list[float] = []
         self._past: list[tuple[Moment, Floats]] = []
-
-    def predict(self, frame: Image, time_s: float) -> Prediction:
-        outputs = dict(zip(self._window.outputs, self.step(frame, time_s).tolist(), strict=False))
-        return Prediction(outputs["steering"], outputs.get("bend_ahead"))
 
     def step(self, frame: Image, time_s: float, state: Floats = _NO_STATE) -> Floats:
         """The window's outputs, followed by the attention of a network that has any."""

@@ -1,16 +1,22 @@
-"""Asking any model for the steering: a compiled one, or a plain function."""
+"""Any model, ready to answer frames: a compiled network, or a plain function."""
 
 import math
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ghostlap.arrays import Image
+import numpy as np
+
+from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
+from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.networks.inspection import ModelFile
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.runtime import WHOLE, Parts, Runtime
+from ghostlap.pilot.history import History
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
-
-# From a raw RGB frame to the steering. It may also have what a `CompiledModel` has: `predict`, `new_history`,
-# `pace_mph` and `info`.
-SteeringModel = Callable[[Image], float]
+from ghostlap.samples.windows import SINGLE_FRAME
 
 
 class Prediction(NamedTuple):
@@ -23,35 +29,108 @@ class BadOutput(GhostlapError):
     """The model gave no usable output for this frame."""
 
 
-def predict(model: SteeringModel, frame: Image) -> Prediction:
-    """The answer to one frame alone, brought into range."""
-    return _in_range(*(model.predict(frame) if hasattr(model, "predict") else (model(frame), None)))
+# From one car's raw RGB frames, each with its time in seconds, to the answers.
+Follower = Callable[[Image, float], Prediction]
 
 
-def follow(model: SteeringModel) -> Callable[[Image, float], Prediction]:
-    """The answers to one car's frames, each given with its time in seconds. A sequence model remembers them."""
-    if history := hasattr(model, "new_history") and model.new_history():
-        return lambda frame, time_s: _in_range(*history.predict(frame, time_s))
-    return lambda frame, _: predict(model, frame)
+class SteeringModel(ABC):
+    """Call it with a raw RGB frame to get the steering. Several threads may."""
+
+    def __init__(self, name: str, info: ModelInfo | None = None) -> None:
+        self.name, self.info = name, info
+        self.window = info.window if info else SINGLE_FRAME
+        self.pace_mph = info.pace_mph if info else None
+
+    def __call__(self, frame: Image) -> float:
+        return self.follow()(frame, 0.0).steering
+
+    def __repr__(self) -> str:
+        pace = f", {self.pace_mph:.0f} mph" if self.pace_mph else ""
+        return f"<ghostlap model {self.name}" + (f": {self.info.architecture}{pace}>" if self.info else ">")
+
+    @abstractmethod
+    def follow(self) -> Follower:
+        """Start a drive. A sequence model remembers the frames that this follower has been given."""
 
 
-def require_steering(model: object, data_set: DataSet = SIMULATOR) -> None:
+class FunctionModel(SteeringModel):
+    def __init__(self, steer: Callable[[Image], Any], name: str) -> None:
+        super().__init__(name)
+        # The user's code may keep state, or use a library that is not safe in threads.
+        self._steer, self._one_at_a_time = steer, threading.Lock()
+
+    def follow(self) -> Follower:
+        return self._predict
+
+    def _predict(self, frame: Image, _: float) -> Prediction:
+        with self._one_at_a_time:
+            answer = self._steer(frame.copy())
+        try:
+            steering = float(answer.item() if isinstance(answer, np.ndarray) else answer)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise GhostlapError(
+                f"{self.name} returned {str(answer)[:60]!r}. It must return one number, the steering from -1 to 1."
+            ) from error
+        return _in_range(steering)
+
+
+class CompiledModel(SteeringModel):
+    def __init__(self, file: ModelFile, parts: Parts) -> None:
+        super().__init__(file.path.name, file.info)
+        self.path, self.parts = file.path, parts
+        self._frame_shape = file.info.preprocessing.frame_shape if file.info else FRAME_SHAPE
+        self._runtimes = _Runtimes(parts)
+
+    def follow(self) -> Follower:
+        if WHOLE in self.parts:
+            return self._predict
+        history = self.new_history()
+
+        def predict(frame: Image, time_s: float) -> Prediction:
+            outputs = dict(zip(self.window.outputs, history.step(frame, time_s).tolist(), strict=False))
+            return _in_range(outputs[self.window.target], outputs.get("bend_ahead"))
+
+        return predict
+
+    def new_history(self) -> History:
+        """For a model that is compiled as encoders and a head."""
+        assert self.info
+        return History(self.run, self.window, self.info.preprocessing)
+
+    def run(self, part: str, example: np.ndarray) -> Floats:
+        return self._runtimes.of_part[part].run(example)
+
+    def _predict(self, frame: Image, _: float) -> Prediction:
+        if np.shape(frame) != self._frame_shape:
+            raise GhostlapError(
+                f"{self.name} takes one raw RGB frame of shape {self._frame_shape}, not {np.shape(frame)}."
+            )
+        return _in_range(*self.run(WHOLE, frame).tolist())
+
+
+class _Runtimes(threading.local):
+    """Each thread that uses this gets runtimes of its own."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.of_part = {name: Runtime(compiled) for name, compiled in parts.items()}
+
+
+def require_steering(model: SteeringModel | ModelFile, data_set: DataSet = SIMULATOR) -> None:
     """Refuse a model, or a model's file, that cannot steer that data set's car."""
-    info, name = getattr(model, "info", None), getattr(model, "path", "This model")
-    if info and info.window.target != "steering":
+    if model.info and model.info.window.target != "steering":
         raise GhostlapError(
-            f"{name} predicts {info.window.target}, not steering. Give it to drive.py as --throttle-model, "
-            "beside a steering model."
+            f"{model.name} predicts {model.info.window.target}, not steering. "
+            "To drive with it, give it as --throttle-model, beside a steering model."
         )
-    learned = info.data_set if info else SIMULATOR
-    if learned != data_set:
+    learned = model.info.data_set if model.info else SIMULATOR
+    if learned != data_set and not isinstance(model, FunctionModel):
         raise GhostlapError(
-            f"{name} learned {learned.steering_unit} from {learned.title}. These are other units, of another car and "
-            f"camera, than those of {data_set.title}. Use a model that was trained on {data_set.title}."
+            f"{model.name} learned {learned.steering_unit} from {learned.title}. These are other units, of another "
+            f"car and camera, than those of {data_set.title}. Use a model that was trained on {data_set.title}."
         )
 
 
-def _in_range(steering: float, bend_ahead: float | None) -> Prediction:
+def _in_range(steering: float, bend_ahead: float | None = None) -> Prediction:
     if not math.isfinite(total := steering + (bend_ahead or 0)):
         raise BadOutput(f"the model's output is {total}")
     return Prediction(min(max(steering, -1.0), 1.0), bend_ahead and min(max(bend_ahead, 0.0), 1.0))

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from ghostlap.arrays import Image
 from ghostlap.geometry.car import TOP_SPEED_MPH
-from ghostlap.pilot.compiled import CompiledModel
-from ghostlap.pilot.models import SteeringModel, follow, require_steering
+from ghostlap.pilot.compiled import AnyModel, load_model
+from ghostlap.pilot.models import CompiledModel, SteeringModel, require_steering
 from ghostlap.pilot.speed import SpeedController, bend_speed_mph
 from ghostlap.pilot.throttle import LearnedSpeed
 from ghostlap.settings import Settings, setting
@@ -32,17 +32,17 @@ class PilotSettings(Settings):
     def cruise_mph(self, model: SteeringModel) -> float:
         if self.speed_mph is not None:
             return self.speed_mph
-        return min(getattr(model, "pace_mph", None) or FALLBACK_SPEED_MPH, TOP_SPEED_MPH)
+        return min(model.pace_mph or FALLBACK_SPEED_MPH, TOP_SPEED_MPH)
 
 
 class Pilot:
     """Drives one car. Pilots may share a model."""
 
     def __init__(
-        self, model: SteeringModel, settings: PilotSettings | None = None, throttle_model: CompiledModel | None = None
+        self, model: AnyModel, settings: PilotSettings | None = None, throttle_model: CompiledModel | None = None
     ) -> None:
-        require_steering(model)
-        self.model = model
+        self.model = load_model(model)
+        require_steering(self.model)
         self.settings = settings or PilotSettings()
         # While set, the model still steers but the car is brought to a halt.
         self.halted = False
@@ -52,10 +52,10 @@ class Pilot:
     def use(self, model: SteeringModel) -> None:
         """Drive on with that model, which may be the same one."""
         if model is not self.model:
-            self.model, self._predict = model, follow(model)
+            self.model, self._predict = model, model.follow()
 
     def reset(self) -> None:
-        self._predict = follow(self.model)
+        self._predict = self.model.follow()
         self._learned_speed = self._throttle_model and LearnedSpeed(self._throttle_model)
         self._pedals = SpeedController()
         self._last_time_s: float | None = None
@@ -68,7 +68,7 @@ class Pilot:
         if person is None:
             wanted, bend_ahead = self._predict(frame, time_s)
         else:
-            wanted, bend_ahead, self._predict = person, None, follow(self.model)
+            wanted, bend_ahead, self._predict = person, None, self.model.follow()
         bend = wanted if bend_ahead is None else bend_ahead
         elapsed_s = self._advance(time_s)
         if self._steering is None:

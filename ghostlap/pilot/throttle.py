@@ -5,8 +5,8 @@ import math
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import MPS_PER_MPH
-from ghostlap.pilot.compiled import CompiledModel
-from ghostlap.pilot.models import BadOutput
+from ghostlap.networks.inspection import ModelFile
+from ghostlap.pilot.models import BadOutput, CompiledModel
 from ghostlap.recordings.recording import state_at
 
 # A standing car looks like one that should go on standing, and on the track there is nothing to wait for.
@@ -15,11 +15,10 @@ CRAWL_MPH = 7.0
 _LEASH_MPH = 5.0
 
 
-def require_acceleration(model: object) -> None:
-    info = getattr(model, "info", None)
-    if not (info and info.window.target == "acceleration"):
+def require_acceleration(model: CompiledModel | ModelFile) -> None:
+    if not (model.info and model.info.window.target == "acceleration"):
         raise GhostlapError(
-            f"{getattr(model, 'path', 'This model')} does not predict acceleration, so it cannot work the pedals. "
+            f"{model.name} does not predict acceleration, so it cannot work the pedals. "
             "Train one with --arch accel-fusion."
         )
 
@@ -33,7 +32,6 @@ class LearnedSpeed:
         self._target_mph: float | None = None
 
     def target_mph(self, frame: Image, speed_mph: float, time_s: float, elapsed_s: float, limit_mph: float) -> float:
-        assert self._history
         acceleration_mps2 = float(self._history.step(frame, time_s, state_at(speed_mph))[0])
         if not math.isfinite(acceleration_mps2):
             raise BadOutput(f"the throttle model's output is {acceleration_mps2}")

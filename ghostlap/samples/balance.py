@@ -8,6 +8,7 @@ import numpy as np
 from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import Camera
 from ghostlap.recordings import Recording
+from ghostlap.samples.labels import smooth_steering
 from ghostlap.settings import Settings, setting
 
 HISTOGRAM_BINS = 100
@@ -80,26 +81,6 @@ def balance_by_stage(recording: Recording, settings: BalanceSettings, rng: np.ra
     stages["outliers"] = samples = samples.select(np.abs(samples.steering) <= settings.outlier_limit)
     stages["trim"] = _trim(samples, settings.trim, rng)
     return stages
-
-
-def smooth_steering(recording: Recording, deviation_s: float) -> Floats:
-    """A Gaussian mean over time that never reaches across a pause in the recording."""
-    smoothed = np.empty(len(recording))
-    for run in recording.runs():
-        steering, time_s = recording.steering[run], recording.time_s[run]
-        total, weights = steering.copy(), np.ones(len(steering))
-        for lag in range(1, len(steering)):
-            apart = (time_s[lag:] - time_s[:-lag]) / deviation_s
-            # The second test bounds the work on a log that repeats one instant.
-            if apart.min() > 3 or lag > 100 * deviation_s + 10:
-                break
-            weight = np.exp(-0.5 * apart**2)
-            total[lag:] += weight * steering[:-lag]
-            total[:-lag] += weight * steering[lag:]
-            weights[lag:] += weight
-            weights[:-lag] += weight
-        smoothed[run] = total / weights
-    return smoothed
 
 
 def histogram_bin(steering: Floats) -> Indices:

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ghostlap.files import replacing
+from ghostlap.files import writing
 from ghostlap.samples.epochs import Epoch
 
 _COLUMNS = 4
@@ -23,7 +23,7 @@ def draw_contact_sheet(epoch: Epoch, count: int, rng: np.random.Generator, path:
     for index, tile in enumerate(tiles):
         row, column = divmod(index, _COLUMNS)
         sheet.paste(tile, (_GAP_PX + column * step_x, _GAP_PX + row * step_y))
-    with replacing(path) as scratch:
+    with writing(path) as scratch:
         sheet.save(scratch)
 
 

@@ -9,9 +9,9 @@ from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.recordings import Recording
-from ghostlap.samples.acceleration import following_acceleration
 from ghostlap.samples.augment import AugmentSettings, augment
 from ghostlap.samples.balance import BalanceSettings, Samples, balance
+from ghostlap.samples.labels import following_acceleration
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window, frame_time_s, with_fresh_starts
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ghostlap.pilot import CompiledModel, PilotSettings, SteeringModel
+from ghostlap.pilot import AnyModel, CompiledModel, PilotSettings, load_model
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.recorder import RunRecorder
@@ -26,7 +26,7 @@ class Moment(NamedTuple):
 class Session:
     def __init__(
         self,
-        model: SteeringModel,
+        model: AnyModel,
         settings: PilotSettings | None = None,
         report: Callable[[str], None] = lambda _: None,
         image_folder: Path | None = None,
@@ -34,7 +34,7 @@ class Session:
         throttle_model: CompiledModel | None = None,
     ) -> None:
         """With an image folder, recording is on from the start."""
-        self.model = model
+        self.model = load_model(model)
         self.throttle_model = throttle_model
         self.settings = settings or PilotSettings()
         self.report = report

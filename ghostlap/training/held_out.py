@@ -9,11 +9,11 @@ from ghostlap.arrays import Flags, Floats
 from ghostlap.networks.backend import keras
 from ghostlap.networks.parts import encoder_of, head_of
 from ghostlap.recordings import Recording
-from ghostlap.samples.acceleration import following_acceleration
 from ghostlap.samples.augment import AugmentSettings
 from ghostlap.samples.balance import BalanceSettings
 from ghostlap.samples.batches import batches, feed_of
 from ghostlap.samples.epochs import RecordedSampler
+from ghostlap.samples.labels import following_acceleration
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window, rows_at
 from ghostlap.training.devices import OneDevice

@@ -34,7 +34,6 @@ class TrainResult:
     straight_mse: float
     # Empty on a cluster's other workers, which write nothing.
     plots: tuple[Path, ...]
-    previous_model: Path | None
     interrupted: bool
 
 
@@ -105,16 +104,16 @@ def train(
     results = answers.errors() | {"seconds": seconds, "interrupted": interrupted}
     history = {"recipe": recipe.name, **provenance(recording, recipe.settings, start, fitter.checkpoint), **results}
     info = replace(_describe(recording, split, recipe, start), bend_head=bend_head, training=history)
-    result = TrainResult(info, held_out, plots=(), previous_model=None, interrupted=interrupted, **answers.errors())
+    result = TrainResult(info, held_out, plots=(), interrupted=interrupted, **answers.errors())
     if not is_chief:
         return result
-    previous_model = save_model(network, info, output)
+    save_model(network, output, info)
     if not interrupted:
         checkpoint_path(output).unlink(missing_ok=True)
     plots = (output.with_suffix(".loss.png"), output.with_suffix(".predictions.png"))
     plot_loss(fitter.checkpoint, recipe.settings.fit.loss, plots[0])
     plot_predictions(held_out.examples, *answers, plots[1])
-    return replace(result, plots=plots, previous_model=previous_model)
+    return replace(result, plots=plots)
 
 
 def _describe(recording: Recording, split: Split, recipe: Recipe, parent: Parent | None) -> ModelInfo:
