@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from pathlib import Path
@@ -53,7 +54,7 @@ class Recording:
     brake: Floats
     speed_mph: Floats
     time_s: Floats
-    # Which of `logs` the row came from.
+    # Which recording the row came from: an index into `names` and `logs`.
     source: Indices
     # A hash of the centre image, by which a model knows the frames that it was trained on.
     fingerprint: NDArray[np.uint64]
@@ -65,6 +66,18 @@ class Recording:
 
     def __len__(self) -> int:
         return len(self.steering)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each recording: its folder's name, with as much more of its path as tells it from the others."""
+        logs = [log.resolve() for log in self.logs]
+        folders = Counter(log.parent for log in logs)
+        places = [(log.parent if folders[log.parent] == 1 else log).parts for log in logs]
+        tails = Counter(parts[-count:] for parts in places for count in range(1, len(parts) + 1))
+        return tuple(
+            "/".join(next((parts[-n:] for n in range(1, len(parts)) if tails[parts[-n:]] == 1), parts))
+            for parts in places
+        )
 
     @property
     def skipped_rows(self) -> int:

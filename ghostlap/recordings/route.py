@@ -16,6 +16,7 @@ from ghostlap.recordings.recording import Recording
 
 # A shorter piece ends before a bad model could stray from it.
 MIN_STRETCH_M = 30.0
+MIN_REPLAY_M = 60.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,20 @@ class Route:
     def left_out_text(self) -> str:
         """Completes "where the person ...". Empty if no row was left out."""
         return ", ".join(f"{reason} ({rows.sum():,} rows)" for reason, rows in self.left_out.items() if rows.any())
+
+    def why_no_replay(self) -> str | None:
+        """Completes "It cannot be replayed: ...". None if it can be."""
+        if self.recording.data_set != SIMULATOR:
+            return f"only the simulator's recordings can be replayed, not {self.recording.data_set.title}."
+        if np.isnan(self.recording.speed_mph).all():
+            return "the log has no speeds, so the car's path cannot be rebuilt. Use the log that the simulator wrote."
+        length_m = sum(map(self.length_m, self.stretches))
+        if length_m >= MIN_REPLAY_M:
+            return None
+        return (
+            f"there is too little continuous driving to replay ({length_m:.0f} m in pieces of {MIN_STRETCH_M:.0f} m "
+            f"or more; it takes {MIN_REPLAY_M:.0f} m). Record a lap without stopping."
+        )
 
     def length_m(self, rows: slice) -> float:
         return float(self.distance_m[rows.stop - 1] - self.distance_m[rows.start])
