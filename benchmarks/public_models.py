@@ -9,7 +9,7 @@ from benchmarks.harness import ROOT
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.open_loop import measure
 from ghostlap.importing.importer import import_model
-from ghostlap.networks.foreign.steps import in_words
+from ghostlap.importing.steps import in_words
 from ghostlap.pilot.compiled import CompiledModel, compile_here
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey

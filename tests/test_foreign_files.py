@@ -14,13 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.their_network import USUAL_SHAPES, open_networks
+from ghostlap.importing.bytecode import read_function
+from ghostlap.importing.importer import USUAL_SHAPES, open_networks
+from ghostlap.importing.steps import NotPlain, in_words, read_arithmetic, stated_preprocessing
+from ghostlap.importing.their_files import open_model
+from ghostlap.importing.upgrading import upgrade_layer
 from ghostlap.networks.backend import keras
-from ghostlap.networks.foreign.affine import NotPlain, read_arithmetic
-from ghostlap.networks.foreign.bytecode import read_function
-from ghostlap.networks.foreign.old_layers import upgrade_layer
-from ghostlap.networks.foreign.steps import in_words, stated_preprocessing
-from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_model
 
 OLD = Path(__file__).parent / "data" / "old_keras"
@@ -90,7 +89,7 @@ def test_old_files_give_what_their_own_keras_gave(name):
 
 
 def test_an_upgraded_file_is_not_upgraded_again(tmp_path):
-    (tmp_path / "again.h5").write_bytes(inspect_model(OLD / "keras1_theano.h5").content)
+    (tmp_path / "again.h5").write_bytes(open_model(OLD / "keras1_theano.h5").content)
     assert outputs_of(tmp_path / "again.h5") == pytest.approx(OUTPUTS["keras1_theano.h5"], abs=2e-4)
 
 
@@ -111,13 +110,13 @@ def test_a_small_file_cannot_ask_for_a_vast_layer(tmp_path):
     path = Path(shutil.copy(OLD / "keras2_code.h5", tmp_path))
     edit_config(path, lambda config: config["layers"][-1]["config"].update(units=10**8))
     with pytest.raises(GhostlapError, match="far more than it can be"):
-        inspect_model(path, {"prepare": "none"})
+        open_model(path, {"prepare": "none"})
 
 
 def test_either_half_of_a_pair_opens_it_whatever_its_suffix(tmp_path):
     network = Path(shutil.copy(OLD / "keras1_functional.json", tmp_path / "model.json"))
     with pytest.raises(GhostlapError, match="no HDF5 file beside it"):
-        inspect_model(network)
+        open_model(network)
     shutil.copy(OLD / "keras1_functional.h5", tmp_path / "weights.keras")
     shutil.copy(OLD / "keras2_nested.h5", tmp_path / "model.imported.h5")
     network.write_text(network.read_text(), encoding="utf-8-sig")
@@ -154,10 +153,10 @@ def test_a_lambda_that_would_act_is_named_and_never_run(tmp_path):
     saved = [base64.b64encode(marshal.dumps(code)).decode(), None, None]
     edit_config(path, lambda config: config["layers"][0]["config"].update(function=saved))
     with pytest.raises(GhostlapError, match='--lambda "prepare='):
-        inspect_model(path)
+        open_model(path)
     with pytest.raises(GhostlapError, match="no layer 'other'"):
-        inspect_model(path, {"other": "none"})
-    load_model(inspect_model(path, {"prepare": "crop 60:-25, grey"}))
+        open_model(path, {"other": "none"})
+    load_model(open_model(path, {"prepare": "crop 60:-25, grey"}))
     assert not witness.exists()
 
 
@@ -167,7 +166,7 @@ def test_links_are_not_followed_from_a_file_of_weights_either(tmp_path):
     with h5py.File(tmp_path / "model.h5", "r+") as file:
         file["extra"] = h5py.ExternalLink(str(OLD / "keras2_code.h5"), "/")
     with pytest.raises(GhostlapError, match="points to data elsewhere"):
-        inspect_model(tmp_path / "model.json")
+        open_model(tmp_path / "model.json")
 
 
 def test_files_that_are_no_model(tmp_path):
@@ -186,7 +185,7 @@ def test_files_that_are_no_model(tmp_path):
     }
     for name, cause in causes.items():
         with pytest.raises(GhostlapError, match=cause):
-            inspect_model(tmp_path / name)
+            open_model(tmp_path / name)
 
 
 @pytest.mark.parametrize(

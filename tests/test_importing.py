@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 from ghostlap.cli import run_command
+from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.importing.importer import import_model
+from ghostlap.importing.steps import in_words
+from ghostlap.importing.their_files import open_model
 from ghostlap.networks.backend import keras
-from ghostlap.networks.foreign.steps import in_words
-from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_model, load_network
 from ghostlap.networks.runtime import Runtime
 from ghostlap.pilot.compiled import compile_here
@@ -106,7 +107,7 @@ def test_naoki_is_found_to_need_old_yuv_and_laps_only_with_it(lake, tmp_path):
 
 def test_drive_prints_the_command_and_takes_the_steps(theirs, capsys):
     assert run_command("drive", [str(theirs)]) == 1
-    assert f"python model.py {theirs} --import --recording" in capsys.readouterr().err
+    assert command("model", theirs, "--import", "--recording") in capsys.readouterr().err
     jpeg, before = encode_frame(road_frame(0.4)), theirs.read_bytes()
     with drive_process(theirs, "--preprocess", "crop 60:135") as (_, port), SimulatorWire(port) as wire:
         steering = ask(wire, jpeg).steering
@@ -120,7 +121,7 @@ def test_the_original_is_never_written_over(theirs):
 
 
 def test_a_search_that_finds_nothing_writes_nothing(theirs, laps, tmp_path):
-    model = load_model(inspect_model(theirs))
+    model = load_model(open_model(theirs))
     model.set_weights([-each for each in model.get_weights()])
     model.save(tmp_path / "backward.h5")
     with pytest.raises(GhostlapError, match="No known recipe"):
@@ -132,7 +133,7 @@ def test_an_import_can_be_retrained(theirs, lake_route, tmp_path):
     import_model(theirs, tmp_path / "ours.h5", preprocess="crop 60:135, blur")
     settings = TrainSettings(FitSettings(learning_rate=1e-6), StopSettings(epochs=1), viewpoints=ViewpointSettings(200))
     info = train(lake_route, tmp_path / "next.h5", settings, parent=tmp_path / "ours.h5").info
-    before, after = (load_network(inspect_model(tmp_path / name)).get_weights()[0] for name in ("ours.h5", "next.h5"))
+    before, after = (load_network(open_model(tmp_path / name)).get_weights()[0] for name in ("ours.h5", "next.h5"))
     assert 0 < np.abs(after - before).max() < 1e-4
     assert (info.architecture, info.training["recipe"], info.trained_elsewhere) == ("imported", "viewpoints", True)
 
@@ -145,5 +146,5 @@ def test_exports_steer_as_their_source(tmp_path, monkeypatch):
     expected, same = (
         keras.models.load_model(path)(np.float32([frame, frame]))[0] for path in (LAKE_MODEL, "lake.keras")
     )
-    assert np.array_equal(same, expected) and inspect_model("lake.keras").info.bend_head
+    assert np.array_equal(same, expected) and open_model("lake.keras").info.bend_head
     assert Runtime((tmp_path / "lake.tflite").read_bytes()).run(frame) == pytest.approx(np.array(expected), abs=1e-4)

@@ -11,8 +11,9 @@ from ghostlap.cli.recipe_options import add_train_options, read_train_settings
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.comparison import plot, stand, table
 from ghostlap.files import check_output, writing
+from ghostlap.importing.their_files import open_model as inspect_model
+from ghostlap.importing.their_files import require_raw_frame
 from ghostlap.networks.catalogue import ARCHITECTURES
-from ghostlap.networks.inspection import inspect_model, require_raw_frame
 from ghostlap.pilot import load_compiled, require_steering
 from ghostlap.recordings.load import data_set_of
 from ghostlap.recordings.route import survey

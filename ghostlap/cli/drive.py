@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.demo import shipped_model, simulator_for
-from ghostlap.cli.foreign import add_foreign_options, ready_to_use
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.errors import GhostlapError
+from ghostlap.importing.options import add_foreign_options, ready_to_use
 from ghostlap.pilot import PilotSettings, load_compiled, require_steering
 from ghostlap.pilot.throttle import require_acceleration
 from ghostlap.server.drive_server import Address, DriveServer

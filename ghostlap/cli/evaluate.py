@@ -4,7 +4,6 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ghostlap.cli.foreign import add_foreign_options, ready_to_use
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
 from ghostlap.cli.scoring import print_acceleration, print_tables, print_verdict
@@ -14,6 +13,7 @@ from ghostlap.evaluation.acceleration import score_acceleration
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.evaluation.sweep import sweep
 from ghostlap.files import check_output
+from ghostlap.importing.options import add_foreign_options, ready_to_use
 from ghostlap.networks.inspection import ModelFile
 from ghostlap.pilot import BadOutput, CompiledModel, load_compiled, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR

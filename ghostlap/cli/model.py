@@ -2,15 +2,16 @@ import argparse
 import json
 from pathlib import Path
 
-from ghostlap.cli.foreign import add_foreign_options, ready_to_use, stated_lambdas
 from ghostlap.cli.reading import read_recordings
+from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
 from ghostlap.importing.importer import import_model
+from ghostlap.importing.options import add_foreign_options, ready_to_use, stated_lambdas
+from ghostlap.importing.steps import in_words
+from ghostlap.importing.their_files import open_model, require_raw_frame
 from ghostlap.networks.architecture import Architecture, Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
-from ghostlap.networks.foreign.steps import in_words
-from ghostlap.networks.inspection import inspect_model, require_raw_frame
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import STREAMS
@@ -43,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     writes = arguments.imports or arguments.export is not None
     if writes and not arguments.model:
-        raise GhostlapError("Name the model file first, as in: python model.py theirs.h5 --import")
+        raise GhostlapError(f"Name the model file first, as in: {command('model', 'theirs.h5', '--import')}")
     if not writes and (arguments.output or arguments.recording or arguments.preprocess):
         raise GhostlapError("-o, --recording and --preprocess go with --import or --export. Add one of those.")
     if arguments.list:
@@ -76,7 +77,7 @@ def _summarise(name: str, lambdas: dict[str, str]) -> None:
         print(f"{name}, untrained")
         build_network(name, _default_plan(ARCHITECTURES[name])).summary()
         return
-    file = inspect_model(name, lambdas)
+    file = open_model(name, lambdas)
 
     from ghostlap.networks.model_file import load_model
 
@@ -96,7 +97,7 @@ def _import(source: Path, arguments: argparse.Namespace) -> None:
         progress=True,
     )
     print(f'Wrote {output}, with the preprocessing "{in_words(info.preprocessing)}".')
-    print(f"Next: python evaluate.py {output} {arguments.recording or 'YOUR_LAPS'}")
+    print("Next:", command("evaluate", output, arguments.recording or "YOUR_LAPS"))
 
 
 def _export(source: Path, arguments: argparse.Namespace) -> None:
@@ -105,10 +106,10 @@ def _export(source: Path, arguments: argparse.Namespace) -> None:
     check_output(output, *suffixes)
     if output.exists() and source.exists() and output.samefile(source):
         raise GhostlapError(f"{output} is the original, which is never changed. Choose another name with -o.")
-    file = inspect_model(ready_to_use(source, arguments))
+    file = open_model(ready_to_use(source, arguments))
     require_raw_frame(file)
 
-    from ghostlap.networks.exchange import export_keras, export_litert
+    from ghostlap.networks.export import export_keras, export_litert
 
     written = (export_keras if output.suffix == ".keras" else export_litert)(file, output)
     print(f"Wrote {', '.join(map(str, written))}. Its outputs agree with those of {source}.")

@@ -1,1 +1,1 @@
-"""Making an ordinary ghostlap model of someone else's."""
+"""All that concerns other people's model files. No code of theirs ever runs."""

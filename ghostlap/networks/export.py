@@ -1,25 +1,26 @@
-"""Compiling a model for LiteRT. It runs as a child process, so that TensorFlow's memory is given back."""
+"""Compiling a model for LiteRT. And writing a model for other programs."""
 
 import contextlib
 import io
 import logging
-import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, first_line
+from ghostlap.files import writing
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks.architecture import HEAD_LAYER, NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.bend_head import with_bend_head
-from ghostlap.networks.inspection import ModelFile, inspect_model
-from ghostlap.networks.model_file import check_output_is_steering, load_model, with_preprocessing
+from ghostlap.networks.inspection import ModelFile, blaming
+from ghostlap.networks.model_file import check_output_is_steering, load_model, with_preprocessing, write_model
 from ghostlap.networks.parts import encoder_of, head_of
 from ghostlap.networks.quiet import native_logs_hidden
-from ghostlap.networks.runtime import WHOLE, Parts, Runtime, pack
+from ghostlap.networks.runtime import WHOLE, Parts, Runtime
 from ghostlap.samples.windows import Window
 
 # A twentieth of a degree at the wheels.
@@ -29,7 +30,13 @@ _PROBES = 4
 
 def compile_model(file: ModelFile, with_bends: bool = True) -> Parts:
     """Compile it, and check that it steers as Keras does."""
-    model, info = load_model(file), file.info
+    model = load_model(file)
+    with blaming(file.path):
+        return _compile(model, file, with_bends)
+
+
+def _compile(model: keras.Model, file: ModelFile, with_bends: bool) -> Parts:
+    info = file.info
     if info is None:
         check_output_is_steering(model)
     window = info.window if info and not info.window.is_single_frame else None
@@ -87,13 +94,25 @@ def probe_inputs(model: keras.Model, file: ModelFile) -> list[Floats]:
     return [blocks.repeat(16, axis=1).repeat(16, axis=2)[:, :height, :width].astype(np.float32)]
 
 
-def _main(source: Path, target: Path) -> None:
-    try:
-        target.write_bytes(pack(compile_model(inspect_model(source))))
-    except GhostlapError as error:
-        target.with_suffix(".error").write_text(str(error).replace(str(source), "it"), encoding="utf-8")
-        sys.exit(1)
+def export_litert(file: ModelFile, path: Path) -> list[Path]:
+    """One file from the raw frame to the steering. A sequence model has one for each encoder, and one for its head."""
+    parts = compile_model(file, with_bends=False)
+    paths = {name: path if name == WHOLE else path.with_suffix(f".{name}{path.suffix}") for name in parts}
+    for name, target in paths.items():
+        with writing(target) as scratch:
+            scratch.write_bytes(parts[name])
+    return list(paths.values())
 
 
-if __name__ == "__main__":
-    _main(Path(sys.argv[1]), Path(sys.argv[2]))
+def export_keras(file: ModelFile, path: Path) -> list[Path]:
+    model = load_model(file)
+    inputs = as_input(probe_inputs(model, file))
+    with writing(path) as scratch:
+        write_model(model, file.info, scratch)
+        saved, source = [
+            each.predict_on_batch(inputs)
+            for each in (load_model(replace(file, content=scratch.read_bytes(), suffix=".keras")), model)
+        ]
+        if not np.allclose(saved, source, rtol=TOLERANCE, atol=TOLERANCE):
+            raise GhostlapError(f"Saved as .keras, {file.path} gives other outputs. Export it to LiteRT instead.")
+    return [path]

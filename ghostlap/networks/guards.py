@@ -1,16 +1,27 @@
 """Refusing a model file that Keras could not load safely."""
 
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
 
 from ghostlap.errors import GhostlapError
-from ghostlap.networks.configs import dicts_in
 
 MAX_MODEL_BYTES = 1_000_000_000
+MAX_CONFIG_BYTES = 20_000_000
 _LARGEST_INPUT_SIDE = 8192
 _CODE_HOLDERS = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
+
+
+def dicts_in(value: Any) -> Iterator[dict[str, Any]]:
+    """Outer ones first. A dict may be changed while it is the current one."""
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from dicts_in(item)
 
 
 def refuse_outside_data(file: h5py.File) -> None:

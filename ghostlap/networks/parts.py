@@ -4,7 +4,7 @@ from typing import Any
 
 from ghostlap.networks.architecture import BACKBONE_ENDING, ENCODER_ENDING, HEAD_LAYER, as_input
 from ghostlap.networks.backend import keras
-from ghostlap.networks.configs import dicts_in
+from ghostlap.networks.guards import dicts_in
 from ghostlap.samples.windows import Window
 
 

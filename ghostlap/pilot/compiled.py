@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -11,10 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, replacing
-from ghostlap.networks.inspection import ModelFile, inspect_model, require_raw_frame
+from ghostlap.importing.their_files import TheirFile, open_model, require_raw_frame
+from ghostlap.networks.child import in_child
+from ghostlap.networks.inspection import ModelFile
 from ghostlap.networks.runtime import pack, unpack
 from ghostlap.pilot.models import CompiledModel, FunctionModel, SteeringModel
 
@@ -61,15 +61,15 @@ def load_compiled(
     check: Callable[[ModelFile], None] = lambda _: None,
 ) -> CompiledModel:
     """`check` can refuse the file before time is spent on it."""
-    file = inspect_model(path)
+    file = open_model(path)
     check(file)
     require_raw_frame(file)
-    if not file.shape_is_stored:
+    if isinstance(file, TheirFile) and not file.shape_is_stored:
         report(f"{file.path} stores no input size, so it gets the raw frame. If it needs another, use --preprocess.")
     packed = _read_entry(_entry_for(file))
     if packed is None:
         report(f"Compiling {file.path}. This happens once for each model.")
-        packed = _compile(file)
+        packed = pack(in_child("ghostlap.networks.export:compile_model", file))
         _write_entry(_entry_for(file), packed)
     return CompiledModel(file, unpack(packed))
 
@@ -78,7 +78,7 @@ def compile_here(path: str | Path) -> CompiledModel:
     """The same with no child process, for a caller that has TensorFlow loaded anyway."""
     from ghostlap.networks.export import compile_model
 
-    file = inspect_model(path)
+    file = open_model(path)
     parts = compile_model(file)
     _write_entry(_entry_for(file), pack(parts))
     return CompiledModel(file, parts)
@@ -106,20 +106,3 @@ def _write_entry(entry: Path, compiled: bytes) -> None:
         by_age = sorted(entry.parent.glob("*.compiled"), key=lambda path: path.stat().st_mtime)
         for stale in by_age[:-MAX_CACHED_MODELS]:
             stale.unlink()
-
-
-def _compile(file: ModelFile) -> bytes:
-    environment = child_environment(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
-    with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "model" + file.suffix), Path(folder, "parts.zip")
-        source.write_bytes(file.content)
-        command = child_command("ghostlap.networks.export", source, target)
-        child = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
-        if child.returncode == 0:
-            return target.read_bytes()
-        if target.with_suffix(".error").exists():
-            reason = target.with_suffix(".error").read_text(encoding="utf-8")
-        else:
-            last_words = (child.stderr.strip().splitlines() or [f"exit code {child.returncode}"])[-1][:200]
-            reason = f"compiling it failed ({last_words}). Check that it loads in Keras, or train it again."
-        raise GhostlapError(f"Cannot use {file.path}: {reason}")

@@ -1,11 +1,12 @@
 """The words in which a user states what was done to a picture, for `--preprocess` and `--lambda`."""
 
+import ast
+import math
 import re
 from typing import Any, NamedTuple
 
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX
-from ghostlap.networks.foreign.affine import Affine, NotPlain, read_arithmetic
 from ghostlap.samples.preprocessing import COLOURS, Preprocessing
 
 EXAMPLE = "crop 60:135, yuv, blur 3, resize 66x200, x/255"
@@ -16,6 +17,69 @@ _PATTERNS = {
     "blur": r"blur[ =]*([3579])?",
     "area": "area",
 }
+_SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
+_LONGEST_TEXT = 200
+
+
+class NotPlain(Exception):
+    """It is something other than adding, subtracting, multiplying and dividing by numbers."""
+
+
+class Affine(NamedTuple):
+    """All that plain arithmetic on a layer's input can come to: `x * scale + offset`."""
+
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def __str__(self) -> str:
+        scaled = "x" if self.scale == 1 else f"x/{1 / self.scale:.6g}" if abs(self.scale) < 1 else f"x*{self.scale:.6g}"
+        return scaled + (f"{self.offset:+.6g}" if self.offset else "")
+
+
+def constant(value: Any) -> Affine:
+    if not isinstance(value, int | float) or not abs(value) < 1e30:
+        raise NotPlain
+    return Affine(0.0, float(value))
+
+
+def combine(symbol: str, left: Affine, right: Affine) -> Affine:
+    if symbol in ("+", "-"):
+        sign = 1 if symbol == "+" else -1
+        return Affine(left.scale + sign * right.scale, left.offset + sign * right.offset)
+    if symbol == "*" and not (left.scale and right.scale):
+        return Affine(left.scale * right.offset + right.scale * left.offset, left.offset * right.offset)
+    if symbol == "/" and right.offset and not right.scale:
+        return Affine(left.scale / right.offset, left.offset / right.offset)
+    raise NotPlain
+
+
+def of_the_input(result: Affine) -> Affine:
+    if not (result.scale and math.isfinite(result.scale + result.offset)):
+        raise NotPlain
+    return result
+
+
+def read_arithmetic(text: str) -> Affine:
+    """Such as "x/127.5 - 1". The text is parsed, never run."""
+
+    def value(node: ast.AST) -> Affine:
+        match node:
+            case ast.Name(id="x"):
+                return Affine()
+            case ast.Constant(value=number):
+                return constant(number)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return combine("*", constant(-1), value(operand))
+            case ast.BinOp(left=left, op=operator, right=right):
+                return combine(_SYMBOLS.get(type(operator), ""), value(left), value(right))
+        raise NotPlain
+
+    if len(text) > _LONGEST_TEXT or not set(text) <= set("x0123456789.e+-*/() "):
+        raise NotPlain
+    try:
+        return of_the_input(value(ast.parse(text.strip(), mode="eval").body))
+    except SyntaxError as error:
+        raise NotPlain from error
 
 
 class Step(NamedTuple):
@@ -38,7 +102,7 @@ def _read_step(word: str) -> Step:
     try:
         return Step("scale", read_arithmetic("x" + word if word.startswith("/") else word))
     except NotPlain as error:
-        raise GhostlapError(f"{word[:60]!r} is not a step. Part these with commas: {_WORDS}.") from error
+        raise GhostlapError(f"{word[:60]!r} is not a step. Separate the steps with commas: {_WORDS}.") from error
 
 
 def stated_preprocessing(text: str, input_shape: tuple[int, ...] | None) -> Preprocessing:

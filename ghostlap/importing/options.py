@@ -1,0 +1,93 @@
+"""The options for someone else's model, which `model`, `drive` and `evaluate` share."""
+
+import argparse
+import atexit
+import hashlib
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from ghostlap.errors import GhostlapError
+from ghostlap.files import cache_folder, check_output
+from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.importing.importer import import_model
+from ghostlap.importing.steps import EXAMPLE, in_words, stated_preprocessing
+from ghostlap.importing.their_files import open_model
+from ghostlap.networks.child import in_child
+from ghostlap.networks.inspection import inspect_model
+from ghostlap.recordings import load_recordings
+
+
+def add_foreign_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("someone else's model")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument("--recording", metavar="REC", help="find its preprocessing by trying recipes on these laps")
+    either.add_argument("--preprocess", metavar="STEPS", help=f'state its preprocessing, as in "{EXAMPLE}"')
+    group.add_argument(
+        "--lambda",
+        dest="lambdas",
+        action="append",
+        default=[],
+        metavar="LAYER=STEPS",
+        help='state what a layer of code does, as in "lambda_1=resize 66x200"',
+    )
+
+
+def stated_lambdas(arguments: argparse.Namespace) -> dict[str, str]:
+    if any("=" not in each for each in arguments.lambdas):
+        raise GhostlapError('--lambda takes a layer\'s name and its steps, as in "lambda_1=x/255 - 0.5".')
+    return dict(each.split("=", 1) for each in arguments.lambdas)
+
+
+def ready_to_use(path: Path, arguments: argparse.Namespace) -> Path:
+    """The file itself or, given those options, its import, which is kept in the cache."""
+    laps, preprocess, lambdas = arguments.recording, arguments.preprocess, stated_lambdas(arguments)
+    if not (laps or preprocess or lambdas):
+        return path
+    shape = stated_preprocessing(preprocess, None).input_shape if preprocess else FRAME_SHAPE
+    digest = hashlib.sha256(json.dumps([open_model(path, lambdas, shape).sha256, preprocess, lambdas]).encode())
+    if laps:
+        recording = load_recordings(laps)
+        digest.update(recording.fingerprint.tobytes() + recording.steering.tobytes())
+    imported = cache_folder() / "imported" / digest.hexdigest()[:24] / f"{path.stem}.h5"
+    # What is said goes to the error stream when the output is JSON.
+    stream = sys.stderr if getattr(arguments, "json", False) else sys.stdout
+    try:
+        info = inspect_model(imported).info
+    except (GhostlapError, OSError):
+        imported = _writable(imported)
+        lines, error = in_child(f"{__name__}:_import", path, imported, laps, preprocess, lambdas)
+        if error:
+            stream.writelines(f"{line}\n" for line in lines)
+            raise error from None
+        info = inspect_model(imported).info
+    assert info
+    stream.writelines(f"{line}\n" for line in info.training["imported_from"]["remarks"])
+    print(f'Using {path} with --preprocess "{in_words(info.preprocessing)}".', file=stream)
+    return imported
+
+
+def _writable(entry: Path) -> Path:
+    """A cache that cannot be written costs only time."""
+    try:
+        check_output(entry, ".h5")
+        entry.unlink(missing_ok=True)
+        return entry
+    except (GhostlapError, OSError):
+        atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+        return Path(folder, entry.name)
+
+
+def _import(
+    source: Path, output: Path, laps: str | None, preprocess: str | None, lambdas: dict[str, str]
+) -> tuple[list[str], GhostlapError | None]:
+    """A search that fails has a ranking to show as well as its error."""
+    lines: list[str] = []
+    try:
+        recording = load_recordings(laps) if laps else None
+        import_model(source, output, recording=recording, preprocess=preprocess, lambdas=lambdas, report=lines.append)
+    except GhostlapError as error:
+        return lines, error
+    return lines, None

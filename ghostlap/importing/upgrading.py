@@ -1,0 +1,230 @@
+"""Rewriting a model's JSON for Keras 3: old layers get today's words, and built-in layers take the place of code."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ghostlap.errors import GhostlapError
+from ghostlap.importing.steps import Affine, NotPlain, Step, combine, constant, of_the_input, read_steps
+from ghostlap.samples.preprocessing import COLOURS
+
+MAX_CODE_LAYERS = 200
+MAX_LAYERS = 5000
+CODE_LAYERS = ("Lambda", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
+# What Keras 2 saved for arithmetic that was written straight on a tensor.
+_TENSOR_OPERATORS = {
+    "__operators__.add": "+",
+    "math.add": "+",
+    "math.subtract": "-",
+    "math.multiply": "*",
+    "math.truediv": "/",
+}
+_CLASS_NAMES = {
+    "Convolution2D": "Conv2D",
+    "AtrousConvolution2D": "Conv2D",
+    "Convolution1D": "Conv1D",
+    "Model": "Functional",
+}
+_MERGES = {"concat": "Concatenate", "sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
+_KEYS = {
+    "nb_filter": "filters",
+    "filter_length": "kernel_size",
+    "subsample": "strides",
+    "subsample_length": "strides",
+    "atrous_rate": "dilation_rate",
+    "border_mode": "padding",
+    "output_dim": "units",
+    "bias": "use_bias",
+    "p": "rate",
+    "sigma": "stddev",
+}
+# These matter only for training from nothing, or have been dropped.
+_IDLE_KEYS = {"init", "input_dim", "input_dtype", "input_length", "batch_input_shape", "ragged", "dtype", "time_major"}
+_IDLE_ENDINGS = ("_initializer", "_regularizer", "_constraint", "_init")
+
+# One layer, or one model, in that JSON.
+Entry = dict[str, Any]
+Shape = tuple[int, ...]
+
+
+def upgrade(model: Entry, is_keras_3: bool, stated: Mapping[str, str], input_shape: Shape) -> None:
+    """`stated` says, by name, what layers do. `input_shape` is written in as the model's own."""
+    layers = list(_layers_of(model))
+    if len(layers) > MAX_LAYERS or sum(layer["class_name"] in CODE_LAYERS for layer in layers) > MAX_CODE_LAYERS:
+        raise GhostlapError(f"it has over {MAX_LAYERS:,} layers, or {MAX_CODE_LAYERS} with code. Use a smaller model.")
+    for number, entry in enumerate([*layers, model]):
+        if isinstance(entry["config"], list):
+            entry["config"] = {"name": entry.get("name") or f"sequential_of_{number}", "layers": entry["config"]}
+    if unknown := set(stated) - {layer["config"]["name"] for layer in layers}:
+        raise GhostlapError(f"it has no layer {min(unknown)[:60]!r}. Check the name before the = of --lambda.")
+    for entry in [*layers, model]:
+        config = entry["config"]
+        if entry["class_name"] in CODE_LAYERS or config["name"] in stated:
+            _replace_code(entry, stated.get(config["name"]))
+        elif entry["class_name"] == "InputLayer":
+            if "batch_input_shape" in config:
+                entry["config"] = {"name": config["name"], "batch_shape": config["batch_input_shape"]}
+        elif not is_keras_3:
+            upgrade_layer(entry)
+    _set_input(model, input_shape)
+
+
+def _set_input(model: Entry, shape: Shape) -> None:
+    layers = model["config"]["layers"]
+    inputs = [layer for layer in layers if layer["class_name"] == "InputLayer"]
+    if len(inputs) > 1:
+        raise GhostlapError(
+            "it has several inputs, and the simulator gives one frame. Use a model with a single input."
+        )
+    if not inputs:
+        inputs = [{"class_name": "InputLayer"} | ({"module": "keras.layers"} if "module" in model else {})]
+        layers.insert(0, inputs[0] | {"config": {"name": "stated_input"}})
+        inputs = layers[:1]
+    inputs[0]["config"] = {"name": inputs[0]["config"]["name"], "batch_shape": [None, *shape]}
+    model["config"].pop("build_input_shape", None)
+    if "build_config" in model:
+        model["build_config"] = {"input_shape": [None, *shape]}
+
+
+def _layers_of(model: Entry) -> Iterator[Entry]:
+    """Those of nested models too, each before the model that holds it."""
+    config = model["config"]
+    for layer in config if isinstance(config, list) else config.get("layers", ()):
+        yield from _layers_of(layer)
+        yield layer
+
+
+def stored_input_shape(model: Entry) -> tuple[int | None, ...] | None:
+    """Without the batch's axis."""
+    configs = [layer["config"] for layer in _layers_of(model) if isinstance(layer["config"], dict)]
+    shapes = [config.get(key) for config in configs[:1] for key in ("batch_shape", "batch_input_shape")]
+    shapes.append(model["config"].get("build_input_shape") if isinstance(model["config"], dict) else None)
+    shape = next(filter(None, shapes), None)
+    return tuple(shape["items"] if isinstance(shape, dict) else shape)[1:] if shape else None
+
+
+def _replace_code(entry: Entry, stated: str | None) -> None:
+    """Rewrite one layer of a model's JSON, as the user stated or else as its own arithmetic says."""
+    name = entry["config"]["name"]
+    try:
+        steps = [Step("scale", _own_arithmetic(entry))] if stated is None else read_steps(stated)
+    except NotPlain as error:
+        raise GhostlapError(
+            f"its layer {name[:60]!r} is Python code that is more than plain arithmetic, and ghostlap never runs "
+            f'code from a model file. State what it does, as in --lambda "{name[:60]}=resize 66x200, x/255".'
+        ) from error
+    if entry["class_name"].endswith("OpLambda"):
+        entry["inbound_nodes"] = [[[*node[:3], {}]] for node in entry["inbound_nodes"]]
+    layers = [layer for step in steps for layer in _layers_for(step)] or [("Identity", {})]
+    has_modules = "module" in entry
+    parts = [
+        {"class_name": kind, "config": config | {"name": f"{name}_{number}"}}
+        | ({"module": "keras.layers"} if has_modules else {})
+        for number, (kind, config) in enumerate(layers)
+    ]
+    whole = {"class_name": "Sequential", "config": {"layers": parts}} | ({"module": "keras"} if has_modules else {})
+    for stale in ("build_config", "registered_name"):
+        entry.pop(stale, None)
+    entry |= parts[0] if len(parts) == 1 else whole
+    entry["config"]["name"] = name
+
+
+def _own_arithmetic(entry: Entry) -> Affine:
+    config = entry["config"]
+    if entry["class_name"] == "Lambda":
+        from ghostlap.importing.bytecode import read_function
+
+        return read_function(config.get("function"), config.get("arguments") or {})
+    match entry.get("inbound_nodes"):
+        case [[str(source), _, _, {"y": number}]] if source != "_CONSTANT_VALUE":
+            return of_the_input(combine(_TENSOR_OPERATORS.get(config.get("function"), ""), Affine(), constant(number)))
+    raise NotPlain
+
+
+def _layers_for(step: Step) -> list[tuple[str, dict[str, Any]]]:
+    """None of these has weights, so the file's own weights still line up with its layers."""
+    match step:
+        case Step("scale", Affine(scale, offset)):
+            return [("Rescaling", {"scale": scale, "offset": offset})]
+        case Step("resize", (height, width)):
+            return [("Resizing", {"height": height, "width": width})]
+        case Step("crop", (top, bottom)) if bottom <= 0:
+            return [("Cropping2D", {"cropping": [[top, -bottom], [0, 0]]})]
+        case Step("colour", "grey"):
+            swap = ("Permute", {"dims": [1, 3, 2]})
+            weighed = ("Rescaling", {"scale": (3 * COLOURS["grey"][0][0]).tolist(), "offset": 0.0})
+            return [weighed, swap, ("AveragePooling2D", {"pool_size": [1, 3]}), swap]
+    raise GhostlapError(
+        "--lambda takes arithmetic on x, resize HEIGHTxWIDTH, grey, none, and a crop whose end counts from the "
+        "bottom, as in crop 60:-25. State any other step in --preprocess."
+    )
+
+
+def upgrade_layer(entry: dict[str, Any]) -> None:
+    kind, old = _CLASS_NAMES.get(entry["class_name"], entry["class_name"]), entry["config"]
+    config = {
+        _KEYS.get(key, key): value
+        for key, value in old.items()
+        if not (key in _IDLE_KEYS or key.endswith(_IDLE_ENDINGS))
+    }
+    if "nb_row" in config:
+        config["kernel_size"] = [config.pop("nb_row"), config.pop("nb_col")]
+    if "dim_ordering" in config:
+        config["data_format"] = "channels_first" if config.pop("dim_ordering") == "th" else "channels_last"
+    if kind == "Merge" and str(config.get("mode")) in _MERGES:
+        kind = _MERGES[config["mode"]]
+        config = {"name": config["name"]} | ({"axis": config.get("concat_axis", -1)} if kind == "Concatenate" else {})
+    elif kind == "BatchNormalization":
+        if config.pop("mode", 0):
+            raise _gone(config, "normalises by each batch even when it drives")
+        if isinstance(config.get("axis"), list) and len(config["axis"]) == 1:
+            config["axis"] = config["axis"][0]
+    elif kind == "LeakyReLU" and "alpha" in config:
+        config["negative_slope"] = config.pop("alpha")
+    elif kind.startswith("SpatialDropout"):
+        kind, config = "Dropout", {"name": config["name"], "rate": config["rate"]}
+    elif kind == "Functional":
+        _count_calls_from_zero(config)
+        entry |= {"module": "keras.src.models.functional"} if "module" in entry else {}
+    elif kind == "ReLU":
+        config = {key: value["value"] if isinstance(value, dict) else value for key, value in config.items()}
+    elif kind == "ThresholdedReLU":
+        kind, config = "ReLU", {"name": config["name"], "threshold": config["theta"]}
+    elif kind == "PReLU" and config.get("shared_axes") == [None]:
+        config["shared_axes"] = None
+    elif kind == "ZeroPadding2D" and len(padding := config["padding"]) == 4:
+        config["padding"] = [padding[:2], padding[2:]]
+    elif kind in ("DepthwiseConv2D", "SeparableConv2D", "Conv2DTranspose"):
+        config.pop("groups", None)
+    if old.get("time_major"):
+        raise _gone(config, "takes time as its first axis")
+    if "hard_sigmoid" in (config.get("activation"), config.get("recurrent_activation")):
+        raise _gone(config, "uses the old hard sigmoid")
+    if isinstance(config.get("activation"), dict) and isinstance(config["activation"].get("config"), dict):
+        upgrade_layer(config["activation"])
+    entry.update(class_name=kind, config=config)
+
+
+def _count_calls_from_zero(model: dict[str, Any]) -> None:
+    """Keras 2 counted a nested model's own graph as its first call. Keras 3 allows for that in one place only."""
+    consumed = list(_references([layer["inbound_nodes"] for layer in model["layers"]]))
+    outputs = list(_references(model["output_layers"]))
+    for layer in model["layers"]:
+        if layer["class_name"] in ("Functional", "Sequential"):
+            candidates = consumed + (outputs if layer["class_name"] == "Sequential" else [])
+            own = [reference for reference in candidates if reference[0] == layer["name"]]
+            if all(reference[1] > 0 for reference in own):
+                for reference in own:
+                    reference[1] -= 1
+
+
+def _references(value: Any) -> Iterator[list[Any]]:
+    """Each is a layer's name, which of its calls, and which of that call's outputs."""
+    if isinstance(value, list) and len(value) >= 3 and isinstance(value[0], str) and isinstance(value[1], int):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _references(item)
+
+
+def _gone(config: dict[str, Any], what: str) -> GhostlapError:
+    return GhostlapError(f"its layer {str(config.get('name'))[:60]!r} {what}, which Keras 3 cannot. Train a new model.")
