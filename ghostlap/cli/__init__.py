@@ -3,15 +3,19 @@
 import argparse
 import importlib
 import io
+import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import NoReturn
 
 from ghostlap.errors import GhostlapError
 
 COMMANDS = {
+    "new": "Start a project folder with model.py, augment.py and balance.py.",
     "train": "Train a steering model on recorded laps.",
     "drive": "Drive the simulator's car with a model.",
     "evaluate": "Find out whether a model will drive, by replaying laps or on a built-in track.",
@@ -39,11 +43,17 @@ def main() -> NoReturn:
     if chosen.command is None:
         print(f"ghostlap {version('ghostlap')}" if chosen.version else parser.format_help())
         sys.exit(0)
-    sys.exit(run_command(chosen.command, sys.argv[2:], f"ghostlap {chosen.command}"))
+    _run_and_exit(chosen.command, sys.argv[2:], f"ghostlap {chosen.command}")
 
 
 def run_script(command: str) -> NoReturn:
-    sys.exit(run_command(command, sys.argv[1:], f"python {command}.py"))
+    _run_and_exit(command, sys.argv[1:], f"python {command}.py")
+
+
+def _run_and_exit(command: str, arguments: Sequence[str], program: str) -> NoReturn:
+    # `kill` and job schedulers then act as Ctrl-C does: work is saved, and scratch files are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run_command(command, arguments, program))
 
 
 def limit_library_threads() -> None:
@@ -62,7 +72,8 @@ def run_command(command: str, arguments: Sequence[str], program: str | None = No
         module = importlib.import_module(f"ghostlap.cli.{command}")
         parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
         module.add_arguments(parser)
-        return int(module.run(parser.parse_intermixed_args(arguments)) or 0)
+        with _notices_printed():
+            return int(module.run(parser.parse_intermixed_args(arguments)) or 0)
     except GhostlapError as error:
         message = str(error)
     except ModuleNotFoundError as error:
@@ -78,3 +89,16 @@ def run_command(command: str, arguments: Sequence[str], program: str | None = No
         return EXIT_INTERRUPTED
     print(f"Error: {message}", file=sys.stderr)
     return 1
+
+
+@contextmanager
+def _notices_printed() -> Iterator[None]:
+    """TensorFlow sets up the root logger, which would put "WARNING:ghostlap.files:" before each line."""
+    logger, handler = logging.getLogger("ghostlap"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
