@@ -1,42 +1,27 @@
 import argparse
 import json
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
-from ghostlap.cli.scoring import print_acceleration, print_tables, print_verdict
+from ghostlap.cli.scoring import print_acceleration, print_next_step, print_tables, print_verdict
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import Conditions, evaluate
 from ghostlap.evaluation.acceleration import score_acceleration
+from ghostlap.evaluation.evaluate import ReplaySettings
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
-from ghostlap.evaluation.sweep import sweep
 from ghostlap.files import check_output
 from ghostlap.importing.options import add_foreign_options, ready_to_use
 from ghostlap.networks.inspection import ModelFile
-from ghostlap.pilot import BadOutput, CompiledModel, load_compiled, require_steering
+from ghostlap.pilot import CompiledModel, load_compiled, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.load import data_set_of
-from ghostlap.recordings.route import survey
-from ghostlap.settings import Settings, setting
-from ghostlap.sim.replay import DEFAULT_LIMIT_M, ReplayCourse
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.settings import Settings
+from ghostlap.sim.track_world import TrackSettings
 
 _DEFAULT_REPORT = Path("report.html")
-
-
-@dataclass(frozen=True)
-class ReplaySettings(Settings):
-    limit_m: float = setting(
-        DEFAULT_LIMIT_M, "count an intervention this far from the recorded line", (0.1, 6), flag="--limit"
-    )
-
-
-def share(text: str) -> float:
-    if not 0 < float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not above 0 and at most 1")
-    return float(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--paper-smoothing",
-        type=share,
+        type=float,
         nargs="?",
         const=PAPER_SMOOTHING,
         metavar="FACTOR",
@@ -77,7 +62,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise GhostlapError("--limit is for replays. A built-in track is judged by its road's edge, so drop it.")
     if arguments.paper_smoothing and not arguments.recordings:
         raise GhostlapError("--paper-smoothing is for recordings. On a built-in track, use --smoothing.")
-    limit_m = read_settings(arguments, ReplaySettings).limit_m
+    where: Settings = read_settings(arguments, TrackSettings)
+    if arguments.recordings:
+        where = ReplaySettings(**given_options(arguments, ReplaySettings), paper_smoothing=arguments.paper_smoothing)
     data_set = data_set_of(arguments.recordings) if arguments.recordings else SIMULATOR
 
     def check(file: ModelFile) -> None:
@@ -90,42 +77,21 @@ def run(arguments: argparse.Namespace) -> None:
     if model.window.target == "acceleration":
         _evaluate_acceleration(model, arguments)
         return
-    course: ReplayCourse | TrackCourse
-    if arguments.recordings:
-        recording = read_recordings(arguments)
-        course = ReplayCourse(survey(recording), recording, limit_m)
-    else:
-        course = TrackCourse(read_settings(arguments, TrackSettings))
-
-    try:
-        evaluation = evaluate(model, course, conditions)
-    except BadOutput as error:
-        raise GhostlapError(f"{arguments.model} cannot be scored: on some frame, {error}. Train it again.") from error
-    if arguments.paper_smoothing:
-        evaluation = replace(
-            evaluation, open_loop=evaluation.open_loop.smoothed(arguments.paper_smoothing, recording.runs())
-        )
+    laps = read_recordings(arguments) if arguments.recordings else None
+    evaluation = evaluate(model, laps, sweep=arguments.sweep, **asdict(conditions), **asdict(where))
     if evaluation.trace is None and (arguments.sweep or arguments.video):
         print("With no replay there is nothing to sweep or film.", file=sys.stderr)
-    if arguments.sweep and evaluation.trace:
-        evaluation = replace(evaluation, margins=sweep(model, course, conditions))
-    if report:
-        from ghostlap.evaluation.attention_maps import attention_maps
-        from ghostlap.evaluation.report import write_report
-
-        write_report(evaluation, arguments.model.name, report, attention_maps(model, course.examples))
-    film = arguments.video if evaluation.trace else None
-    if film:
-        from ghostlap.film.films import film_closed_loop
-
-        film_closed_loop(model, course, conditions, film)
+    written = [evaluation.save_report(report)] if report else []
+    if arguments.video and evaluation.trace:
+        written.append(evaluation.film(arguments.video).path)
     if arguments.json:
         print(json.dumps(evaluation.to_dict(), indent=2))
         return
-    print(f"{arguments.model} on {course.name}")
+    print(f"{arguments.model} on {evaluation.course.name}")
     print_tables(evaluation)
     print_verdict(evaluation.verdict)
-    print(f"Wrote {report} and {film}" if film else f"Wrote {report}")
+    print("Wrote " + " and ".join(map(str, written)))
+    print_next_step(evaluation)
 
 
 def _evaluate_acceleration(model: CompiledModel, arguments: argparse.Namespace) -> None:

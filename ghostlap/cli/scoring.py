@@ -2,22 +2,26 @@
 
 import textwrap
 
+from ghostlap.commands import command
 from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.acceleration import AccelerationScores
-from ghostlap.evaluation.summary import error_text, flattery, notes, tables
+from ghostlap.evaluation.result import error_text, training_overlap_notes
 from ghostlap.evaluation.verdict import Verdict
+from ghostlap.pilot import CompiledModel
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.sim.track_world import TrackCourse
 
 _WIDTH = 100
 
 
 def print_tables(evaluation: Evaluation) -> None:
-    _print(tables(evaluation), notes(evaluation))
+    _print(evaluation.tables(), evaluation.notes())
 
 
 def print_acceleration(scores: AccelerationScores) -> None:
     rows = {f"All ({scores.errors.frames:,} frames)": scores.errors, "Always keeping the speed": scores.steady_errors}
     table = {label: error_text(errors) for label, errors in rows.items()}
-    _print({"Acceleration error, in m/s^2": table}, flattery(scores.trained_frames, scores.rows))
+    _print({"Acceleration error, in m/s^2": table}, training_overlap_notes(scores.trained_frames, scores.rows))
 
 
 def _print(sections: dict[str, dict[str, str]], remarks: list[str]) -> None:
@@ -35,3 +39,19 @@ def print_verdict(verdict: Verdict) -> None:
     for finding in verdict.findings:
         text = f"{finding.cause} {finding.next_step}"
         print(textwrap.fill(text, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
+
+
+def print_next_step(evaluation: Evaluation) -> None:
+    """The command that drives the model, unless it is expected to leave the road."""
+    model, course, verdict = evaluation.model, evaluation.course, evaluation.verdict
+    if (
+        verdict.will_drive is False
+        or evaluation.open_loop.data_set != SIMULATOR
+        or not isinstance(model, CompiledModel)
+    ):
+        return
+    options = ["--demo", "--track", course.settings.track] if isinstance(course, TrackCourse) else []
+    speeds_mph = [evaluation.conditions.speed_mph, *(finding.safe_speed_mph for finding in verdict.findings)]
+    if speed_mph := min(filter(None, speeds_mph), default=None):
+        options += ["--speed", f"{speed_mph:g}"]
+    print(f"Next: {command('drive', model.path, *options)}")

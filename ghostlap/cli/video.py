@@ -1,5 +1,4 @@
 import argparse
-from dataclasses import dataclass
 from pathlib import Path
 
 from ghostlap.cli.options import add_settings, read_settings
@@ -11,12 +10,6 @@ from ghostlap.film.shots import shots_of_recording, shots_of_run
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
 from ghostlap.pilot import load_compiled, require_steering
 from ghostlap.recordings.driving_log import LOG_NAME
-from ghostlap.settings import Settings, setting
-
-
-@dataclass(frozen=True)
-class RateSettings(Settings):
-    fps: int = setting(FilmStyle.fps, "frames a second", (1, 240))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,15 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steering", action="store_true", help="draw the steering as the car's path")
     parser.add_argument("--model", type=Path, help="also draw how this model would steer")
     parser.add_argument("--attention", action="store_true", help="draw what --model looks at")
-    add_settings(parser, "pace", RateSettings)
+    add_settings(parser, "pace", FilmStyle)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    source, fps = Path(arguments.recordings[0]), read_settings(arguments, RateSettings).fps
+    source, fps = Path(arguments.recordings[0]), read_settings(arguments, FilmStyle).fps
     if arguments.attention and not arguments.model:
         raise GhostlapError("--attention needs a network to look into. Add --model model.h5.")
     if not source.exists():
-        raise GhostlapError(f"{source} does not exist. Name the folder that drive.py saved frames to.")
+        raise GhostlapError(f"{source} does not exist. Name a recording, or the folder where a drive saved its frames.")
     folder = source.resolve().parent if source.is_file() else source.resolve()
     output = arguments.output or folder.parent / f"{folder.name}.mp4"
     check_output(output, ".mp4")

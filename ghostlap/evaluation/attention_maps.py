@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from ghostlap.arrays import Image
 from ghostlap.geometry.camera import Camera
-from ghostlap.pilot import CompiledModel
+from ghostlap.pilot import CompiledModel, SteeringModel
 from ghostlap.pilot.attention import Attention, highlighted
 from ghostlap.sim.world import Examples
 
@@ -13,10 +13,10 @@ from ghostlap.sim.world import Examples
 _SHOWN_PERCENTILES = {"left": 2, "straight": 50, "right": 98}
 
 
-def attention_maps(model: CompiledModel, examples: Examples) -> Figure | None:
+def attention_maps(model: SteeringModel, examples: Examples) -> Figure | None:
     """None for a network with no attention layers."""
     window, by_steering = model.window, np.argsort(examples.steering, kind="stable")
-    if window.is_single_frame:
+    if window.steps == 1 or not isinstance(model, CompiledModel):
         return None
     figure = Figure(figsize=(12, 5.2), layout="constrained")
     for band, (name, percentile) in zip(

@@ -9,7 +9,7 @@ import numpy as np
 from ghostlap.charts import ACCENT_COLOUR, MODEL_COLOUR, new_chart, save_chart
 from ghostlap.evaluation.acceleration import score_acceleration
 from ghostlap.evaluation.closed_loop import Conditions, run
-from ghostlap.evaluation.evaluate import frames_trained_on, why_no_replay
+from ghostlap.evaluation.evaluate import frames_trained_on
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING, measure
 from ghostlap.evaluation.scores import score
 from ghostlap.pilot import CompiledModel
@@ -20,7 +20,7 @@ _TIMED_FRAMES = 60
 
 
 @dataclass(frozen=True)
-class Standing:
+class ComparisonRow:
     """None stands for what does not apply, or is not known."""
 
     name: str
@@ -41,7 +41,7 @@ class Standing:
     mean_offset_m: float | None = None
 
 
-def stand(name: str, model: CompiledModel, parameters: int, course: ReplayCourse) -> Standing:
+def stand(name: str, model: CompiledModel, parameters: int, course: ReplayCourse) -> ComparisonRow:
     rows, trained = course.examples, frames_trained_on(model, course.examples)
     costs = (
         parameters,
@@ -51,11 +51,11 @@ def stand(name: str, model: CompiledModel, parameters: int, course: ReplayCourse
     )
     if model.window.target == "acceleration":
         errors, steady, *_ = score_acceleration(model, rows)
-        return Standing(name, "m/s^2", errors.rmse, errors.mae, steady.rmse, steady.mae, *costs)
+        return ComparisonRow(name, "m/s^2", errors.rmse, errors.mae, steady.rmse, steady.mae, *costs)
     open_loop = measure(model, rows, with_recovery=False)
     errors, straight = open_loop.errors, open_loop.straight_errors
-    driven = None if why_no_replay(course.route) else score(run(model, course, Conditions()))
-    return Standing(
+    driven = None if course.route.why_no_replay() else score(run(model, course, Conditions()))
+    return ComparisonRow(
         name,
         rows.data_set.steering_unit,
         errors.rmse,
@@ -91,50 +91,48 @@ _COLUMNS = (
 )
 
 
-def _filled_columns(standings: list[Standing]) -> list[tuple[str, list[float | None], list[str]]]:
+def _filled_columns(rows: list[ComparisonRow]) -> list[tuple[str, list[float | None], list[str]]]:
     columns = []
     for heading, name, form in _COLUMNS:
-        values = [getattr(standing, name) for standing in standings]
+        values = [getattr(row, name) for row in rows]
         if any(value is not None for value in values):
             columns.append((heading, values, ["-" if value is None else form.format(value) for value in values]))
     return columns
 
 
-def table(standings: list[Standing]) -> list[str]:
+def table(rows: list[ComparisonRow]) -> list[str]:
     """Aligned lines, and then what a reader must know about them."""
-    columns = [["Model", *(standing.name for standing in standings)]]
-    columns += [[heading, *texts] for heading, _, texts in _filled_columns(standings)]
+    columns = [["Model", *(row.name for row in rows)]]
+    columns += [[heading, *texts] for heading, _, texts in _filled_columns(rows)]
     padded = [[text.rjust(max(map(len, column))) for text in column] for column in columns[1:]]
     names = [name.ljust(max(map(len, columns[0]))) for name in columns[0]]
     lines = ["  ".join(row) for row in zip(names, *padded, strict=True)]
-    for unit, example in {standing.error_unit: standing for standing in standings}.items():
-        whose = ", ".join(each.name for each in standings if each.error_unit == unit)
-        subject = "Errors" if all(each.error_unit == unit for each in standings) else f"The errors of {whose}"
+    for unit, example in {row.error_unit: row for row in rows}.items():
+        whose = ", ".join(each.name for each in rows if each.error_unit == unit)
+        subject = "Errors" if all(each.error_unit == unit for each in rows) else f"The errors of {whose}"
         lines.append(
             f"{subject} are in {unit}. Always answering 0 gives RMSE {example.baseline_rmse:.4f}, "
             f"MAE {example.baseline_mae:.4f}."
         )
-    if km := next((standing.km for standing in standings if standing.km), None):
+    if km := next((row.km for row in rows if row.km), None):
         lines.append(f"Interventions and offsets are from a replay of {km:.2f} km.")
-    for standing in standings:
-        if standing.trained_share is None:
-            lines.append(f"{standing.name} does not say what it was trained on. If on these frames, it is flattered.")
-        elif standing.trained_share:
-            lines.append(
-                f"{standing.name} was trained on {standing.trained_share:.0%} of these frames, and is flattered."
-            )
+    for row in rows:
+        if row.trained_share is None:
+            lines.append(f"{row.name} does not say what it was trained on. If on these frames, it looks too good.")
+        elif row.trained_share:
+            lines.append(f"{row.name} was trained on {row.trained_share:.0%} of these frames, so it looks too good.")
     return lines
 
 
-def plot(standings: list[Standing], path: Path) -> None:
-    columns = [column for column in _filled_columns(standings) if not column[0].startswith(("Smoothed", "MAE"))]
-    figure, panels = new_chart(1, len(columns), (1.5 + 2.1 * len(columns), 1.2 + 0.32 * len(standings)))
+def plot(rows: list[ComparisonRow], path: Path) -> None:
+    columns = [column for column in _filled_columns(rows) if not column[0].startswith(("Smoothed", "MAE"))]
+    figure, panels = new_chart(1, len(columns), (1.5 + 2.1 * len(columns), 1.2 + 0.32 * len(rows)))
     for panel, (heading, values, texts) in zip(panels, columns, strict=True):
-        colours = [ACCENT_COLOUR if each.error_unit != standings[0].error_unit else MODEL_COLOUR for each in standings]
+        colours = [ACCENT_COLOUR if each.error_unit != rows[0].error_unit else MODEL_COLOUR for each in rows]
         bars = panel.barh(range(len(values)), [value or 0 for value in values], color=colours)
         panel.bar_label(bars, texts, padding=3, size=8)
         panel.set(title=heading, xticks=[], yticks=[], xlim=(0, 1.6 * max(value or 0 for value in values) or 1))
         panel.spines["bottom"].set_visible(False)
         panel.invert_yaxis()
-    panels[0].set_yticks(range(len(standings)), [standing.name for standing in standings], parse_math=False)
+    panels[0].set_yticks(range(len(rows)), [row.name for row in rows], parse_math=False)
     save_chart(figure, path)

@@ -1,94 +1,119 @@
-"""One whole evaluation of a model on a course."""
+"""One whole evaluation of a model, on recorded laps or on a built-in track."""
 
-from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ghostlap.evaluation.closed_loop import Conditions, Trace, run
-from ghostlap.evaluation.open_loop import OpenLoop, measure
-from ghostlap.evaluation.scores import Scores, score
-from ghostlap.evaluation.sweep import Margin
-from ghostlap.evaluation.verdict import Verdict, judge, judge_without_driving
+from ghostlap.errors import GhostlapError
+from ghostlap.evaluation.closed_loop import Conditions, run
+from ghostlap.evaluation.open_loop import measure
+from ghostlap.evaluation.result import Evaluation
+from ghostlap.evaluation.scores import find_margins, score
+from ghostlap.evaluation.verdict import judge, judge_without_driving
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import AnyModel, SteeringModel, load_model, require_steering
-from ghostlap.recordings import Recording
+from ghostlap.pilot import AnyModel, BadOutput, SteeringModel, load_model, require_steering
+from ghostlap.pilot.pilot import settings_from
+from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.recordings.route import MIN_STRETCH_M, Route
-from ghostlap.sim.replay import NVIDIA_LIMIT_M, ReplayCourse
-from ghostlap.sim.track_world import TrackCourse
+from ghostlap.recordings.route import Route, survey
+from ghostlap.settings import Settings, setting
+from ghostlap.sim.replay import DEFAULT_LIMIT_M, NVIDIA_LIMIT_M, ReplayCourse
+from ghostlap.sim.track import TRACK_NAMES, is_track_name
+from ghostlap.sim.track_world import TrackCourse, TrackSettings
 
-MIN_REPLAY_M = 60.0
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class ReplaySettings(Settings):
+    limit_m: float = setting(
+        DEFAULT_LIMIT_M, "count an intervention this far from the recorded line", (0.1, 6), flag="--limit"
+    )
+    paper_smoothing: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.paper_smoothing is not None and not 0 < self.paper_smoothing <= 1:
+            raise GhostlapError(f"--paper-smoothing is {self.paper_smoothing}. Choose above 0 and at most 1.")
+
+
+def evaluate(
+    model: AnyModel,
+    laps_or_track_name: Recording | Paths | ReplayCourse | TrackCourse | None = None,
+    *,
+    sweep: bool = False,
+    **options: Any,
+) -> Evaluation:
+    """Find out whether a model will drive.
+
+    The model is a file's path, a Keras model, or a function from a raw RGB frame to the steering. It drives a replay
+    of recorded laps (a `Recording`, or paths), or a built-in track, such as "lake".
+
+    The options are the evaluate command's: `speed_mph`, `delay_s`, `darkness`, `start_offset_m` and `smoothing_s`;
+    for a replay `limit_m` and `paper_smoothing`; for a track `track`, `laps` and `light`. With `sweep`, it also finds
+    how much of each condition the model survives.
+    """
+    model, where = load_model(model), laps_or_track_name
+    if isinstance(where, str) and is_track_name(where) and "track" not in options:
+        if Path(where).exists():
+            raise GhostlapError(f'"{where}" is a built-in track and a folder. Write "./{where}" or track="{where}".')
+        where, options = None, options | {"track": where}
     course: ReplayCourse | TrackCourse
-    conditions: Conditions
-    open_loop: OpenLoop
-    verdict: Verdict
-    # None where the recording cannot be replayed.
-    trace: Trace | None = None
-    # The same replay with interventions at 1 m.
-    nvidia: Scores | None = None
-    # How many of the scored frames the model was trained on. None if its file does not say.
-    trained_frames: int | None = None
-    margins: dict[str, Margin] = field(default_factory=dict)
-
-    @cached_property
-    def scores(self) -> Scores | None:
-        return score(self.trace) if self.trace else None
-
-    @property
-    def lap_time_s(self) -> float | None:
-        if not (self.scores and isinstance(self.course, TrackCourse) and self.course.settings.laps >= 1):
-            return None
-        return self.scores.seconds / self.course.settings.laps
-
-    def to_dict(self) -> dict[str, Any]:
-        open_loop, replay = self.open_loop, self.course if isinstance(self.course, ReplayCourse) else None
-        return {
-            "course": self.course.name,
-            "conditions": asdict(self.conditions),
-            **(asdict(self.scores) if self.scores else dict.fromkeys(spec.name for spec in fields(Scores))),
-            "lap_time_s": self.lap_time_s,
-            "limit_m": replay and replay.limit_m,
-            "nvidia_1m": self.nvidia and {"interventions": self.nvidia.interventions, "autonomy": self.nvidia.autonomy},
-            **open_loop.errors._asdict(),
-            "error_unit": open_loop.data_set.steering_unit,
-            "paper_smoothing": open_loop.smoothing,
-            "by_part": {name: errors._asdict() for name, errors in open_loop.errors_by_part.items()},
-            "always_straight": open_loop.straight_errors._asdict(),
-            "by_steering_size": {name: errors._asdict() for name, errors in open_loop.errors_by_size.items()},
-            "recovery": open_loop.recovery and open_loop.recovery._asdict(),
-            "trained_frames": self.trained_frames,
-            "left_out_rows": replay and {reason: int(rows.sum()) for reason, rows in replay.route.left_out.items()},
-            "yaw_scales": replay and replay.route.yaw_scales,
-            "intervention_places": [stop.place for stop in self.trace.interventions] if self.trace else [],
-            "sweep": {name: margin._asdict() for name, margin in self.margins.items()},
-            "will_drive": self.verdict.will_drive,
-            "verdict": self.verdict.headline,
-            "findings": [finding._asdict() for finding in self.verdict.findings],
-        }
+    smoothing = None
+    if isinstance(where, TrackCourse):
+        course, (conditions,) = where, settings_from(options, Conditions)
+    elif where is None and options.keys() & asdict(TrackSettings()):
+        conditions, track = settings_from(options, Conditions, TrackSettings)
+        course = TrackCourse(track)
+    else:
+        conditions, replay = settings_from(options, Conditions, ReplaySettings)
+        course, smoothing = where if isinstance(where, ReplayCourse) else _replay_of(where), replay.paper_smoothing
+        course = replace(course, limit_m=replay.limit_m) if "limit_m" in options else course
+    try:
+        return _evaluate(model, course, conditions, smoothing, sweep)
+    except BadOutput as error:
+        raise GhostlapError(f"{model.name} cannot be scored: on some frame, {error}. Train it again.") from error
 
 
-def evaluate(model: AnyModel, course: ReplayCourse | TrackCourse, conditions: Conditions | None = None) -> Evaluation:
-    model, conditions = load_model(model), conditions or Conditions()
+def _replay_of(laps: object) -> ReplayCourse:
+    if not isinstance(laps, Recording):
+        paths = list(laps) if isinstance(laps, Iterable) and not isinstance(laps, str) else [laps]
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise GhostlapError(
+                f"Say where to drive: give a Recording, the paths of recordings, or a built-in track: {TRACK_NAMES}."
+            )
+        laps = load_recordings(list(map(Path, paths)))
+    if not len(laps):
+        raise GhostlapError("The recording has no rows, so there is nothing to score. Select more of it.")
+    return ReplayCourse(survey(laps), laps)
+
+
+def _evaluate(
+    model: SteeringModel,
+    course: ReplayCourse | TrackCourse,
+    conditions: Conditions,
+    smoothing: float | None,
+    sweep: bool,
+) -> Evaluation:
     require_steering(model, course.examples.data_set if isinstance(course, ReplayCourse) else SIMULATOR)
-    open_loop = measure(model, course.examples)
+    open_loop = shown = measure(model, course.examples)
     courses, trained_frames = [course], None
     if isinstance(course, ReplayCourse):
         trained_frames = frames_trained_on(model, course.examples)
-        if reason := why_no_replay(course.route):
-            verdict = judge_without_driving(open_loop, reason)
-            return Evaluation(course, conditions, open_loop, verdict, trained_frames=trained_frames)
+        shown = open_loop.smoothed(smoothing, course.examples.runs()) if smoothing else open_loop
+        if reason := course.route.why_no_replay():
+            return Evaluation(
+                model, course, conditions, shown, judge_without_driving(open_loop, reason), trained_frames
+            )
         courses.append(replace(course, limit_m=NVIDIA_LIMIT_M))
     trace, *strict = map_in_threads(lambda each: run(model, each, conditions), courses, chunk=1)
     verdict = judge(model, course, conditions, trace, open_loop)
-    return Evaluation(
-        course, conditions, open_loop, verdict, trace, score(strict[0]) if strict else None, trained_frames
-    )
+    nvidia, margins = score(strict[0]) if strict else None, find_margins(model, course, conditions) if sweep else {}
+    return Evaluation(model, course, conditions, shown, verdict, trained_frames, trace, nvidia, margins)
 
 
 def frames_trained_on(model: SteeringModel, recording: Recording) -> int | None:
@@ -99,15 +124,4 @@ def frames_trained_on(model: SteeringModel, recording: Recording) -> int | None:
     return int(np.isin(recording.fingerprint, info.trained_frames).sum()) or (None if info.trained_elsewhere else 0)
 
 
-def why_no_replay(route: Route) -> str | None:
-    if route.recording.data_set != SIMULATOR:
-        return f"only the simulator's recordings can be replayed, not {route.recording.data_set.title}."
-    if np.isnan(route.recording.speed_mph).all():
-        return "the log has no speeds, so the car's path cannot be rebuilt. Use the log that the simulator wrote."
-    length_m = sum(map(route.length_m, route.stretches))
-    if length_m < MIN_REPLAY_M:
-        return (
-            f"there is too little continuous driving to replay ({length_m:.0f} m in pieces of {MIN_STRETCH_M:.0f} m "
-            f"or more; it takes {MIN_REPLAY_M:.0f} m). Record a lap without stopping."
-        )
-    return None
+why_no_replay = Route.why_no_replay

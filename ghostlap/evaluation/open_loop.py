@@ -99,7 +99,8 @@ def measure(model: SteeringModel, examples: Examples, with_recovery: bool = True
     def in_order(rows: slice) -> list[float]:
         return answers((examples.frame(row), examples.time_s[row]) for row in range(rows.start, rows.stop))
 
-    if window.is_single_frame:
+    if window.span == 1:
+        # With no memory of earlier frames, the rows can be shared among threads.
         predicted = steer(list(range(len(examples))), Camera.CENTRE)
     else:
         predicted = np.concatenate(map_in_threads(in_order, examples.runs(), chunk=1))

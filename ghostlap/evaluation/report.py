@@ -1,4 +1,4 @@
-"""One HTML file that needs nothing else: no script, no link, every picture inside it."""
+"""The report, as HTML that needs nothing else: no script, no link, every picture inside it."""
 
 import base64
 import io
@@ -9,33 +9,29 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ghostlap.charts import ACCENT_COLOUR, MODEL_COLOUR, PERSON_COLOUR, new_chart
+from ghostlap.evaluation.attention_maps import attention_maps
 from ghostlap.evaluation.closed_loop import Trace
-from ghostlap.evaluation.evaluate import Evaluation
-from ghostlap.evaluation.summary import notes, tables
-from ghostlap.files import writing
+from ghostlap.evaluation.open_loop import OpenLoop
+from ghostlap.pilot import SteeringModel
 from ghostlap.sim.replay import ReplayCourse
+from ghostlap.sim.world import Course
 
 _MOST_FRAMES_PLOTTED = 2500
 _WORST_COLOURED_M = 3.0
 
 
-def write_report(evaluation: Evaluation, model_name: str, path: Path, attention: Figure | None = None) -> None:
+def render(model: SteeringModel, course: Course, open_loop: OpenLoop, trace: Trace | None, **text: object) -> str:
+    """Draw the charts, and fill in report.html. The template escapes every text that it is given."""
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    trace = evaluation.trace
-    page = environment.get_template("report.html").render(
-        model_name=model_name,
-        course=evaluation.course.name,
-        verdict=evaluation.verdict,
-        tables=tables(evaluation),
-        notes=notes(evaluation),
-        map_png=trace and _png(_map(trace, isinstance(evaluation.course, ReplayCourse))),
-        steering_png=_png(_steering(evaluation)),
+    is_replay, attention = isinstance(course, ReplayCourse), attention_maps(model, course.examples)
+    return environment.get_template("report.html").render(
+        map_png=trace and _png(_map(trace, is_replay)),
+        steering_png=_png(_steering(open_loop, is_replay)),
         attention_png=attention and _png(attention),
         interventions=trace.interventions if trace else [],
+        **text,
     )
-    with writing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _map(trace: Trace, is_replay: bool) -> Figure:
@@ -57,13 +53,12 @@ def _map(trace: Trace, is_replay: bool) -> Figure:
     return figure
 
 
-def _steering(evaluation: Evaluation) -> Figure:
+def _steering(open_loop: OpenLoop, is_replay: bool) -> Figure:
     figure, (panel,) = new_chart(1, 1, (11, 3.2))
-    open_loop = evaluation.open_loop
     recorded, predicted = (
         values * open_loop.data_set.full_lock for values in (open_loop.recorded, open_loop.predicted)
     )
-    truth = "recorded" if isinstance(evaluation.course, ReplayCourse) else "what the road needs"
+    truth = "recorded" if is_replay else "what the road needs"
     panel.plot(recorded[:_MOST_FRAMES_PLOTTED], color=PERSON_COLOUR, linewidth=0.8, label=truth)
     panel.plot(predicted[:_MOST_FRAMES_PLOTTED], color=MODEL_COLOUR, linewidth=1.3, label="predicted")
     shown = min(len(recorded), _MOST_FRAMES_PLOTTED)

@@ -1,17 +1,26 @@
-"""A closed-loop run in numbers. docs/evaluating.md defines each."""
+"""Closed-loop runs in numbers. docs/evaluating.md defines each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ghostlap.evaluation.closed_loop import Trace
+from ghostlap.evaluation.closed_loop import Conditions, Trace, run
 from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
 from ghostlap.geometry.signals import smoothed
+from ghostlap.parallel import map_in_threads
+from ghostlap.pilot import SteeringModel
+from ghostlap.sim.world import Course, autonomy
 
-# NVIDIA's estimate of the time that a person needs to take over, centre the car and hand back.
-SECONDS_PER_INTERVENTION = 6.0
 # A swing of the heading counts as weaving if it is over within about this distance.
 _WEAVE_SCALE_M = 10.0
+SWEEP_M = 1600.0
+SWEEP_STEPS = {
+    "speed_mph": (10, 15, 20, 25, 30),
+    "delay_s": (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6),
+    "darkness": (0, 0.3, 0.5, 0.7, 0.8, 0.9),
+    "start_offset_m": (0, 0.5, 1, 1.5, 2, 2.5),
+}
 
 
 @dataclass(frozen=True)
@@ -28,10 +37,6 @@ class Scores:
     steering_jerk_mps3: float
     mean_speed_mph: float
     in_lane: float
-
-
-def autonomy(interventions: int, seconds: float) -> float:
-    return max(0.0, 1 - interventions * SECONDS_PER_INTERVENTION / seconds)
 
 
 def score(trace: Trace) -> Scores:
@@ -68,3 +73,25 @@ def _jerk_mps3(trace: Trace) -> float:
     change_mps2 = (trace.track["speed_mph"][1:] * MPS_PER_MPH) ** 2 * np.diff(curvature_per_m(trace.steering))
     jerk_mps3 = change_mps2[usable] / trace.step_s[:-1][usable]
     return float(np.sqrt(np.mean(jerk_mps3**2))) if usable.any() else 0.0
+
+
+class Margin(NamedTuple):
+    # The last step with no intervention, and the first with one. None where there was no such step.
+    survives: float | None
+    fails: float | None
+
+
+def find_margins(model: SteeringModel, course: Course, conditions: Conditions) -> dict[str, Margin]:
+    """Raise one condition at a time, until the first intervention."""
+
+    def margin(name: str) -> Margin:
+        survives = None
+        for value in SWEEP_STEPS[name]:
+            if name == "start_offset_m" and value >= course.room_m:
+                break
+            if run(model, course, replace(conditions, **{name: value}), SWEEP_M).interventions:
+                return Margin(survives, value)
+            survives = value
+        return Margin(survives, None)
+
+    return dict(zip(SWEEP_STEPS, map_in_threads(margin, list(SWEEP_STEPS), chunk=1), strict=True))

@@ -33,6 +33,8 @@ class Finding(NamedTuple):
     fault: str
     cause: str
     next_step: str
+    # The speed to keep under, where that is the cure.
+    safe_speed_mph: float | None = None
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ def _weaves(
         "weaves",
         f"It weaves above {calm_mph:.0f} mph, given {conditions.delay_s * 1000:.0f} ms of delay.",
         f"Drive with --speed {calm_mph:.0f}, lower the simulator's graphics, or train with the default recipe.",
+        calm_mph,
     )
 
 
@@ -149,7 +152,7 @@ def _shadow(conditions: Conditions, trace: Trace, other_light: Scores) -> Findin
     return Finding(
         "shadow",
         f"It fails in shadow: {dark} interventions in {other_light.km * 1000:.0f} m of dim light, against {lit}.",
-        "Train with a larger --brightness, or record at the graphics that you drive at.",
+        "Make the brightness vary more in augment.py, or record at the graphics that you drive at.",
     )
 
 

@@ -1,34 +1,106 @@
+"""Writing MP4 files, with the steering and the attention drawn on the frames."""
+
+import base64
+import html
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
+import av
+import cv2
+import numpy as np
 from tqdm import tqdm
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.closed_loop import Conditions, drive
-from ghostlap.film.mp4 import filming
-from ghostlap.film.overlay import annotated
+from ghostlap.files import writing
 from ghostlap.film.shots import Shot
-from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
-from ghostlap.pilot import Command, CompiledModel, SteeringModel
-from ghostlap.pilot.attention import Attention
+from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
+from ghostlap.geometry.path import wheel_paths_px
+from ghostlap.pilot import CompiledModel
+from ghostlap.pilot.attention import Attention, highlighted
 from ghostlap.recordings.images import BadImage, decode_frame, read_jpeg
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
-from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.world import Course
+from ghostlap.settings import Settings, setting
 
-_CLOSED_LOOP_FPS = 15
+_SCALE = 3
+_COLOURS = {"model": (61, 220, 132), "person": (255, 190, 60)}
+# For a model with a memory, when the frames' names carry no time.
+_ASSUMED_FPS = 15
+# A notebook holds the film itself up to this size, and above it a link to the file.
+_MOST_EMBEDDED_BYTES = 30_000_000
 
 
 @dataclass(frozen=True)
-class FilmStyle:
-    fps: int = 60
+class Film:
+    """A saved film. As the last line of a notebook's cell, it plays."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        source = quote(self.path.as_posix())
+        if self.path.is_file() and self.path.stat().st_size <= _MOST_EMBEDDED_BYTES:
+            source = "data:video/mp4;base64," + base64.b64encode(self.path.read_bytes()).decode()
+        video = f'<video controls style="max-width: 100%" src="{source}"></video>'
+        return f"{video}<p>Saved as {html.escape(str(self.path))}</p>"
+
+
+@dataclass(frozen=True)
+class FilmStyle(Settings):
+    fps: int = setting(60, "frames a second", (1, 240))
     real_time: bool = False
     steering: bool = False
     attention: bool = False
     model: CompiledModel | None = None
     pitch_deg: float = AUTONOMOUS_PITCH_DEG
+
+
+@contextmanager
+def filming(path: Path, fps: int) -> Iterator[Callable[[Image, float], None]]:
+    """Yields a function that shows a picture for some seconds. H.264 in 4:2:0 is what every browser plays."""
+    with writing(path) as scratch, av.open(str(scratch), "w", options={"movflags": "faststart"}) as container:
+        stream = container.add_stream("libx264", rate=fps, options={"preset": "veryfast", "crf": "20"})
+        frames, total_s = 0, 0.0
+
+        def show(picture: Image, seconds: float) -> None:
+            nonlocal frames, total_s
+            if not frames:
+                stream.height, stream.width, stream.pix_fmt = *picture.shape[:2], "yuv420p"
+            total_s += seconds
+            while frames < max(1, round(total_s * fps)):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+                frames += 1
+
+        yield show
+        container.mux(stream.encode())
+
+
+def annotated(
+    frame: Image, steering: dict[str, float], pitch_deg: float, attention: Image | None = None, caption: str = ""
+) -> Image:
+    """An enlarged frame, with the path of each of "model" and "person" that `steering` has."""
+    if attention is not None:
+        frame = highlighted(frame, attention)
+    picture = cv2.resize(frame, None, fx=_SCALE, fy=_SCALE, interpolation=cv2.INTER_CUBIC)
+    for line, (who, value) in enumerate(steering.items()):
+        paths = np.rint((wheel_paths_px(value, pitch_deg) + 0.5) * _SCALE).astype(np.int32)
+        cv2.polylines(picture, list(paths), False, _COLOURS[who], 3, cv2.LINE_AA)
+        _label(picture, f"{who} {value:+.2f}", 12 + 170 * line, 28, _COLOURS[who])
+    if caption:
+        _label(picture, caption, 12, picture.shape[0] - 14, (255, 255, 255))
+    return picture
+
+
+def _label(picture: Image, text: str, left_px: int, base_px: int, colour: tuple[int, int, int]) -> None:
+    (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.65, 1)
+    cv2.rectangle(picture, (left_px - 6, base_px - height - 6), (left_px + width + 6, base_px + 8), (16, 20, 26), -1)
+    cv2.putText(picture, text, (left_px, base_px), cv2.FONT_HERSHEY_SIMPLEX, 0.65, colour, 1, cv2.LINE_AA)
 
 
 def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool = False) -> list[str]:
@@ -37,7 +109,7 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool =
         raise GhostlapError("These frames' names carry no time, so --real-time cannot pace them. Use --fps.")
     attention = Attention(style.model) if style.attention and style.model else None
     problems, predict = [], style.model and style.model.follow()
-    with filming(path, style.fps) as film:
+    with filming(path, style.fps) as show:
         for number, shot in enumerate(tqdm(shots, unit=" frames", leave=False, disable=not progress)):
             try:
                 picture = decode_frame(read_jpeg(shot.path))
@@ -45,28 +117,14 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool =
                 problems.append(f"{shot.path.name} {error}")
                 continue
             if style.steering or attention:
-                time_s = number / _CLOSED_LOOP_FPS if shot.time_s is None else shot.time_s
+                time_s = number / _ASSUMED_FPS if shot.time_s is None else shot.time_s
                 steering = shot.steering | ({"model": predict(picture, time_s).steering} if predict else {})
                 speed = "" if math.isnan(shot.speed_mph) else f"{shot.speed_mph:.0f} mph"
                 looks = attention(picture) if attention else None
                 picture = annotated(picture, steering if style.steering else {}, style.pitch_deg, looks, speed)
             until_s = shots[min(number + 1, len(shots) - 1)].time_s or 0
             lasts_s = min(max(until_s - (shot.time_s or 0), 0), MAX_FRAME_GAP_S)
-            film.add(picture, lasts_s if style.real_time else None)
-        if not film.frames:
+            show(picture, lasts_s if style.real_time else 1 / style.fps)
+        if len(problems) == len(shots):
             raise GhostlapError(f"No frame can be used: {problems[0]}. Name a folder of the simulator's frames.")
     return problems
-
-
-def film_closed_loop(model: SteeringModel, course: Course, conditions: Conditions, path: Path) -> None:
-    """Drive the course, and film in real time what the model sees and does."""
-    world = course.start(conditions.speed_mph, math.inf)
-    pitch_deg = TRAINING_PITCH_DEG if isinstance(course, ReplayCourse) else AUTONOMOUS_PITCH_DEG
-    with filming(path, _CLOSED_LOOP_FPS) as film:
-
-        def watch(frame: Image, command: Command, seconds: float, interventions: int) -> None:
-            at = world.position
-            caption = f"{at.speed_mph:.0f} mph, {at.offset_m:+.1f} m off the line, interventions: {interventions}"
-            film.add(annotated(frame, {"model": command.steering}, pitch_deg, caption=caption), seconds)
-
-        drive(model, world, conditions, watch)

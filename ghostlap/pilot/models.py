@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
-from ghostlap.errors import GhostlapError
+from ghostlap.errors import GhostlapError, first_line
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks.inspection import ModelFile
 from ghostlap.networks.model_info import ModelInfo
@@ -63,8 +63,17 @@ class FunctionModel(SteeringModel):
         return self._predict
 
     def _predict(self, frame: Image, _: float) -> Prediction:
+        # A copy, which the user's code may change.
+        frame = np.array(frame)
         with self._one_at_a_time:
-            answer = self._steer(frame.copy())
+            try:
+                answer = self._steer(frame)
+            except Exception as error:
+                # The user's own traceback stays attached, since it is their code to mend.
+                raise GhostlapError(
+                    f"{self.name} raised {type(error).__name__}: {first_line(error)}. "
+                    f"It must take one RGB frame of shape {frame.shape}, and return the steering."
+                ) from error
         try:
             steering = float(answer.item() if isinstance(answer, np.ndarray) else answer)
         except (TypeError, ValueError, RuntimeError) as error:

@@ -19,7 +19,7 @@ def require_acceleration(model: CompiledModel | ModelFile) -> None:
     if not (model.info and model.info.window.target == "acceleration"):
         raise GhostlapError(
             f"{model.name} does not predict acceleration, so it cannot work the pedals. "
-            "Train one with --arch accel-fusion."
+            "To train one, give the train command --arch accel-fusion."
         )
 
 

@@ -40,7 +40,7 @@ class ReplayCourse:
 
     @property
     def name(self) -> str:
-        return "a replay of " + ", ".join(log.resolve().parent.name for log in self.route.recording.logs)
+        return "a replay of " + ", ".join(self.route.recording.names)
 
     @property
     def room_m(self) -> float:

@@ -13,6 +13,7 @@ from ghostlap.geometry.car import HALF_TRACK_M, Pose, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
 
 TRACK_NAMES = "lake, jungle, random:SEED (flat) or hilly:SEED"
+_RANDOM_NAME = re.compile(r"(random|hilly)(?::(\d{1,9}))?")
 _SEARCH_POINTS = 12
 
 
@@ -96,11 +97,15 @@ def wrapped_rad(angle_rad: Floats | float) -> Floats:
     return np.asarray((angle_rad + np.pi) % (2 * np.pi) - np.pi)
 
 
+def is_track_name(name: str) -> bool:
+    return name in (LAKE.name, JUNGLE.name) or bool(_RANDOM_NAME.fullmatch(name))
+
+
 def load_track(name: str) -> Track:
     if name in (LAKE.name, JUNGLE.name):
         loop = np.loadtxt(Path(__file__).parent / "tracks" / f"{name}.csv", delimiter=",")
         return Track(name, LAKE if name == LAKE.name else JUNGLE, loop)
-    if found := re.fullmatch(r"(random|hilly)(?::(\d{1,9}))?", name):
+    if found := _RANDOM_NAME.fullmatch(name):
         seed, hilly = int(found[2] or 0), found[1] == "hilly"
         return Track(name, JUNGLE if hilly else LAKE, _random_loop(np.random.default_rng(seed), hilly), seed + 1)
     raise GhostlapError(f"There is no track {name!r}. Choose {TRACK_NAMES}.")

@@ -6,6 +6,13 @@ from typing import NamedTuple, Protocol
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.pilot import Command
 
+# NVIDIA's estimate of the time that a person needs to take over, centre the car and hand back.
+SECONDS_PER_INTERVENTION = 6.0
+
+
+def autonomy(interventions: int, seconds: float) -> float:
+    return max(0.0, 1 - interventions * SECONDS_PER_INTERVENTION / seconds)
+
 
 class Position(NamedTuple):
     # Along the road since the start.
@@ -47,7 +54,7 @@ class World(Protocol):
         """Apply each command for its seconds. Together they last until the next frame."""
 
     def put_back(self, offset_m: float = 0.0) -> None:
-        """Stand the car that far right of the line to drive, facing along the road."""
+        """Place the car that far right of the line to drive, facing along the road."""
 
 
 class Examples(Protocol):
