@@ -88,7 +88,7 @@ def test_the_live_simulator_names_a_missing_server_and_unreadable_numbers(monkey
     with socket.socket() as unlistened:
         unlistened.bind(("127.0.0.1", 0))
         link = LinkSettings(unlistened.getsockname()[1], culture="fr-FR", patience_s=1.5)
-        with pytest.raises(GhostlapError, match=r"Start drive\.py first"):
+        with pytest.raises(GhostlapError, match=r"Start the drive command first"):
             LiveSimulator(course, link, print).run()
     monkeypatch.setattr("ghostlap.server.telemetry.ReplyWriter._number", lambda _, value: f"{value:.2f}")
     with serving(lambda _: 0.1) as server, pytest.raises(GhostlapError, match="cannot be read in fr-FR"):

@@ -2,7 +2,6 @@
 
 import base64
 import math
-import shutil
 import socket
 import time
 
@@ -13,12 +12,11 @@ import requests
 from ghostlap.pilot import PilotSettings, load_compiled
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings import load_recordings
-from ghostlap.server.reloading import following, version_of
+from ghostlap.server.session import TAKEOVER_EXPIRES_S, Takeover
 from ghostlap.server.stats import DriveStats, Sample
-from ghostlap.server.takeover import TAKEOVER_EXPIRES_S, Takeover
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
 from ghostlap.sim.wire import SimulatorWire
-from tests.helpers import LAKE_MODEL, TINY_MODEL, ask, eventually, grey_jpeg, serving, stream
+from tests.helpers import LAKE_MODEL, ask, grey_jpeg, serving, stream
 
 
 def post(server, route, **fields):
@@ -108,19 +106,6 @@ def test_a_page_that_never_reads_does_not_hold_up_the_car():
         page.connect(("127.0.0.1", server.port))
         page.sendall(b"GET /api/state HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n" * 500)
         assert len(stream(wire, [grey_jpeg()] * 200)) == 200
-
-
-def test_a_changed_model_is_loaded_and_a_broken_one_is_not(tmp_path):
-    path = shutil.copy(TINY_MODEL, tmp_path / "model.h5")
-    old, new = load_compiled(path), load_compiled(LAKE_MODEL)
-    grey = np.full((160, 320, 3), 255)
-    with serving(old) as server, following(path, version_of(path), server.session), SimulatorWire(server.port) as wire:
-        path.write_bytes(LAKE_MODEL.read_bytes()[:5000])
-        eventually(lambda: any("old model drives on" in line for line in server.lines))
-        assert ask(wire, grey_jpeg(255)).steering == pytest.approx(old(grey), abs=1e-3)
-        shutil.copy(LAKE_MODEL, path)
-        eventually(lambda: server.session.model is not old)
-        assert ask(wire, grey_jpeg(255)).steering == pytest.approx(new(grey), abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,9 @@ import pytest
 from ghostlap.cli import run_command
 from ghostlap.evaluation import Conditions, evaluate
 from ghostlap.evaluation.closed_loop import _DelayLine, drive, run
-from ghostlap.evaluation.report import write_report
 from ghostlap.evaluation.scores import score
-from ghostlap.evaluation.summary import notes
-from ghostlap.evaluation.sweep import sweep
 from ghostlap.networks.backend import keras
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_compiled, load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.sim.replay import ReplayCourse
@@ -34,8 +31,8 @@ def bends(lake_route):
     return ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows))
 
 
-def faults(model, course, conditions=None):
-    return [finding.fault for finding in evaluate(model, course, conditions).verdict.findings]
+def faults(model, course, **options):
+    return [finding.fault for finding in evaluate(model, course, **options).verdict.findings]
 
 
 def played_back(route):
@@ -98,7 +95,7 @@ def test_a_twitchy_model_weaves_only_at_speed(good, lake_route):
         return usual + 6 * (good(frame) - usual)
 
     assert "weaves" in faults(twitchy, straights)
-    assert "weaves" not in faults(twitchy, straights, Conditions(speed_mph=8))
+    assert "weaves" not in faults(twitchy, straights, speed_mph=8)
 
 
 def test_a_model_that_is_blind_in_dim_light_fails_in_shadow(good, bends):
@@ -121,32 +118,39 @@ def test_the_delay_line_applies_each_command_late():
 
 
 def test_the_sweep_finds_where_a_model_gives_out(good, bends, monkeypatch):
-    monkeypatch.setattr("ghostlap.evaluation.sweep.STEPS", {"darkness": (0, 0.2, 0.7), "delay_s": (0, 1.5)})
-    margins = sweep(lambda frame: good(frame) if frame.mean() > 70 else 0.0, bends, Conditions())
+    monkeypatch.setattr("ghostlap.evaluation.scores.SWEEP_STEPS", {"darkness": (0, 0.2, 0.7), "delay_s": (0, 1.5)})
+    margins = evaluate(lambda frame: good(frame) if frame.mean() > 70 else 0.0, bends, sweep=True).margins
     assert margins == {"darkness": (0.2, 0.7), "delay_s": (0, 1.5)}
 
 
 def test_it_says_when_the_model_was_trained_on_the_frames(bends):
     model = load_compiled(LAKE_MODEL)
     model.info = replace(model.info, trained_frames=bends.examples.fingerprint[::2])
-    assert "trained on 50% of these frames" in notes(evaluate(model, bends))[0]
+    assert "trained on 50% of these frames" in evaluate(model, bends).notes()[0]
 
 
 def test_without_speeds_or_enough_road_there_are_errors_and_a_reason(lake_route):
     short = lake_route.recording.select(slice(100, 130))
     for laps, reason in ((short, "too little"), (replace(short, speed_mph=short.speed_mph * np.nan), "no speeds")):
-        summary = evaluate(lambda _: 0.1, ReplayCourse(survey(laps), laps)).to_dict()
+        summary = evaluate(lambda _: 0.1, laps).to_dict()
         assert reason in summary["verdict"]
         assert summary["interventions"] is None
         assert summary["mae"] == pytest.approx(np.abs(short.steering - 0.1).mean())
 
 
 def test_the_report_is_self_contained_and_names_stay_text(bends, tmp_path):
-    evaluation = evaluate(lambda _: 0.0, bends)
-    write_report(evaluation, "<script>alert(1)</script>.h5", tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text()
-    assert "<script" not in page and "href" not in page
-    assert page.count('src="data:image/') == page.count("src=") == 2 + evaluation.scores.interventions
+    model = load_model(lambda _: 0.0)
+    model.name = "<script>alert(1)</script>.h5"
+    evaluation = evaluate(model, bends)
+    page, cell = evaluation.save_report(str(tmp_path / "report.html")).read_text(), evaluation._repr_html_()
+    for html in (page, cell):
+        assert "&lt;script" in html and "<script" not in html and "href" not in html
+        assert html.count('src="data:image/') == html.count("src=") == 2 + evaluation.scores.interventions
+    assert "<html" in page and "<html" not in cell
+    # A rule for any other element would restyle the whole notebook.
+    rules = cell.partition("<style>")[2].partition("</style>")[0].strip().splitlines()
+    assert all(part.strip().startswith(".ghostlap") for rule in rules for part in rule.partition("{")[0].split(","))
+    assert evaluation.verdict.headline in repr(evaluation) and len(repr(evaluation)) < 200
 
 
 def test_any_keras_model_of_the_raw_frame_can_be_scored(lake_lap, tmp_path, capsys):

@@ -64,23 +64,27 @@ def test_a_brake_stuck_by_a_crash_is_freed():
     assert drive(controller, car, 10, 10, 0.02)[-1] == pytest.approx(10, abs=0.5)
 
 
+def grey(level):
+    return np.full((160, 320, 3), level)
+
+
 def test_it_slows_for_bends():
     def throttle(steering):
-        return Pilot(lambda _: steering, PilotSettings(speed_mph=25)).step(None, 22, 0).throttle
+        return Pilot(lambda _: steering, PilotSettings(speed_mph=25)).step(grey(0), 22, 0).throttle
 
     assert throttle(0.7) == throttle(-0.7) < 0 < throttle(0)
 
 
 @pytest.mark.parametrize("steps", [3, 60])
 def test_smoothing_follows_time_and_not_frames(steps):
-    pilot = Pilot(lambda frame: frame, PilotSettings(smoothing_s=0.3))
-    pilot.step(0.0, 10, 0)
-    commands = [pilot.step(1.0, 10, 0.3 * (n + 1) / steps) for n in range(steps)]
+    pilot = Pilot(np.mean, PilotSettings(smoothing_s=0.3))
+    pilot.step(grey(0.0), 10, 0)
+    commands = [pilot.step(grey(1.0), 10, 0.3 * (n + 1) / steps) for n in range(steps)]
     assert commands[-1].steering == pytest.approx(1 - math.exp(-1))
 
 
 def test_output_is_clamped_and_nan_leaves_no_trace():
-    pilot = Pilot(lambda frame: frame, PilotSettings(smoothing_s=0.3))
+    pilot = Pilot(np.mean, PilotSettings(smoothing_s=0.3))
     with pytest.raises(BadOutput):
-        pilot.step(math.nan, 10, 0)
-    assert pilot.step(7.0, 10, 0.1).steering == 1
+        pilot.step(grey(math.nan), 10, 0)
+    assert pilot.step(grey(7.0), 10, 0.1).steering == 1

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.pilot import Command, PilotSettings
-from ghostlap.server.recorder import RunRecorder
+from ghostlap.server.disk_queue import RunRecorder
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_number
 from ghostlap.sim.culture import CULTURES, Culture
 from ghostlap.sim.wire import MANUAL_TELEMETRY, SimulatorWire

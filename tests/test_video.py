@@ -4,7 +4,7 @@ import pytest
 
 from ghostlap.cli import run_command
 from ghostlap.pilot import Command
-from ghostlap.server.recorder import RunRecorder
+from ghostlap.server.disk_queue import RunRecorder
 from ghostlap.server.telemetry import Telemetry
 from tests.helpers import LAKE_MODEL, grey_jpeg
 

@@ -79,7 +79,7 @@ def evaluate(
         raise GhostlapError(f"{model.name} cannot be scored: on some frame, {error}. Train it again.") from error
 
 
-def _replay_of(laps: object) -> ReplayCourse:
+def _replay_of(laps: Any) -> ReplayCourse:
     if not isinstance(laps, Recording):
         paths = list(laps) if isinstance(laps, Iterable) and not isinstance(laps, str) else [laps]
         if not all(isinstance(path, str | os.PathLike) for path in paths):

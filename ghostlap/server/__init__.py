@@ -1,1 +1,5 @@
 """The server that the simulator connects to."""
+
+from ghostlap.server.serving import Drive, serve
+
+__all__ = ["Drive", "serve"]

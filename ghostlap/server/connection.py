@@ -132,7 +132,7 @@ class Connection:
     def _drive(self, telemetry: Telemetry, time_s: float) -> Command:
         frame = decode_frame(telemetry.jpeg)
         if math.isnan(telemetry.speed_mph):
-            raise BadOutput("the telemetry's speed is not a number")
+            raise BadOutput("the telemetry's speed is missing, or is not one that a car can have")
         session, pilot = self._session, self._pilot
         pilot.use(session.model)
         pilot.settings, pilot.halted = session.settings, session.halted
@@ -153,10 +153,10 @@ class Connection:
     def _count_bad_frame(self, error: Exception) -> None:
         self._stats.bad_frames += 1
         self._bad_frames_in_a_row += 1
-        cause = f"the image {error}" if isinstance(error, BadImage) else first_line(error)
+        cause = f"the image {error}" if isinstance(error, BadImage) else first_line(error).rstrip(".")
         now_s = time.perf_counter()
         if self._bad_frames_in_a_row == BAD_FRAMES_BEFORE_STOP:
-            advice = "Check the client's camera" if isinstance(error, BadImage) else "Check the model and client"
+            advice = "Check the client's camera" if isinstance(error, BadImage) else "Check the model and the client"
             self._report(f"Stopping the car after {BAD_FRAMES_BEFORE_STOP} bad frames: {cause}. {advice}.")
         elif self._bad_frames_in_a_row == 1 and now_s - self._last_complaint_s > _COMPLAINT_INTERVAL_S:
             self._last_complaint_s = now_s

@@ -1,11 +1,31 @@
+"""Saving frames while the car drives."""
+
+import csv
 import queue
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ghostlap.errors import GhostlapError
+from ghostlap.files import PREVIOUS_FOLDER, cannot_write, check_output
+from ghostlap.pilot import Command
+from ghostlap.recordings.driving_log import MODEL_STEERING_COLUMN
+from ghostlap.recordings.frame_names import stamp_for
+from ghostlap.server.telemetry import Telemetry
+
 MAX_WAITING_FRAMES = 512
 _CLOSE_TIMEOUT_S = 10
+_COLUMNS = (
+    "image",
+    "speed_mph",
+    "wheel_angle_deg",
+    "throttle",
+    MODEL_STEERING_COLUMN,
+    "commanded_throttle",
+    "steered_by",
+)
 
 
 class DiskQueue:
@@ -36,7 +56,7 @@ class DiskQueue:
         try:
             self._waiting.put_nowait(write_frame)
         except queue.Full:
-            self._complain("the disk is too slow")
+            self._complain(f"The disk is too slow for {self.folder}.")
 
     def _write_all(self) -> None:
         while write_frame := self._waiting.get():
@@ -44,9 +64,68 @@ class DiskQueue:
                 write_frame()
                 self.saved_frames += 1
             except OSError as error:
-                self._complain(str(error.strerror))
+                self._complain(cannot_write(self.folder, error))
+            except GhostlapError as error:
+                self._complain(error)
 
-    def _complain(self, cause: str) -> None:
+    def _complain(self, cause: object) -> None:
         if not self._has_complained:
             self._has_complained = True
-            self._report(f"Frames are not being saved to {self.folder}: {cause}. The car drives on.")
+            self._report(f"Frames are not being saved, but the car drives on. {cause}")
+
+
+class RunRecorder(DiskQueue):
+    """A run's frames under Udacity's names, with a log of telemetry and commands."""
+
+    def __init__(self, folder: Path, report: Callable[[str], None], clock_s: Callable[[], float] = time.time) -> None:
+        self._log = folder / f"run_{stamp_for(int(clock_s() * 1000))}.csv"
+        check_output(self._log, ".csv")
+        super().__init__(folder, report)
+        self._clock_s = clock_s
+        self._last_name_ms = 0
+
+    def put_earlier_runs_aside(self) -> None:
+        """As with every output, the earlier one is kept in `previous`. Only files that a run's log lists are moved."""
+        for log in sorted(self.folder.glob("run_????_??_??_??_??_??_???.csv")):
+            kept = self.folder / PREVIOUS_FOLDER / log.stem
+            try:
+                lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
+                listed = {line.partition(",")[0] for line in lines}
+                kept.mkdir(parents=True, exist_ok=True)
+                for path in [*(frame for frame in self.folder.glob("*.jpg") if frame.name in listed), log]:
+                    if not (kept / path.name).exists():
+                        path.rename(kept / path.name)
+            except OSError as error:
+                raise cannot_write(kept, error) from error
+            self._report(f"The earlier run is kept in {kept}")
+
+    def add(self, telemetry: Telemetry, command: Command, by_person: bool = False) -> None:
+        time_ms = int(self._clock_s() * 1000)
+        numbers = (telemetry.speed_mph, telemetry.steering_deg, telemetry.throttle, *command)
+        self._later(lambda: self._write_row(self._write_image(time_ms, telemetry.jpeg), numbers, by_person))
+
+    def _write_image(self, time_ms: int, jpeg: bytes) -> str:
+        # Frames that share a millisecond take the next free one, so the names still sort in order.
+        self._last_name_ms = max(time_ms, self._last_name_ms + 1)
+        while True:
+            path = self.folder / f"{stamp_for(self._last_name_ms)}.jpg"
+            try:
+                file = path.open("xb")
+                break
+            except FileExistsError:
+                self._last_name_ms += 1
+        try:
+            with file:
+                file.write(jpeg)
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
+        return path.name
+
+    def _write_row(self, image_name: str, numbers: tuple[float, ...], by_person: bool) -> None:
+        # Opened for each row: the log is then whole if the process is killed, and recovers if space is freed.
+        with self._log.open("a", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            if file.tell() == 0:
+                writer.writerow(_COLUMNS)
+            writer.writerow([image_name, *(f"{number:.4f}" for number in numbers), "person" if by_person else "model"])

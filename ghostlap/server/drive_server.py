@@ -1,14 +1,18 @@
+"""One listening server, for the simulator and the cockpit."""
+
 import ipaddress
 import secrets
 import socket
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
 
 from ghostlap.server import transport
-from ghostlap.server.cockpit.app import cockpit_app
+from ghostlap.server.cockpit import cockpit_app
 from ghostlap.server.connection import Connection
-from ghostlap.server.origins import refusing_other_origins
 from ghostlap.server.session import Session
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.wire import SIMULATOR_PORT
@@ -47,24 +51,25 @@ class DriveServer:
         url = f"http://[{host}]:{self.port}/" if ":" in host else f"http://{host}:{self.port}/"
         return f"{url}?token={self.token}" if self.token else url
 
+    def close(self) -> None:
+        """Free the port, whether or not the server has run."""
+        self._listener.close()
+
     def stop(self) -> None:
         """Make `run` return. Safe from a signal handler or another thread."""
         self._stopping.set()
 
     def run(self) -> None:
-        gateway = transport.SimulatorGateway(self._connect)
-        app = gateway.wrap(cockpit_app(self.session, self.token))
-        transport.serve(self._listener, refusing_other_origins(app, {self._host, socket.gethostname()}))
+        is_allowed = partial(_is_from_own_site, own_names={self._host, socket.gethostname()})
+        gateway = transport.Gateway(self._listener, cockpit_app(self.session, self.token), is_allowed, self._connect)
         elsewhere = " (from another device, put in this machine's address)" if self._bound.is_unspecified else ""
         self.session.report(f"Cockpit: {self.cockpit_url}{elsewhere}")
         self.session.report(f"Waiting for the simulator on {self._host}:{self.port}. {self._hint}")
         try:
             self._report_status_until_stopped()
             self._park()
-            gateway.close()
-            transport.sleep(0.01)
         finally:
-            self._listener.close()
+            gateway.close()
 
     def _connect(self, reply: transport.Reply) -> Connection:
         session = self.session
@@ -111,3 +116,22 @@ class DriveServer:
             for kind in warnings.keys() - warned.keys():
                 report(warnings[kind])
             since_s, frames_before, was_driving, warned = now_s, stats.frames, frames > 0, warnings
+
+
+def _is_from_own_site(environ: dict[str, Any], own_names: set[str]) -> bool:
+    """Any page that the user visits may open a WebSocket to this machine, so other sites are kept out."""
+    host, origin = environ.get("HTTP_HOST", ""), environ.get("HTTP_ORIGIN")
+    if origin is not None and origin != f"http://{host}":
+        return False
+    # An <img> or <script> on another site sends no Origin.
+    is_link_to_page = environ.get("PATH_INFO") == "/" and environ.get("HTTP_SEC_FETCH_DEST") == "document"
+    if environ.get("HTTP_SEC_FETCH_SITE", "none") not in ("none", "same-origin") and not is_link_to_page:
+        return False
+    # A site can point its own name at this machine, and would then count as the same origin.
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        if name not in {"localhost", *map(str.lower, own_names)}:
+            ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

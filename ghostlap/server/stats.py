@@ -90,7 +90,7 @@ class DriveStats:
         if speed_mph.max() < 1 and throttle.mean() > 0.05:
             found["stuck"] = "The car is stuck. Hold S in the simulator to back out, or press Esc to start again."
         if speed_mph.min() > 3 and np.ptp(steering) < 0.002 and not by_person.any():
-            found["flat"] = "The steering does not change with the road. Check the model with evaluate.py."
+            found["flat"] = "The steering does not change with the road. Evaluate the model to find out why."
         if latencies_s and np.median(latencies_s) * 1000 > _SLOW_MS:
             found["slow"] = "The model is too slow for 30 frames a second. Lower the speed, or use a smaller one."
         return found

@@ -13,6 +13,9 @@ _TO_PYTHON = str.maketrans(
     | dict.fromkeys(" \N{NO-BREAK SPACE}\N{LEFT-TO-RIGHT MARK}\N{RIGHT-TO-LEFT MARK}\N{ARABIC LETTER MARK}", "")
 )
 _DECIMAL_MARKS = ".,/\N{ARABIC DECIMAL SEPARATOR}"
+# The simulator's car stays far within these. A larger number is taken as unreadable.
+_MOST = {"steering_angle": 90, "throttle": 2, "speed": 200}
+_MOST_ON_A_TRACK = 1e7
 
 
 @dataclass(frozen=True)
@@ -32,25 +35,25 @@ def read_telemetry(message: object) -> Telemetry:
         jpeg = binascii.a2b_base64(fields.get("image", ""))
     except (ValueError, TypeError):
         jpeg = b""
-    steering_deg, throttle, speed = (read_number(fields.get(key)) for key in ("steering_angle", "throttle", "speed"))
+    steering_deg, throttle, speed = (read_number(fields.get(key), most) for key, most in _MOST.items())
     return Telemetry(steering_deg, throttle, abs(speed), jpeg, _read_track(fields.get("track")))
 
 
 def _read_track(fields: object) -> TrackPlace | None:
-    if not isinstance(fields, dict):
+    if not (isinstance(fields, dict) and isinstance(fields.get("name"), str)):
         return None
-    numbers = [read_number(fields.get(name)) for name in TrackPlace._fields[1:]]
-    return None if math.isnan(sum(numbers)) else TrackPlace(str(fields.get("name"))[:40], *numbers)
+    numbers = [read_number(fields.get(name), _MOST_ON_A_TRACK) for name in TrackPlace._fields[1:]]
+    return None if math.isnan(sum(numbers)) else TrackPlace(fields["name"][:40], *numbers)
 
 
-def read_number(value: object) -> float:
-    """Reads `-3.5000`, `-3,5000`, `3.5000-`, `- 3,5000` and `3/5000-` alike. No field reaches 1,000."""
-    text = str(value).translate(_TO_PYTHON)
+def read_number(value: object, most: float = 1000) -> float:
+    """Reads `-3.5000`, `-3,5000`, `3.5000-`, `- 3,5000` and `3/5000-` alike. Anything else is NaN."""
+    text = str(value).translate(_TO_PYTHON) if isinstance(value, str | int | float) else ""
     try:
         number = float("-" + text[:-1] if text.endswith("-") else text)
     except ValueError:
         return math.nan
-    return number if math.isfinite(number) else math.nan
+    return number if abs(number) <= most else math.nan
 
 
 class ReplyWriter:

@@ -4,9 +4,13 @@ The standard library is not monkey-patched. Each workaround has a test in tests/
 """
 
 import errno
+import json
 import socket
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,13 +23,23 @@ with warnings.catch_warnings():
     import eventlet
     import eventlet.queue
     import eventlet.wsgi
+    from eventlet.support.greenlets import GreenletExit
 
+import engineio.exceptions
+import engineio.json
 import engineio.packet
 import socketio
 from engineio.async_drivers.eventlet import WebSocketWSGI
 
 MAX_MESSAGE_BYTES = 1_000_000
+# Of simulators, and again of web connections. One more takes the place of the one that has been idle longest.
 MAX_CONNECTIONS = 64
+# A client that leaves more replies unread, beyond what the system's buffers hold, is disconnected.
+MAX_UNREAD_REPLIES = 1024
+# A client with a backlog lets the others have a turn this often.
+_TURN_S = 0.002
+# A client that has sent no telemetry counts as this much older, so that a crowd of them cannot push a car out.
+_SILENT_HANDICAP_S = 5.0
 # The simulator may register its handlers after it connects, and then waits for the server to speak.
 _NUDGE_AFTER_S = (1, 2, 4, 8, 16)
 _SOCKETIO_JOIN, _SOCKETIO_EVENT = "0", "2"
@@ -43,6 +57,30 @@ class Peer(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass
+class _Client:
+    # Engine.IO's record of it.
+    session: Any
+    used_s: float
+    # None while it polls.
+    websocket: Any = None
+    # None until its first telemetry.
+    peer: Peer | None = None
+
+
+class _Json:
+    """The libraries expect ValueError from bad JSON, but deep nesting raises another error."""
+
+    dumps = staticmethod(json.dumps)
+
+    @staticmethod
+    def loads(text: str) -> Any:
+        try:
+            return engineio.json.loads(text)
+        except RecursionError as error:
+            raise ValueError("it is nested too deeply") from error
+
+
 def listen(host: str, port: int) -> Any:
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM))
@@ -51,90 +89,204 @@ def listen(host: str, port: int) -> Any:
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise GhostlapError(
-                f"Port {port} is already in use, probably by another drive.py. Stop that one, or use --port."
+                f"Port {port} is already in use, probably by another drive. Stop that one, or use --port."
             ) from error
         raise GhostlapError(f"Cannot listen on {host}, port {port}: {error}. Check --host and --port.") from error
 
 
-def serve(listener: Any, app: Any) -> Any:
-    """Serve in the background of the calling thread, for as long as that thread sleeps through `sleep`."""
-    return spawn(eventlet.wsgi.server, listener, app, log=_NoLog(), debug=False, max_size=MAX_CONNECTIONS)
+class Gateway:
+    """Serves Socket.IO, in the standard dialect and the simulator's, and a web application beside it.
 
+    It works in the background of the calling thread, for as long as that thread sleeps through `sleep`.
+    """
 
-class SimulatorGateway:
-    """Socket.IO for standard clients and for the simulator's older dialect. One `Peer` for each client."""
-
-    def __init__(self, new_peer: Callable[[Reply], Peer]) -> None:
-        self._new_peer = new_peer
-        self._peers: dict[str, Peer] = {}
-        # Origins are checked for the whole application, in `ghostlap.server.origins`.
+    def __init__(
+        self,
+        listener: Any,
+        web_app: Any,
+        is_allowed: Callable[[dict[str, Any]], bool],
+        new_peer: Callable[[Reply], Peer],
+    ) -> None:
+        self._listener, self._is_allowed, self._new_peer = listener, is_allowed, new_peer
+        self._clients: dict[str, _Client] = {}
+        # The thread and the socket of each web connection, with the one that has been idle longest first.
+        self._web: dict[Any, Any] = {}
+        # Origins are checked for the whole application, by `is_allowed`.
         self._sio = socketio.Server(
             async_mode="eventlet",
             async_handlers=False,
             max_http_buffer_size=MAX_MESSAGE_BYTES,
             cors_allowed_origins=[],
+            json=_Json,
         )
-        self._eio = self._sio.eio
-        self._eio._async = self._eio._async | {"websocket": _QuickWebSocketWSGI}
-        self._standard_connect = self._eio.handlers["connect"]
-        self._standard_message = self._eio.handlers["message"]
-        self._eio.on("connect", self._on_transport_open)
-        self._eio.on("message", self._on_transport_message)
-        self._sio.on("telemetry", self._on_telemetry)
-        self._sio.on("disconnect", self._on_disconnect)
-
-    def wrap(self, web_app: Any) -> Any:
-        return socketio.WSGIApp(self._sio, web_app)
+        self._eio, self._app = self._sio.eio, socketio.WSGIApp(self._sio, web_app)
+        self._eio._async = self._eio._async | {"websocket": self._websocket_app}
+        self._standard = dict(self._eio.handlers)
+        self._eio.on("connect", self._on_open)
+        self._eio.on("message", self._on_message)
+        self._eio.on("disconnect", self._on_close)
+        self._sio.on(
+            "telemetry", lambda sid, *data: self._on_telemetry(self._sio.manager.eio_sid_from_sid(sid, "/"), *data)
+        )
+        self._accepting = spawn(self._accept_all)
 
     def close(self) -> None:
-        for client in list(self._eio.sockets.values()):
-            client.close(wait=False)
+        self._accepting.kill()
+        self._listener.close()
+        clients = list(self._clients.values())
+        for client in clients:
+            client.session.close()
+        sleep(0.01)
+        for client in clients:
+            self._drop(client)
+        while self._web:
+            self._drop_idlest_web_connection()
+        sleep(0.01)
+
+    def _accept_all(self) -> None:
+        """eventlet's own loop stops accepting when it is full."""
+        server = eventlet.wsgi.Server(
+            self._listener, self._listener.getsockname(), self._answer, debug=False, log_output=False
+        )
+        while True:
+            try:
+                connection, address = self._listener.accept()
+            except OSError:
+                sleep(0.01)
+                continue
+            if len(self._web) >= MAX_CONNECTIONS:
+                self._drop_idlest_web_connection()
+            self._web[spawn(self._talk_http, server, connection, address)] = connection
+            sleep(0)
+
+    def _talk_http(self, server: Any, connection: Any, address: object) -> None:
+        try:
+            with suppress(OSError), connection:
+                server.process_request([address, connection, eventlet.wsgi.STATE_IDLE])
+        finally:
+            self._web.pop(eventlet.getcurrent(), None)
+
+    def _drop_idlest_web_connection(self) -> None:
+        thread = next(iter(self._web))
+        _hang_up(self._web.pop(thread))
+        # A long poll waits on a queue, and would not notice.
+        thread.kill()
+
+    def _answer(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        if connection := self._web.pop(eventlet.getcurrent(), None):
+            self._web[eventlet.getcurrent()] = connection
+        # Requests that are sent back to back must not keep the car waiting.
+        sleep(0)
+        if self._is_allowed(environ):
+            return self._app(environ, start_response)
+        start_response("403 Forbidden", [("Content-Type", "text/plain")])
+        return [b"ghostlap does not take requests from other sites. Use the address that it printed.\n"]
+
+    def _websocket_app(self, handler: Any, server: Any) -> Any:
+        client = self._clients[handler.__self__.sid]
+
+        def handle_quickly(websocket: Any) -> Any:
+            # From here on it counts among the simulators.
+            client.websocket = self._web.pop(eventlet.getcurrent(), None)
+            quick = websocket.socket = QuickSocket(websocket.socket)
+            websocket._apply_mask = unmask
+            standard_wait = websocket.wait
+
+            def wait() -> Any:
+                quick.message_bytes = 0
+                message = None if client.session.closed else standard_wait()
+                # None ends the connection. Engine.IO would raise on a text that is not a packet.
+                return None if isinstance(message, str) and not "0" <= message[:1] <= "6" else message
+
+            websocket.wait = wait
+            return handler(websocket)
+
+        return WebSocketWSGI(handle_quickly, server)
+
+    def _on_open(self, transport_id: str, environ: dict[str, Any]) -> Any:
+        if len(self._clients) >= MAX_CONNECTIONS:
+            self._drop(min(self._clients.values(), key=lambda client: client.used_s))
+        session = self._eio.sockets[transport_id]
+        client = self._clients[transport_id] = _Client(session, time.monotonic() - _SILENT_HANDICAP_S)
+        standard_receive, standard_post, standard_close = session.receive, session.handle_post_request, session.close
+
+        def receive(packet: Any) -> None:
+            if session.queue.qsize() > MAX_UNREAD_REPLIES:
+                self._drop(client)
+            if session.closed:
+                raise engineio.exceptions.SocketIsClosedError
+            # In the simulator's dialect it is the client that pings.
+            if packet.packet_type == engineio.packet.PING:
+                session.send(engineio.packet.Packet(engineio.packet.PONG))
+            else:
+                standard_receive(packet)
+
+        def post(environ: dict[str, Any]) -> None:
+            try:
+                standard_post(environ)
+            except (ValueError, LookupError, OSError, GreenletExit) as error:
+                # This one is answered with "400 Bad Request", and any other with a traceback.
+                raise engineio.exceptions.UnknownPacketError from error
+
+        session.receive, session.handle_post_request = receive, post
+        # By default, closing waits until the client has read everything, which may be never.
+        session.close = lambda wait=False, **options: standard_close(wait=False, **options)
+        spawn(self._nudge_until_heard, session)
+        return self._standard["connect"](transport_id, environ)
+
+    def _on_close(self, transport_id: str, reason: object) -> None:
+        self._standard["disconnect"](transport_id, reason)
+        if (client := self._clients.pop(transport_id, None)) and client.peer:
+            client.peer.close()
+        if client and client.websocket:
+            # Time to say goodbye, after which a client that does not read is not waited for.
+            eventlet.spawn_after(0.1, _hang_up, client.websocket)
+
+    def _drop(self, client: _Client) -> None:
+        client.session.close(abort=True)
+        self._eio.sockets.pop(client.session.sid, None)
+        if client.websocket:
+            _hang_up(client.websocket)
 
     def _joined_as(self, transport_id: str) -> str | None:
         return self._sio.manager.sid_from_eio_sid(transport_id, "/")
 
-    def _on_transport_open(self, transport_id: str, environ: dict[str, Any]) -> Any:
-        client = self._eio.sockets[transport_id]
-        standard_receive = client.receive
-
-        def receive(packet: Any) -> None:
-            # In the simulator's dialect it is the client that pings.
-            if packet.packet_type == engineio.packet.PING:
-                client.send(engineio.packet.Packet(engineio.packet.PONG))
-            else:
-                standard_receive(packet)
-
-        client.receive = receive
-        spawn(self._nudge_until_heard, transport_id, client)
-        return self._standard_connect(transport_id, environ)
-
-    def _nudge_until_heard(self, transport_id: str, client: Any) -> None:
+    def _nudge_until_heard(self, session: Any) -> None:
         for wait_s in _NUDGE_AFTER_S:
             sleep(wait_s)
-            if client.closed or self._joined_as(transport_id):
+            if session.closed or self._joined_as(session.sid):
                 return
-            self._eio.send(transport_id, _SOCKETIO_EVENT + '["manual",{}]')
+            self._eio.send(session.sid, _SOCKETIO_EVENT + '["manual",{}]')
 
-    def _on_transport_message(self, transport_id: str, data: Any) -> None:
-        is_event = isinstance(data, str) and data.startswith(_SOCKETIO_EVENT)
+    def _on_message(self, transport_id: str, data: Any) -> None:
+        text = data if isinstance(data, str) else ""
+        # A binary packet announces its attachments, which are all kept until the last has come.
+        if text.startswith(("5", "6")) and not text.startswith("51-"):
+            return
+        is_event = text.startswith(_SOCKETIO_EVENT)
         # The simulator never joins the namespace. Joining every client on arrival would lock out those that do.
         if is_event and not self._joined_as(transport_id):
-            self._standard_message(transport_id, _SOCKETIO_JOIN)
+            self._standard["message"](transport_id, _SOCKETIO_JOIN)
         try:
-            self._standard_message(transport_id, data)
+            self._standard["message"](transport_id, data)
         except (ValueError, TypeError, LookupError, RecursionError):
             # Telemetry that is not even JSON still has to be answered.
-            if is_event and '"telemetry"' in data[:32] and (client_id := self._joined_as(transport_id)):
-                self._on_telemetry(client_id, "unreadable")
+            if is_event and '"telemetry"' in text[:32]:
+                self._on_telemetry(transport_id, "unreadable")
 
-    def _on_telemetry(self, client_id: str, telemetry: object = None, *_extra: object) -> None:
-        if client_id not in self._peers:
-            self._peers[client_id] = self._new_peer(lambda event, data: self._sio.emit(event, data, to=client_id))
-        self._peers[client_id].receive(telemetry)
+    def _on_telemetry(self, transport_id: str, telemetry: object = None, *_extra: object) -> None:
+        def reply(event: str, data: dict[str, str]) -> None:
+            self._eio.send(transport_id, _SOCKETIO_EVENT + json.dumps([event, data], separators=(",", ":")))
 
-    def _on_disconnect(self, client_id: str, _reason: object) -> None:
-        if peer := self._peers.pop(client_id, None):
-            peer.close()
+        client = self._clients[transport_id]
+        client.peer, client.used_s = client.peer or self._new_peer(reply), time.monotonic()
+        client.peer.receive(telemetry)
+
+
+def _hang_up(connection: Any) -> None:
+    """Whichever thread reads or writes it wakes up, and closes it."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
 
 
 def unmask(data: bytes, mask: tuple[int, ...], length: int | None = None, offset: int = 0) -> bytes:
@@ -152,6 +304,7 @@ class QuickSocket:
         self._buffer = b""
         self._position = 0
         self.message_bytes = 0
+        self._turn_ends_s = 0.0
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def recv(self, size: int) -> bytes:
@@ -165,31 +318,12 @@ class QuickSocket:
             # 40 ms. Only Linux has this option, and forgets it after each use.
             if hasattr(socket, "TCP_QUICKACK"):
                 self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        if time.perf_counter() > self._turn_ends_s:
+            sleep(0)
+            self._turn_ends_s = time.perf_counter() + _TURN_S
         start = self._position
         self._position += size
         return self._buffer[start : self._position]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._connection, name)
-
-
-class _QuickWebSocketWSGI(WebSocketWSGI):
-    def __init__(self, handler: Callable[[Any], Any], server: Any) -> None:
-        def handle_quickly(websocket: Any) -> Any:
-            quick = websocket.socket = QuickSocket(websocket.socket)
-            websocket._apply_mask = unmask
-            standard_wait = websocket.wait
-
-            def wait() -> Any:
-                quick.message_bytes = 0
-                return standard_wait()
-
-            websocket.wait = wait
-            return handler(websocket)
-
-        super().__init__(handle_quickly, server)
-
-
-class _NoLog:
-    def write(self, _text: str) -> None:
-        pass

@@ -72,7 +72,7 @@ class LiveSimulator:
     def _exchange(self) -> None:
         try:
             if self._wire is None:
-                self._trouble = f"No server answers on port {self._link.port}. Start drive.py first."
+                self._trouble = f"No server answers on port {self._link.port}. Start the drive command first."
                 self._wire = SimulatorWire(self._link.port, CULTURES[self._link.culture])
                 self._trouble = "The server stopped answering, which freezes the simulator. Answer every telemetry."
                 self._frames_owed = FRAMES_IN_FLIGHT

@@ -14,7 +14,7 @@ import PIL.ImageDraw
 from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry import camera as mount
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX, RAY_TO_PIXEL, Camera
-from ghostlap.sim.faces import MOST_CORNERS, UP, Scene
+from ghostlap.sim.scene import MOST_CORNERS, UP, Scene
 from ghostlap.sim.vehicle import Vehicle
 
 # Face numbers are one byte, so that OpenCV's table look-up can be used.

@@ -13,8 +13,8 @@ from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.pilot import Command
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.settings import Settings, setting
-from ghostlap.sim.light import DEFAULT_LIGHT, LIGHTS
 from ghostlap.sim.renderer import Renderer
+from ghostlap.sim.scene import DEFAULT_LIGHT, LIGHTS
 from ghostlap.sim.scenery import scene_for
 from ghostlap.sim.track import TRACK_NAMES, Track, load_track, wrapped_rad
 from ghostlap.sim.vehicle import Vehicle

@@ -4,8 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ghostlap.sim.faces import Scene
-from ghostlap.sim.light import LIGHTS
+from ghostlap.sim.scene import LIGHTS, Scene
 from ghostlap.sim.scenery.jungle import build_jungle
 from ghostlap.sim.scenery.lake import build_lake
 from ghostlap.sim.track import LAKE, load_track

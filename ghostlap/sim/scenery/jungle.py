@@ -4,10 +4,9 @@ import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.geometry.signals import smoothed, widened
-from ghostlap.sim.faces import UP, Scene, SceneBuilder
-from ghostlap.sim.light import Light
+from ghostlap.sim.scene import UP, Light, Scene, SceneBuilder
 from ghostlap.sim.scenery import parts
-from ghostlap.sim.scenery.paint import mottled, noise
+from ghostlap.sim.scenery.parts import mottled, noise
 from ghostlap.sim.track import Track
 
 _VERGE_M = 7.0

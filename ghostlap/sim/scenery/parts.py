@@ -1,12 +1,10 @@
-"""The parts that both landscapes are made of."""
+"""The paints and the parts that both landscapes are made of."""
 
 import cv2
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image
-from ghostlap.sim.faces import UP, SceneBuilder, Texture
-from ghostlap.sim.light import Light
-from ghostlap.sim.scenery.paint import Colour, mottled, noise
+from ghostlap.sim.scene import UP, Light, SceneBuilder, Texture
 from ghostlap.sim.track import Track
 
 _ACROSS_PX_PER_M = 16
@@ -23,6 +21,25 @@ _BUSH = np.array([(0.9, 0), (1.0, 0.4), (0.7, 0.55), (0.65, 0.9), (0.3, 0.75), (
 _POST = np.array([(0.025, 0), (0.025, 0.86), (0.11, 0.86), (0.11, 1)])
 # The right half of each outline, for a height of 1.
 OUTLINES = {"pine": _PINE, "palm": _PALM, "bush": _BUSH, "post": _POST}
+
+
+Colour = tuple[int, int, int]
+
+
+def noise(shape: tuple[int, ...], grains_px: list[tuple[float, float]], rng: np.random.Generator) -> Floats:
+    """Smooth noise with a deviation near 1, summed over grains of these (width, height)."""
+    total = np.zeros(shape[:2], np.float32)
+    for width_px, height_px in grains_px:
+        coarse = rng.standard_normal((int(shape[0] / height_px) + 2, int(shape[1] / width_px) + 2), np.float32)
+        total += cv2.resize(coarse, shape[1::-1], interpolation=cv2.INTER_LINEAR)
+    return total * (1.4 / np.sqrt(len(grains_px), dtype=np.float32))
+
+
+def mottled(
+    shape: tuple[int, ...], dark: Colour, light: Colour, grains_px: list[tuple[float, float]], rng: np.random.Generator
+) -> Image:
+    mix = np.clip(128 + 56 * noise(shape, grains_px, rng), 0, 255).astype(np.uint8)
+    return cv2.applyColorMap(mix, np.linspace(dark, light, 256).astype(np.uint8)[:, None])
 
 
 class Roadway:

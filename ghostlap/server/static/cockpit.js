@@ -18,7 +18,7 @@ const HINTS = {
   waiting: "Open the simulator, choose a track and click AUTONOMOUS MODE.",
   silent: "No frames are arriving. Click AUTONOMOUS MODE in the simulator.",
   manual: "The simulator sends no pictures while W or S is held in it.",
-  gone: "drive.py has stopped, or this address is out of date. Open the one that it printed.",
+  gone: "The server has stopped, or this address is out of date. Open the one that it printed.",
 };
 
 const byId = (id) => document.getElementById(id);
