@@ -1,5 +1,8 @@
 """Arguments and printing. Each command is a module with `add_arguments` and `run`."""
 
+# With this, a Python that is too old gets as far as the message that says so.
+from __future__ import annotations
+
 import argparse
 import importlib
 import io
@@ -12,7 +15,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import NoReturn
 
-from ghostlap.errors import GhostlapError
+from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install
 
 COMMANDS = {
     "new": "Start a project folder with model.py, augment.py and balance.py.",
@@ -28,6 +31,7 @@ COMMANDS = {
     "model": "List the networks, or summarise, import or export a model file.",
 }
 EXIT_INTERRUPTED = 130
+PYTHON_VERSIONS = [(3, 11), (3, 12), (3, 13), (3, 14)]
 
 
 def main() -> NoReturn:
@@ -69,15 +73,14 @@ def run_command(command: str, arguments: Sequence[str], program: str | None = No
         # A Windows console or pipe may lack a character that a file's name holds.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
-        module = importlib.import_module(f"ghostlap.cli.{command}")
-        parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
-        module.add_arguments(parser)
-        with _notices_printed():
+        _require_supported_python()
+        with explaining_broken_install(), _notices_printed():
+            module = importlib.import_module(f"ghostlap.cli.{command}")
+            parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
+            module.add_arguments(parser)
             return int(module.run(parser.parse_intermixed_args(arguments)) or 0)
     except GhostlapError as error:
         message = str(error)
-    except ModuleNotFoundError as error:
-        message = f"The package {error.name} is not installed. Run: pip install -r requirements.txt"
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -89,6 +92,17 @@ def run_command(command: str, arguments: Sequence[str], program: str | None = No
         return EXIT_INTERRUPTED
     print(f"Error: {message}", file=sys.stderr)
     return 1
+
+
+def _require_supported_python() -> None:
+    if sys.version_info[:2] not in PYTHON_VERSIONS:
+        in_use, oldest, newest = (
+            f"{it[0]}.{it[1]}" for it in (sys.version_info, PYTHON_VERSIONS[0], PYTHON_VERSIONS[-1])
+        )
+        raise BrokenInstall(
+            f"This is Python {in_use}, and ghostlap needs {oldest} to {newest}. "
+            "Put `uv run` before your command, and uv will fetch a Python that works."
+        )
 
 
 @contextmanager
