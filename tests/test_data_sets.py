@@ -5,22 +5,18 @@ import math
 import shutil
 
 import numpy as np
-import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from pyarrow import parquet
 
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.formats import donkeycar, sully_chen
-from ghostlap.recordings.log_numbers import BadRow
+from ghostlap.recordings.log_lines import BadRow
 from ghostlap.samples.labels import following_acceleration
-from ghostlap.training.run import train
-from ghostlap.training.settings import FitSettings, StopSettings, TrainSettings
 from tests.helpers import SHARED, TINY_MODEL, needs_shared, road_frame
 
 FORMATS = SHARED / "formats"
@@ -52,6 +48,7 @@ def write_challenge(folder, radians, evaluation=False):
 
 def write_waymo(folder, segments=2, frames=20):
     """A car that faces the world's y and gains 2 m/s each second, behind another that is 1 m to its left."""
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     camera, box = "[CameraImageComponent].", "[LiDARBoxComponent]."
     for segment in range(segments):
         tables = {"camera_image": [], "vehicle_pose": [], "lidar_box": []}
@@ -137,6 +134,7 @@ def test_a_line_is_read_or_refused(text):
             assert math.isfinite(read().steering)
 
 
+@pytest.mark.slow
 def test_waymo_is_turned_into_the_cars_own_frame(tmp_path):
     recording = load_recordings(write_waymo(tmp_path))
     assert [(run.start, run.stop) for run in recording.runs()] == [(0, 20), (20, 40)]
@@ -146,6 +144,7 @@ def test_waymo_is_turned_into_the_cars_own_frame(tmp_path):
     assert recording.frame(0).shape == (160, 240, 3)
 
 
+@pytest.mark.slow
 def test_waymo_trains_acceleration_and_not_steering(tmp_path, capsys):
     data, model = str(write_waymo(tmp_path / "waymo", segments=4)), str(tmp_path / "model.h5")
     assert run_command("train", [data, "-o", model]) == 1
@@ -170,20 +169,25 @@ def test_waymo_trains_acceleration_and_not_steering(tmp_path, capsys):
     ("damage", "cause"),
     [(lambda file: file.unlink(), "is missing"), (lambda file: file.write_bytes(file.read_bytes()[:99]), "cut off")],
 )
+@pytest.mark.slow
 def test_a_damaged_waymo_file_is_named(tmp_path, damage, cause):
     damage(write_waymo(tmp_path, 1, 3) / "lidar_box" / "0.parquet")
     with pytest.raises(GhostlapError, match=cause):
         load_recordings(tmp_path)
 
 
+@pytest.mark.slow
 def test_challenge_2_is_scored_in_radians_by_its_split_and_never_drives(tmp_path, capsys):
     radians, model = 0.5 * np.sin(np.arange(100) / 4), str(tmp_path / "model.h5")
     data = load_recordings(write_challenge(tmp_path / "train", radians))
     assert data.steering * -math.radians(375) == pytest.approx(radians)
-    result = train(
-        data, model, TrainSettings(FitSettings(batch_size=8, dropout=0, input_size="64x64"), StopSettings(6))
-    )
-    assert 0.03 < result.straight_mse < 0.25 and result.held_out_mse < result.straight_mse / 3
+    options = ["--batch-size", "8", "--dropout", "0", "--input-size", "64x64", "--epochs", "6"]
+    assert run_command("train", [str(tmp_path / "train"), "-o", model, *options]) == 0
+    capsys.readouterr()
+    assert run_command("evaluate", [model, str(tmp_path / "train"), "--json"]) == 0
+    learned = json.loads(capsys.readouterr().out)
+    assert learned["always_straight"]["rmse"] == pytest.approx(np.sqrt(np.mean(radians**2)))
+    assert learned["rmse"] < 0.6 * learned["always_straight"]["rmse"]
 
     test = str(write_challenge(tmp_path / "test", [0.3, -0.4] * 10, evaluation=True))
     assert run_command("evaluate", [model, test, "--json"]) == 0
@@ -215,3 +219,30 @@ def test_a_challenge_2_log_from_a_spreadsheet_reads_the_same(tmp_path):
 def test_data_sets_are_not_mixed(tmp_path, laps):
     with pytest.raises(GhostlapError, match="different data sets"):
         load_recordings([laps, write_challenge(tmp_path, [0.1])])
+
+
+@pytest.mark.parametrize("name", ["final_example.csv", "my_answers.csv"])
+def test_a_challenge_2_submission_is_never_read_as_labels(tmp_path, name):
+    labels = write_challenge(tmp_path, [0.1, 0.2], evaluation=True) / "CH2_final_evaluation.csv"
+    (tmp_path / name).write_text(f"frame_id,steering_angle\n{START_NS},-0.37\n")
+    assert load_recordings(tmp_path).steering * -math.radians(375) == pytest.approx([0.1, 0.2])
+    labels.unlink()
+    for path in (tmp_path, tmp_path / name):
+        with pytest.raises(GhostlapError, match="a submission, not labels"):
+            load_recordings(path)
+
+
+@needs_shared
+def test_real_tubs_of_other_forms():
+    other_key, old = (load_recordings(SHARED / "faults" / name) for name in ("donkey_other_key", "donkey_tub_v1"))
+    assert (len(other_key), other_key.steering.mean()) == (60, pytest.approx(0.0940067, abs=1e-6))
+    assert (len(old), len(old.runs()), list(old.steering[:2])) == (40, 1, [0.0829, 0.1636])
+
+
+def test_a_version_1_tub_is_in_the_order_of_its_numbers_and_without_its_excluded_records(tmp_path):
+    (tmp_path / "meta.json").write_text('{"exclude": [3]}')
+    for index in (2, 3, 10):
+        (tmp_path / f"{index}.jpg").write_bytes(photo(size=(160, 120)))
+        record = {"cam/image_array": f"{index}.jpg", "user/steering": index / 10}
+        (tmp_path / f"record_{index}.json").write_text(json.dumps(record))
+    assert list(load_recordings(tmp_path).steering) == [0.2, 1.0]

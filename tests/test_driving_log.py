@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.errors import GhostlapError
+from ghostlap.recordings import driving_log
 from ghostlap.recordings.driving_log import read_driving_log
-from ghostlap.recordings.log_lines import file_name
+from ghostlap.recordings.frame_names import file_name
 from tests.helpers import SHARED, needs_shared
 
 HEADER = ["center", "left", "right", "steering", "throttle", "brake", "speed"]
@@ -96,6 +97,44 @@ def test_a_row_with_two_readings_is_named_and_not_guessed(read):
     assert "ambiguous: (0 1 0 0.5) or (0.1 0 0 5)" in problem.cause
 
 
+@pytest.mark.parametrize(
+    ("numbers", "controls"),
+    [("0,1,0,0,45", (0, 1, 0, 0.45)), ("0,0,5,0,1,25", (0, 0.5, 0, 1.25))],
+)
+def test_a_reading_that_the_simulator_could_not_write_is_no_rival(read, numbers, controls):
+    """It never writes a speed of 45, nor a throttle together with a brake."""
+    log = read(table(decimal=",") + f"center_9.jpg,left_9.jpg,right_9.jpg,{numbers}\n")
+    assert (log.rows[-1].controls, log.problems) == (controls, [])
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["jungle", "lake_keyboard", "lake_udacity"])
+def test_real_laps_with_decimal_commas_lose_no_row(read, name):
+    values = [row.controls for row in read_driving_log(SHARED / "recordings" / name / "driving_log.csv").rows]
+    log = read(table(values, decimal=","))
+    assert np.allclose([row.controls for row in log.rows], values) and not log.problems
+
+
+@pytest.mark.parametrize("decimal", ".,")
+@pytest.mark.parametrize(("full_lock", "unit"), [(25, "Divide the steering by 25"), (100, "per cent")])
+def test_steering_in_another_unit_is_refused_and_not_thinned_to_its_zeros(read, decimal, full_lock, unit):
+    steering = [0] * 80 + [0.01, -0.02, 0.155, -0.355, 0.555, 0.005]
+    with pytest.raises(GhostlapError, match=f"line 8.*degrees.*{unit}"):
+        read(table([(value * full_lock, 1, 0, 30.19) for value in steering], decimal=decimal))
+
+
+def test_a_log_is_refused_when_most_of_its_steering_cannot_be_read(read):
+    with pytest.raises(GhostlapError, match="line 21: the steering '12%' is not a number. So many rows"):
+        read("c.jpg,0,1,0,30\n" * 20 + "c.jpg,12%,1,0,30\n" * 5)
+
+
+def test_too_many_rows_are_refused(read, monkeypatch):
+    monkeypatch.setattr(driving_log, "MAX_ROWS", 3)
+    assert len(read(table()).rows) == 3
+    with pytest.raises(GhostlapError, match="over 3 rows"):
+        read(table(VALUES * 2))
+
+
 @pytest.mark.parametrize(("delimiter", "end"), [(",", ",,\n"), (";", "\n")])
 def test_numbers_that_a_spreadsheet_split_are_refused(read, delimiter, end):
     with pytest.raises(GhostlapError, match=r"line 1: a spreadsheet has split"):
@@ -138,7 +177,12 @@ def share(low):
     return st.sampled_from([0, 1, 0.1, 0.5]) | st.integers(low, 1000).map(lambda n: n / 1000)
 
 
-ROWS = st.tuples(share(-1000), share(0), share(0), st.integers(0, 3019).map(lambda n: n / 100))
+ROWS = st.builds(
+    lambda steering, pedal, speed: (steering, max(0, pedal), max(0, -pedal), speed / 100),
+    share(-1000),
+    share(-1000),
+    st.integers(0, 3019),
+)
 
 
 @given(st.lists(ROWS, max_size=8), st.sampled_from([",", ", ", ";"]), st.sampled_from(".,"))

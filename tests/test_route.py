@@ -1,14 +1,15 @@
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from ghostlap.errors import GhostlapError
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.conduct import rows_to_leave_out
 from ghostlap.recordings.images import encode_frame
-from ghostlap.recordings.route import survey
+from ghostlap.recordings.route import rows_to_leave_out, survey
 from ghostlap.recordings.writer import append_row
-from ghostlap.samples.look_ahead import look_ahead
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
 from tests.helpers import SHARED, needs_shared
 
@@ -40,15 +41,132 @@ def test_standing_reversing_and_leaving_the_road_are_left_out(lake_route, tmp_pa
     assert left_out["left the road"] == set(range(270, 340))
 
 
-def test_a_rescue_from_the_edge_is_kept_and_labelled_with_the_persons_steering(lake_lap, tmp_path):
+def test_a_rescue_from_the_edge_is_kept(lake_lap, tmp_path):
     world = TrackCourse(TrackSettings()).start()
     world.put_back(2.9)
     world.car.pose.heading_rad += 0.25
     for row, time_ms in enumerate([0, 70, 140, 2000]):
-        append_row(tmp_path, time_ms, [world.jpeg()], -0.3 if row < 3 else 0.4, 0.2, 25)
+        append_row(tmp_path, time_ms, [world.jpeg()], -0.3 if row < 3 else 0.4, 0.2, 25, correction=True)
     laps = load_recordings([lake_lap, tmp_path])
     route, rows = survey(laps.select(slice(-300, None))), np.arange(296, 300)
     assert route.driving[rows].all()
-    assert look_ahead(route).steering(rows, np.zeros(4), np.zeros(4)) == pytest.approx(
-        [-0.3, -0.3, -0.3, 0.4], abs=0.04
-    )
+
+
+@pytest.fixture(scope="module")
+def lap(lake_route):
+    """A part of the built-in lap with bends in it."""
+    return lake_route.recording.select(slice(450, 850))
+
+
+@pytest.fixture(scope="module")
+def clean(lap, tmp_path_factory):
+    return survey(load_recordings(edited(tmp_path_factory.mktemp("clean"), lap, range(400))))
+
+
+def edited(folder, lap, rows, name="IMG/{name}", gain=1.0, mirror=False):
+    """Adds those rows to the folder's log, with the centre image alone."""
+    with (folder / "driving_log.csv").open("a") as log:
+        for place, row in enumerate(rows):
+            original = Path(lap.image_paths[row, 0])
+            written = name.format(name=original.name, stem=original.stem, row=row, place=place)
+            (folder / written).parent.mkdir(exist_ok=True)
+            if mirror:
+                (folder / written).write_bytes(encode_frame(np.ascontiguousarray(lap.frame(row)[:, ::-1])))
+            elif not (folder / written).exists():
+                os.link(original, folder / written)
+            controls = lap.steering[row] * gain, lap.throttle[row], lap.brake[row], lap.speed_mph[row]
+            print(written, *map(float, controls), sep=",", file=log)
+    return folder
+
+
+def metres(route):
+    return sum(map(route.length_m, route.stretches))
+
+
+def without_most_zeros(lap):
+    return np.flatnonzero((lap.steering != 0) | (np.random.default_rng(0).random(len(lap)) < 0.1))
+
+
+@pytest.mark.parametrize("name", ["IMG/flip_{name}", "IMG/{stem}_aug.jpg", "more/{name}"])
+def test_mirrored_copies_leave_the_clean_path(lap, clean, tmp_path, name):
+    edited(tmp_path, lap, range(0, 400, 2), name, gain=-1, mirror=True)
+    recording = load_recordings(edited(tmp_path, lap, range(400)))
+    assert list(recording.steering) == list(lap.steering) and "200 rows are mirrored" in recording.account()
+    assert np.array_equal(survey(recording).poses, clean.poses)
+
+
+def test_a_copy_never_stands_in_for_a_deleted_row(lap, tmp_path):
+    edited(tmp_path, lap, [*range(20), *range(21, 40)])
+    recording = load_recordings(edited(tmp_path, lap, range(40), "IMG/aug_{name}", gain=-1, mirror=True))
+    assert list(recording.steering) == list(np.delete(lap.steering[:40], 20))
+
+
+def test_a_frame_given_twice_keeps_its_first_steering_unless_the_log_is_shuffled(lap, tmp_path):
+    log = edited(edited(tmp_path, lap, range(400)), lap, range(400), gain=-1) / "driving_log.csv"
+    assert list(load_recordings(log).steering) == list(lap.steering)
+    log.write_text("\n".join(np.random.default_rng(0).permutation(log.read_text().splitlines())))
+    with pytest.raises(GhostlapError, match="twice with different steering"):
+        load_recordings(log)
+
+
+@pytest.mark.parametrize(("name", "lost_rows"), [("IMG/{stem} (1).jpg", 0), ("IMG/nice view.jpg", 1)])
+def test_a_renamed_image_affects_its_own_row_at_most(lap, clean, tmp_path, name, lost_rows):
+    edited(edited(edited(tmp_path, lap, range(50)), lap, [50], name), lap, range(51, 400))
+    route = survey(load_recordings(tmp_path))
+    assert route.stretches == [slice(0, 400 - lost_rows)] and metres(route) == pytest.approx(metres(clean), abs=0.1)
+
+
+def test_timed_rows_sorted_by_steering_are_put_back(lap, clean, tmp_path):
+    recording = load_recordings(edited(tmp_path, lap, np.argsort(lap.steering)))
+    assert np.array_equal(survey(recording).poses, clean.poses) and not recording.notes
+
+
+def test_numbered_images_in_order_are_a_drive_whatever_its_frame_rate(lap, clean, tmp_path):
+    route = survey(load_recordings(edited(tmp_path, lap, range(0, 400, 2), "IMG/{place}.jpg")))
+    assert metres(route) == pytest.approx(metres(clean), rel=0.15)
+
+
+def assert_no_drive(folder):
+    recording = load_recordings(folder)
+    route = survey(recording)
+    assert "not a continuous drive" in recording.account() and "not a continuous drive" in route.why_no_replay()
+    assert not route.driving.any() and route.yaw_scales == (None,) and not recording.is_correction.any()
+
+
+@pytest.mark.parametrize("name", ["IMG/{row}.jpg", "IMG/{place}.jpg"])
+def test_numbered_images_sorted_by_steering_are_no_drive(lap, tmp_path, name):
+    assert_no_drive(edited(tmp_path, lap, np.argsort(lap.steering, kind="stable"), name))
+
+
+@pytest.mark.parametrize("name", ["IMG/{name}", "IMG/{row}.jpg", "IMG/{place}.jpg"])
+def test_a_log_without_most_of_its_zeros_is_no_drive(lake_route, tmp_path, name):
+    assert_no_drive(edited(tmp_path, lake_route.recording, without_most_zeros(lake_route.recording), name))
+
+
+@pytest.mark.parametrize(("gain", "cause"), [(-1, "do not turn as"), (np.radians(25), "another unit")])
+def test_each_recording_is_checked_by_itself(lap, clean, tmp_path, gain, cause):
+    route = survey(load_recordings([clean.recording.logs[0], edited(tmp_path, lap, range(400), gain=gain)]))
+    assert route.yaw_scales == (clean.yaw_scales[0], None) and route.stretches == clean.stretches
+    assert route.why_no_replay() is None and cause in route.within(route.recording.source == 1).why_no_replay()
+
+
+def test_a_wrong_run_is_found_in_a_log_with_a_good_one(lake_route, tmp_path):
+    lap = lake_route.recording
+    route = survey(load_recordings(edited(edited(tmp_path, lap, range(100, 400)), lap, range(450, 850), gain=-1)))
+    assert route.stretches == [slice(0, 300)]
+
+
+def test_a_moment_over_the_edge_line_is_not_leaving_the_road(lap, tmp_path):
+    world, lap = TrackCourse(TrackSettings()).start(), lap.select(np.arange(100))
+    world.put_back(9)
+    (tmp_path / "grass.jpg").write_bytes(encode_frame(world.frame()))
+    lap.image_paths[50:52, 0] = str(tmp_path / "grass.jpg")
+    assert not rows_to_leave_out(lap)["left the road"].any()
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["jungle", "lake_keyboard", "lake_udacity"])
+def test_a_real_clean_lap_is_kept_whole(name):
+    recording = load_recordings(SHARED / "recordings" / name)
+    assert not recording.problems and not recording.notes and len(recording.runs()) == 1
+    assert not np.any(list(rows_to_leave_out(recording).values()))

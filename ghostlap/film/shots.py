@@ -5,11 +5,11 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.recordings import Recording
 from ghostlap.recordings.driving_log import MODEL_STEERING_COLUMN
 from ghostlap.recordings.frame_names import time_in_name
-from ghostlap.server.telemetry import read_number
 
 
 class Shot(NamedTuple):
@@ -27,9 +27,9 @@ def shots_of_recording(recording: Recording) -> list[Shot]:
 
 def shots_of_run(folder: Path) -> list[Shot]:
     """A folder that `drive` wrote, or any folder of frames."""
-    paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))
+    paths = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
     if not paths:
-        raise GhostlapError(f"{folder} holds no frames. Save some with: python drive.py MODEL {folder}")
+        raise GhostlapError(f"{folder} holds no frames. Save some with: {command('drive', 'model.h5', folder)}")
     logged: dict[str | None, dict[str, str]] = {}
     for log in folder.glob("run_*.csv"):
         with log.open(encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -37,7 +37,14 @@ def shots_of_run(folder: Path) -> list[Shot]:
     shots = []
     for path in paths:
         row = logged.get(path.name, {})
-        steering, who = read_number(row.get(MODEL_STEERING_COLUMN)), row.get("steered_by")
+        steering, who = _number(row.get(MODEL_STEERING_COLUMN)), row.get("steered_by")
         known = {"person" if who == "person" else "model": steering} if abs(steering) <= 1 else {}
-        shots.append(Shot(path, time_in_name(path.name), read_number(row.get("speed_mph", math.nan)), known))
+        shots.append(Shot(path, time_in_name(path.name), _number(row.get("speed_mph")), known))
     return shots
+
+
+def _number(cell: str | None) -> float:
+    try:
+        return float((cell or "").replace(",", "."))
+    except ValueError:
+        return math.nan

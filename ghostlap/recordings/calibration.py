@@ -1,10 +1,13 @@
 """What a recording's images say about its car and its road."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ghostlap.arrays import Floats
+from ghostlap.arrays import Flags, Floats
 from ghostlap.geometry.camera import Camera
+from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.geometry.motion import turn_between_rad
 from ghostlap.geometry.stereo import fit_road_plane
 from ghostlap.geometry.views import RoadPlane
@@ -15,8 +18,25 @@ from ghostlap.recordings.recording import Recording
 # Turns are compared over several frames, so that a key press that falls between two frames averages out.
 _WINDOW_ROWS = 16
 _MOST_WINDOWS = 40
-_LEAST_AGREEMENT = 0.8
+_LEAST_WINDOWS = 4
+# Each long run is also checked by itself, in this many windows, since a log may be joined from several.
+_RUN_WINDOWS = 8
+# Agreement is the cosine between the turns seen and the turns logged. Between these two, the images prove nothing.
+_CONFIRMED_ABOVE, _CONTRADICTED_BELOW = 0.8, 0.4
+# On a straight, the turns seen are mostly noise.
+_CLEAR_TURN_RAD = 0.05
 _BELIEVABLE_SCALES = (0.6, 1.4)
+_LEAST_SCALE_WHEN_TOO_FAST = 0.8
+# With no clock, the scale also holds the error of the assumed time between frames.
+_BELIEVABLE_UNTIMED_SCALES = (0.6, 2.2)
+
+
+class TurnCheck(NamedTuple):
+    # The turn seen in the images over the turn that the steering implies. None if the images do not confirm it.
+    scale: float | None
+    # The rows whose images contradict the log, and in what way.
+    contradicted: Flags
+    cause: str
 
 
 def road_planes(recording: Recording) -> Floats:
@@ -28,7 +48,7 @@ def road_planes(recording: Recording) -> Floats:
             return RoadPlane()
         return fit_road_plane(read_small(left, 2, "gray"), read_small(right, 2, "gray"))
 
-    planes = np.array(map_in_threads(fit, list(recording.image_paths)))
+    planes = np.array(map_in_threads(fit, list(recording.image_paths), label="Measuring the road"))
     for run in recording.runs():
         # The middle of three neighbours, which drops a lone bad fit.
         padded = np.pad(planes[run], ((1, 1), (0, 0)), mode="edge")
@@ -36,27 +56,64 @@ def road_planes(recording: Recording) -> Floats:
     return planes
 
 
-def yaw_scale(recording: Recording, stretches: list[slice], turn_rad: Floats, step_m: Floats) -> float | None:
-    """The turn seen in the images over the turn that the steering implies; None if the images do not show it.
+def check_turns(recording: Recording, rows: Flags, turn_rad: Floats, step_m: Floats, untimed: bool) -> TurnCheck:
+    """Compare the turns in one recording's images with those in its log. The arrays are from each row to the next."""
 
-    `turn_rad` and `step_m` are from each row to the next.
-    """
-    starts = [row for rows in stretches for row in range(rows.start, rows.stop - _WINDOW_ROWS, _WINDOW_ROWS)]
-    starts = starts[:: len(starts) // _MOST_WINDOWS + 1]
+    def turns_rad(start: int) -> tuple[float, float]:
+        steps = range(start, start + _WINDOW_ROWS)
+        greys = [read_small(recording.image_paths[row, Camera.CENTRE], 1, "gray") for row in (*steps, steps.stop)]
+        seen_rad = sum(turn_between_rad(greys[n], greys[n + 1], step_m[row]) for n, row in enumerate(steps))
+        return seen_rad, turn_rad[steps].sum()
 
-    def seen_turn_rad(start: int) -> float:
-        rows = range(start, start + _WINDOW_ROWS)
-        greys = [read_small(recording.image_paths[row, Camera.CENTRE], 1, "gray") for row in (*rows, rows.stop)]
-        return sum(turn_between_rad(greys[n], greys[n + 1], step_m[row]) for n, row in enumerate(rows))
+    def windows(among: Flags) -> list[int]:
+        pieces = recording.pieces(among)
+        return [row for piece in pieces for row in range(piece.start, piece.stop - _WINDOW_ROWS, _WINDOW_ROWS)]
 
-    seen_rad = np.array(map_in_threads(seen_turn_rad, starts, chunk=4))
-    logged_rad = np.array([turn_rad[start : start + _WINDOW_ROWS].sum() for start in starts])
-    seen_rad, logged_rad = seen_rad[np.isfinite(seen_rad)], logged_rad[np.isfinite(seen_rad)]
-    if len(seen_rad) < 4 or seen_rad @ logged_rad <= _LEAST_AGREEMENT * np.linalg.norm(seen_rad) * np.linalg.norm(
-        logged_rad
-    ):
-        return None
+    def measure(starts: list[int], most: int) -> Floats:
+        chosen = starts[:: len(starts) // most + 1]
+        turns = np.reshape(map_in_threads(turns_rad, chosen, chunk=2, label="Checking the turns"), (-1, 2))
+        return turns[np.isfinite(turns[:, 0])].T
+
+    contradicted, cause = np.zeros(len(recording), bool), "the images do not turn as the logged steering does"
+    starts = np.array(windows(rows), int)
+    runs = [
+        (run, starts[(run.start <= starts) & (starts < run.stop)].tolist())
+        for run in recording.runs()
+        if rows[run].any()
+    ]
+    for run, own_starts in runs:
+        if _RUN_WINDOWS <= len(own_starts) < len(starts) and _contradict(*measure(own_starts, 2 * _RUN_WINDOWS)):
+            contradicted[run] = rows[run]
+
+    seen_rad, logged_rad = measure(windows(rows & ~contradicted), _MOST_WINDOWS)
+    if _contradict(seen_rad, logged_rad):
+        return TurnCheck(None, rows, cause)
+    if len(seen_rad) < _LEAST_WINDOWS or _agreement(seen_rad, logged_rad) <= _CONFIRMED_ABOVE:
+        return TurnCheck(None, contradicted, cause)
     # Both sides are noisy, so neither is fitted to the other: each window counts by the turn that they share.
     shared_rad = seen_rad + logged_rad
     scale = float(seen_rad @ shared_rad / (logged_rad @ shared_rad))
-    return scale if _BELIEVABLE_SCALES[0] < scale < _BELIEVABLE_SCALES[1] else None
+    least, most = _BELIEVABLE_UNTIMED_SCALES if untimed else _BELIEVABLE_SCALES
+    # The simulator's car is never this fast, so with turns that fall short as well, the speeds are in km/h.
+    if np.percentile(recording.speed_mph[rows], 95) > 1.1 * TOP_SPEED_MPH:
+        least = _LEAST_SCALE_WHEN_TOO_FAST
+    if least < scale < most:
+        return TurnCheck(scale, contradicted, cause)
+    if not _turns_clearly(seen_rad):
+        return TurnCheck(None, contradicted, cause)
+    cause = f"the images turn {scale:.1f} times as far as the log says, so its steering or speed may be in another unit"
+    return TurnCheck(None, rows, cause)
+
+
+def _contradict(seen_rad: Floats, logged_rad: Floats) -> bool:
+    if len(seen_rad) < _LEAST_WINDOWS or not _turns_clearly(seen_rad):
+        return False
+    return _agreement(seen_rad, logged_rad) < _CONTRADICTED_BELOW
+
+
+def _turns_clearly(seen_rad: Floats) -> bool:
+    return bool(np.sqrt(np.mean(seen_rad**2)) > _CLEAR_TURN_RAD)
+
+
+def _agreement(seen_rad: Floats, logged_rad: Floats) -> float:
+    return float(seen_rad @ logged_rad / (np.linalg.norm(seen_rad) * np.linalg.norm(logged_rad) + 1e-12))

@@ -1,10 +1,13 @@
-"""Decoding camera frames, the same way for training and for driving."""
+"""Finding a log's images, and decoding them the same way for training and for driving."""
 
 import hashlib
 import io
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+import cv2
 import numpy as np
 import PIL.Image
 import simplejpeg
@@ -17,10 +20,62 @@ from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 MAX_IMAGE_BYTES = 5_000_000
 MAX_PHOTO_PIXELS = 25_000_000
 JPEG_QUALITY = 75
+# A thumbnail is the view above the bonnet, 10 pixels wide and 4 high, in grey.
+_THUMBNAIL_SIZE = (10, 4)
+THUMBNAIL_PIXELS = 40
+_PNG_START = b"\x89PNG"
 
 
 class BadImage(GhostlapError):
     """The message completes the sentence 'The image ...'."""
+
+
+class ImageFinder:
+    """Finds images by name below the log's folder, whichever machine wrote the paths."""
+
+    def __init__(self, log_folder: Path) -> None:
+        self._root = str(log_folder)
+        self._places: dict[str, list[str]] = {}
+        self._capitalised: dict[str, dict[str, str]] = {}
+
+    def find(self, written_path: str) -> str | None:
+        written_folder, _, name = written_path.replace("\\", "/").rpartition("/")
+        if written_folder not in self._places:
+            # The longest tail comes first, so that lap1/IMG/0.jpg and lap2/IMG/0.jpg stay apart.
+            parts = written_folder.split("/")
+            tails = [parts[-3:], parts[-2:], parts[-1:], ["IMG"], []]
+            self._places[written_folder] = list(dict.fromkeys(filter(None, map(self._descend, tails))))
+        # Images are often converted without a change to the log.
+        stem, places = name.rpartition(".")[0], self._places[written_folder]
+        names = dict.fromkeys([name, f"{stem}.jpg", f"{stem}.png"])
+        return next(filter(None, (self._entry(place, each) for each in names for place in places)), None)
+
+    def find_or_expect(self, written_path: str) -> str:
+        """For a missing image, the place where it should be."""
+        folder, _, name = written_path.replace("\\", "/").rpartition("/")
+        return self.find(written_path) or self._places[folder][0] + os.sep + name
+
+    def _descend(self, parts: list[str]) -> str | None:
+        folder: str | None = self._root
+        for part in parts:
+            folder = folder and self._entry(folder, part)
+        return folder
+
+    def _entry(self, folder: str, name: str) -> str | None:
+        """Like Windows and macOS, this accepts a name in another case."""
+        # On Windows a colon would lead to another drive.
+        if name in ("", ".", "..") or (os.name == "nt" and ":" in name):
+            return None
+        if os.path.exists(path := folder + os.sep + name):  # noqa: PTH110
+            return path
+        if folder not in self._capitalised:
+            self._capitalised[folder] = {}
+            with suppress(OSError), os.scandir(folder) as entries:
+                self._capitalised[folder] = {
+                    each.name.lower(): each.name for each in entries if not each.name.islower()
+                }
+        path = folder + os.sep + self._capitalised[folder].get(name.lower(), name.lower())
+        return path if os.path.exists(path) else None  # noqa: PTH110
 
 
 def decode_frame(jpeg: bytes, shrink: int = 1, colours: str = "rgb") -> Image:
@@ -34,29 +89,26 @@ def decode_frame(jpeg: bytes, shrink: int = 1, colours: str = "rgb") -> Image:
     return frame[:, :, 0] if colours == "gray" else frame
 
 
-def decode_photo(content: bytes, size_px: tuple[int, int]) -> Image:
-    """A real camera's JPEG or PNG, at that height and width."""
+def decode_photo(content: bytes, size_px: tuple[int, int], is_frame: bool = False) -> Image:
+    """A JPEG or PNG, at that height and width. With `is_frame`, it must have the simulator's size."""
     try:
         with PIL.Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]) as photo:
             if photo.width * photo.height > MAX_PHOTO_PIXELS:
                 raise BadImage(f"has over {MAX_PHOTO_PIXELS // 10**6} million pixels")
+            if is_frame:
+                _check_size(photo.height, photo.width)
             photo.draft("RGB", size_px[::-1])
             return np.array(photo.convert("RGB").resize(size_px[::-1], PIL.Image.Resampling.BILINEAR))
     except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
         raise BadImage("is not a whole JPEG or PNG") from error
 
 
-def check_image(path: str, data_set: DataSet = SIMULATOR) -> int | str:
-    """The image's fingerprint, or what is wrong with it."""
-    try:
-        content = read_jpeg(path)
-        if data_set == SIMULATOR:
-            decode_frame(content, 8, "gray")
-        else:
-            decode_photo(content, (8, 8))
-    except BadImage as error:
-        return str(error)
-    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+def check_image(path: str, data_set: DataSet = SIMULATOR) -> tuple[int, Image]:
+    """The image's fingerprint and its thumbnail. Raises `BadImage`."""
+    content = _read_bytes(path)
+    grey = _decode_saved_frame(content, 8, "gray") if data_set == SIMULATOR else decode_photo(content, (20, 40))[..., 1]
+    thumbnail = cv2.resize(grey[:16], _THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA).ravel()
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]), thumbnail
 
 
 def encode_frame(frame: Image) -> bytes:
@@ -65,13 +117,9 @@ def encode_frame(frame: Image) -> bytes:
 
 
 def read_jpeg(path: str | Path) -> bytes:
-    file = Path(path)
-    try:
-        if file.stat().st_size > MAX_IMAGE_BYTES:
-            raise BadImage(f"is larger than {MAX_IMAGE_BYTES // 1_000_000} MB")
-        return file.read_bytes()
-    except OSError as error:
-        raise BadImage(f"cannot be read ({error.strerror})") from error
+    """A saved frame, as the simulator would send it."""
+    content = _read_bytes(path)
+    return encode_frame(_decode_saved_frame(content, 1, "rgb")) if content.startswith(_PNG_START) else content
 
 
 def read_frame(path: str | Path, data_set: DataSet = SIMULATOR) -> Image:
@@ -82,14 +130,38 @@ def read_frame(path: str | Path, data_set: DataSet = SIMULATOR) -> Image:
 
 def read_small(path: str | Path, shrink: int, colours: str) -> Image:
     """A frame at 1/1, 1/2, 1/4 or 1/8 of its size, in "rgb" or "gray". JPEG decodes faster at those sizes."""
-    return _read(path, lambda jpeg: decode_frame(jpeg, shrink, colours))
+    return _read(path, lambda content: _decode_saved_frame(content, shrink, colours))
 
 
 def _read(path: str | Path, decode: Callable[[bytes], Image]) -> Image:
     try:
-        return decode(read_jpeg(path))
+        return decode(_read_bytes(path))
     except BadImage as error:
         raise GhostlapError(f"{path} {error}. Put it back, or start again to leave it out.") from error
+
+
+def _read_bytes(path: str | Path) -> bytes:
+    # This runs for every frame of every epoch, and plain strings are quicker than a Path.
+    try:
+        size = os.stat(path).st_size  # noqa: PTH116
+        if size > MAX_IMAGE_BYTES:
+            raise BadImage(f"is larger than {MAX_IMAGE_BYTES // 1_000_000} MB")
+        if not size:
+            raise BadImage("is empty")
+        with open(path, "rb") as file:  # noqa: PTH123
+            return file.read()
+    except (FileNotFoundError, ValueError) as error:
+        raise BadImage("is missing") from error
+    except OSError as error:
+        raise BadImage(f"cannot be read ({error.strerror})") from error
+
+
+def _decode_saved_frame(content: bytes, shrink: int, colours: str) -> Image:
+    if not content.startswith(_PNG_START):
+        return decode_frame(content, shrink, colours)
+    frame = decode_photo(content, (FRAME_HEIGHT_PX, FRAME_WIDTH_PX), is_frame=True)
+    frame = cv2.resize(frame, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+    return cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) if colours == "gray" else frame
 
 
 def _check_header(jpeg: bytes) -> None:
@@ -99,5 +171,9 @@ def _check_header(jpeg: bytes) -> None:
         height, width, _, _ = simplejpeg.decode_jpeg_header(jpeg)
     except (ValueError, KeyError) as error:
         raise BadImage("is not a JPEG") from error
+    _check_size(height, width)
+
+
+def _check_size(height: int, width: int) -> None:
     if (height, width) != (FRAME_HEIGHT_PX, FRAME_WIDTH_PX):
         raise BadImage(f"is {width}x{height}, not the simulator's {FRAME_WIDTH_PX}x{FRAME_HEIGHT_PX}")

@@ -1,171 +1,208 @@
 """From the paths that a user gives to a checked `Recording`."""
 
-import glob
-import os
-from collections.abc import Iterable
+import logging
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
-from ghostlap.arrays import Floats
+from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
-from ghostlap.parallel import map_in_threads
+from ghostlap.parallel import map_in_threads, progress
+from ghostlap.recordings import continuity
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
-from ghostlap.recordings.driving_log import LOG_NAME, LogRow, read_driving_log
-from ghostlap.recordings.formats import challenge2, donkeycar, sully_chen, waymo
-from ghostlap.recordings.frame_names import time_in_name
-from ghostlap.recordings.image_finder import ImageFinder
-from ghostlap.recordings.images import check_image
-from ghostlap.recordings.log_lines import file_name
+from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS, read_driving_log
+from ghostlap.recordings.find import Log, Paths, find_logs
+from ghostlap.recordings.frame_names import (
+    CORRECTION_VERSION,
+    correction_version,
+    file_name,
+    is_mirrored,
+    name_pattern,
+    time_in_name,
+)
+from ghostlap.recordings.images import THUMBNAIL_PIXELS, BadImage, ImageFinder, check_image
 from ghostlap.recordings.recording import Problem, Recording
 
 # Stands in for the clock when image names carry no time.
 ASSUMED_FRAME_INTERVAL_S = 0.075
-_FORMATS = (sully_chen, challenge2, donkeycar, waymo)
+_PAUSE_S = 60.0
+_log = logging.getLogger(__name__)
 
 
-def load_recordings(paths: str | Path | Iterable[str | Path]) -> Recording:
-    """Read recordings, each given as its folder or its log. Every image is checked; none is kept in memory."""
-    logs, reader = _find_logs(paths)
-    parts = [reader.read(log) if reader else _load_log(log) for log in logs]
+def load_recordings(paths: Paths, warn: bool = True) -> Recording:
+    """Read one path or several. Each is a log, a folder or a zip, and a folder or a zip may hold several recordings.
+
+    Every image is checked; none is kept in memory. With `warn`, whatever was left out or is in doubt is logged.
+    """
+    logs, parts = find_logs(paths), []
+    for log in progress(logs, "Reading" if len(logs) > 1 else None, "recordings"):
+        parts.append(_read(log))
+        if sum(map(len, parts)) > MAX_ROWS:
+            raise GhostlapError(f"These recordings have over {MAX_ROWS:,} rows together. Name fewer of them.")
+    recording = _joined(parts)
+    if warn and (recording.problems or recording.notes):
+        _log.warning("%s", recording.account(problems_listed=3))
+    return recording
+
+
+def data_set_of(paths: Paths) -> DataSet:
+    """Quick, since it reads no rows."""
+    reader = find_logs(paths)[0].reader
+    return reader.DATA_SET if reader else SIMULATOR
+
+
+def _read(log: Log) -> Recording:
+    """Messages name the user's zip, and not the place where it was unpacked."""
+
+    def shown(text: object) -> str:
+        return str(text).replace(str(log.path.parent), str(log.shown_as.parent))
+
+    try:
+        part = log.reader.read(log.path) if log.reader else _read_simulator_log(log.path)
+    except GhostlapError as error:
+        raise GhostlapError(shown(error)) from error
+    if log.path == log.shown_as:
+        return part
+    problems = tuple(replace(problem, log=Path(shown(problem.log))) for problem in part.problems)
+    return replace(part, logs=(log.shown_as,), problems=problems, notes=tuple(map(shown, part.notes)))
+
+
+def _joined(parts: list[Recording]) -> Recording:
+    if len(parts) == 1:
+        return parts[0]
+    arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in parts[0].arrays}
+    arrays["source"] = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     return Recording(
-        image_paths=np.concatenate([part.image_paths for part in parts]),
-        steering=np.concatenate([part.steering for part in parts]),
-        throttle=np.concatenate([part.throttle for part in parts]),
-        brake=np.concatenate([part.brake for part in parts]),
-        speed_mph=np.concatenate([part.speed_mph for part in parts]),
-        time_s=np.concatenate([part.time_s for part in parts]),
-        source=np.concatenate([part.source + number for number, part in enumerate(parts)]),
-        fingerprint=np.concatenate([part.fingerprint for part in parts]),
-        logs=tuple(logs),
+        **arrays,
+        logs=tuple(log for part in parts for log in part.logs),
         problems=tuple(problem for part in parts for problem in part.problems),
         data_set=parts[0].data_set,
         signals={
             name: np.concatenate([part.signals.get(name, np.full(len(part), np.nan)) for part in parts])
             for name in sorted({name for part in parts for name in part.signals})
         },
+        notes=tuple(note for part in parts for note in part.notes),
     )
 
 
-def data_set_of(paths: str | Path | Iterable[str | Path]) -> DataSet:
-    """Quick, since it reads no rows."""
-    reader = _find_logs(paths)[1]
-    return reader.DATA_SET if reader else SIMULATOR
-
-
-def _find_logs(paths: str | Path | Iterable[str | Path]) -> tuple[list[Path], ModuleType | None]:
-    """The logs, and their format's module unless they are the simulator's."""
-    given = [paths] if isinstance(paths, str | Path) else list(paths)
-    logs = [_find_log(path) for pattern in given for path in _expand(Path(pattern))]
-    logs = list({log.resolve(): log for log in logs}.values())
-    if not logs:
-        raise GhostlapError(f"No recording was given. Name a folder that holds {LOG_NAME}.")
-    readers = {_format_of(log): log for log in logs}
-    if len(readers) > 1:
-        one, other, *_ = readers.values()
-        raise GhostlapError(f"{one} and {other} are different data sets, with other cameras and units. Name one kind.")
-    return logs, next(iter(readers))
-
-
-def _format_of(log: Path) -> ModuleType | None:
-    if log.is_dir():
-        return waymo
+def _read_simulator_log(path: Path) -> Recording:
+    recording, lines = _rows_as_written(path)
+    problems, notes = list(recording.problems), []
     try:
-        return next((reader for reader in _FORMATS if log.name != LOG_NAME and reader.is_log(log)), None)
-    except OSError:
-        return None  # Reading it will say why.
+        is_copy = continuity.copies(recording.image_paths[:, Camera.CENTRE], recording.time_s, recording.steering)
+    except GhostlapError as error:
+        raise GhostlapError(f"{path}: {error}") from error
+    if is_copy.any():
+        problems += [Problem(path, line, "it is a copy, not a recorded frame") for line in lines[is_copy].tolist()]
+        notes.append(
+            f"{path}: {is_copy.sum():,} rows are mirrored, edited or repeated copies, and are left out. "
+            "Training makes its own."
+        )
+    # Rows without a time come last, in the log's order.
+    order = np.flatnonzero(~is_copy)[np.argsort(recording.time_s[~is_copy], kind="stable")]
+    recording = recording.select(order)
+    thumbnails, image_problems = _check_images(recording, lines[order].tolist())
+    problems = sorted(problems + image_problems, key=lambda problem: problem.line)
+    usable = recording.has_camera(Camera.CENTRE)
+    if not usable.any():
+        raise GhostlapError(
+            _why_nothing_is_usable(path, [problem for problem in image_problems if problem.row_skipped])
+        )
+    recording = _with_continuity(recording.select(usable), thumbnails[usable])
+    return replace(recording, problems=tuple(problems), notes=(*notes, *recording.notes))
 
 
-def _expand(path: Path) -> list[Path]:
-    # Windows shells leave ~ and * to the program.
-    path = path if path.exists() else Path(os.path.expanduser(path))  # noqa: PTH111
-    matches = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
-    return [Path(match) for match in matches] or [path]
-
-
-def _find_log(path: Path) -> Path:
-    if path.is_file() or waymo.is_log(path):
-        return path
-    if not path.is_dir():
-        raise GhostlapError(f"{path} does not exist. Name a recording's folder or its {LOG_NAME}.")
-    if (path / LOG_NAME).is_file():
-        return path / LOG_NAME
-    known = [path / name for reader in _FORMATS for name in reader.LOG_NAMES if (path / name).exists()]
-    if len(known) > 1:
-        raise GhostlapError(f"{path} holds both {known[0].name} and {known[1].name}. Name the one to read.")
-    own_logs = known or sorted(path.glob("*.csv"))
-    if len(own_logs) == 1:
-        return own_logs[0]
-    nearby = [*own_logs, *sorted(path.glob(f"*/{LOG_NAME}")), *path.resolve().parent.glob(LOG_NAME)]
-    nearby += [log.parent for reader in _FORMATS for name in reader.LOG_NAMES for log in sorted(path.glob(f"*/{name}"))]
-    advice = f"Did you mean {nearby[0]}?" if nearby else "Name the folder that the simulator recorded into."
-    raise GhostlapError(f"{path} holds no {LOG_NAME}. {advice}")
-
-
-def _load_log(path: Path) -> Recording:
-    log = read_driving_log(path)
+def _rows_as_written(path: Path) -> tuple[Recording, np.ndarray]:
+    """With the line of each. The images are not checked yet, and the time is NaN where a name has none."""
     finder = ImageFinder(path.parent)
-    found = [[written and finder.find(written) for written in row.images] for row in log.rows]
-    verdicts = _check_images({image for images in found for image in images if image})
-
-    problems = list(log.problems)
-    rows: list[LogRow] = []
-    image_paths: list[list[str]] = []
-    for row, images in zip(log.rows, found, strict=True):
-        usable = [image if image and isinstance(verdicts[image], int) else "" for image in images]
-        for camera in Camera:
-            if row.images[camera] and not usable[camera]:
-                fault = verdicts.get(images[camera] or "", "is missing")
-                cause = f"{file_name(row.images[camera])} {fault}"
-                problems.append(Problem(path, row.line, cause, row_skipped=camera == Camera.CENTRE))
-            if not usable[Camera.CENTRE]:
-                break
-        else:
-            rows.append(row)
-            image_paths.append(usable)
-    problems.sort(key=lambda problem: problem.line)
-    if not rows:
-        raise GhostlapError(_why_nothing_is_usable(path, len(log.rows), problems))
-
-    steering, throttle, brake, speed_mph = np.array([row.controls for row in rows]).T
+    log = read_driving_log(path, finder.find_or_expect)
+    if not log.rows:
+        raise GhostlapError(_why_nothing_is_usable(path, log.problems, "Mend it or record again."))
+    image_paths = np.array([row.images for row in log.rows], dtype=object)
+    versions = np.array([correction_version(image) for image in image_paths[:, Camera.CENTRE]])
+    if versions.max() > CORRECTION_VERSION:
+        raise GhostlapError(f"{path} holds corrections that a newer ghostlap saved. Upgrade ghostlap to read them.")
+    # Version 0.2.0 did not mark corrections, but it did leave the side cameras' cells blank.
+    unmarked = 1.0 if "correction" in path.resolve().parent.name.lower() else np.nan
+    correction = np.where(versions > 0, 1.0, np.where([row.has_blank_sides for row in log.rows], unmarked, 0.0))
+    steering, throttle, brake, speed_mph = np.array([row.controls for row in log.rows]).T
     recording = Recording(
-        image_paths=np.array(image_paths, dtype=object),
+        image_paths=image_paths,
         steering=steering,
         throttle=throttle,
         brake=brake,
         speed_mph=speed_mph,
-        time_s=_times_s(rows),
-        source=np.zeros(len(rows), dtype=int),
-        fingerprint=np.array([verdicts[images[Camera.CENTRE]] for images in image_paths], dtype=np.uint64),
+        time_s=np.array([time_in_name(image) for image in image_paths[:, Camera.CENTRE]], dtype=float),
+        source=np.zeros(len(log.rows), dtype=int),
+        fingerprint=np.zeros(len(log.rows), dtype=np.uint64),
         logs=(path,),
-        problems=tuple(problems),
+        problems=tuple(log.problems),
+        signals={"correction": correction},
     )
-    return recording.select(np.argsort(recording.time_s, kind="stable"))
+    return recording, np.array([row.line for row in log.rows])
 
 
-def _check_images(paths: set[str]) -> dict[str, int | str]:
-    """Each image's fingerprint, or what is wrong with it."""
-    ordered = sorted(paths)
-    return dict(zip(ordered, map_in_threads(check_image, ordered), strict=True))
+def _check_images(recording: Recording, lines: list[int]) -> tuple[Image, list[Problem]]:
+    """Fills in the fingerprints, and blanks the path of each bad image. Returns the centre images' thumbnails."""
+    thumbnails, problems = np.zeros((len(recording), THUMBNAIL_PIXELS), np.uint8), []
+
+    def check(row: int) -> None:
+        for camera, image in enumerate(recording.image_paths[row]):
+            try:
+                if camera == Camera.CENTRE:
+                    recording.fingerprint[row], thumbnails[row] = check_image(image)
+                elif image:
+                    check_image(image)
+            except BadImage as error:
+                recording.image_paths[row, camera] = ""
+                cause = f"{file_name(image)} {error}"
+                problems.append(Problem(recording.logs[0], lines[row], cause, row_skipped=camera == Camera.CENTRE))
+                if camera == Camera.CENTRE:
+                    return
+
+    map_in_threads(check, range(len(recording)), label="Checking images")
+    return thumbnails, sorted(problems, key=lambda problem: problem.line)
 
 
-def _times_s(rows: list[LogRow]) -> Floats:
-    times = np.array([time_in_name(row.images[Camera.CENTRE]) for row in rows], dtype=float)
-    if np.isnan(times).any():
-        return np.array([row.line for row in rows]) * ASSUMED_FRAME_INTERVAL_S
-    return times
+def _with_continuity(recording: Recording, thumbnails: Image) -> Recording:
+    """Gives a time to the rows that have none, and marks and reports those that are not part of a drive."""
+    log, untimed, notes = recording.logs[0], np.isnan(recording.time_s), []
+    after_s = recording.time_s[~untimed].max(initial=0) + _PAUSE_S
+    recording.time_s[untimed] = after_s + np.arange(untimed.sum()) * ASSUMED_FRAME_INTERVAL_S
+    # Takeovers are short, with many pauses between them.
+    timed = ~untimed & ~recording.is_correction
+    unconnected = np.zeros(len(recording), bool)
+    unconnected[timed] = continuity.unconnected_by_clock(recording.time_s[timed], thumbnails[timed])
+    unconnected[untimed] = continuity.unconnected_by_sight(recording.image_paths[untimed, 0], thumbnails[untimed])
+    if untimed.any():
+        notes.append(f"{log}: {untimed.sum():,} image names hold no time, so those rows are taken in the log's order.")
+    if unconnected.any():
+        notes.append(
+            f"{log}: {unconnected.sum():,} of {len(recording):,} rows are not a continuous drive, so no path is made "
+            "from them. Rows seem to have been sorted, deleted or mixed. Use the log as the simulator wrote it."
+        )
+    if all(is_mirrored(pattern) for pattern in map(name_pattern, recording.image_paths[:, Camera.CENTRE])):
+        # Nothing says whether the side cameras were swapped too.
+        unconnected[:] = True
+        notes.append(f"{log}: these are mirror images, so no path is made from them. Name the original recording.")
+    signals = {"untimed": untimed.astype(float), "unconnected": unconnected.astype(float)}
+    return replace(recording, signals=recording.signals | signals, notes=tuple(notes))
 
 
-def _why_nothing_is_usable(path: Path, readable_rows: int, problems: list[Problem]) -> str:
+def _why_nothing_is_usable(path: Path, problems: list[Problem], advice: str | None = None) -> str:
     if not problems:
         return (
             f"{path} has no usable rows: no line names an image. "
             f"Give the simulator's {LOG_NAME}, saved as UTF-8 CSV, or record again."
         )
-    advice = "Put the recording's IMG folder beside the log." if readable_rows else "Mend it or record again."
+    first = problems[0]
+    if first.cause.endswith("is missing"):
+        advice = "Put the recording's IMG folder beside the log."
+    elif "not the simulator's" in first.cause:
+        advice = "Use the images as the simulator saved them: training crops and resizes them itself."
     return (
         f"{path} has no usable rows: {len(problems):,} were skipped. "
-        f"The first is line {problems[0].line}: {problems[0].cause}. {advice}"
+        f"The first is line {first.line}: {first.cause}. {advice or 'Copy the images again, or record again.'}"
     )

@@ -1,12 +1,40 @@
-"""Cutting one line of a driving log into its image paths and its numbers."""
+"""One line of a driving log: its image paths and its numbers, where a comma may end a cell or mark decimals."""
 
 import csv
+import math
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
-from ghostlap.recordings.log_numbers import CONTROL_COUNT, BadRow, join_spaced_decimals
+from ghostlap.recordings.frame_names import file_name
+
+
+class Controls(NamedTuple):
+    steering: float
+    throttle: float = math.nan
+    brake: float = math.nan
+    speed_mph: float = math.nan
+
+
+class BadRow(ValueError):
+    """The message says why the row cannot be used."""
+
+
+CONTROL_COUNT = len(Controls._fields)
+_NAMES = ("steering", "throttle", "brake", "speed")
+_RANGES = ((-1.0, 1.0), (-1.0, 1.0), (0.0, 1.0), (0.0, 200.0))
+# What the simulator itself can write. The narrow ranges are what settles most decimal-comma rows.
+_SIMULATOR_RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.0, 1.0), (0.0, 35.0))
+_ROUNDING = 1e-6
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+# The simulator writes no leading or trailing zero, and no "-0".
+_WHOLE = re.compile(r"0|-?[1-9]\d*(E-\d+)?", re.ASCII | re.IGNORECASE)
+_WITH_FRACTION = re.compile(r"-?(0|[1-9]\d*),\d*[1-9]|-?[1-9],\d*[1-9]E-\d+", re.ASCII | re.IGNORECASE)
 
 MAX_LINE_CHARS = 10_000
 _DELIMITERS = ",;\t|"
@@ -42,7 +70,7 @@ class Header:
         return self.control_columns == tuple(range(self.first_number, self.first_number + CONTROL_COUNT))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class DataLine:
     # Paths as written, by camera. An empty string stands for no image.
     images: tuple[str, ...]
@@ -53,6 +81,8 @@ class DataLine:
     all_whole: bool
     # Padded, or not delimited by commas. The simulator writes neither.
     is_resaved: bool
+    # The side cameras have cells, with nothing in them.
+    has_blank_sides: bool
 
 
 def names_an_image(line: str) -> bool:
@@ -90,7 +120,8 @@ def read_data_line(line: str) -> DataLine:
     images = _by_camera([cells[column].strip(_PADDING) for column in columns])
     numbers = cells[columns[-1] + 1 :]
     blank_cameras = len(Camera) - len(columns)
-    if len(numbers) >= blank_cameras + CONTROL_COUNT and not "".join(numbers[:blank_cameras]).strip():
+    has_blanks = len(numbers) >= blank_cameras + CONTROL_COUNT and not "".join(numbers[:blank_cameras]).strip()
+    if has_blanks:
         numbers = numbers[blank_cameras:]
     if delimiter == ",":
         numbers = join_spaced_decimals(numbers)
@@ -100,11 +131,8 @@ def read_data_line(line: str) -> DataLine:
         tuple(cell.strip(_PADDING) for cell in numbers),
         all_whole=not any("." in cell or "," in cell for cell in numbers),
         is_resaved=delimiter != "," or line.rstrip().endswith(","),
+        has_blank_sides=has_blanks and len(columns) == 1,
     )
-
-
-def file_name(written_path: str) -> str:
-    return written_path.replace("\\", "/").rpartition("/")[2]
 
 
 def _delimiter(line: str) -> str:
@@ -146,3 +174,60 @@ def _by_camera(paths: list[str]) -> tuple[str, ...]:
         raise BadRow("it names no centre image")
     by_camera = dict(zip(cameras, paths, strict=True))
     return tuple(by_camera.get(camera, "") for camera in Camera)
+
+
+def read_controls(cells: Sequence[str | None]) -> Controls:
+    """Read one number a cell, in the order of `Controls`. None stands for a column that the log lacks."""
+    values = []
+    for cell, name, (low, high) in zip(cells, _NAMES, _RANGES, strict=False):
+        if cell is None:
+            values.append(math.nan)
+            continue
+        text = cell.strip().replace("\N{MINUS SIGN}", "-")
+        if not text:
+            raise BadRow(f"the {name} is empty")
+        if not _NUMBER.fullmatch(text):
+            raise BadRow(f"the {name} {text[:30]!r} is not a number")
+        value = float(text.replace(",", "."))
+        if not low - _ROUNDING <= value <= high + _ROUNDING:
+            raise BadRow(f"the {name} {text[:30]} is outside {low:g} to {high:g}")
+        values.append(value)
+    return Controls(*values)
+
+
+def join_spaced_decimals(cells: Sequence[str]) -> list[str]:
+    """Rejoin `-0,08, 0,12, 0, 12,1`: version 1 of the simulator puts a space after each field's comma."""
+    text = ",".join(cells)
+    return text.split(", ") if ", " in text and "." not in text else list(cells)
+
+
+def decimal_comma_readings(cells: Sequence[str]) -> set[Controls]:
+    """Every row that the simulator could have written as these comma-separated pieces."""
+    if len(cells) == 2 * CONTROL_COUNT:
+        # Every number has a fraction, so there is no choice to make, however they were formatted.
+        with suppress(BadRow):
+            return {read_controls([",".join(cells[start : start + 2]) for start in range(0, len(cells), 2)])}
+    readings = {Controls(*values) for values in _groupings(cells, 0) if len(values) == CONTROL_COUNT}
+    # The throttle and the brake are the two halves of one axis, so the simulator never writes both.
+    return {each for each in readings if not (each.throttle and each.brake)} or readings
+
+
+def could_end_before_speed(cells: Sequence[str]) -> bool:
+    """Whether the pieces can also be the start of a decimal-comma row that was cut off."""
+    # The cut may fall inside the last piece, so it is also tried with one more digit.
+    endings = (cells, [*cells[:-1], cells[-1] + "1"])
+    return any(len(values) < CONTROL_COUNT for pieces in endings for values in _groupings(pieces, 0))
+
+
+def _groupings(cells: Sequence[str], column: int) -> Iterator[tuple[float, ...]]:
+    if not cells:
+        yield ()
+        return
+    if column == CONTROL_COUNT:
+        return
+    low, high = _SIMULATOR_RANGES[column]
+    for width, pattern in ((1, _WHOLE), (2, _WITH_FRACTION)):
+        text = ",".join(cell.strip() for cell in cells[:width])
+        if pattern.fullmatch(text) and low <= (value := float(text.replace(",", "."))) <= high:
+            for rest in _groupings(cells[width:], column + 1):
+                yield (value, *rest)

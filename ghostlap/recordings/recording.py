@@ -1,5 +1,8 @@
+"""The rows of one or more recordings, as arrays."""
+
+import html
 from collections import Counter
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -42,7 +45,7 @@ class Problem:
         return f"{self.log}, line {self.line}: {self.cause}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Recording:
     """The usable rows of one or more logs, each log in the order of time. Arrays have one entry a row."""
 
@@ -59,13 +62,59 @@ class Recording:
     # A hash of the centre image, by which a model knows the frames that it was trained on.
     fingerprint: NDArray[np.uint64]
     logs: tuple[Path, ...] = ()
-    problems: tuple[Problem, ...] = field(default=(), repr=False)
+    problems: tuple[Problem, ...] = ()
     data_set: DataSet = SIMULATOR
     # What only some data sets have: "torque" (Nm, positive right), "public" (1 or 0) and "state". NaN where unknown.
-    signals: dict[str, Floats] = field(default_factory=dict, repr=False)
+    # The simulator's logs have "correction", "untimed" and "unconnected" (1 or 0), for `flagged`.
+    signals: dict[str, Floats] = field(default_factory=dict)
+    # Sentences about whole logs: what was left out, and what is not a continuous drive.
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.steering)
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.names[:3]) + (f" and {len(self.logs) - 3} more" if len(self.logs) > 3 else "")
+        return _printable(f"<Recording of {len(self):,} rows: {names}>")
+
+    def _repr_html_(self) -> str:
+        table = ["<tr><th>Recording<th>Rows<th>Minutes<th>Usual speed<th>Steering is zero<th>Corrections"]
+        for number, name in enumerate(self.names):
+            if len(part := self.select(self.source == number)):
+                minutes = sum(part.time_s[run.stop - 1] - part.time_s[run.start] for run in part.runs()) / 60
+                pace = f"{part.pace_mph:.0f} mph" if part.pace_mph else "unknown"
+                table.append(
+                    f"<tr><td>{html.escape(_printable(name))}<td>{len(part):,}<td>{minutes:.1f}<td>{pace}"
+                    f"<td>{np.mean(part.steering == 0):.0%}<td>{part.is_correction.sum():,}"
+                )
+        account = html.escape(self.account(problems_listed=5))
+        return f'<table>{"".join(table)}</table><pre style="white-space: pre-wrap">{account}</pre>'
+
+    def account(self, problems_listed: int = 20) -> str:
+        """What was read, what was left out and why."""
+        lost_images = len(self.problems) - self.skipped_rows
+        kind = "" if self.data_set == SIMULATOR else f" of {self.data_set.title}"
+        lines = [
+            f"Read {len(self):,} usable rows{kind}; skipped {self.skipped_rows:,}"
+            + (f"; side images left out: {lost_images:,}." if lost_images else ".")
+        ]
+        rows, corrections = (np.bincount(self.source, each, len(self.logs)) for each in (None, self.is_correction))
+        for name, count, corrected in zip(self.names, rows, corrections, strict=False):
+            lines.append(f"  {name}: {count:,} rows" + (f" ({corrected:,.0f} are corrections)" if corrected else ""))
+        # Lost rows matter more than lost side images, so they are listed first. A cause is listed once.
+        causes: dict[str, Problem] = {}
+        for problem in sorted(self.problems, key=lambda problem: not problem.row_skipped):
+            if len(causes) < problems_listed:
+                causes.setdefault(problem.cause, problem)
+        lines += [f"  {problem}" for problem in causes.values()]
+        if len(self.problems) > len(causes):
+            lines.append(f"  ... and {len(self.problems) - len(causes):,} more.")
+        return "\n".join(map(_printable, [*lines, *self.notes]))
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The fields that have one entry a row."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -91,12 +140,18 @@ class Recording:
 
     @property
     def is_correction(self) -> Flags:
-        """The rows of short runs with no side images, which is what a takeover in the cockpit leaves."""
-        flags = np.zeros(len(self), bool)
-        for run in self.runs() if self.data_set == SIMULATOR else ():
+        """The rows that a person steered during a takeover in the cockpit."""
+        flags = self.flagged("correction")
+        # Those of version 0.2.0 have no mark. They are known as short runs with no side images.
+        may_be = np.isnan(self.signals.get("correction", np.full(len(self), np.nan)))
+        for run in self.pieces(may_be) if self.data_set == SIMULATOR and may_be.any() else ():
             is_short = self.time_s[run.stop - 1] - self.time_s[run.start] < _LONGEST_CORRECTION_S
             flags[run] = is_short and not any(self.image_paths[run.start, Camera.LEFT :])
-        return flags
+        return flags & ~self.flagged("unconnected")
+
+    def flagged(self, signal: str, rows: int | slice = slice(None)) -> Flags:
+        """Where that signal is 1."""
+        return np.asarray((self.signals[signal] if signal in self.signals else np.zeros(len(self), bool))[rows] == 1)
 
     def frame(self, row: int, camera: int = Camera.CENTRE) -> Image:
         return read_frame(self.image_paths[row, camera], self.data_set)
@@ -105,7 +160,7 @@ class Recording:
         """That row's frame and time, after those of the rows back to the first offset or to a pause."""
         first, time_s = row, self.time_s
         while first and time_s[first] > time_s[row] + offsets_s[0] and self.image_paths[first - 1, camera]:
-            if not 0 < time_s[first] - time_s[first - 1] <= MAX_FRAME_GAP_S:
+            if not 0 < time_s[first] - time_s[first - 1] <= MAX_FRAME_GAP_S or self.flagged("unconnected", first):
                 break
             first -= 1
         return [(self.frame(each, camera), time_s[each]) for each in range(first, row + 1)]
@@ -117,20 +172,22 @@ class Recording:
         return np.asarray(self.image_paths[:, camera] != "")
 
     def select(self, rows: Indices | Flags | slice) -> Self:
-        arrays = {
-            spec.name: getattr(self, spec.name)[rows]
-            for spec in fields(self)
-            if isinstance(getattr(self, spec.name), np.ndarray)
-        }
+        arrays = {name: values[rows] for name, values in self.arrays.items()}
         return replace(self, **arrays, signals={name: values[rows] for name, values in self.signals.items()})
 
     def runs(self) -> list[slice]:
-        """The spans of rows that were recorded without a pause."""
+        """The spans of rows that were recorded without a pause, each following on from the last."""
         step_s = np.diff(self.time_s)
         breaks = (np.diff(self.source) != 0) | (step_s > MAX_FRAME_GAP_S) | (step_s < 0)
+        breaks |= self.flagged("unconnected")[1:]
         edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(self)]
         return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]
 
     def pieces(self, rows: Flags) -> list[slice]:
         """The spans of those rows that have neither a pause nor another row in them."""
         return [slice(run.start + s.start, run.start + s.stop) for run in self.runs() for s in spans(rows[run])]
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold codes that a terminal would obey."""
+    return "".join(char if char.isprintable() else "?" for char in text)

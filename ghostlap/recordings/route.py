@@ -1,22 +1,39 @@
-"""The path that the person drove, rebuilt from the log and calibrated from the images."""
+"""The path that the person drove, rebuilt from the log, and the rows in which they were not simply driving."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats
-from ghostlap.geometry.camera import CAMERA_OFFSETS_M, Camera
-from ghostlap.geometry.car import MPS_PER_MPH, Pose, curvature_per_m
+from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M, Camera
+from ghostlap.geometry.car import MPS_PER_MPH, REVERSE_BELOW_MPH, Pose, curvature_per_m
+from ghostlap.geometry.signals import spans, widened
 from ghostlap.geometry.views import RoadPlane
-from ghostlap.recordings.calibration import road_planes, yaw_scale
-from ghostlap.recordings.conduct import rows_to_leave_out
+from ghostlap.parallel import map_in_threads
+from ghostlap.recordings.calibration import check_turns, road_planes
 from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.images import read_small
 from ghostlap.recordings.recording import Recording
 
 # A shorter piece ends before a bad model could stray from it.
 MIN_STRETCH_M = 30.0
 MIN_REPLAY_M = 60.0
+_MOVING_MPH = 2.0
+_FIRST_ROWS = 8
+# No brake was pressed, so losing this much in one frame means that the car hit something.
+_CRASH_MPH = 4.0
+# Grass, sand, kerbs and edge lines have this much more red over blue than the road. Shade has less.
+_OFF_ROAD_WARMTH = 0.3
+# The swerve before leaving the road, and the way back, are no example either.
+_MARGIN_S = 2.0
+# In a hairpin the bonnet points over the edge line for a moment, while the wheels stay on the road.
+_LEAST_OFF_ROAD_S = 0.4
+# These complete "where the person ...".
+_UNCONNECTED = "did not drive on from the row before"
+_CONTRADICTED = "did not steer as the log says"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,11 +46,13 @@ class Route:
     distance_m: Floats
     # The fields of `RoadPlane`.
     planes: Floats
-    # For each log. None where the images did not show it, and 1 is used.
+    # For each recording. None where the images did not confirm its path, and 1 is used.
     yaw_scales: tuple[float | None, ...]
     left_out: dict[str, Flags]
     # Rows of ordinary forward driving.
     driving: Flags
+    # For each recording whose images contradict its log, a sentence that says so.
+    doubts: tuple[str, ...] = ()
 
     @property
     def stretches(self) -> list[slice]:
@@ -54,6 +73,13 @@ class Route:
         length_m = sum(map(self.length_m, self.stretches))
         if length_m >= MIN_REPLAY_M:
             return None
+        if self.doubts:
+            return self.doubts[0]
+        if self.recording.flagged("unconnected").mean() > 0.5:
+            return (
+                "the rows are not a continuous drive: they seem to have been sorted, deleted or mixed. "
+                "Use the log as the simulator wrote it."
+            )
         return (
             f"there is too little continuous driving to replay ({length_m:.0f} m in pieces of {MIN_STRETCH_M:.0f} m "
             f"or more; it takes {MIN_REPLAY_M:.0f} m). Record a lap without stopping."
@@ -94,16 +120,25 @@ def survey(recording: Recording) -> Route:
     step_m = step_s * (speed_mps + np.roll(speed_mps, -1)) / 2
     curvature = curvature_per_m(recording.steering)
 
-    unscaled = _integrate(curvature, step_m, step_s)
-    turn_rad = np.diff(unscaled[:, 2], append=0)
-    pieces = recording.pieces(driving)
-    scales = tuple(
-        yaw_scale(recording, [rows for rows in pieces if recording.source[rows.start] == source], turn_rad, step_m)
-        for source in range(len(recording.logs))
-    )
-    scaled = curvature * np.array([scale or 1.0 for scale in scales])[recording.source]
-    poses = _integrate(scaled, step_m, step_s)
-    return Route(recording, poses, np.cumsum(step_m) - step_m, road_planes(recording), scales, left_out, driving)
+    turn_rad = np.diff(_integrate(curvature, step_m, step_s)[:, 2], append=0)
+    contradicted, scales, doubts = np.zeros(len(recording), bool), [], []
+    for source, name in enumerate(recording.names):
+        rows = recording.source == source
+        untimed = recording.flagged("untimed")[rows].sum() > rows.sum() / 2
+        scale, wrong, cause = check_turns(recording, driving & rows, turn_rad, step_m, untimed)
+        if scale and untimed:
+            # With no clock, it is the time between frames that the images measure.
+            step_s[rows], step_m[rows], scale = step_s[rows] * scale, step_m[rows] * scale, 1.0
+        scales.append(scale)
+        contradicted |= wrong
+        if wrong.any():
+            doubts.append(f"in {wrong.sum():,} rows of {name}, {cause}. Use the log as the simulator wrote it.")
+            _log.warning("No path can be made: %s", doubts[-1])
+    if contradicted.any():
+        left_out[_CONTRADICTED] = contradicted
+    poses = _integrate(curvature * np.array([scale or 1.0 for scale in scales])[recording.source], step_m, step_s)
+    distance_m, planes = np.cumsum(step_m) - step_m, road_planes(recording)
+    return Route(recording, poses, distance_m, planes, tuple(scales), left_out, driving & ~contradicted, tuple(doubts))
 
 
 def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Floats:
@@ -115,3 +150,46 @@ def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Float
             # The next run starts with the turn of its own steering, not with the last run's.
             pose.curvature_per_m = float(curvature_per_m[len(poses)])
     return np.array(poses)
+
+
+def rows_to_leave_out(recording: Recording) -> dict[str, Flags]:
+    """For each reason, the rows that it covers. No row has two."""
+    stood, unconnected = ~(recording.speed_mph >= _MOVING_MPH), recording.flagged("unconnected")
+    # A correction begins near the edge on purpose.
+    off_road = _off_the_tarmac(recording) & ~recording.is_correction
+    reversing, astray = np.zeros((2, len(recording)), bool)
+    for run in recording.runs():
+        speed_mph, throttle, brake = recording.speed_mph[run], recording.throttle[run], recording.brake[run]
+        # Speed has no sign. What tells reverse is which pedal got the car moving.
+        for moving in spans(~stood[run]):
+            first = slice(moving.start, min(moving.stop, moving.start + _FIRST_ROWS))
+            if speed_mph[moving.start] < REVERSE_BELOW_MPH and brake[first].sum() > throttle[first].sum():
+                reversing[run][moving] = True
+        astray[run][1:] |= (np.diff(speed_mph) < -_CRASH_MPH) & (brake[1:] + brake[:-1] == 0)
+        if len(speed_mph) > 1:
+            interval_s = max(float(np.median(np.diff(recording.time_s[run]))), 0.02)
+            reach = round(_LEAST_OFF_ROAD_S / interval_s)
+            off_road_s = np.convolve(off_road[run], np.full(2 * reach + 1, interval_s))[reach:][: len(speed_mph)]
+            astray[run] |= off_road[run] & (off_road_s >= _LEAST_OFF_ROAD_S)
+            astray[run] = widened(astray[run], round(_MARGIN_S / interval_s))
+    reasons = {"stood": stood, "reversed": reversing, "left the road": astray & ~stood & ~reversing}
+    if unconnected.any():
+        return {reason: rows & ~unconnected for reason, rows in reasons.items()} | {_UNCONNECTED: unconnected}
+    return reasons
+
+
+def _off_the_tarmac(recording: Recording) -> Flags:
+    paths = list(recording.image_paths[:, Camera.CENTRE])
+    usual, warmest = np.array(map_in_threads(_warmth_ahead, paths, label="Finding the road")).T
+    off_road = np.zeros(len(recording), bool)
+    for source in np.unique(recording.source):
+        rows = recording.source == source
+        off_road[rows] = warmest[rows] > np.median(usual[rows]) + _OFF_ROAD_WARMTH
+    return off_road
+
+
+def _warmth_ahead(path: str) -> Floats:
+    """Of the ground between the wheels, just ahead: its middle value, and that of its warmest sixteenth."""
+    patch = read_small(path, 4, "rgb")[BONNET_ROW // 4 - 4 : BONNET_ROW // 4, 32:48].reshape(-1, 3).astype(float)
+    warmth = (patch[:, 0] - patch[:, 2]) / (patch.mean(axis=1) + 20)
+    return np.sort(warmth)[[len(warmth) // 2, -len(warmth) // 16]]

@@ -1,4 +1,4 @@
-"""Saving the frames that a person steered from the cockpit, as an ordinary recording."""
+"""Saving the frames that a person steered from the cockpit, as a recording whose rows are marked as corrections."""
 
 import math
 import time
@@ -40,6 +40,5 @@ class CorrectionRecorder(DiskQueue):
             self._ahead_s, time_s, self._interrupted = self._ahead_s + pause_s, time_s + pause_s, False
         if time_s - self._last_s >= _EVERY_S:
             self._last_s = time_s
-            self._later(
-                partial(append_row, self.folder, int(time_s * 1000), [telemetry.jpeg], *command, telemetry.speed_mph)
-            )
+            row = int(time_s * 1000), [telemetry.jpeg], *command, telemetry.speed_mph
+            self._later(partial(append_row, self.folder, *row, correction=True))

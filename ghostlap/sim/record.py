@@ -1,6 +1,8 @@
 """Recording a built-in track, in the simulator's own format."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ghostlap.errors import GhostlapError
-from ghostlap.files import check_output
+from ghostlap.files import cannot_write, check_output
 from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
 from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.images import encode_frame
@@ -39,14 +41,11 @@ def record_laps(folder: Path, where: TrackSettings, how: DriverSettings, progres
     track = load_track(where.track)
     if where.laps > MOST_LAPS:
         raise GhostlapError(f"--laps is {where.laps:g}, and a lap takes 50 MB. Record at most {MOST_LAPS}.")
-    if (folder / LOG_NAME).exists():
-        raise GhostlapError(f"{folder} already holds a recording. Choose a new folder.")
-    check_output(folder / LOG_NAME, ".csv")
     renderer = Renderer(scene_for(where.track, where.light), TRAINING_PITCH_DEG)
     driver = ScriptedDriver(how.driver, how.speed_mph or track.theme.pace_mph, np.random.default_rng(how.seed))
     car, rows, started_ms = Vehicle(track), 0, int(time.time() * 1000)
     step_s, length_m = 1 / FRAMES_PER_S / _DECISIONS_PER_FRAME, where.laps * track.length_m
-    with tqdm(total=round(length_m), unit=" m", leave=False, disable=not progress) as bar:
+    with _claiming(folder), tqdm(total=round(length_m), unit=" m", leave=False, disable=not progress) as bar:
         while car.along_m < length_m:
             jpegs, speed_mph = [encode_frame(renderer.draw(car, camera)) for camera in Camera], car.speed_mph
             commands = []
@@ -58,3 +57,22 @@ def record_laps(folder: Path, where: TrackSettings, how: DriverSettings, progres
             rows += 1
             bar.update(min(round(car.along_m), bar.total) - bar.n)
     return rows
+
+
+@contextmanager
+def _claiming(folder: Path) -> Iterator[None]:
+    """Making the log is one step that only one run can win, so two runs never mix their rows."""
+    log = folder / LOG_NAME
+    check_output(log, ".csv")
+    try:
+        log.touch(exist_ok=False)
+    except FileExistsError as error:
+        raise GhostlapError(f"{folder} already holds a recording. Choose a new folder.") from error
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    finally:
+        with suppress(OSError):
+            if not log.stat().st_size:
+                log.unlink()

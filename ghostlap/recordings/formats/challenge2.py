@@ -10,16 +10,17 @@ from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.recordings.data_sets import CHALLENGE_2
 from ghostlap.recordings.driving_log import read_text
 from ghostlap.recordings.formats.rows import Row, first_lines, number, read_rows
-from ghostlap.recordings.log_numbers import BadRow
+from ghostlap.recordings.log_lines import BadRow
 from ghostlap.recordings.recording import Recording
 
 DATA_SET = CHALLENGE_2
-LOG_NAMES = ("interpolated.csv", "CH2_final_evaluation.csv", "final_example.csv")
+LOG_NAMES = ("interpolated.csv", "CH2_final_evaluation.csv")
+_EXAMPLE_NAME = "final_example"
 _STAMPED_NAME = re.compile(r"(?:.*[/\\])?(\d{10,19})\.\w+")
 
 
 def is_log(path: Path) -> bool:
-    return path.name in LOG_NAMES or any(map(_is_header, first_lines(path)))
+    return path.name in LOG_NAMES or (path.is_file() and any(map(_is_header, first_lines(path))))
 
 
 def read(path: Path) -> Recording:
@@ -39,6 +40,11 @@ def _records(path: Path) -> Iterator[tuple[Path, int, dict[str, str]]]:
     table = csv.reader(lines[start:], delimiter=max(",;\t", key=lines[start].count), skipinitialspace=True)
     try:
         names = [name.strip().lower() for name in next(table)]
+        if path.name.startswith(_EXAMPLE_NAME) or ("steering_angle" in names and "public" not in names):
+            raise GhostlapError(
+                f"{path} is a submission, not labels: {_EXAMPLE_NAME}.csv holds random angles, and others hold a "
+                f"model's. The true angles are in {LOG_NAMES[1]}, which has a `public` column. Use that file."
+            )
         for cells in table:
             if any(cells := [cell.strip() for cell in cells]):
                 yield (
@@ -56,7 +62,7 @@ def _read_record(record: dict[str, str]) -> Row | None:
         raise BadRow("it has other columns than the header")
     if "steering_angle" in record:
         image = f"center/{record['frame_id']}.jpg"
-        split = {"public": number(record["public"], "split")} if "public" in record else {}
+        split = {"public": number(record["public"], "split")}
         return Row(image, _time_s(image), number(record["steering_angle"], "angle"), signals=split)
     # The side cameras are not in step with the centre one, and the papers do without them.
     if record["frame_id"] in ("left_camera", "right_camera"):

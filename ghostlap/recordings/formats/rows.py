@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.parallel import map_in_threads
+from ghostlap.parallel import map_in_threads, progress
 from ghostlap.recordings.data_sets import DataSet
-from ghostlap.recordings.image_finder import ImageFinder
-from ghostlap.recordings.images import check_image
-from ghostlap.recordings.log_lines import file_name
-from ghostlap.recordings.log_numbers import BadRow
+from ghostlap.recordings.frame_names import file_name
+from ghostlap.recordings.images import BadImage, ImageFinder, check_image
+from ghostlap.recordings.log_lines import BadRow
 from ghostlap.recordings.recording import Problem, Recording
 
 
@@ -44,12 +42,10 @@ def read_rows(
 ) -> Recording:
     """`lines` gives a file, a line number and its content. `read` returns None for a line that is not wanted."""
     finder, found, problems = ImageFinder(log.parent), [], []
-    for file, line, content in lines:
+    for file, line, content in progress(lines, "Reading the log", "lines"):
         try:
             if row := read(content):
-                # Tools that unpack these data sets write either kind, whatever the log says.
-                stem = row.image.rpartition(".")[0]
-                path = finder.find(row.image) or finder.find(stem + ".jpg") or finder.find(stem + ".png")
+                path = finder.find(row.image)
                 if path is None:
                     raise BadRow(f"{file_name(row.image)} is missing")
                 found.append((file, line, row._replace(image=path)))
@@ -59,7 +55,13 @@ def read_rows(
 
 
 def checked(log: Path, found: list[tuple[Path, int, Row]], problems: list[Problem], data_set: DataSet) -> Recording:
-    verdicts = map_in_threads(partial(check_image, data_set=data_set), [row.image for _, _, row in found])
+    def fingerprint_or_fault(image: str) -> int | str:
+        try:
+            return check_image(image, data_set)[0]
+        except BadImage as error:
+            return str(error)
+
+    verdicts = map_in_threads(fingerprint_or_fault, [row.image for _, _, row in found], label="Checking images")
     rows, fingerprints = [], []
     for (file, line, row), verdict in zip(found, verdicts, strict=True):
         if isinstance(verdict, str):

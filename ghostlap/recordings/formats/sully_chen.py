@@ -7,7 +7,7 @@ from pathlib import Path
 from ghostlap.recordings.data_sets import SULLY_CHEN
 from ghostlap.recordings.driving_log import read_text
 from ghostlap.recordings.formats.rows import Row, first_lines, number, read_rows
-from ghostlap.recordings.log_numbers import BadRow
+from ghostlap.recordings.log_lines import BadRow
 from ghostlap.recordings.recording import Recording
 
 DATA_SET = SULLY_CHEN
@@ -18,7 +18,7 @@ _LINE = re.compile(r"((\d{1,12})\.jpg)\s+([^\s,]+)(?:,(\d{4}-[\d-]+ \d+:\d+:\d+)
 
 
 def is_log(path: Path) -> bool:
-    return path.name in LOG_NAMES or any(_LINE.fullmatch(line.strip()) for line in first_lines(path)[:1])
+    return path.is_file() and any(_LINE.fullmatch(line.strip()) for line in first_lines(path))
 
 
 def read(path: Path) -> Recording:

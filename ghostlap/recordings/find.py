@@ -1,0 +1,216 @@
+"""From the folders, logs and zips that a user names to the logs in them."""
+
+import glob
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+import zipfile
+import zlib
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
+from types import ModuleType
+from typing import NamedTuple
+
+from ghostlap.errors import GhostlapError, first_line
+from ghostlap.files import CACHE_VARIABLE, cache_folder
+from ghostlap.parallel import progress
+from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS
+from ghostlap.recordings.formats import challenge2, donkeycar, sully_chen, waymo
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+MAX_DEPTH = 4
+MAX_FOLDERS = 5_000
+MAX_ZIP_FILES = 4 * MAX_ROWS
+# Images hardly shrink in a zip, and logs are small beside them.
+MAX_ZIP_GROWTH = 20
+_ZIP_ALLOWANCE_BYTES = 50_000_000
+_UNPACKED_KEPT_S = 7 * 24 * 3600
+_UNPACKED_SUFFIXES = (".jpg", ".jpeg", ".png", ".csv", ".tsv", ".txt", ".json", ".catalog", ".parquet")
+_OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_FORMATS = (sully_chen, challenge2, donkeycar, waymo)
+
+
+class Log(NamedTuple):
+    path: Path
+    # What the user calls it. For a log in a zip, this is a path through the zip.
+    shown_as: Path
+    # The module of its format. None for the simulator's.
+    reader: ModuleType | None
+
+
+def find_logs(paths: Paths) -> list[Log]:
+    """At least one log, each once, and all of one format."""
+    given = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
+    if odd := [path for path in given if not isinstance(path, str | os.PathLike)]:
+        raise GhostlapError(
+            f"Name a recording by the path of its folder, log or zip, not by a {type(odd[0]).__name__}."
+        )
+    found = [log for pattern in given for path in _expand(Path(pattern)) for log in _logs_at(path)]
+    logs = list({log.path.resolve(): log for log in found}.values())
+    if not logs:
+        raise GhostlapError(f"No recording was given. Name a folder that holds {LOG_NAME}.")
+    if len(kinds := {log.reader: log.shown_as for log in logs}) > 1:
+        one, other, *_ = kinds.values()
+        raise GhostlapError(f"{one} and {other} are different data sets, with other cameras and units. Name one kind.")
+    return logs
+
+
+def _expand(path: Path) -> list[Path]:
+    # Windows shells leave ~ and * to the program.
+    path = path if path.exists() else Path(os.path.expanduser(path))  # noqa: PTH111
+    matches = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
+    return [Path(match) for match in matches] or [path]
+
+
+def _logs_at(path: Path) -> list[Log]:
+    if not path.exists():
+        raise GhostlapError(f"{path} does not exist. Name a recording's folder, its {LOG_NAME} or a zip of it.")
+    try:
+        if path.is_dir() and not waymo.is_log(path):
+            return _logs_below(path, path)
+        if path.is_file():
+            if path.suffix.lower() in _WORKBOOKS:
+                raise GhostlapError(f"{path} is a workbook. Save it as CSV, beside the IMG folder, and name that.")
+            if path.suffix.lower() in _OTHER_ARCHIVES:
+                raise GhostlapError(f"{path} is an archive, but not a zip. Unpack it, and name its folder.")
+            if path.suffix.lower() == ".zip" or zipfile.is_zipfile(path):
+                return _logs_below(_unpacked(path), path)
+        return [Log(path, path, _format_of(path))]
+    except OSError as error:
+        raise GhostlapError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+
+
+def _format_of(log: Path) -> ModuleType | None:
+    return next((reader for reader in _FORMATS if log.name != LOG_NAME and reader.is_log(log)), None)
+
+
+def _logs_below(root: Path, shown_as: Path) -> list[Log]:
+    logs: list[Log] = []
+    waiting, seen, unread = deque([(root, 0)]), {root.resolve()}, []
+    while waiting:
+        folder, depth = waiting.popleft()
+        files, folders = _listing(folder)
+        names = _log_names(folder, files, folders, is_named=depth == 0)
+        place = shown_as / folder.relative_to(root)
+        if len(names) > 1:
+            raise GhostlapError(f"{place} holds both {names[0]} and {names[1]}. Name the one to read.")
+        logs += [Log(folder / name, place / name, _format_of(folder / name)) for name in names]
+        unread += [place / name for name in files if name.lower().endswith((".csv", ".zip"))]
+        for name in folders if depth < MAX_DEPTH else ():
+            if name.lower() != "img" and name not in names and (real := (folder / name).resolve()) not in seen:
+                seen.add(real)
+                waiting.append((folder / name, depth + 1))
+        if len(seen) > MAX_FOLDERS:
+            raise GhostlapError(f"{shown_as} holds over {MAX_FOLDERS:,} folders. Name the recordings' own folders.")
+    if not logs:
+        nearby = [*unread, *root.resolve().parent.glob(LOG_NAME)]
+        advice = f"Did you mean {nearby[0]}?" if nearby else "Name the folder that the simulator recorded into."
+        raise GhostlapError(f"{shown_as} holds no {LOG_NAME}. {advice}")
+    # The simulator leaves an empty log where a recording was stopped at once.
+    filled = [log for log in logs if log.path.is_dir() or log.path.stat().st_size]
+    return sorted(filled or logs, key=lambda log: log.path.parent)
+
+
+def _listing(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of its files, less the images, and of its folders."""
+    files: list[str] = []
+    folders: list[str] = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not (_is_hidden(entry.name) or entry.name.endswith((".jpg", ".png"))):
+                (folders if entry.is_dir() else files).append(entry.name)
+    return sorted(files), sorted(folders)
+
+
+def _is_hidden(name: str) -> bool:
+    """macOS puts a `._` file beside each file on a memory stick, and in `__MACOSX` in a zip."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _log_names(folder: Path, files: list[str], folders: list[str], is_named: bool) -> list[str]:
+    """The logs that could be this folder's own. Only a folder that looks like a recording may call its log anything."""
+    if usual := [name for name in files if name.lower() == LOG_NAME]:
+        return usual[-1:]
+    known = [
+        name for each in _FORMATS for name in each.LOG_NAMES if name in files + folders and each.is_log(folder / name)
+    ]
+    tables = [name for name in files if name.lower().endswith(".csv")]
+    if known or "img" in map(str.lower, folders):
+        return known or tables
+    renamed = [name for name in tables if name.lower().startswith(Path(LOG_NAME).stem)]
+    is_alone = is_named and len(tables) == 1 and not any((folder / name / LOG_NAME).exists() for name in folders)
+    return tables if is_alone else renamed
+
+
+def _unpacked(path: Path) -> Path:
+    """Training reads each frame many times, so a zip is unpacked once, into the cache."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = _members(path, archive)
+            contents = hashlib.sha256()
+            for name, member in members.items():
+                contents.update(f"{name} {member.file_size} {member.CRC}\n".encode(errors="replace"))
+            folder = cache_folder() / "zips" / contents.hexdigest()[:16]
+            if not folder.is_dir():
+                _unpack(path, archive, members, folder)
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
+        raise GhostlapError(
+            f"{path} is not a whole zip ({first_line(error)}). Wait for its upload to end, or pack it again."
+        ) from error
+    with suppress(OSError):
+        os.utime(folder)
+    return folder
+
+
+def _members(path: Path, archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """The files that a recording may need, by names that are safe on every system."""
+    members = {}
+    for member in archive.infolist():
+        # Some Windows programs write backslashes.
+        name = PureWindowsPath(member.filename)
+        if name.anchor or ".." in name.parts:
+            raise GhostlapError(f"{path} holds {member.filename[:80]!r}, which points outside it. Pack the laps again.")
+        if name.suffix.lower() in _UNPACKED_SUFFIXES and not (member.is_dir() or any(map(_is_hidden, name.parts))):
+            is_locked = member.flag_bits & 1
+            if is_locked or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                cause = "has a password" if is_locked else "is compressed in an unusual way"
+                raise GhostlapError(f"{path} {cause}. Unpack it, and name its folder.")
+            members[name.as_posix().replace(":", "_")] = member
+    size = sum(member.file_size for member in members.values())
+    if len(members) > MAX_ZIP_FILES or size > MAX_ZIP_GROWTH * path.stat().st_size + _ZIP_ALLOWANCE_BYTES:
+        raise GhostlapError(
+            f"{path} would unpack to {len(members):,} files of {size // 10**6:,} MB, far more than laps do. "
+            "If you trust it, unpack it yourself, and name its folder."
+        )
+    return members
+
+
+def _unpack(path: Path, archive: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo], folder: Path) -> None:
+    advice = f"Free some space, or set {CACHE_VARIABLE} to another folder."
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in folder.parent.iterdir():
+            with suppress(OSError):
+                if earlier.stat().st_mtime < time.time() - _UNPACKED_KEPT_S:
+                    shutil.rmtree(earlier)
+        size = sum(member.file_size for member in members.values())
+        if size > shutil.disk_usage(folder.parent).free:
+            raise GhostlapError(f"{path} needs {size // 10**6:,} MB in {folder.parent}. {advice}")
+        with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
+            whole = Path(scratch, "files")
+            whole.mkdir()
+            for name, member in progress(members.items(), "Unpacking", "files"):
+                (whole / name).parent.mkdir(parents=True, exist_ok=True)
+                with archive.open(member) as packed, (whole / name).open("wb") as file:
+                    shutil.copyfileobj(packed, file)
+            # Another run may have unpacked the same zip meanwhile.
+            if not folder.is_dir():
+                whole.rename(folder)
+    except OSError as error:
+        raise GhostlapError(f"Cannot unpack {path} into {folder.parent}: {error.strerror}. {advice}") from error
