@@ -124,7 +124,7 @@ def test_steering_in_another_unit_is_refused_and_not_thinned_to_its_zeros(read, 
 
 
 def test_a_log_is_refused_when_most_of_its_steering_cannot_be_read(read):
-    with pytest.raises(GhostlapError, match="line 21: the steering '12%' is not a number. So many rows"):
+    with pytest.raises(GhostlapError, match=r"line 21: the steering '12%' is not a number. So many rows"):
         read("c.jpg,0,1,0,30\n" * 20 + "c.jpg,12%,1,0,30\n" * 5)
 
 

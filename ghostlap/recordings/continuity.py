@@ -70,8 +70,8 @@ def unconnected_by_clock(time_s: Floats, thumbnails: Image) -> Flags:
     breaks = breaks[: len(time_s)]
     is_edited = np.mean(breaks > _MOST_BREAKS_AROUND) > _EDITED_SHARE
     unconnected = breaks > (_MOST_BREAKS_ONCE_EDITED if is_edited else _MOST_BREAKS_AROUND)
-    # An edit that shows in nearly all of a log was made to all of it.
-    return np.asarray(unconnected | (unconnected.mean() > 1 - _EDITED_SHARE))
+    # An edit that shows in most of a log was made to all of it.
+    return np.asarray(unconnected | (unconnected.mean() > 0.5))
 
 
 def unconnected_by_sight(paths: NDArray[Any], thumbnails: Image) -> Flags:

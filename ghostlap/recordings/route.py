@@ -122,6 +122,7 @@ def survey(recording: Recording) -> Route:
 
     turn_rad = np.diff(_integrate(curvature, step_m, step_s)[:, 2], append=0)
     contradicted, scales, doubts = np.zeros(len(recording), bool), [], []
+    is_correction = recording.is_correction
     for source, name in enumerate(recording.names):
         rows = recording.source == source
         untimed = recording.flagged("untimed")[rows].sum() > rows.sum() / 2
@@ -130,6 +131,8 @@ def survey(recording: Recording) -> Route:
             # With no clock, it is the time between frames that the images measure.
             step_s[rows], step_m[rows], scale = step_s[rows] * scale, step_m[rows] * scale, 1.0
         scales.append(scale)
+        # A rescue may be a slide over grass, where the car does not turn as it is steered.
+        wrong = wrong & ~is_correction
         contradicted |= wrong
         if wrong.any():
             doubts.append(f"in {wrong.sum():,} rows of {name}, {cause}. Use the log as the simulator wrote it.")
