@@ -10,13 +10,13 @@ from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.open_loop import measure
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.steps import in_words
-from ghostlap.pilot.compiled import CompiledModel, compile_here
+from ghostlap.pilot import CompiledModel, load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
 
-# From each author's own scripts. docs/importing.md names the repositories.
+# From each author's own scripts. docs/results.md names the repositories.
 DOCUMENTED = {
     "naoki/model.h5": "crop 60:135, old-yuv",
     "shannon/model.h5": "crop 50:140, old-yuv, blur 3, area",
@@ -54,12 +54,12 @@ def main() -> None:
         ours = Path(folder, "imported.h5")
         for name, steps in [*DOCUMENTED.items(), ("naoki/model.h5", "crop 60:135, yuv")]:
             import_model(arguments.models / name, ours, preprocess=steps)
-            report(f"{name} with {steps}", compile_here(ours))
+            report(f"{name} with {steps}", load_compiled(ours))
             if steps == DOCUMENTED[name]:
                 found = import_model(arguments.models / name, ours, recording=recordings[0], report=print)
-                report(f"  found {in_words(found.preprocessing)}", compile_here(ours), in_full=False)
+                report(f"  found {in_words(found.preprocessing)}", load_compiled(ours), in_full=False)
     for path in arguments.ours:
-        report(path.name, compile_here(path))
+        report(path.name, load_compiled(path))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,9 @@
 """Other people's models, from their file to the road."""
 
+import argparse
+import errno
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -8,13 +12,15 @@ from ghostlap.cli import run_command
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
+from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing.importer import import_model
+from ghostlap.importing.options import ready_to_use
 from ghostlap.importing.steps import in_words
 from ghostlap.importing.their_files import open_model
 from ghostlap.networks.backend import keras
 from ghostlap.networks.model_file import load_model, load_network
 from ghostlap.networks.runtime import Runtime
-from ghostlap.pilot.compiled import compile_here
+from ghostlap.pilot.compiled import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.recordings.route import survey
@@ -85,26 +91,29 @@ def theirs(tmp_path):
     return tmp_path / "theirs.h5"
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_model_agrees_with_a_forward_pass_by_hand(name, lake, tmp_path):
     steps, prepare, own_lambda = PUBLIC[name]
     import_model(MODELS / name, tmp_path / "ours.h5", preprocess=steps)
-    model, frames = compile_here(tmp_path / "ours.h5"), [lake.frame(row) for row in (0, 300, 600)]
+    model, frames = load_compiled(tmp_path / "ours.h5"), [lake.frame(row) for row in (0, 300, 600)]
     expected = [forward(MODELS / name, prepare(frame), own_lambda) for frame in frames]
     assert [model(frame) for frame in frames] == pytest.approx(expected, abs=2e-4) and np.ptp(expected) > 0.01
 
 
+@pytest.mark.slow
 @needs_shared
 def test_naoki_is_found_to_need_old_yuv_and_laps_only_with_it(lake, tmp_path):
     lines, course = [], ReplayCourse(survey(lake), lake)
     found = import_model(NAOKI, tmp_path / "old.h5", recording=lake, report=lines.append).preprocessing
     assert in_words(found).startswith("crop 60:135, old-yuv") and "The winner is clear" in lines[-1]
     import_model(NAOKI, tmp_path / "new.h5", preprocess="crop 60:135, yuv")
-    old, new = (run(compile_here(tmp_path / name), course, Conditions()) for name in ("old.h5", "new.h5"))
+    old, new = (run(load_compiled(tmp_path / name), course, Conditions()) for name in ("old.h5", "new.h5"))
     assert not old.interventions and len(new.interventions) > 30
 
 
+@pytest.mark.slow
 def test_drive_prints_the_command_and_takes_the_steps(theirs, capsys):
     assert run_command("drive", [str(theirs)]) == 1
     assert command("model", theirs, "--import", "--recording") in capsys.readouterr().err
@@ -113,6 +122,46 @@ def test_drive_prints_the_command_and_takes_the_steps(theirs, capsys):
         steering = ask(wire, jpeg).steering
     expected = forward(theirs, prepared(decode_frame(jpeg), (60, 135), (16, 8)), lambda x: x / 255)
     assert steering == pytest.approx(expected, abs=2e-4) and abs(expected) > 0.05 and theirs.read_bytes() == before
+
+
+def test_an_import_for_driving_is_kept_and_bears_a_bad_cache(theirs, tmp_path, monkeypatch, capsys):
+    arguments = argparse.Namespace(recording=None, preprocess="crop 60:135", lambdas=[])
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
+    written_ns = (entry := ready_to_use(theirs, arguments)).stat().st_mtime_ns
+    assert ready_to_use(theirs, arguments).stat().st_mtime_ns == written_ns
+    entry.write_bytes(b"bit rot")
+    for cache in (tmp_path / "cache", theirs / "not a folder"):
+        monkeypatch.setenv(CACHE_VARIABLE, str(cache))
+        assert open_model(ready_to_use(theirs, arguments)).info.preprocessing.kept_rows == 75
+    assert capsys.readouterr().out.count('--preprocess "crop 60:135, rgb, resize 8x16"') == 4
+
+
+@pytest.mark.parametrize("limit_bytes", [5000, 30_000])
+@pytest.mark.parametrize(("action", "name"), [("--import", "out.h5"), ("--export", "out.keras")])
+def test_a_full_disk_gets_one_line_and_loses_nothing(action, name, limit_bytes, tmp_path, capsys):
+    """With the smaller limit, the temporary folder is full too."""
+    resource, layers = pytest.importorskip("resource"), keras.layers
+    stages = [keras.Input((160, 320, 3)), layers.GlobalAveragePooling2D(), layers.Dense(1)]
+    keras.Sequential(stages).save(source := tmp_path / "theirs.h5")
+    (output := tmp_path / name).write_text("earlier")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limits[1]))
+    try:
+        status = run_command("model", [str(source), action, "-o", str(output)])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    [line] = capsys.readouterr().err.splitlines()
+    assert status == 1 and "Free some space" in line
+    assert output.read_text() == "earlier" and {*tmp_path.iterdir()} == {source, output}
+
+
+def test_a_read_only_folder_is_not_called_full(theirs, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "")
+
+    monkeypatch.setattr(Path, "write_bytes", refuse)
+    with pytest.raises(GhostlapError, match=r"Read-only.*allowed to write"):
+        import_model(theirs, tmp_path / "out.h5", preprocess="rgb")
 
 
 def test_the_original_is_never_written_over(theirs):
@@ -129,6 +178,7 @@ def test_a_search_that_finds_nothing_writes_nothing(theirs, laps, tmp_path):
     assert not (tmp_path / "out.h5").exists()
 
 
+@pytest.mark.slow
 def test_an_import_can_be_retrained(theirs, lake_route, tmp_path):
     import_model(theirs, tmp_path / "ours.h5", preprocess="crop 60:135, blur")
     settings = TrainSettings(FitSettings(learning_rate=1e-6), StopSettings(epochs=1), viewpoints=ViewpointSettings(200))

@@ -1,35 +1,61 @@
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
+from ghostlap import pilot
 from ghostlap.cli import run_command
-from ghostlap.errors import GhostlapError
+from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.networks.architecture import Plan
+from ghostlap.importing.their_files import open_model
+from ghostlap.networks import guards
 from ghostlap.networks.backend import keras
-from ghostlap.networks.catalogue import build_network
 from ghostlap.networks.export import compile_model
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_model, with_preprocessing
 from ghostlap.pilot import load_compiled
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
-from tests.helpers import ROOT, SEQUENCE_MODEL, TINY_MODEL, road_frame
+from tests.helpers import ROOT, SEQUENCE_MODEL, SHARED, TINY_MODEL, needs_shared, road_frame, run_script, script
+
+layers, ops = keras.layers, keras.ops
+# The steering and the bend ahead on three roads, as the version that wrote each file gave them.
+STEERED = {
+    1: [[-0.60508, 0.09766], [-0.25936, 0.16539], [-0.42334, 0.27891]],
+    2: [[-0.24018, 0.37812], [-0.69122, 0.39121], [0.74765, 0.64942]],
+}
+
+
+def saved(path, middle):
+    """A model of the raw frame, with those layers between a shrunken picture and the steering."""
+    frame = keras.Input((160, 320, 3))
+    picture = layers.Rescaling(1 / 255)(layers.AveragePooling2D(20)(frame))
+    model = keras.Model(frame, layers.Dense(1, "tanh")(layers.GlobalAveragePooling1D()(rows(middle(picture)))))
+    model.save(path)
+    return model
+
+
+def rows(tensor):
+    return layers.Reshape((-1, tensor.shape[-1]))(tensor)
+
+
+def edit_layers(path, change):
+    with h5py.File(path, "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        change({each["name"]: each for each in guards.dicts_in(config) if "trainable" in each})
+        file.attrs["model_config"] = json.dumps(config)
 
 
 @pytest.fixture
 def copy(tmp_path):
     return shutil.copy(TINY_MODEL, tmp_path / "model.h5")
-
-
-def test_pilotnet_has_its_published_size():
-    assert build_network("pilotnet", Plan((66, 200, 3))).count_params() == 252_219
 
 
 @pytest.mark.parametrize(
@@ -70,6 +96,76 @@ def test_format_2_opens_whole(suffix):
     # It gives the newest picture's mean, less the oldest's.
     pictures = np.ones((1, 3, 32, 32, 1)) * np.reshape([0.1, 0.7, 0.4], (3, 1, 1, 1))
     assert load_model(file).predict_on_batch(pictures)[0, -1, 0] == pytest.approx(0.3, abs=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+@pytest.mark.parametrize("version", STEERED)
+def test_older_files_steer_as_they_did(version, suffix):
+    follow = pilot.load_model(TINY_MODEL.with_name(f"format-{version}-steers{suffix}")).follow()
+    answers = np.array([follow(road_frame(bend), 0.0) for bend in (-0.6, 0, 0.6)])
+    assert answers == pytest.approx(np.array(STEERED[version]), abs=1e-4)
+
+
+NETWORKS = {
+    "nested": lambda x: keras.Sequential([layers.Conv2D(4, 3), layers.BatchNormalization(), layers.Dropout(0.5)])(x),
+    "lstm": lambda x: layers.Bidirectional(layers.LSTM(4, dropout=0.2, return_sequences=True))(rows(x)),
+    "attention": lambda x: rows(x) + layers.MultiHeadAttention(2, 4)(rows(x), layers.LayerNormalization()(rows(x))),
+    "operations": lambda x: ops.mean(keras.activations.relu(x * 2.0 - 0.5)[:, 2:] / 3, axis=1),
+    "random": lambda x: layers.RandomFlip()(layers.GaussianNoise(0.3)(x)),
+    "mixed precision": lambda x: layers.Conv2D(4, 3, dtype="mixed_float16")(x),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_built_in_layers_compile_here_and_steer_as_in_keras(name, tmp_path, monkeypatch):
+    keras.utils.set_random_seed(0)
+    model, frames = saved(tmp_path / "model.keras", NETWORKS[name]), [road_frame(-0.5), road_frame(0.5) // 2]
+    monkeypatch.delattr(subprocess, "run")
+    state, compiled = random.getstate(), pilot.load_model(tmp_path / "model.keras")
+    assert random.getstate() == state
+    expected = np.ravel(model(np.float32(frames), training=False))
+    assert [compiled(frame) for frame in frames] == pytest.approx(expected, abs=1e-3) and np.ptp(expected) > 4e-3
+
+
+def test_what_cannot_be_compiled_is_named():
+    shrink = layers.Resizing(4, 4, interpolation="bicubic", name="shrink")
+    model = keras.Sequential([keras.Input((66, 200, 3)), shrink, layers.Flatten(), layers.Dense(1)])
+    with pytest.raises(GhostlapError, match=r"Cannot use your Keras model: .*ResizeBicubic at .*shrink"):
+        pilot.load_model(model)
+
+
+def test_compiling_writes_no_saved_model_and_bears_any_folder_name(tmp_path, monkeypatch):
+    (folder := tmp_path / "Zoë 车").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    monkeypatch.setenv(CACHE_VARIABLE, str(folder / "cache"))
+    made = []
+    monkeypatch.setattr(sys.modules["tensorflow.python.lib.io.file_io"], "recursive_create_dir_v2", made.append)
+    path, lines = TINY_MODEL.with_name("format-2-steers.h5"), []
+    steering = [load_compiled(path, lines.append)(road_frame(0.6)) for _ in range(2)]
+    assert steering == pytest.approx([STEERED[2][2][0]] * 2, abs=1e-4) and len(lines) == 1 and not made
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(copy, monkeypatch):
+    monkeypatch.setenv(CACHE_VARIABLE, str(copy / "cache"))
+    assert load_compiled(copy)(np.full((160, 320, 3), 204)) == pytest.approx(460 / 255 - 1.5, abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("package", "model"), [("tensorflow", "format-1.h5"), ("xdis", "old_keras/keras2_code.h5")])
+def test_a_broken_library_is_not_blamed_on_the_file(package, model, tmp_path):
+    (tmp_path / f"{package}.py").write_text("raise AttributeError('half installed')")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), CACHE_VARIABLE: str(tmp_path)}
+    [line] = run_script("drive", TINY_MODEL.parent / model, "--port", 0, env=environment).stderr.splitlines()
+    assert "half installed" in line and Path(model).name not in line
+
+
+def test_a_broken_install_passes_through_compiling(monkeypatch):
+    def fail(*_):
+        raise BrokenInstall("no runtime")
+
+    monkeypatch.setattr("ghostlap.networks.export.Runtime", fail)
+    with pytest.raises(BrokenInstall, match=r"^no runtime$"):
+        compile_model(inspect_model(TINY_MODEL))
 
 
 def test_a_warm_start_leaves_tensorflow_unimported():
@@ -132,6 +228,108 @@ def test_a_bad_model_gets_one_line(tmp_path, capsys, content, cause):
     assert run_command("drive", [str(tmp_path / "model.h5"), "--port", "0"]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("module", "kind", "config"),
+    [
+        ("keras.src.ops.numpy", "KerasTensor", {}),
+        ("keras.src.ops.numpy", "backend", {}),
+        ("keras.src.ops.numpy", "function", "mean"),
+        ("keras.src.ops.numpy.backend", "Mean", {}),
+        ("keras.src.ops.core", "WhileLoop", {}),
+        ("keras.src.ops.function", "Function", {}),
+        ("keras.utils", "function", "get_file"),
+        ("keras", "utils.get_file", {}),
+        ("keras_hub", "Dense", {}),
+        ("keras.layers", "Lambda", {}),
+        (None, "MyLayer", {}),
+    ],
+)
+def test_only_layers_and_operations_of_keras_pass_the_guard(module, kind, config):
+    guards.refuse_code({"layers": [{"module": "keras.src.ops.numpy", "class_name": "Mean", "config": {}}]})
+    with pytest.raises(GhostlapError, match="never runs code"):
+        guards.refuse_code({"layers": [{"module": module, "class_name": kind, "config": config}]})
+
+
+def test_every_name_that_passes_as_an_operation_is_one():
+    for module in guards._OPERATION_MODULES:
+        classes = [getattr(sys.modules[module], name) for name in guards._classes_defined_in(module)]
+        assert classes and all(issubclass(each, keras.Operation) for each in classes)
+
+
+def twice_over(depth):
+    given = keras.Input((8, 16, 3))
+    inner = twice_over(depth - 1) if depth else layers.ReLU()
+    return keras.Model(given, layers.Add()([inner(given), inner(given)]))
+
+
+VAST = {
+    "padding": (lambda x: layers.ZeroPadding2D(40_000)(x), "values at once"),
+    "nested": (lambda x: keras.Sequential([layers.UpSampling2D(100), layers.UpSampling2D(100)])(x), "values at once"),
+    "scores": (lambda x: layers.Attention()([steps := rows(layers.Resizing(400, 400)(x)), steps]), "values at once"),
+    "operation": (lambda x: ops.tile(x, (1, 9000, 9000, 1)), "values at once"),
+    "total": (
+        lambda x: keras.Sequential([layers.Resizing(4000, 4000), *(layers.ReLU() for _ in range(12))])(x),
+        "values for one frame",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", VAST)
+def test_vast_tensors_are_refused_before_any_is_made(name, tmp_path, monkeypatch):
+    saved(tmp_path / "model.keras", VAST[name][0])
+    monkeypatch.delattr("ghostlap.networks.export._probes")
+    with pytest.raises(GhostlapError, match=VAST[name][1]):
+        load_compiled(tmp_path / "model.keras")
+
+
+def test_endless_networks_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(guards, "MAX_LAYER_CALLS", 40)
+    saved(tmp_path / "shared.keras", twice_over(4))
+    saved(tmp_path / "unrolled.keras", lambda x: layers.SimpleRNN(2, unroll=True)(rows(x)))
+    for refuse, name in ((open_model, "shared.keras"), (load_compiled, "unrolled.keras")):
+        with pytest.raises(GhostlapError, match="runs over 40 layers"):
+            refuse(tmp_path / name)
+
+
+def test_small_files_that_unpack_to_much_are_refused(copy, tmp_path):
+    with h5py.File(copy, "r+") as file:
+        file.create_dataset("sparse", (200, 10**6), "f", chunks=True)
+    with h5py.File(chunked := shutil.copy(TINY_MODEL, tmp_path / "chunked.h5"), "r+") as file:
+        file.create_dataset("one", (1,), "f", maxshape=(None,), chunks=(10**8,))
+    with zipfile.ZipFile(packed := shutil.copy(TINY_MODEL.with_suffix(".keras"), tmp_path), "a") as archive:
+        archive.writestr("assets/zeros", bytes(60_000_000), zipfile.ZIP_DEFLATED)
+    for path in (copy, chunked, packed):
+        with pytest.raises(GhostlapError, match="unpacks to over"):
+            open_model(path)
+
+
+def refusal_under_a_memory_cap(*arguments):
+    if sys.platform != "linux":
+        pytest.skip("only Linux enforces the cap")
+    capped = ["sh", "-c", 'ulimit -d 2000000 && exec "$@"', "sh", *script(*arguments)]
+    [line] = subprocess.run(capped, capture_output=True, text=True, timeout=120).stderr.splitlines()
+    return line
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["vast_kernel.h5", "vast_upsampling.h5"])
+def test_sizes_that_are_stated_outright_are_refused_at_once(name):
+    assert "far more than it can be" in refusal_under_a_memory_cap("drive", SHARED / "faults" / name, "--port", 0)
+
+
+@pytest.mark.slow
+def test_vast_weights_and_tensors_are_refused_under_a_memory_cap(tmp_path):
+    saved(
+        weights := tmp_path / "weights.h5",
+        lambda x: layers.Dense(9)(layers.Flatten()(layers.Resizing(2, 2, name="r")(x))),
+    )
+    saved(tensors := tmp_path / "tensors.h5", VAST["padding"][0])
+    edit_layers(weights, lambda configs: configs["r"].update(height=20_000, width=20_000))
+    assert "more weights than the file holds" in refusal_under_a_memory_cap("drive", weights, "--port", 0)
+    assert "more weights than the file holds" in refusal_under_a_memory_cap("model", weights)
+    assert "values at once" in refusal_under_a_memory_cap("model", tensors, "--import", "-o", tmp_path / "out.h5")
 
 
 def test_model_summarises_a_network_and_a_file(capsys):

@@ -79,9 +79,9 @@ def _summarise(name: str, lambdas: dict[str, str]) -> None:
         return
     file = open_model(name, lambdas)
 
-    from ghostlap.networks.model_file import load_model
+    from ghostlap.networks.export import load_bounded
 
-    load_model(file).summary(expand_nested=True)
+    load_bounded(file).summary(expand_nested=True)
     print(json.dumps(file.info.description(), indent=2) if file.info else "ghostlap did not make this model.")
 
 

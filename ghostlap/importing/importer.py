@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from ghostlap.arrays import Floats
-from ghostlap.errors import GhostlapError
-from ghostlap.files import check_output
+from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.files import check_output, writing
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.importing.search import LEAST_BELIEVABLE_SCORE, Ranking, search
 from ghostlap.importing.steps import EXAMPLE, in_words, stated_preprocessing
 from ghostlap.importing.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.importing.upgrading import Shape
 from ghostlap.networks.architecture import NETWORK_LAYER
+from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import MODEL_SUFFIXES, blaming
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_info import ModelInfo
@@ -51,6 +52,7 @@ def import_model(
     if not (preprocess or recording):
         require_raw_frame(file)
 
+    from ghostlap.networks.export import require_room
     from ghostlap.networks.model_file import save_model
 
     networks = {
@@ -83,7 +85,9 @@ def import_model(
     origin: dict[str, Any] = {"name": source.name, "sha256": file.sha256, "preprocess": in_words(preprocessing), **how}
     origin["remarks"] = remarks
     info = ModelInfo(IMPORTED, preprocessing, training={"imported_from": origin}, trained_elsewhere=True)
-    save_model(networks[shape], output, info)
+    with writing(output) as scratch:
+        require_room(scratch, file)
+        save_model(networks[shape], scratch, info)
     return info
 
 
@@ -96,7 +100,7 @@ def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, .
         try:
             yield file, _as_network(file)
         except GhostlapError as error:
-            if file.shape_is_stored:
+            if file.shape_is_stored or isinstance(error, BrokenInstall):
                 raise
             errors.append(error)
         if file.shape_is_stored:
@@ -109,9 +113,11 @@ def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, .
 
 
 def _as_network(file: TheirFile) -> Any:
-    from ghostlap.networks.model_file import check_output_is_steering, load_model
+    from ghostlap.networks.export import load_bounded
+    from ghostlap.networks.model_file import check_output_is_steering
 
-    model, shape = load_model(file), file.input_shape
+    with_tensorflow("ghostlap.networks.export:refuse_vast_tensors", file)
+    model, shape = load_bounded(file), file.input_shape
     if shape[0] in _CHANNEL_COUNTS and shape[2] not in _CHANNEL_COUNTS:
         shape = (*shape[1:], shape[0])
     with blaming(file.path):

@@ -15,7 +15,7 @@ from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.steps import EXAMPLE, in_words, stated_preprocessing
 from ghostlap.importing.their_files import open_model
-from ghostlap.networks.child import in_child
+from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.recordings import load_recordings
 
@@ -58,7 +58,7 @@ def ready_to_use(path: Path, arguments: argparse.Namespace) -> Path:
         info = inspect_model(imported).info
     except (GhostlapError, OSError):
         imported = _writable(imported)
-        lines, error = in_child(f"{__name__}:_import", path, imported, laps, preprocess, lambdas)
+        lines, error = with_tensorflow(f"{__name__}:_import", path, imported, laps, preprocess, lambdas)
         if error:
             stream.writelines(f"{line}\n" for line in lines)
             raise error from None

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ghostlap.errors import GhostlapError
+from ghostlap.errors import BrokenInstall, GhostlapError, first_line
 from ghostlap.importing.steps import Affine, NotPlain, Step, combine, constant, of_the_input, read_steps
 from ghostlap.samples.preprocessing import COLOURS
 
 MAX_CODE_LAYERS = 200
-MAX_LAYERS = 5000
 CODE_LAYERS = ("Lambda", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 # What Keras 2 saved for arithmetic that was written straight on a tensor.
 _TENSOR_OPERATORS = {
@@ -49,16 +48,16 @@ Shape = tuple[int, ...]
 def upgrade(model: Entry, is_keras_3: bool, stated: Mapping[str, str], input_shape: Shape) -> None:
     """`stated` says, by name, what layers do. `input_shape` is written in as the model's own."""
     layers = list(_layers_of(model))
-    if len(layers) > MAX_LAYERS or sum(layer["class_name"] in CODE_LAYERS for layer in layers) > MAX_CODE_LAYERS:
-        raise GhostlapError(f"it has over {MAX_LAYERS:,} layers, or {MAX_CODE_LAYERS} with code. Use a smaller model.")
+    if sum(layer["class_name"] in CODE_LAYERS for layer in layers) > MAX_CODE_LAYERS:
+        raise GhostlapError(f"it has over {MAX_CODE_LAYERS} layers with code. Use a smaller model.")
     for number, entry in enumerate([*layers, model]):
         if isinstance(entry["config"], list):
             entry["config"] = {"name": entry.get("name") or f"sequential_of_{number}", "layers": entry["config"]}
-    if unknown := set(stated) - {layer["config"]["name"] for layer in layers}:
+    if unknown := set(stated) - {layer["config"].get("name") for layer in layers}:
         raise GhostlapError(f"it has no layer {min(unknown)[:60]!r}. Check the name before the = of --lambda.")
     for entry in [*layers, model]:
         config = entry["config"]
-        if entry["class_name"] in CODE_LAYERS or config["name"] in stated:
+        if entry["class_name"] in CODE_LAYERS or config.get("name") in stated:
             _replace_code(entry, stated.get(config["name"]))
         elif entry["class_name"] == "InputLayer":
             if "batch_input_shape" in config:
@@ -131,7 +130,10 @@ def _replace_code(entry: Entry, stated: str | None) -> None:
 def _own_arithmetic(entry: Entry) -> Affine:
     config = entry["config"]
     if entry["class_name"] == "Lambda":
-        from ghostlap.importing.bytecode import read_function
+        try:
+            from ghostlap.importing.bytecode import read_function
+        except Exception as error:  # On a Python that it does not know, xdis raises a KeyError.
+            raise BrokenInstall(f"The package xdis does not start ({first_line(error)}). Upgrade it.") from error
 
         return read_function(config.get("function"), config.get("arguments") or {})
     match entry.get("inbound_nodes"):

@@ -1,102 +1,110 @@
-"""Compiling a model for LiteRT. And writing a model for other programs."""
+"""Compiling a model for LiteRT, and writing it for other programs. Each result is checked against Keras."""
 
-import contextlib
 import io
 import logging
+import math
+import random
 import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, first_line
-from ghostlap.files import writing
+from ghostlap.files import cannot_write, writing
 from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.networks import guards
 from ghostlap.networks.architecture import HEAD_LAYER, NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.bend_head import with_bend_head
-from ghostlap.networks.inspection import ModelFile, blaming
+from ghostlap.networks.child import with_tensorflow
+from ghostlap.networks.inspection import ModelFile, blaming, contents_of
 from ghostlap.networks.model_file import check_output_is_steering, load_model, with_preprocessing, write_model
-from ghostlap.networks.parts import encoder_of, head_of
+from ghostlap.networks.parts import encoder_of, head_of, remade
 from ghostlap.networks.quiet import native_logs_hidden
 from ghostlap.networks.runtime import WHOLE, Parts, Runtime
 from ghostlap.samples.windows import Window
 
+# isort: split
+# After `backend`, which sets TensorFlow up.
+import tensorflow as tf
+from tensorflow import lite
+
 # A twentieth of a degree at the wheels.
 TOLERANCE = 2e-3
 _PROBES = 4
+# For the preprocessing and the description that a saved model gains.
+_SPARE_BYTES = 3_000_000
+# Keras adds a few variables that it does not save.
+_UNSAVED_VALUES = 100_000
 
 
 def compile_model(file: ModelFile, with_bends: bool = True) -> Parts:
-    """Compile it, and check that it steers as Keras does."""
-    model = load_model(file)
-    with blaming(file.path):
-        return _compile(model, file, with_bends)
-
-
-def _compile(model: keras.Model, file: ModelFile, with_bends: bool) -> Parts:
-    info = file.info
-    if info is None:
-        check_output_is_steering(model)
-    window = info.window if info and not info.window.is_single_frame else None
-    inputs = probe_inputs(model, file)
-    expected = np.asarray(model.predict_on_batch(as_input(inputs)))
-    if not np.isfinite(expected).all():
-        raise GhostlapError("its output is not a number, so its training diverged. Train it again.")
-    try:
-        if window:
-            parts, actual = _compile_in_parts(model, window, inputs)
-            expected = expected[:, -1]
-        else:
-            if info and info.bend_head and with_bends:
-                model = with_preprocessing(
-                    with_bend_head(model.get_layer(NETWORK_LAYER), info.bend_head), info.preprocessing
-                )
-            parts = {WHOLE: _litert(model, inputs[0].shape[1:])}
-            runtime = Runtime(parts[WHOLE])
-            actual, expected = np.array([runtime.run(frame)[0] for frame in inputs[0]]), np.ravel(expected)
-    except Exception as error:  # The converter has no common error type.
-        raise GhostlapError(f"LiteRT cannot compile it ({first_line(error)}). Use standard layers.") from error
-    if not np.allclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE):
-        raise GhostlapError("compiled, it steers differently than in Keras. Use standard layers.")
+    """Call it through `with_tensorflow`."""
+    with _leaving_no_trace():
+        model, info = load_bounded(file), file.info
+        with blaming(file.path):
+            if info is None:
+                check_output_is_steering(model)
+            # LiteRT has no mixed precision.
+            model = remade(model) if "float16" in model.to_json() else model
+            traced = _trace(model, shapes := _input_shapes(model, file))
+            probes = _probes(shapes, file)
+            expected = np.concatenate([traced(*probe) for probe in probes])
+            if not np.isfinite(expected).all():
+                raise GhostlapError("its output is not a number. Its training diverged, or a layer divides by zero.")
+            if info and not info.window.is_single_frame:
+                (parts, actual), expected = _compile_in_parts(model, info.window, probes), expected[:, -1]
+            else:
+                if info and info.bend_head and with_bends:
+                    both = with_bend_head(model.get_layer(NETWORK_LAYER), info.bend_head)
+                    traced = _trace(with_preprocessing(both, info.preprocessing), shapes)
+                compiled, runtime = _convert(traced)
+                parts, expected = {WHOLE: compiled}, np.ravel(expected)
+                actual = np.array([runtime.run(frame[0])[0] for [frame] in probes])
+            if not np.allclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE):
+                raise GhostlapError("compiled, it steers differently than in Keras. Replace its least usual layer.")
     return parts
 
 
-def _compile_in_parts(network: keras.Model, window: Window, inputs: list[Floats]) -> tuple[Parts, Floats]:
-    """The parts, and their outputs for the last step of those windows."""
-    parts, features = {}, []
-    for stream, windows in zip(window.streams, inputs, strict=True):
-        parts[stream] = _litert(encoder_of(network, stream), windows.shape[2:])
-        encoder = Runtime(parts[stream])
-        features.append([[encoder.run(step) for step in steps] for steps in windows])
-    side_by_side = np.concatenate(features, axis=2)
-    parts[HEAD_LAYER] = _litert(head_of(network, window), side_by_side.shape[1:])
-    head = Runtime(parts[HEAD_LAYER])
-    return parts, np.array([head.run(steps)[: len(window.outputs)] for steps in side_by_side])
+def load_bounded(file: ModelFile) -> keras.Model:
+    """Keras sets memory aside for each weight before it looks at the stored one, so this counts them as they come."""
+    values_left = guards.stored_values(contents_of(file.content).weights) + _UNSAVED_VALUES
+
+    def count(layer: keras.Layer, *arguments: Any, shape: Any = None, **_: Any) -> None:
+        nonlocal values_left
+        shape = next((each for each in (shape, *arguments) if isinstance(each, tuple | list)), ())
+        values_left -= math.prod(shape)
+        if values_left < 0:
+            raise GhostlapError(
+                f"Cannot use {file.path}: its layer {layer.name[:60]!r} asks for more weights than the file holds. "
+                "Copy the file again."
+            )
+
+    try:
+        with _before_each("add_weight", count):
+            return load_model(file)
+    except OSError as error:
+        raise cannot_write(Path(tempfile.gettempdir()), error) from error
 
 
-def _litert(model: keras.Model, shape: tuple[int, ...]) -> bytes:
-    with tempfile.TemporaryDirectory() as folder, native_logs_hidden(), contextlib.redirect_stdout(io.StringIO()):
-        path, signature = Path(folder, "part.tflite"), [keras.InputSpec(shape=(1, *shape), dtype="float32")]
-        model.export(path, format="litert", input_signature=signature, verbose=False)
-        # The converter turns its library's warnings back on.
-        logging.getLogger("absl").setLevel(logging.ERROR)
-        return path.read_bytes()
-
-
-def probe_inputs(model: keras.Model, file: ModelFile) -> list[Floats]:
-    rng = np.random.default_rng(0)
-    if file.info and not file.info.window.is_single_frame:
-        return [rng.normal(size=(_PROBES, *given.shape[1:])).astype(np.float32) for given in model.inputs]
-    height, width, _ = file.info.preprocessing.frame_shape if file.info else FRAME_SHAPE
-    blocks = rng.uniform(0, 255, (_PROBES, -(-height // 16), -(-width // 16), 3))
-    return [blocks.repeat(16, axis=1).repeat(16, axis=2)[:, :height, :width].astype(np.float32)]
+def refuse_vast_tensors(file: ModelFile) -> None:
+    """For a model that is about to run in Keras. Call it through `with_tensorflow`."""
+    with _leaving_no_trace():
+        model = load_bounded(file)
+        with blaming(file.path):
+            _trace(model, [given.shape[1:] for given in model.inputs])
 
 
 def export_litert(file: ModelFile, path: Path) -> list[Path]:
     """One file from the raw frame to the steering. A sequence model has one for each encoder, and one for its head."""
-    parts = compile_model(file, with_bends=False)
+    parts = with_tensorflow(f"{__name__}:compile_model", file, False)
     paths = {name: path if name == WHOLE else path.with_suffix(f".{name}{path.suffix}") for name in parts}
     for name, target in paths.items():
         with writing(target) as scratch:
@@ -105,14 +113,139 @@ def export_litert(file: ModelFile, path: Path) -> list[Path]:
 
 
 def export_keras(file: ModelFile, path: Path) -> list[Path]:
-    model = load_model(file)
-    inputs = as_input(probe_inputs(model, file))
+    with_tensorflow(f"{__name__}:refuse_vast_tensors", file)
+    model = load_bounded(file)
     with writing(path) as scratch:
+        require_room(scratch, file)
         write_model(model, file.info, scratch)
-        saved, source = [
-            each.predict_on_batch(inputs)
-            for each in (load_model(replace(file, content=scratch.read_bytes(), suffix=".keras")), model)
-        ]
-        if not np.allclose(saved, source, rtol=TOLERANCE, atol=TOLERANCE):
-            raise GhostlapError(f"Saved as .keras, {file.path} gives other outputs. Export it to LiteRT instead.")
+        saved = load_bounded(replace(file, content=scratch.read_bytes(), suffix=".keras"))
+        for probe in map(as_input, _probes(_input_shapes(model, file), file)):
+            if not np.allclose(saved.predict_on_batch(probe), model.predict_on_batch(probe), TOLERANCE, TOLERANCE):
+                raise GhostlapError(f"Saved as .keras, {file.path} gives other outputs. Export it to LiteRT instead.")
     return [path]
+
+
+def require_room(scratch: Path, file: ModelFile) -> None:
+    """HDF5 does not recover from a full disk. A plain write of more than it will need fails cleanly."""
+    scratch.write_bytes(bytes(len(file.content) + _SPARE_BYTES))
+    scratch.unlink()
+
+
+def _compile_in_parts(network: keras.Model, window: Window, probes: list[list[Floats]]) -> tuple[Parts, Floats]:
+    """The parts, and their outputs for the last step of those windows."""
+    parts, features = {}, []
+    for stream, windows in zip(window.streams, zip(*probes, strict=True), strict=True):
+        parts[stream], encoder = _convert(_trace(encoder_of(network, stream), [windows[0].shape[2:]]))
+        features.append([[encoder.run(step) for step in steps] for [steps] in windows])
+    side_by_side = np.concatenate(features, axis=2)
+    parts[HEAD_LAYER], head = _convert(_trace(head_of(network, window), [side_by_side.shape[1:]]))
+    return parts, np.array([head.run(steps)[: len(window.outputs)] for steps in side_by_side])
+
+
+def _trace(model: keras.Model, shapes: list[tuple[int, ...]]) -> Any:
+    """The model as a TensorFlow graph for one example. Nothing is computed, so this is where its size is checked."""
+    called: list[str] = []
+
+    def count(layer: keras.Layer, *_: Any, **__: Any) -> None:
+        called.append(layer.name)
+        guards.refuse_many_calls(len(called))
+
+    def answer(*inputs: Any) -> Any:
+        # The scope drops writes to variables, such as an LSTM's dropout seed, which LiteRT cannot hold.
+        with keras.StatelessScope(), _before_each("__call__", count):
+            return keras.tree.flatten(model(as_input(list(inputs)), training=False))[0]
+
+    try:
+        traced = tf.function(answer, autograph=False).get_concrete_function(*(tf.TensorSpec((1, *s)) for s in shapes))
+    except (ValueError, TypeError, NotImplementedError) as error:
+        where = f"its layer {called[-1][:60]!r}" if called else "it"
+        raise GhostlapError(f"{where} cannot run on one frame ({first_line(error)}). Replace that layer.") from error
+    _refuse_vast_graph(traced.graph.as_graph_def(add_shapes=True))
+    return traced
+
+
+def _refuse_vast_graph(graph: Any) -> None:
+    in_loops, total = [node for function in graph.library.function for node in function.node_def], 0
+    for number, node in enumerate([*graph.node, *in_loops]):
+        for shape in node.attr["_output_shapes"].list.shape if node.op != "ReadVariableOp" else ():
+            sides = [side.size for side in shape.dim]
+            total += (values := math.prod(map(abs, sides)))
+            if -1 in sides and number < len(graph.node):
+                problem = "makes a tensor whose size depends on the picture"
+            elif values > guards.MAX_TENSOR_VALUES:
+                problem = f"makes {values:,} values at once, and the limit is {guards.MAX_TENSOR_VALUES:,}"
+            elif total > guards.MAX_TOTAL_VALUES:
+                problem = f"takes it past the limit of {guards.MAX_TOTAL_VALUES:,} values for one frame"
+            else:
+                continue
+            raise GhostlapError(f"its step {node.name[-100:]!r} {problem}. Use a smaller or simpler network.")
+
+
+def _convert(traced: Any) -> tuple[bytes, Runtime]:
+    converter = lite.TFLiteConverter.from_concrete_functions([traced])
+    # Straight from memory. On Windows, a SavedModel cannot be written where the path has letters outside ASCII.
+    converter.experimental_lower_to_saved_model = False
+    try:
+        compiled = converter.convert()
+        return compiled, Runtime(compiled)
+    except (ImportError, MemoryError, GhostlapError):
+        raise
+    except Exception as error:  # The converter has no common error type.
+        what = f"it ({first_line(error)})"
+        for detail in getattr(error, "errors", ())[:1]:
+            place = next((call.name for call in detail.location.call), "")
+            what = f"the operation {detail.operator.name.removeprefix('tf.')} at {place[-100:]!r}"
+        raise GhostlapError(f"LiteRT, which drives the model, cannot run {what}. Replace that layer.") from error
+
+
+def _input_shapes(model: keras.Model, file: ModelFile) -> list[tuple[int, ...]]:
+    if file.info and not file.info.window.is_single_frame:
+        return [given.shape[1:] for given in model.inputs]
+    return [file.info.preprocessing.frame_shape if file.info else FRAME_SHAPE]
+
+
+def _probes(shapes: list[tuple[int, ...]], file: ModelFile) -> list[list[Floats]]:
+    """Made-up examples. Each is a batch of one for each of the model's inputs."""
+    rng = np.random.default_rng(0)
+    if file.info and not file.info.window.is_single_frame:
+        return [[rng.standard_normal((1, *shape), np.float32) for shape in shapes] for _ in range(_PROBES)]
+    [(height, width, _)] = shapes
+    blocks = rng.uniform(0, 255, (_PROBES, -(-height // 16), -(-width // 16), 3)).astype(np.float32)
+    return [[frame[None, :height, :width]] for frame in blocks.repeat(16, axis=1).repeat(16, axis=2)]
+
+
+@contextmanager
+def _before_each(method: str, check: Callable[..., None]) -> Iterator[None]:
+    """Keras has no hook for this, so that method of its layers is wrapped for as long as the block runs."""
+    original, thread, refusals = getattr(keras.Layer, method), threading.current_thread(), []
+
+    def checked(*arguments: Any, **options: Any) -> Any:
+        if threading.current_thread() is thread:
+            try:
+                check(*arguments, **options)
+            except GhostlapError as error:
+                refusals.append(str(error))
+                raise
+        return original(*arguments, **options)
+
+    setattr(keras.Layer, method, checked)
+    try:
+        yield
+    finally:
+        setattr(keras.Layer, method, original)
+        # Keras rewords the errors that pass through it, or swallows them.
+        if refusals:
+            raise GhostlapError(refusals[0])
+
+
+@contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """New layers draw their seeds from `random`, which would change a seeded training in this process."""
+    state = random.getstate()
+    try:
+        with native_logs_hidden(), redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        random.setstate(state)
+        # The converter turns its library's warnings back on.
+        logging.getLogger("absl").setLevel(logging.ERROR)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import h5py
 
 from ghostlap.commands import command
-from ghostlap.errors import GhostlapError, first_line
+from ghostlap.errors import BrokenInstall, GhostlapError, first_line
 from ghostlap.networks import guards
 from ghostlap.networks.model_info import ModelInfo
 
@@ -82,8 +82,10 @@ def blaming(path: Path) -> Iterator[None]:
     """Put the file's name to whatever goes wrong in the block."""
     try:
         yield
-    except ImportError:
+    except (BrokenInstall, ImportError):
         raise
+    except MemoryError as error:
+        raise GhostlapError(f"There is not enough memory for {path}. Close other programs.") from error
     except GhostlapError as error:
         raise GhostlapError(f"Cannot use {path}: {error}") from error
     except Exception as error:  # A damaged file makes the libraries raise almost anything.
@@ -121,7 +123,7 @@ def contents_of(content: bytes) -> Contents:
 
 def _open_hdf5(content: bytes) -> Contents:
     with h5py.File(io.BytesIO(content)) as file:
-        guards.refuse_outside_data(file)
+        guards.refuse_outside_data(file, len(content))
         is_old_layout = "model_weights" in file or any(name.startswith("layer_names") for name in file.attrs)
         if not (is_old_layout or "layers" in file):
             raise GhostlapError(f"it is an HDF5 file, but holds no Keras model. {_ADVICE}")
@@ -131,12 +133,12 @@ def _open_hdf5(content: bytes) -> Contents:
 
 def _open_zip(content: bytes) -> Contents:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        guards.refuse_unpacked_size(sum(member.file_size for member in archive.infolist()))
+        guards.refuse_unpacked_size(sum(member.file_size for member in archive.infolist()), len(content))
         names = set(archive.namelist())
         if not {CONFIG_MEMBER, WEIGHTS_MEMBER} <= names:
             raise GhostlapError("it is a zip file, but not a Keras model. Unpack it and name the model inside.")
         weights = archive.read(WEIGHTS_MEMBER)
         with h5py.File(io.BytesIO(weights)) as file:
-            guards.refuse_outside_data(file)
+            guards.refuse_outside_data(file, len(content))
         info = archive.read(INFO_MEMBER).decode() if INFO_MEMBER in names else None
         return Contents(archive.read(CONFIG_MEMBER), weights, ".keras", info)

@@ -13,14 +13,15 @@ from typing import Any
 from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, replacing
 from ghostlap.importing.their_files import TheirFile, open_model, require_raw_frame
-from ghostlap.networks.child import in_child
+from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import ModelFile
 from ghostlap.networks.runtime import pack, unpack
 from ghostlap.pilot.models import CompiledModel, FunctionModel, SteeringModel
 
 MAX_CACHED_MODELS = 50
 # Raise this when the same model file would compile to something else.
-_EXPORT_VERSION = 2
+_EXPORT_VERSION = 3
+_KERAS_MODEL_NAME = "your Keras model"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -50,8 +51,11 @@ def _compile_keras_model(network: Any) -> CompiledModel:
 
     with tempfile.TemporaryDirectory() as folder:
         save_model(network, path := Path(folder, "model.keras"))
-        model = compile_here(path)
-    model.name = "your Keras model"
+        try:
+            model = load_compiled(path)
+        except GhostlapError as error:
+            raise type(error)(str(error).replace(str(path), _KERAS_MODEL_NAME)) from error
+    model.name = _KERAS_MODEL_NAME
     return model
 
 
@@ -69,19 +73,12 @@ def load_compiled(
     packed = _read_entry(_entry_for(file))
     if packed is None:
         report(f"Compiling {file.path}. This happens once for each model.")
-        packed = pack(in_child("ghostlap.networks.export:compile_model", file))
+        packed = pack(with_tensorflow("ghostlap.networks.export:compile_model", file))
         _write_entry(_entry_for(file), packed)
     return CompiledModel(file, unpack(packed))
 
 
-def compile_here(path: str | Path) -> CompiledModel:
-    """The same with no child process, for a caller that has TensorFlow loaded anyway."""
-    from ghostlap.networks.export import compile_model
-
-    file = open_model(path)
-    parts = compile_model(file)
-    _write_entry(_entry_for(file), pack(parts))
-    return CompiledModel(file, parts)
+compile_here = load_compiled
 
 
 def _entry_for(file: ModelFile) -> Path:
@@ -93,6 +90,9 @@ def _read_entry(entry: Path) -> bytes | None:
         stored = entry.read_bytes()
     except OSError:
         return None
+    # The entries that were used longest ago are the ones to go.
+    with suppress(OSError):
+        entry.touch()
     # Damaged weights would load without complaint, and steer wrongly.
     compiled = stored[_DIGEST_BYTES:]
     return compiled if hashlib.sha256(compiled).digest() == stored[:_DIGEST_BYTES] else None
