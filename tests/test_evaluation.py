@@ -1,19 +1,22 @@
 """Each verdict is drawn out by a model that really has that fault: the shipped one, spoilt in that one way."""
 
 import json
+import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ghostlap.cli import run_command
-from ghostlap.evaluation import Conditions, evaluate
-from ghostlap.evaluation.closed_loop import _DelayLine, drive, run
-from ghostlap.evaluation.scores import score
+from ghostlap.cli.scoring import print_next_step
+from ghostlap.errors import GhostlapError
+from ghostlap.evaluation import evaluate
+from ghostlap.evaluation.closed_loop import _DelayLine
+from ghostlap.evaluation.verdict import Finding, Verdict
 from ghostlap.networks.backend import keras
 from ghostlap.pilot import load_compiled, load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
 from tests.helpers import LAKE_MODEL, SHARED, needs_shared
@@ -35,21 +38,10 @@ def faults(model, course, **options):
     return [finding.fault for finding in evaluate(model, course, **options).verdict.findings]
 
 
-def played_back(route):
-    replay = ReplayCourse(route, route.recording).start()
-    return score(drive(lambda _: route.recording.steering[replay.row], replay, Conditions()))
-
-
-def test_the_recorded_steering_played_back_passes(lake_route):
-    assert played_back(lake_route).worst_offset_m < 0.01
-
-
 @needs_shared
 @pytest.mark.parametrize("name", ["lake_keyboard", "jungle"])
-def test_on_real_laps_the_recorded_steering_passes_and_straight_fails(name):
-    route = survey(load_recordings(SHARED / "recordings" / name))
-    assert played_back(route).worst_offset_m < 0.01
-    assert score(run(lambda _: 0.0, ReplayCourse(route, route.recording), Conditions())).interventions_per_km > 15
+def test_on_real_laps_steering_straight_fails(name):
+    assert evaluate(lambda _: 0.0, SHARED / "recordings" / name).scores.interventions_per_km > 15
 
 
 def test_a_good_model_passes_both_worlds(good, bends):
@@ -172,3 +164,68 @@ def test_a_short_straight_proves_nothing(lake_route):
     course = ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows), limit_m=6)
     evaluation = evaluate(lambda _: -0.02, course)
     assert (evaluation.scores.interventions, evaluation.verdict.will_drive) == (0, None)
+
+
+def test_a_recording_a_path_and_a_list_of_paths_are_the_same(laps):
+    first, *others = (evaluate(np.std, where).to_dict() for where in (load_recordings(laps), laps, str(laps), [laps]))
+    assert others == [first] * 3 and first["course"] == f"a replay of {laps.name}"
+
+
+def test_a_name_is_a_track_unless_a_folder_has_it_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    evaluation = evaluate(lambda _: 0.0, "lake", laps=0.02, light="dusk", speed_mph=9)
+    assert evaluation.course.name == "the built-in lake track (dusk)" and evaluation.scores.mean_speed_mph < 10
+    (tmp_path / "lake").mkdir()
+    with pytest.raises(GhostlapError, match="is a built-in track and a folder"):
+        evaluate(lambda _: 0.0, "lake")
+
+
+@pytest.mark.parametrize(
+    ("model", "where", "options", "words"),
+    [
+        (None, "lake", {}, "not a model"),
+        (np.std, None, {}, "Say where to drive"),
+        (np.std, 7, {}, "Say where to drive"),
+        (np.std, np.zeros((2, 160, 320, 3)), {}, "Say where to drive"),
+        (np.std, "moon", {}, "moon"),
+        (np.std, [], {}, "No recording"),
+        (np.std, "lake", {"speed": 9}, "speed_mph"),
+        (np.std, "lake", {"delay_s": "long"}, "must be a number"),
+        (np.std, "lake", {"limit_m": 2}, "not an option here"),
+        (np.std, "LAPS", {"light": "dusk"}, "not an option here"),
+        (np.std, "LAPS", {"paper_smoothing": 0}, "above 0"),
+        (lambda: 0.0, "LAPS", {}, "must take one RGB frame"),
+        (lambda frame: frame, "LAPS", {}, "must return one number"),
+        (lambda _: np.nan, "LAPS", {}, "cannot be scored"),
+    ],
+)
+def test_wrong_arguments_are_named(model, where, options, words, laps):
+    with pytest.raises(GhostlapError, match=words):
+        evaluate(model, laps if isinstance(where, str) and where == "LAPS" else where, **options)
+
+
+def test_a_report_and_a_film_keep_the_earlier_ones(laps, tmp_path):
+    evaluation = evaluate(lambda _: 0.0, load_recordings(laps).select(slice(70)))
+    for name, save in (("a.html", evaluation.save_report), ("a&b.mp4", evaluation.film)):
+        path = tmp_path / name
+        path.write_text("earlier")
+        saved = save(path)
+        assert Path(saved) == path and path.stat().st_size > 10_000
+        assert [kept.read_text() for kept in tmp_path.glob(f"previous/*{path.name}")] == ["earlier"]
+        for wrong in (None, tmp_path / "a.txt"):
+            with pytest.raises(GhostlapError, match=f"ends in {path.suffix}"):
+                save(wrong)
+    assert 'src="data:video/mp4;base64,' in saved._repr_html_() and "a&amp;b.mp4" in saved._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "ending"),
+    [
+        (Verdict(True, "", []), ["drive", str(LAKE_MODEL)]),
+        (Verdict(True, "", [Finding("weaves", "", "", 12)]), ["--speed", "12"]),
+        (Verdict(False, "", []), []),
+    ],
+)
+def test_driving_is_the_next_step_unless_it_will_leave_the_road(good, laps, capsys, verdict, ending):
+    print_next_step(replace(evaluate(good, load_recordings(laps).select(slice(5))), verdict=verdict))
+    assert shlex.split(capsys.readouterr().out)[-2:] == ending

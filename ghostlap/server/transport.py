@@ -5,6 +5,7 @@ The standard library is not monkey-patched. Each workaround has a test in tests/
 
 import errno
 import json
+import logging
 import socket
 import time
 import warnings
@@ -44,6 +45,9 @@ _SILENT_HANDICAP_S = 5.0
 _NUDGE_AFTER_S = (1, 2, 4, 8, 16)
 _SOCKETIO_JOIN, _SOCKETIO_EVENT = "0", "2"
 _RECEIVE_BYTES = 1 << 16
+_log = logging.getLogger(__name__)
+# Below this level, Engine.IO logs every frame.
+_log.setLevel(logging.ERROR)
 
 sleep: Callable[[float], None] = eventlet.sleep
 spawn = eventlet.spawn
@@ -118,6 +122,7 @@ class Gateway:
             max_http_buffer_size=MAX_MESSAGE_BYTES,
             cors_allowed_origins=[],
             json=_Json,
+            engineio_logger=_log,
         )
         self._eio, self._app = self._sio.eio, socketio.WSGIApp(self._sio, web_app)
         self._eio._async = self._eio._async | {"websocket": self._websocket_app}
