@@ -74,6 +74,7 @@ SAVED_FORMS = {
     "hash in folder": table(folder="#2/IMG/"),
     "two-place decimal commas": table(VALUES[:2], decimal=",") + "center_2.jpg,0,45,0,00,0,50,12,50\n",
     "no final newline": table().rstrip(),
+    "pasted from a chat": f"```csv\n{table()}```\n",
 }
 
 

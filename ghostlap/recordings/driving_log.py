@@ -37,7 +37,7 @@ MODEL_STEERING_COLUMN = "commanded_steering"
 # A file that names no image in this many lines is not a log.
 _MOST_LINES_ABOVE = 1000
 _MAY_BE_CUT = "it has no line end, so its steering may be cut off"
-_NOT_A_ROW = re.compile(r"""[\s,;|"'\x00\x1a\ufeff]*$|<{7}|={7}|>{7}|#""")
+_NOT_A_ROW = re.compile(r"""[\s,;|"'\x00\x1a\ufeff]*$|<{7}|={7}|>{7}|#|```""")
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 _OUT_OF_RANGE = re.compile(r"the steering [-+\u2212]?(\d*[.,]?\d+) is outside|(-?\d+),.* is not a steering")
 # More than this share of the steering rows is not a slip, but another unit or way of writing.

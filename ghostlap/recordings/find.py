@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -34,6 +35,7 @@ _UNPACKED_SUFFIXES = (".jpg", ".jpeg", ".png", ".csv", ".tsv", ".txt", ".json", 
 _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _FORMATS = (sully_chen, challenge2, donkeycar, waymo)
+_log = logging.getLogger(__name__)
 
 
 class Log(NamedTuple):
@@ -95,7 +97,13 @@ def _logs_below(root: Path, shown_as: Path) -> list[Log]:
     waiting, seen, unread = deque([(root, 0)]), {root.resolve()}, []
     while waiting:
         folder, depth = waiting.popleft()
-        files, folders = _listing(folder)
+        try:
+            files, folders = _listing(folder)
+        except PermissionError:
+            if depth == 0:
+                raise
+            _log.warning("%s is left out, since you are not allowed to read it.", folder)
+            continue
         names = _log_names(folder, files, folders, is_named=depth == 0)
         place = shown_as / folder.relative_to(root)
         if len(names) > 1:
@@ -105,7 +113,8 @@ def _logs_below(root: Path, shown_as: Path) -> list[Log]:
         for name in folders if depth < MAX_DEPTH else ():
             if name.lower() != "img" and name not in names and (real := (folder / name).resolve()) not in seen:
                 seen.add(real)
-                waiting.append((folder / name, depth + 1))
+                # A recording may hold others, but it may also be a project's folder, with thousands below it.
+                waiting.append((folder / name, MAX_DEPTH if names else depth + 1))
         if len(seen) > MAX_FOLDERS:
             raise GhostlapError(f"{shown_as} holds over {MAX_FOLDERS:,} folders. Name the recordings' own folders.")
     if not logs:
@@ -171,7 +180,7 @@ def _unpacked(path: Path) -> Path:
 def _members(path: Path, archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     """The files that a recording may need, by names that are safe on every system."""
     members = {}
-    for member in archive.infolist():
+    for member in progress(archive.infolist(), "Reading the zip", "files"):
         # Some Windows programs write backslashes.
         name = PureWindowsPath(member.filename)
         if name.anchor or ".." in name.parts:
