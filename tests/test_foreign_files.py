@@ -36,9 +36,11 @@ PLAIN = {
 
 
 def outputs_of(path, lambdas=None):
-    [(_, network)] = open_networks(path, lambdas or {}, USUAL_SHAPES)
-    pictures = np.random.RandomState(0).randint(0, 256, (2, *network.inputs[0].shape[1:]))
-    return np.ravel(network(pictures.astype(np.float32)))
+    [network] = open_networks(path, lambdas or {}, USUAL_SHAPES)
+    pictures = np.random.RandomState(0).randint(0, 256, (2, *network.shape)).astype(np.float32)
+    outputs = np.ravel(network.model(pictures))
+    assert np.ravel([network.steer(picture) for picture in pictures]) == pytest.approx(outputs, abs=1e-3)
+    return outputs
 
 
 def edit_config(path, change):
@@ -143,8 +145,8 @@ def test_a_file_with_no_input_shape_gets_the_one_that_its_weights_fit(tmp_path, 
         tmp_path / "m.h5"
     )
     edit_config(tmp_path / "m.h5", lambda config: (config["layers"].pop(0), config.pop("build_input_shape")))
-    [(file, _)] = open_networks(tmp_path / "m.h5", {}, USUAL_SHAPES)
-    assert (file.input_shape, file.shape_is_stored) == (shape, False)
+    [network] = open_networks(tmp_path / "m.h5", {}, USUAL_SHAPES)
+    assert network.shape == shape and not open_model(tmp_path / "m.h5").shape_is_stored
 
 
 def test_a_lambda_that_would_act_is_named_and_never_run(tmp_path):

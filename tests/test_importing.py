@@ -138,12 +138,14 @@ def test_an_import_for_driving_is_kept_and_bears_a_bad_cache(theirs, tmp_path, m
 
 @pytest.mark.parametrize("limit_bytes", [5000, 30_000])
 @pytest.mark.parametrize(("action", "name"), [("--import", "out.h5"), ("--export", "out.keras")])
-def test_a_full_disk_gets_one_line_and_loses_nothing(action, name, limit_bytes, tmp_path, capsys):
+def test_a_full_disk_gets_one_line_and_loses_nothing(action, name, limit_bytes, tmp_path, capsys, monkeypatch):
     """With the smaller limit, the temporary folder is full too."""
     resource, layers = pytest.importorskip("resource"), keras.layers
     stages = [keras.Input((160, 320, 3)), layers.GlobalAveragePooling2D(), layers.Dense(1)]
     keras.Sequential(stages).save(source := tmp_path / "theirs.h5")
     (output := tmp_path / name).write_text("earlier")
+    # Under the limit, Python would leave cut-off bytecode files behind.
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limits[1]))
     try:

@@ -1,11 +1,8 @@
 """One import, from their file to an ordinary ghostlap model."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import BrokenInstall, GhostlapError
@@ -20,6 +17,7 @@ from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import MODEL_SUFFIXES, blaming
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.runtime import Runtime
 from ghostlap.recordings import Recording
 
 IMPORTED = "imported"
@@ -28,7 +26,31 @@ USUAL_SHAPES = (FRAME_SHAPE, (66, 200, 3), (64, 64, 3), (80, 160, 3), (32, 128, 
 _CHANNEL_COUNTS = (1, 3)
 _RANKS_SHOWN = 5
 _CLEAR_SHARE = 0.95
-_BATCH_SIZE = 32
+
+
+class TheirNetwork:
+    """Someone else's model as a network from one prepared picture, with its channels last, to the steering."""
+
+    def __init__(self, file: TheirFile) -> None:
+        from ghostlap.networks.export import load_bounded
+        from ghostlap.networks.model_file import check_output_is_steering
+
+        theirs, shape = load_bounded(file), file.input_shape
+        self._channels_first = shape[0] in _CHANNEL_COUNTS and shape[2] not in _CHANNEL_COUNTS
+        self.shape = (*shape[1:], shape[0]) if self._channels_first else shape
+        with blaming(file.path):
+            if self.shape[2] not in _CHANNEL_COUNTS:
+                raise GhostlapError(f"its input of shape {shape} is not one picture. Use a model of single frames.")
+            check_output_is_steering(theirs)
+        self._runtime = Runtime(with_tensorflow("ghostlap.networks.export:check_as_it_is", file, True))
+        picture, theirs.name = keras.Input(self.shape, name="picture"), "imported"
+        [steering] = keras.tree.flatten(
+            theirs(keras.layers.Permute((3, 1, 2))(picture) if self._channels_first else picture)
+        )
+        self.model = keras.Model(picture, keras.layers.Reshape((1,))(steering), name=NETWORK_LAYER)
+
+    def steer(self, picture: Floats) -> Floats:
+        return self._runtime.run(picture.transpose(2, 0, 1) if self._channels_first else picture)
 
 
 def import_model(
@@ -55,10 +77,8 @@ def import_model(
     from ghostlap.networks.export import require_room
     from ghostlap.networks.model_file import save_model
 
-    networks = {
-        tuple(network.inputs[0].shape[1:]): network
-        for _, network in open_networks(source, lambdas or {}, USUAL_SHAPES if recording else (stated_shape,))
-    }
+    shapes = USUAL_SHAPES if recording else (stated_shape,)
+    networks = {each.shape: each for each in open_networks(source, lambdas or {}, shapes)}
     remarks: list[str] = []
 
     def remark(line: str) -> None:
@@ -68,9 +88,7 @@ def import_model(
     if not file.shape_is_stored:
         remark(f"{source.name} stores no input shape. Its weights fit {', '.join(f'{h}x{w}' for h, w, _ in networks)}.")
     if recording:
-        rankings = {
-            shape: search(partial(_steer, network), shape, recording, progress) for shape, network in networks.items()
-        }
+        rankings = {shape: search(each.steer, shape, recording, progress) for shape, each in networks.items()}
         shape, ranking = max(rankings.items(), key=lambda item: item[1].winner.score)
         _report_ranking(ranking, remark)
         preprocessing, how = ranking.winner.preprocessing, {"score": ranking.winner.score}
@@ -87,18 +105,18 @@ def import_model(
     info = ModelInfo(IMPORTED, preprocessing, training={"imported_from": origin}, trained_elsewhere=True)
     with writing(output) as scratch:
         require_room(scratch, file)
-        save_model(networks[shape], scratch, info)
+        save_model(networks[shape].model, scratch, info)
     return info
 
 
-def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, ...]) -> Iterator[tuple[TheirFile, Any]]:
-    """Networks from one prepared picture to the steering: of the file's own input shape, or of each that fits."""
+def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, ...]) -> Iterator[TheirNetwork]:
+    """With the file's own input shape, or else with each of those that fits its weights."""
     errors = []
     for shape in shapes:
         file = open_model(path, lambdas, shape)
         assert isinstance(file, TheirFile)
         try:
-            yield file, _as_network(file)
+            yield TheirNetwork(file)
         except GhostlapError as error:
             if file.shape_is_stored or isinstance(error, BrokenInstall):
                 raise
@@ -110,31 +128,6 @@ def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, .
             f"{path} stores no input shape, and its weights fit none that was tried. State it, as in --preprocess "
             f'"crop 60:135, resize 66x200". ({errors[0]})'
         )
-
-
-def _as_network(file: TheirFile) -> Any:
-    from ghostlap.networks.export import load_bounded
-    from ghostlap.networks.model_file import check_output_is_steering
-
-    with_tensorflow("ghostlap.networks.export:refuse_vast_tensors", file)
-    model, shape = load_bounded(file), file.input_shape
-    if shape[0] in _CHANNEL_COUNTS and shape[2] not in _CHANNEL_COUNTS:
-        shape = (*shape[1:], shape[0])
-    with blaming(file.path):
-        if shape[2] not in _CHANNEL_COUNTS:
-            raise GhostlapError(
-                f"its input of shape {shape} is not one picture. Use a model that takes a single frame."
-            )
-        check_output_is_steering(model)
-    picture = keras.Input(shape, name="picture")
-    model.name = "imported"
-    steering = model(picture if shape == file.input_shape else keras.layers.Permute((3, 1, 2))(picture))
-    return keras.Model(picture, keras.layers.Reshape((1,))(keras.tree.flatten(steering)[0]), name=NETWORK_LAYER)
-
-
-def _steer(network: Any, pictures: Floats) -> Floats:
-    chunks = np.array_split(pictures, max(1, len(pictures) // _BATCH_SIZE))
-    return np.concatenate([network.predict_on_batch(chunk) for chunk in chunks])
 
 
 def _report_ranking(ranking: Ranking, report: Callable[[str], None]) -> None:

@@ -77,15 +77,15 @@ class Ranking:
 def search(
     steer: Callable[[Floats], Floats], shape: tuple[int, ...], recording: Recording, progress: bool = False
 ) -> Ranking:
-    """`steer` answers a batch of prepared pictures of that shape."""
+    """`steer` answers one prepared picture of that shape."""
     frames, wanted = _exam(recording)
     trials: dict[Preprocessing, Trial] = {}
 
     def best_after(candidates: Iterable[Preprocessing], count: int) -> list[Preprocessing]:
         new = [each for each in dict.fromkeys(candidates) if each not in trials]
         for each in tqdm(new, unit=" recipes", leave=False, disable=not progress):
-            pictures = np.array([each.to_channels(each.crop_and_resize(frame)) for frame in frames])
-            trials[each] = _trial(each, steer(pictures).reshape(wanted.shape), wanted)
+            answers = [steer(each.to_channels(each.crop_and_resize(frame))) for frame in frames]
+            trials[each] = _trial(each, np.reshape(answers, wanted.shape), wanted)
         return sorted(trials, key=lambda each: -trials[each].score)[:count]
 
     def cropped(preprocessing: Preprocessing, rows: tuple[int, int]) -> Preprocessing:

@@ -94,12 +94,13 @@ def load_bounded(file: ModelFile) -> keras.Model:
         raise cannot_write(Path(tempfile.gettempdir()), error) from error
 
 
-def refuse_vast_tensors(file: ModelFile) -> None:
-    """For a model that is about to run in Keras. Call it through `with_tensorflow`."""
+def check_as_it_is(file: ModelFile, and_compile: bool = False) -> bytes:
+    """Refuse a model that makes vast tensors from its own input. Call it through `with_tensorflow`."""
     with _leaving_no_trace():
         model = load_bounded(file)
         with blaming(file.path):
-            _trace(model, [given.shape[1:] for given in model.inputs])
+            traced = _trace(model, [given.shape[1:] for given in model.inputs])
+            return _convert(traced)[0] if and_compile else b""
 
 
 def export_litert(file: ModelFile, path: Path) -> list[Path]:
@@ -113,7 +114,7 @@ def export_litert(file: ModelFile, path: Path) -> list[Path]:
 
 
 def export_keras(file: ModelFile, path: Path) -> list[Path]:
-    with_tensorflow(f"{__name__}:refuse_vast_tensors", file)
+    with_tensorflow(f"{__name__}:check_as_it_is", file)
     model = load_bounded(file)
     with writing(path) as scratch:
         require_room(scratch, file)

@@ -30,7 +30,7 @@ _CODE_HOLDERS = {"Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxL
 _PLAIN_VALUES = {"__keras_tensor__", "__tensor__", "__numpy__", "__tuple__", "__slice__", "__ellipsis__"}
 _BUILT_IN_MODULE = re.compile(
     r"keras|keras(\.src)?\.(layers|models|activations|initializers|regularizers|constraints|dtype_policies"
-    r"|mixed_precision|quantizers|optimizers|losses|metrics)(\.\w+)*"
+    r"|mixed_precision|quantizers|optimizers|losses|metrics)(\.\w+)*|keras\.src\.(applications|legacy)\.\w+"
 )
 _OPERATION_MODULES = {f"keras.src.ops.{name}" for name in ("numpy", "nn", "math", "image", "linalg", "einops", "core")}
 # These operations call functions.
