@@ -15,7 +15,10 @@ _QUIET_S = 0.5
 
 def progress(items: Iterable[Item], label: str | None, unit: str, total: int | None = None) -> Iterable[Item]:
     """A bar on the error stream, once the work has lasted long enough to need one. Without a label there is none."""
-    return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=_QUIET_S, disable=label is None)
+    if label is None:
+        return items
+    # All bars share one line, because a notebook cannot move the cursor up.
+    return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=_QUIET_S, mininterval=_QUIET_S, position=0)
 
 
 def map_in_threads(
