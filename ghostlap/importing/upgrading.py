@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ghostlap.errors import BrokenInstall, GhostlapError, first_line
+from ghostlap.errors import GhostlapError
 from ghostlap.importing.steps import Affine, NotPlain, Step, combine, constant, of_the_input, read_steps
 from ghostlap.samples.preprocessing import COLOURS
 
@@ -130,10 +130,7 @@ def _replace_code(entry: Entry, stated: str | None) -> None:
 def _own_arithmetic(entry: Entry) -> Affine:
     config = entry["config"]
     if entry["class_name"] == "Lambda":
-        try:
-            from ghostlap.importing.bytecode import read_function
-        except Exception as error:  # On a Python that it does not know, xdis raises a KeyError.
-            raise BrokenInstall(f"The package xdis does not start ({first_line(error)}). Upgrade it.") from error
+        from ghostlap.importing.bytecode import read_function
 
         return read_function(config.get("function"), config.get("arguments") or {})
     match entry.get("inbound_nodes"):

@@ -9,7 +9,7 @@ import threading
 from typing import Any
 
 from ghostlap.commands import child_command, child_environment
-from ghostlap.errors import BrokenInstall, GhostlapError, first_line
+from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install, first_line, how_to_install
 
 
 def with_tensorflow(function: str, *arguments: Any) -> Any:
@@ -28,7 +28,7 @@ def with_tensorflow(function: str, *arguments: Any) -> Any:
     if child.returncode:
         raise BrokenInstall(
             f"TensorFlow stopped with exit code {child.returncode}. It may have run out of memory, so close other "
-            "programs and try again. If it stops again, install ghostlap again."
+            f"programs and try again. If it stops again, install it again. {how_to_install(again=True)}"
         )
     result = pickle.loads(child.stdout)
     if isinstance(result, Exception):
@@ -50,10 +50,8 @@ def _is_ready_here() -> bool:
 
 
 def _call(function: str, arguments: tuple[Any, ...]) -> Any:
-    try:
+    with explaining_broken_install():
         return pkgutil.resolve_name(function)(*arguments)
-    except ImportError as error:
-        raise BrokenInstall(f"A library does not start ({first_line(error)}). Install ghostlap again.") from error
 
 
 if __name__ == "__main__":
@@ -65,5 +63,5 @@ if __name__ == "__main__":
         except (GhostlapError, OSError) as error:
             answer = error
         except Exception as error:  # Faults in the file are GhostlapErrors by now.
-            answer = BrokenInstall(f"TensorFlow failed ({first_line(error)}). Install ghostlap again.")
+            answer = BrokenInstall(f"TensorFlow failed ({first_line(error)}). {how_to_install(again=True)}")
         pickle.dump(answer, answers)

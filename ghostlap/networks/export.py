@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ghostlap.arrays import Floats
-from ghostlap.errors import GhostlapError, first_line
+from ghostlap.errors import GhostlapError, explaining_broken_install, first_line
 from ghostlap.files import cannot_write, writing
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks import guards
@@ -31,10 +31,9 @@ from ghostlap.networks.quiet import native_logs_hidden
 from ghostlap.networks.runtime import WHOLE, Parts, Runtime
 from ghostlap.samples.windows import Window
 
-# isort: split
-# After `backend`, which sets TensorFlow up.
-import tensorflow as tf
-from tensorflow import lite
+with explaining_broken_install(), native_logs_hidden():
+    import tensorflow as tf
+    from tensorflow import lite
 
 # A twentieth of a degree at the wheels.
 TOLERANCE = 2e-3
@@ -88,7 +87,7 @@ def load_bounded(file: ModelFile) -> keras.Model:
             )
 
     try:
-        with _before_each("add_weight", count):
+        with explaining_broken_install(), _before_each("add_weight", count):
             return load_model(file)
     except OSError as error:
         raise cannot_write(Path(tempfile.gettempdir()), error) from error

@@ -14,7 +14,7 @@ from typing import Any
 
 import h5py
 
-from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.errors import BrokenInstall, GhostlapError, how_to_install
 
 MAX_MODEL_BYTES = 1_000_000_000
 MAX_CONFIG_BYTES = 20_000_000
@@ -80,7 +80,7 @@ def _classes_defined_in(module: str) -> set[str]:
         source = Path(str(package and package.origin)).parent.joinpath(*module.split(".")[1:]).with_suffix(".py")
         return set(re.findall(r"^class ([A-Z]\w*)\(", source.read_text(encoding="utf-8"), re.MULTILINE))
     except OSError as error:
-        raise BrokenInstall(f"The installed Keras has no {module}. Install ghostlap again.") from error
+        raise BrokenInstall(f"The installed Keras has no {module}. {how_to_install(again=True)}") from error
 
 
 def refuse_outside_data(file: h5py.File, packed_bytes: int) -> None:

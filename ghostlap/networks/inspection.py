@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import h5py
 
 from ghostlap.commands import command
-from ghostlap.errors import BrokenInstall, GhostlapError, first_line
+from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install, first_line
 from ghostlap.networks import guards
 from ghostlap.networks.model_info import ModelInfo
 
@@ -81,7 +81,8 @@ def own_model(path: Path, content: bytes, contents: Contents) -> ModelFile:
 def blaming(path: Path) -> Iterator[None]:
     """Put the file's name to whatever goes wrong in the block."""
     try:
-        yield
+        with explaining_broken_install():
+            yield
     except (BrokenInstall, ImportError):
         raise
     except MemoryError as error:
