@@ -25,7 +25,7 @@ def main() -> None:
     model, jpegs = model_and_frames(__doc__)
     with running("ghostlap", model, jpegs[0]) as server:
         alone_ms, memory_mb, flooded_ms = round_trips_ms(server.port, jpegs, 500), [server.memory_mb], []
-        flooding = multiprocessing.Process(target=flood, args=(server.port,))
+        flooding = multiprocessing.Process(target=flood, args=(server.port,), daemon=True)
         flooding.start()
         while flooding.is_alive():
             flooded_ms.append(round_trips_ms(server.port, jpegs[:10], 30, pause_s=1 / 30))

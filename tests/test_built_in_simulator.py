@@ -95,12 +95,14 @@ def test_the_live_simulator_names_a_missing_server_and_unreadable_numbers(monkey
         LiveSimulator(course, replace(link, port=server.port), print).run()
 
 
+@pytest.mark.slow
 def test_the_demo_fails_when_the_car_leaves_the_road():
     demo = run_script("drive", TINY_MODEL, "--demo", "--port", 0, "--laps", 0.05)
     assert demo.returncode == 1
     assert "left the road" in demo.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_drives_from_a_wheel(tmp_path):
     [wheel] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")

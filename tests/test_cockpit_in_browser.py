@@ -2,13 +2,15 @@ import shutil
 import sys
 
 import pytest
-from playwright.sync_api import expect
 
-from benchmarks.browser import CHROMIUM, headless_chromium
 from ghostlap.recordings import load_recordings
 from tests.helpers import LAKE_MODEL, drive_process
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
+expect = pytest.importorskip("playwright.sync_api").expect
+
+from benchmarks.browser import CHROMIUM, headless_chromium  # noqa: E402
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")]
 NAME = "it's &amp;.h5" if sys.platform == "win32" else "<img src=x onerror=alert(1)>.h5"
 PIXELS = "document.getElementById('camera').toDataURL()"
 
@@ -71,7 +73,7 @@ def test_a_takeover_is_recorded_and_ends_on_blur_and_on_close(page, demo):
     with page.expect_request(lambda request: "wheel" in request.url and request.post_data_json["steering"] is None):
         page.evaluate("dispatchEvent(new Event('blur'))")
     expect(page.locator("#link")).to_have_text("Model driving")
-    assert load_recordings(folder / "corrections").steering.max() < 0
+    assert load_recordings(folder / "demo-corrections").steering.max() < 0
 
     other = browser.new_page()
     other.add_init_script("navigator.getGamepads = () => [{ axes: [0.56] }]")

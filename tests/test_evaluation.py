@@ -40,6 +40,7 @@ def faults(model, course, **options):
 
 @needs_shared
 @pytest.mark.parametrize("name", ["lake_keyboard", "jungle"])
+@pytest.mark.slow
 def test_on_real_laps_steering_straight_fails(name):
     assert evaluate(lambda _: 0.0, SHARED / "recordings" / name).scores.interventions_per_km > 15
 
@@ -61,11 +62,13 @@ def test_always_straight_fails_as_flat(bends):
 
 
 @pytest.mark.parametrize(("bias", "side"), [(0.3, "right"), (-0.3, "left")])
+@pytest.mark.slow
 def test_a_pull_is_named_with_its_side(good, bends, bias, side):
     [finding] = evaluate(lambda frame: good(frame) + bias, bends).verdict.findings
     assert finding.fault == "pulls" and side in finding.cause
 
 
+@pytest.mark.slow
 def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
     def skyline(frame):
         sky = frame[4:40].reshape(6, 6, 16, 20, 3).mean(axis=(1, 3)).ravel()
@@ -77,6 +80,7 @@ def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
     assert "no-recovery" in faults(lambda frame: steering[np.argmax(remembered @ skyline(frame))], bends)
 
 
+@pytest.mark.slow
 def test_a_twitchy_model_weaves_only_at_speed(good, lake_route):
     rows = (lake_route.distance_m > 200) & (lake_route.distance_m < 500)
     straights = ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows))
@@ -90,10 +94,12 @@ def test_a_twitchy_model_weaves_only_at_speed(good, lake_route):
     assert "weaves" not in faults(twitchy, straights, speed_mph=8)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_blind_in_dim_light_fails_in_shadow(good, bends):
     assert faults(lambda frame: good(frame) if frame.mean() > 70 else 0.0, bends) == ["shadow"]
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_turn_right_is_told_which_bend_to_record(good):
     evaluation = evaluate(lambda frame: min(good(frame), 0.08), TrackCourse(TrackSettings()))
     assert "right bend at 9" in evaluation.verdict.findings[-1].cause
@@ -109,6 +115,7 @@ def test_the_delay_line_applies_each_command_late():
     ]
 
 
+@pytest.mark.slow
 def test_the_sweep_finds_where_a_model_gives_out(good, bends, monkeypatch):
     monkeypatch.setattr("ghostlap.evaluation.scores.SWEEP_STEPS", {"darkness": (0, 0.2, 0.7), "delay_s": (0, 1.5)})
     margins = evaluate(lambda frame: good(frame) if frame.mean() > 70 else 0.0, bends, sweep=True).margins
@@ -145,6 +152,7 @@ def test_the_report_is_self_contained_and_names_stay_text(bends, tmp_path):
     assert evaluation.verdict.headline in repr(evaluation) and len(repr(evaluation)) < 200
 
 
+@pytest.mark.slow
 def test_any_keras_model_of_the_raw_frame_can_be_scored(lake_lap, tmp_path, capsys):
     layers = [
         keras.Input((160, 320, 3)),

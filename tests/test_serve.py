@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,10 @@ from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.pilot import load_model
 from ghostlap.server import serve
-from ghostlap.sim.wire import SimulatorWire
+from ghostlap.sim.wire import SimulatorWire, TrackPlace
 from tests.helpers import LAKE_MODEL, ROOT, TINY_MODEL, ask, eventually, grey_jpeg
+
+ON_THE_LAKE = TrackPlace("lake", 0, 0, 0, 0, 0)
 
 
 @pytest.fixture(autouse=True)
@@ -54,13 +57,13 @@ def one_frame(port, _):
         return port, ask(wire, grey_jpeg(), 10)
 
 
-def take_over(port, _):
+def take_over(port, _, track=None):
     origin = f"http://127.0.0.1:{port}"
     with SimulatorWire(port) as wire:
         for order in range(5):
             wheel = {"page": "a", "order": order, "steering": 0.3}
             requests.post(f"{origin}/api/wheel", json=wheel, headers={"Origin": origin}, timeout=10)
-            ask(wire, grey_jpeg())
+            ask(wire, grey_jpeg(), track=track)
             time.sleep(0.07)
 
 
@@ -148,11 +151,20 @@ def test_the_retraining_command_runs_as_printed_and_spares_the_model(laps):
     assert Path("my model-corrected.h5").exists() and Path("my model.h5").read_bytes() == driving
 
 
+@pytest.mark.parametrize(
+    ("track", "chosen", "folder"),
+    [(None, None, "corrections"), (ON_THE_LAKE, None, "demo-corrections"), (ON_THE_LAKE, "mine", "mine")],
+)
+def test_the_built_in_simulators_corrections_are_kept_apart(track, chosen, folder):
+    _, lines, _ = serve_while(partial(take_over, track=track), lambda _: 0.1, corrections=chosen)
+    assert [log.parent.name for log in Path().glob("*/driving_log.csv")] == [folder]
+    assert f"train on {folder} together" in lines[-1]
+
+
 @pytest.mark.slow
-def test_the_demos_corrections_are_kept_apart():
+def test_the_demo_says_how_to_get_laps_to_retrain_on():
     Path("lake-corrected.h5").touch()
-    _, lines, _ = serve_while(take_over, demo=True)
-    assert Path("demo-corrections/driving_log.csv").exists() and not Path("corrections").exists()
+    _, lines, _ = serve_while(partial(take_over, track=ON_THE_LAKE), demo=True)
     assert lines[-2].endswith("record demo-laps --track lake")
     assert "train demo-laps demo-corrections --from" in lines[-1] and lines[-1].endswith("-o lake-corrected-2.h5")
 

@@ -1,3 +1,5 @@
+import shutil
+
 import av
 import numpy as np
 import pytest
@@ -46,6 +48,7 @@ def test_real_time_pacing_and_the_steering_overlay(run):
     assert has_colour(frames[0][200:, 560:], (61, 220, 132))
 
 
+@pytest.mark.slow
 def test_a_recording_shows_the_person_beside_the_model(laps, tmp_path):
     assert (
         run_command("video", [str(laps), "--model", str(LAKE_MODEL), "--attention", "-o", str(tmp_path / "a.mp4")]) == 0
@@ -55,6 +58,7 @@ def test_a_recording_shows_the_person_beside_the_model(laps, tmp_path):
     assert has_colour(frames[8], (61, 220, 132)) and has_colour(frames[8], (255, 190, 60))
 
 
+@pytest.mark.slow
 def test_evaluate_films_the_closed_loop(tmp_path):
     arguments = [str(LAKE_MODEL), "--track", "lake", "--laps", "0.03", "--json", "--video", str(tmp_path / "a.mp4")]
     assert run_command("evaluate", arguments) == 0
@@ -64,3 +68,10 @@ def test_evaluate_films_the_closed_loop(tmp_path):
 def test_an_empty_folder_gets_one_line(tmp_path, capsys):
     assert run_command("video", [str(tmp_path)]) == 1
     assert "holds no frames" in capsys.readouterr().err
+
+
+def test_a_zip_and_a_folder_of_recordings_are_filmed(laps, tmp_path):
+    shutil.copytree(laps, tmp_path / "all" / "first")
+    for source in (shutil.make_archive(tmp_path / "zipped", "zip", laps), tmp_path / "all"):
+        assert run_command("video", [str(source)]) == 0
+    assert [len(watch(tmp_path / name)[0]) for name in ("zipped.mp4", "all.mp4")] == [120, 120]

@@ -7,8 +7,8 @@ from ghostlap.cli.options import add_settings
 from ghostlap.importing.options import add_foreign_options, stated_lambdas
 from ghostlap.pilot import PilotSettings
 from ghostlap.server.drive_server import Address
-from ghostlap.server.serving import DEMO_CORRECTIONS, serve
-from ghostlap.server.session import DEFAULT_CORRECTIONS
+from ghostlap.server.serving import serve
+from ghostlap.server.session import DEFAULT_CORRECTIONS, DEMO_CORRECTIONS
 from ghostlap.sim.track_world import TrackSettings
 
 

@@ -28,10 +28,13 @@ def run(arguments: argparse.Namespace) -> None:
         raise GhostlapError("--attention needs a network to look into. Add --model model.h5.")
     if not source.exists():
         raise GhostlapError(f"{source} does not exist. Name a recording, or the folder where a drive saved its frames.")
-    folder = source.resolve().parent if source.is_file() else source.resolve()
+    folder = source.resolve()
+    if source.is_file():
+        folder = folder.with_suffix("") if folder.suffix.lower() == ".zip" else folder.parent
     output = arguments.output or folder.parent / f"{folder.name}.mp4"
     check_output(output, ".mp4")
     is_recording = source.is_file() or (source / LOG_NAME).exists()
+    is_recording |= any(source.glob(f"*/{LOG_NAME}")) and not any(source.glob("*.jpg"))
     shots = shots_of_recording(read_recordings(arguments)) if is_recording else shots_of_run(source)
     style = FilmStyle(
         fps,

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ghostlap.arrays import Image
+from ghostlap.evaluation.open_loop import Examples
 from ghostlap.geometry.camera import Camera
 from ghostlap.pilot import CompiledModel, SteeringModel
 from ghostlap.pilot.attention import Attention, highlighted
-from ghostlap.sim.world import Examples
 
 # Of the recorded steering.
 _SHOWN_PERCENTILES = {"left": 2, "straight": 50, "right": 98}

@@ -13,8 +13,11 @@ from ghostlap.arrays import Floats, Image, Indices
 from ghostlap.pilot import Command, Pilot, PilotSettings, SteeringModel
 from ghostlap.recordings.images import encode_frame
 from ghostlap.settings import Settings, setting
-from ghostlap.sim.world import Course, Position, World
+from ghostlap.sim import Position
+from ghostlap.sim.replay import Replay, ReplayCourse
+from ghostlap.sim.track_world import TrackCourse, TrackWorld
 
+Course = ReplayCourse | TrackCourse
 MOST_PICTURES = 48
 _PUSH_EVERY_M = 100.0
 
@@ -76,7 +79,7 @@ def run(model: SteeringModel, course: Course, conditions: Conditions, most_m: fl
 
 def drive(
     model: SteeringModel,
-    world: World,
+    world: Replay | TrackWorld,
     conditions: Conditions,
     watch: Callable[[Image, Command, float, int], None] | None = None,
 ) -> Trace:

@@ -119,7 +119,7 @@ def table(rows: list[ComparisonRow]) -> list[str]:
     for row in rows:
         if row.trained_share is None:
             lines.append(f"{row.name} does not say what it was trained on. If on these frames, it looks too good.")
-        elif row.trained_share:
+        elif row.trained_share >= 0.01:
             lines.append(f"{row.name} was trained on {row.trained_share:.0%} of these frames, so it looks too good.")
     return lines
 

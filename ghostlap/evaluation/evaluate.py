@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.closed_loop import Conditions, run
+from ghostlap.evaluation.closed_loop import Conditions, Course, run
 from ghostlap.evaluation.open_loop import measure
 from ghostlap.evaluation.result import Evaluation
 from ghostlap.evaluation.scores import find_margins, score
@@ -17,15 +17,14 @@ from ghostlap.evaluation.verdict import judge, judge_without_driving
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import AnyModel, BadOutput, SteeringModel, load_model, require_steering
 from ghostlap.pilot.pilot import settings_from
-from ghostlap.recordings import Recording, load_recordings
+from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.load import Paths, load_recordings
 from ghostlap.recordings.route import Route, survey
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.replay import DEFAULT_LIMIT_M, NVIDIA_LIMIT_M, ReplayCourse
 from ghostlap.sim.track import TRACK_NAMES, is_track_name
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class ReplaySettings(Settings):
 
 def evaluate(
     model: AnyModel,
-    laps_or_track_name: Recording | Paths | ReplayCourse | TrackCourse | None = None,
+    laps_or_track_name: Recording | Paths | Course | None = None,
     *,
     sweep: bool = False,
     **options: Any,
@@ -62,7 +61,7 @@ def evaluate(
         if Path(where).exists():
             raise GhostlapError(f'"{where}" is a built-in track and a folder. Write "./{where}" or track="{where}".')
         where, options = None, options | {"track": where}
-    course: ReplayCourse | TrackCourse
+    course: Course
     smoothing = None
     if isinstance(where, TrackCourse):
         course, (conditions,) = where, settings_from(options, Conditions)
@@ -93,11 +92,7 @@ def _replay_of(laps: Any) -> ReplayCourse:
 
 
 def _evaluate(
-    model: SteeringModel,
-    course: ReplayCourse | TrackCourse,
-    conditions: Conditions,
-    smoothing: float | None,
-    sweep: bool,
+    model: SteeringModel, course: Course, conditions: Conditions, smoothing: float | None, sweep: bool
 ) -> Evaluation:
     require_steering(model, course.examples.data_set if isinstance(course, ReplayCourse) else SIMULATOR)
     open_loop = shown = measure(model, course.examples)

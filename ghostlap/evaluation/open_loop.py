@@ -12,8 +12,9 @@ from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import SteeringModel
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
-from ghostlap.sim.world import Examples
+from ghostlap.sim.track_world import TrackExamples
 
+Examples = Recording | TrackExamples
 PAPER_SMOOTHING = 0.35
 STEERING_SIZES = {"straight": (0.0, 0.05), "gentle": (0.05, 0.25), "sharp": (0.25, np.inf)}
 _MOST_SIDE_PAIRS = 200

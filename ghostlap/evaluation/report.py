@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 
 from ghostlap.charts import ACCENT_COLOUR, MODEL_COLOUR, PERSON_COLOUR, new_chart
 from ghostlap.evaluation.attention_maps import attention_maps
-from ghostlap.evaluation.closed_loop import Trace
+from ghostlap.evaluation.closed_loop import Course, Trace
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.pilot import SteeringModel
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.world import Course
 
 _MOST_FRAMES_PLOTTED = 2500
 _WORST_COLOURED_M = 3.0

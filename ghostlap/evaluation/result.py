@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.closed_loop import Conditions, Trace, drive
+from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, drive
 from ghostlap.evaluation.open_loop import Errors, OpenLoop
 from ghostlap.evaluation.scores import Margin, Scores, score
 from ghostlap.evaluation.verdict import Verdict
@@ -35,7 +35,7 @@ class Evaluation:
     """As the last line of a notebook's cell, it shows its report."""
 
     model: SteeringModel
-    course: ReplayCourse | TrackCourse
+    course: Course
     conditions: Conditions
     open_loop: OpenLoop
     verdict: Verdict
@@ -68,7 +68,7 @@ class Evaluation:
             raise GhostlapError(f"There is no drive to film. {self.verdict.headline}")
         path, world = _output(path, ".mp4"), self.course.start(self.conditions.speed_mph)
         pitch_deg = TRAINING_PITCH_DEG if isinstance(self.course, ReplayCourse) else AUTONOMOUS_PITCH_DEG
-        with filming(path, FRAMES_PER_S) as show:
+        with filming(path, FRAMES_PER_S, enlarged=True) as show:
 
             def watch(frame: Image, answer: Command, seconds: float, interventions: int) -> None:
                 at = world.position
@@ -162,7 +162,8 @@ def _output(path: object, suffix: str) -> Path:
 def training_overlap_notes(trained_frames: int | None, frames: int) -> list[str]:
     if trained_frames is None:
         return ["This model does not say which frames it was trained on. If on these, the scores are too good."]
-    if share := trained_frames / frames:
+    # Two recordings can share a few frames, such as those of the car at the start line.
+    if (share := trained_frames / frames) >= 0.01:
         return [f"The model was trained on {share:.0%} of these frames, so the scores are too good. Try a new lap too."]
     return []
 

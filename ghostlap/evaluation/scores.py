@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ghostlap.evaluation.closed_loop import Conditions, Trace, run
+from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, run
 from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import SteeringModel
-from ghostlap.sim.world import Course, autonomy
+from ghostlap.sim import autonomy
 
 # A swing of the heading counts as weaving if it is over within about this distance.
 _WEAVE_SCALE_M = 10.0

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ghostlap.arrays import Floats
-from ghostlap.evaluation.closed_loop import Conditions, Trace, run
+from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, run
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import Scores, score
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import SteeringModel
-from ghostlap.sim.world import Course
 
 WEAVING_LIMIT_DEG = 2.5
 _PROBE_M = 300.0

@@ -62,10 +62,11 @@ class FilmStyle(Settings):
 
 
 @contextmanager
-def filming(path: Path, fps: int) -> Iterator[Callable[[Image, float], None]]:
+def filming(path: Path, fps: int, enlarged: bool) -> Iterator[Callable[[Image, float], None]]:
     """Yields a function that shows a picture for some seconds. H.264 in 4:2:0 is what every browser plays."""
     with writing(path) as scratch, av.open(str(scratch), "w", options={"movflags": "faststart"}) as container:
-        stream = container.add_stream("libx264", rate=fps, options={"preset": "veryfast", "crf": "20"})
+        # An enlarged frame has no fine detail to lose, and a notebook has to hold the whole film.
+        stream = container.add_stream("libx264", fps, {"preset": "veryfast", "crf": "28" if enlarged else "20"})
         frames, total_s = 0, 0.0
 
         def show(picture: Image, seconds: float) -> None:
@@ -109,7 +110,7 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool =
         raise GhostlapError("These frames' names carry no time, so --real-time cannot pace them. Use --fps.")
     attention = Attention(style.model) if style.attention and style.model else None
     problems, predict = [], style.model and style.model.follow()
-    with filming(path, style.fps) as show:
+    with filming(path, style.fps, style.steering or style.attention) as show:
         for number, shot in enumerate(tqdm(shots, unit=" frames", leave=False, disable=not progress)):
             try:
                 picture = decode_frame(read_jpeg(shot.path))

@@ -145,7 +145,7 @@ class _StateReader:
             "smoothing_s": session.settings.smoothing_s,
             "halted": session.halted,
             "recording": session.is_recording,
-            "corrections": session.corrections.saved_frames,
+            "corrections": sum(each.saved_frames for each in {session.corrections, session.demo_corrections}),
             "takeovers": session.stats.takeovers,
             "notices": list(session.notices),
             "samples": [sample for sample in session.stats.samples if sample.time_s > since_s],

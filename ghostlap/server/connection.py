@@ -138,10 +138,12 @@ class Connection:
         pilot.settings, pilot.halted = session.settings, session.halted
         person = session.takeover.steering(time_s)
         command, self._by_person = pilot.step(frame, telemetry.speed_mph, time_s, person), person is not None
+        # Only the built-in simulator says where the car is.
+        corrections = session.demo_corrections if telemetry.track else session.corrections
         if self._by_person:
-            session.corrections.add(telemetry, command)
+            corrections.add(telemetry, command)
         else:
-            session.corrections.interrupt()
+            corrections.interrupt()
         session.latest = Moment(
             telemetry, Sample(time_s, *command, telemetry.speed_mph, pilot.target_mph, self._by_person)
         )

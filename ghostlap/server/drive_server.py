@@ -64,7 +64,7 @@ class DriveServer:
         gateway = transport.Gateway(self._listener, cockpit_app(self.session, self.token), is_allowed, self._connect)
         elsewhere = " (from another device, put in this machine's address)" if self._bound.is_unspecified else ""
         self.session.report(f"Cockpit: {self.cockpit_url}{elsewhere}")
-        self.session.report(f"Waiting for the simulator on {self._host}:{self.port}. {self._hint}")
+        self.session.report(f"Waiting for the simulator on {self._host}:{self.port}. {self._hint}".rstrip())
         try:
             self._report_status_until_stopped()
             self._park()

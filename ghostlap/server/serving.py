@@ -20,12 +20,10 @@ from ghostlap.pilot import AnyModel, CompiledModel, PilotSettings, load_compiled
 from ghostlap.pilot.pilot import settings_from
 from ghostlap.pilot.throttle import require_acceleration
 from ghostlap.server.drive_server import Address, DriveServer
-from ghostlap.server.session import DEFAULT_CORRECTIONS, Session
+from ghostlap.server.session import Session
 from ghostlap.sim.track import load_track
 from ghostlap.sim.track_world import TrackSettings
 
-# The built-in tracks look different, so their frames would mislead a model of the real ones.
-DEMO_CORRECTIONS = Path("demo-corrections")
 _PACKAGE = Path(__file__).parent.parent
 _MOST_UNPRINTED_LINES = 1000
 _PRINT_EVERY_S = 0.05
@@ -73,6 +71,8 @@ def serve(
         raise GhostlapError("The built-in simulator connects to 127.0.0.1. Use --host 0.0.0.0 to watch from elsewhere.")
     shipped = _shipped_model(track) if demo else None
     model = shipped if model is None else model
+    if not (callable(report) and isinstance(lambdas or {}, dict)):
+        raise GhostlapError("report must be a function of a line, and lambdas a dict from layers' names to steps.")
     if recording or preprocess or lambdas:
         stated = [f"{layer}={steps}" for layer, steps in (lambdas or {}).items()]
         foreign = argparse.Namespace(recording=recording, preprocess=preprocess, lambdas=stated)
@@ -80,7 +80,7 @@ def serve(
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     loaded = _version_of(path) if path else None
     frames_folder = None if image_folder is None else _path(image_folder, "image_folder")
-    corrections = _path(corrections or (DEMO_CORRECTIONS if demo else DEFAULT_CORRECTIONS), "corrections")
+    corrections = None if corrections is None else _path(corrections, "corrections")
     pedals = None if throttle_model is None else _load(throttle_model, require_acceleration, report)
     model = _load(model, require_steering, report)
 
@@ -212,15 +212,16 @@ def _summary(session: Session) -> Iterator[str]:
     )
     for label, value in stats.summary().items():
         yield f"  {label:11}{value}"
-    for saver in (session.recorder, session.corrections):
-        if saver and (saver.saved_frames or saver.lost_frames):
+    for saver in session.savers():
+        if saver.saved_frames or saver.lost_frames:
             lost = f"; {saver.lost_frames:,} could not be saved" if saver.lost_frames else ""
             yield f"Saved {saver.saved_frames:,} frames to {saver.folder}{lost}."
 
 
 def _retraining_advice(session: Session, shipped_for: TrackSettings | None) -> Iterator[str]:
-    model, corrections = session.model, session.corrections.folder
-    if not session.corrections.saved_frames:
+    saver = session.corrections if session.corrections.saved_frames else session.demo_corrections
+    model, corrections = session.model, saver.folder
+    if not saver.saved_frames:
         return
     if not (isinstance(model, CompiledModel) and model.info and model.path.is_file()):
         yield f"To learn from them, train on {corrections} together with your laps."

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from ghostlap.pilot import AnyModel, CompiledModel, PilotSettings, load_model
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.server.corrections import CorrectionRecorder
-from ghostlap.server.disk_queue import RunRecorder
+from ghostlap.server.disk_queue import DiskQueue, RunRecorder
 from ghostlap.server.stats import DriveStats, Sample
 from ghostlap.server.telemetry import Telemetry
 
 DEFAULT_CORRECTIONS = Path("corrections")
+# The built-in tracks look different, so their frames would mislead a model of the real ones.
+DEMO_CORRECTIONS = Path("demo-corrections")
 _NOTICES_KEPT = 5
 # The page repeats itself twenty times a second, so this much silence means that it has gone.
 TAKEOVER_EXPIRES_S = 0.3
@@ -59,7 +61,7 @@ class Session:
         settings: PilotSettings | None = None,
         report: Callable[[str], None] = lambda _: None,
         image_folder: Path | None = None,
-        corrections_folder: Path = DEFAULT_CORRECTIONS,
+        corrections_folder: Path | None = None,
         throttle_model: CompiledModel | None = None,
     ) -> None:
         """With an image folder, recording is on from the start."""
@@ -77,7 +79,10 @@ class Session:
         self.latest: Moment | None = None
         self.is_recording = image_folder is not None
         self.recorder = None if image_folder is None else RunRecorder(image_folder, self.notify)
-        self.corrections = CorrectionRecorder(corrections_folder, self.notify)
+        self.corrections = CorrectionRecorder(corrections_folder or DEFAULT_CORRECTIONS, self.notify)
+        self.demo_corrections = (
+            self.corrections if corrections_folder else CorrectionRecorder(DEMO_CORRECTIONS, self.notify)
+        )
 
     def notify(self, line: str) -> None:
         """Tell the terminal and the page."""
@@ -91,6 +96,8 @@ class Session:
         self.is_recording = wanted
 
     def close(self) -> None:
-        self.corrections.close()
-        if self.recorder:
-            self.recorder.close()
+        for saver in self.savers():
+            saver.close()
+
+    def savers(self) -> list[DiskQueue]:
+        return list(dict.fromkeys(filter(None, (self.recorder, self.corrections, self.demo_corrections))))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
-from ghostlap.sim.world import autonomy
+from ghostlap.sim import autonomy
 
 _LATENCIES_KEPT = 2000
 _SAMPLE_EVERY_S = 0.05

@@ -1,1 +1,29 @@
-"""Stand-ins for the Unity simulator."""
+"""Stand-ins for the Unity simulator: a replay of a recording, and the built-in tracks.
+
+Each has a course, which is a road that can be driven again and again, and a world, which is one run on it. The two
+have the same members, which are described in `track_world`, so that one loop drives both.
+"""
+
+from typing import NamedTuple
+
+# NVIDIA's estimate of the time that a person needs to take over, centre the car and hand back.
+SECONDS_PER_INTERVENTION = 6.0
+
+
+def autonomy(interventions: int, seconds: float) -> float:
+    return max(0.0, 1 - interventions * SECONDS_PER_INTERVENTION / seconds)
+
+
+class Position(NamedTuple):
+    # Along the road since the start.
+    distance_m: float
+    # On the map.
+    x_m: float
+    z_m: float
+    # To the right of the line to drive, and turned right from the road's direction.
+    offset_m: float
+    heading_error_rad: float
+    # The steering that follows the road here.
+    road_steering: float
+    speed_mph: float
+    in_lane: bool

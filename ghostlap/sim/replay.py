@@ -19,7 +19,7 @@ from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
 from ghostlap.pilot import Command
 from ghostlap.recordings import Recording
 from ghostlap.recordings.route import Route
-from ghostlap.sim.world import Position
+from ghostlap.sim import Position
 
 # About where the lake road's edge is, for a car that should be in the middle.
 DEFAULT_LIMIT_M = 3.0

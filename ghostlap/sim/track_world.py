@@ -13,12 +13,12 @@ from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.pilot import Command
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.settings import Settings, setting
+from ghostlap.sim import Position
 from ghostlap.sim.renderer import Renderer
 from ghostlap.sim.scene import DEFAULT_LIGHT, LIGHTS
 from ghostlap.sim.scenery import scene_for
 from ghostlap.sim.track import TRACK_NAMES, Track, load_track, wrapped_rad
 from ghostlap.sim.vehicle import Vehicle
-from ghostlap.sim.world import Position
 
 FRAMES_PER_S = 15
 # A car that gains less than a metre in this time has stalled or turned round, and needs a person as well.
@@ -40,8 +40,9 @@ class TrackCourse:
         self.track = load_track(settings.track)
         self.renderer = Renderer(scene_for(settings.track, settings.light))
         self.name = f"the built-in {settings.track} track ({settings.light})"
+        # How far the car can be from the line, to either side, without an intervention.
         self.room_m = self.track.theme.half_width_m - self.track.theme.lane_offset_m - HALF_TRACK_M
-        self.examples = _TrackExamples(self.track, self.renderer)
+        self.examples = TrackExamples(self.track, self.renderer)
 
     def start(self, speed_mph: float | None = None, most_m: float = math.inf) -> "TrackWorld":
         """The speed is the pilot's business here."""
@@ -49,6 +50,8 @@ class TrackCourse:
 
 
 class TrackWorld:
+    """The caller looks, steers and advances until it is finished. `has_jumped` marks a new piece of road."""
+
     def __init__(self, track: Track, renderer: Renderer, length_m: float) -> None:
         self.track, self._renderer, self._length_m = track, renderer, length_m
         self.car = Vehicle(track)
@@ -73,6 +76,7 @@ class TrackWorld:
 
     @property
     def place(self) -> str:
+        """In words that let the user find the spot."""
         laps, along_m = divmod(max(self.car.along_m, 0), self.track.length_m)
         return f"{along_m:.0f} m into lap {laps + 1:.0f}"
 
@@ -90,6 +94,7 @@ class TrackWorld:
         return 1 / FRAMES_PER_S
 
     def advance(self, commands: Sequence[tuple[Command, float]]) -> None:
+        """Apply each command for its seconds. Together they last until the next frame."""
         for command, seconds in commands:
             self.car.advance(command, seconds)
             self._stalled_s += seconds
@@ -99,14 +104,14 @@ class TrackWorld:
         self.finished = self.car.along_m >= self._length_m
 
     def put_back(self, offset_m: float = 0.0) -> None:
-        # A stalled car is moved on, so that every run ends.
+        """Place the car that far right of the line to drive. A stalled one is moved on, so that every run ends."""
         along_m = self._farthest_m + 10 if self._stalled_s > _STALLED_AFTER_S else self.car.along_m
         self.car.place(along_m, self.track.theme.lane_offset_m + offset_m)
         self._stalled_s = 0.0
 
 
-class _TrackExamples:
-    """Views from the line to drive, with the steering that keeps to it."""
+class TrackExamples:
+    """Views from the line to drive, with the steering that keeps to it. They are read as a `Recording` is."""
 
     def __init__(self, track: Track, renderer: Renderer) -> None:
         self._track, self._renderer = track, renderer
