@@ -246,3 +246,7 @@ def test_a_version_1_tub_is_in_the_order_of_its_numbers_and_without_its_excluded
         record = {"cam/image_array": f"{index}.jpg", "user/steering": index / 10}
         (tmp_path / f"record_{index}.json").write_text(json.dumps(record))
     assert list(load_recordings(tmp_path).steering) == [0.2, 1.0]
+    for record in tmp_path.glob("record_*"):
+        record.unlink()
+    with pytest.raises(GhostlapError, match=r"meta\.json, but no records"):
+        load_recordings(tmp_path)

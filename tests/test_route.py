@@ -170,3 +170,11 @@ def test_a_real_clean_lap_is_kept_whole(name):
     recording = load_recordings(SHARED / "recordings" / name)
     assert not recording.problems and not recording.notes and len(recording.runs()) == 1
     assert not np.any(list(rows_to_leave_out(recording).values()))
+
+
+@pytest.mark.slow
+@needs_shared
+def test_a_few_seconds_of_clean_driving_are_never_doubted():
+    lap = load_recordings(SHARED / "recordings" / "lake_keyboard")
+    for start in range(0, len(lap) - 80, 80):
+        assert not survey(lap.select(slice(start, start + 80))).doubts

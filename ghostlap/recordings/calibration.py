@@ -19,6 +19,8 @@ from ghostlap.recordings.recording import Recording
 _WINDOW_ROWS = 16
 _MOST_WINDOWS = 40
 _LEAST_WINDOWS = 4
+# A few seconds of clean driving can give an odd scale by chance.
+_LEAST_WINDOWS_TO_REFUSE_A_SCALE = 12
 # Each long run is also checked by itself, in this many windows, since a log may be joined from several.
 _RUN_WINDOWS = 8
 # Agreement is the cosine between the turns seen and the turns logged. Between these two, the images prove nothing.
@@ -99,7 +101,7 @@ def check_turns(recording: Recording, rows: Flags, turn_rad: Floats, step_m: Flo
         least = _LEAST_SCALE_WHEN_TOO_FAST
     if least < scale < most:
         return TurnCheck(scale, contradicted, cause)
-    if not _turns_clearly(seen_rad):
+    if len(seen_rad) < _LEAST_WINDOWS_TO_REFUSE_A_SCALE or not _turns_clearly(seen_rad):
         return TurnCheck(None, contradicted, cause)
     cause = f"the images turn {scale:.1f} times as far as the log says, so its steering or speed may be in another unit"
     return TurnCheck(None, rows, cause)

@@ -118,6 +118,8 @@ def _logs_below(root: Path, shown_as: Path) -> list[Log]:
         if len(seen) > MAX_FOLDERS:
             raise GhostlapError(f"{shown_as} holds over {MAX_FOLDERS:,} folders. Name the recordings' own folders.")
     if not logs:
+        if broken := [name for reader in _FORMATS for name in reader.LOG_NAMES if (root / name).is_file()]:
+            raise GhostlapError(f"{shown_as} holds {broken[0]}, but no records that go with it. Copy the data again.")
         nearby = [*unread, *root.resolve().parent.glob(LOG_NAME)]
         advice = f"Did you mean {nearby[0]}?" if nearby else "Name the folder that the simulator recorded into."
         raise GhostlapError(f"{shown_as} holds no {LOG_NAME}. {advice}")
