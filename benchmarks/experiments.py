@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from ghostlap.cli import train as train_command
-from ghostlap.cli.recipe_options import read_train_settings
-from ghostlap.pilot.compiled import CompiledModel, compile_here
+from ghostlap.cli.train_options import read_train_options
+from ghostlap.pilot.compiled import CompiledModel, load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import Route, survey
 from ghostlap.sim.record import DriverSettings, record_laps
@@ -23,9 +23,10 @@ def recorded(folder: Path, track: str, laps: float, driver: str, seed: int) -> R
 def trained(route: Route, options: str, path: Path | None = None) -> CompiledModel:
     """The model that `python train.py LAPS OPTIONS` gives."""
     parser = argparse.ArgumentParser()
+    parser.set_defaults(script=None)
     train_command.add_arguments(parser)
     arguments = parser.parse_args(["LAPS", *shlex.split(options)])
     with tempfile.TemporaryDirectory() as folder:
         path = path or Path(folder, "model.h5")
-        train(route, path, read_train_settings(arguments), parent=arguments.parent)
-        return compile_here(path)
+        train(route, path, report=lambda _: None, **read_train_options(arguments))
+        return load_compiled(path)

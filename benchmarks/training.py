@@ -17,11 +17,8 @@ from ghostlap.files import CACHE_VARIABLE
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.recordings.route import Route, survey
-from ghostlap.samples.batches import batches
-from ghostlap.samples.split import split_by_stretches
-from ghostlap.training.checkpoint import Checkpoint
-from ghostlap.training.recipes import choose_recipe
-from ghostlap.training.settings import RECIPES, FitSettings, TrainSettings
+from ghostlap.training import planning
+from ghostlap.training.settings import RECIPES
 
 _SAMPLES = 3200
 _STOCK_TRAINING_SAMPLES = 200_000
@@ -35,23 +32,27 @@ def stock_samples_per_s(path: str) -> float:
 
 def own_samples_per_s(route: Route, recipe_name: str) -> tuple[float, float]:
     """The whole loop, and the train step alone on a batch that is already in memory."""
+    from ghostlap.networks.backend import keras
     from ghostlap.training.devices import OneDevice
-    from ghostlap.training.fit import Fitter
-    from ghostlap.training.trainee import Trainee
+    from ghostlap.training.fit import loss_for, schedule_for
+    from ghostlap.training.muon import Muon
 
-    settings, rng = TrainSettings(FitSettings(recipe=recipe_name)), np.random.default_rng(0)
-    recipe = choose_recipe(route, split_by_stretches(route.recording, settings.fit.held_out), settings, None)
-    fitter = Fitter(Trainee(recipe, None, None, OneDevice()), recipe, Checkpoint(""), OneDevice())
-    feed, size = fitter.feed(recipe.epoch(rng, None)), settings.fit.batch_size
-    order, batch = np.arange(min(_SAMPLES, len(feed.labels))), next(batches(feed, size, rng))
-    fitter.step(*batch)
+    design, rng = planning.design(recipe=recipe_name), np.random.default_rng(0)
+    pipeline = planning.plan_pipeline(route, planning.usual_split(route.recording, design), design)
+    (network, pipeline), settings = planning.make_network(design, pipeline), pipeline.settings
+    optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule_for(settings, 2000))
+    step = OneDevice().stepper(network, optimiser, loss_for(settings.loss, pipeline.window.outputs))
+    feed, size = pipeline.training_feed(rng), settings.batch_size
+    order, batch = np.arange(min(_SAMPLES, feed.size)), feed.batch(np.arange(size), rng)
+    step(*batch)
     rates = []
     for _ in range(_ROUNDS):
         started_s = time.perf_counter()
-        fitter.train_epoch(feed, order, rng)
+        for each in feed.batches(size, rng, order):
+            step(*each)
         between_s = time.perf_counter()
         for _ in range(_SAMPLES // size):
-            fitter.step(*batch)
+            step(*batch)
         rates.append((len(order) / (between_s - started_s), _SAMPLES / (time.perf_counter() - between_s)))
     whole, bare = np.median(rates, axis=0)
     return whole, bare

@@ -1,1 +1,51 @@
-"""Behavioural cloning for the Udacity self-driving-car simulator."""
+"""Behavioural cloning for the Udacity self-driving-car simulator. See docs/python.md.
+
+Each name is imported at its first use, so that `import ghostlap` takes no time.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ghostlap.errors import GhostlapError
+
+if TYPE_CHECKING:
+    from ghostlap.evaluation import evaluate
+    from ghostlap.pilot import Pilot, load_model
+    from ghostlap.recordings import Recording, load_recordings
+    from ghostlap.server import serve
+    from ghostlap.training.dataset import dataset, save_model
+    from ghostlap.training.run import train
+
+__all__ = [
+    "GhostlapError",
+    "Pilot",
+    "Recording",
+    "dataset",
+    "evaluate",
+    "load_model",
+    "load_recordings",
+    "save_model",
+    "serve",
+    "train",
+]
+_HOMES = {
+    "Pilot": "pilot",
+    "Recording": "recordings",
+    "dataset": "training.dataset",
+    "evaluate": "evaluation",
+    "load_model": "pilot",
+    "load_recordings": "recordings",
+    "save_model": "training.dataset",
+    "serve": "server",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ghostlap' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ghostlap.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,13 +8,22 @@ import sys
 from pathlib import Path
 
 _SCRIPTS = {f"{name}.py" for name in ("train", "drive", "evaluate", "video", "model", "augment", "balance")}
+# `uv run` sets this, and puts the environment on the path for that one run only.
+_UNDER_UV = "UV_RUN_RECURSION_DEPTH"
 _PLAIN_ON_WINDOWS = re.compile(r"[\w\-./\\:=+]+")
 
 
 def command(name: str, *arguments: object) -> str:
     """One of ghostlap's commands, written in the way that this user starts them."""
-    words = [*_program(name), *map(_as_word, arguments)]
-    return " ".join(map(quoted_for_windows if os.name == "nt" else shlex.quote, words))
+    return _joined(*_program(name), *arguments)
+
+
+def python_command(script: Path, *arguments: object) -> str:
+    return _joined(*_python(), script, *arguments)
+
+
+def _joined(*words: object) -> str:
+    return " ".join(map(quoted_for_windows if os.name == "nt" else shlex.quote, map(_as_word, words)))
 
 
 def quoted_for_windows(word: str) -> str:
@@ -34,16 +43,17 @@ def _as_word(argument: object) -> str:
 def _program(name: str) -> list[str]:
     started = Path(sys.argv[0] if sys.argv else "")
     script = started.with_name(f"{name}.py") if started.name in _SCRIPTS else None
-    # `uv run` puts the environment on the path for this run only.
-    under_uv = "UV_RUN_RECURSION_DEPTH" in os.environ
-    python = ["uv", "run", "python"] if under_uv else [_name_on_path(sys.executable)]
     if script and script.is_file():
-        return [*python, str(script)]
-    if under_uv:
+        return [*_python(), str(script)]
+    if _UNDER_UV in os.environ:
         return ["uv", "run", "ghostlap", name]
     if started.stem == "ghostlap":
         return [_name_on_path(str(started)), name]
-    return [*python, "-m", "ghostlap", name]
+    return [*_python(), "-m", "ghostlap", name]
+
+
+def _python() -> list[str]:
+    return ["uv", "run", "python"] if _UNDER_UV in os.environ else [_name_on_path(sys.executable)]
 
 
 def _name_on_path(program: str) -> str:

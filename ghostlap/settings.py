@@ -1,5 +1,7 @@
 """Settings that state their default, range and help once, for the library and the command line."""
 
+import numbers
+import typing
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -31,6 +33,9 @@ class Settings:
                 continue
             option = option_name(spec.name, spec.metadata["flag"])
             between, choices = spec.metadata["between"], spec.metadata["choices"]
+            whole = int in (spec.type, *typing.get_args(spec.type))
+            if between and not isinstance(value, numbers.Integral if whole else numbers.Real):
+                raise GhostlapError(f"{option} is {value!r}. Give a {'whole number' if whole else 'number'}.")
             if between and not between[0] <= value <= between[1]:
                 meaning = spec.metadata["help"]
                 raise GhostlapError(f"{option} is {value}. Choose from {between[0]} to {between[1]}: {meaning}.")

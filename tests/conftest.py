@@ -37,7 +37,7 @@ def settling(tmp_path_factory):
     folder = tmp_path_factory.mktemp("settling")
     for number in range(12):
         steering = (-1) ** number * (0.6 - number / 100) * np.exp(-np.arange(16) / 12)
-        write_recording(folder, steering, ["center"], 1_600_000_000_000 + 5000 * number, 15 + 10 * steering)
+        write_recording(folder, steering, start_ms=1_600_000_000_000 + 5000 * number, speeds_mph=15 + 10 * steering)
     return folder
 
 

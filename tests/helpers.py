@@ -19,6 +19,8 @@ from ghostlap.recordings.images import encode_frame
 from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.session import Session
 from ghostlap.sim.wire import FRAMES_IN_FLIGHT
+from ghostlap.training import planning
+from ghostlap.training.split import Split
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -26,6 +28,25 @@ LAKE_MODEL = ROOT / "models" / "lake.h5"
 TINY_MODEL = ROOT / "tests" / "data" / "format-1.h5"
 SEQUENCE_MODEL = ROOT / "tests" / "data" / "format-2.h5"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public sample data is not in ../shared/data")
+NO_AUGMENTATION = dict.fromkeys(
+    (
+        "flip_share",
+        "shift_share",
+        "rotation_deg",
+        "vertical_shift_px",
+        "brightness",
+        "shadow_share",
+        "blur_share",
+        "lighting",
+    ),
+    0,
+)
+
+
+def pipeline_for(laps, **options):
+    """It trains and validates on every row."""
+    route = planning.route_of(laps)
+    return planning.plan_pipeline(route, Split.of_all(len(route.recording)), planning.design(**options))
 
 
 def road_frame(steering, seed=0):

@@ -14,30 +14,29 @@ from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import encode_frame
 from ghostlap.sim.wire import SimulatorWire
 from ghostlap.training.run import train
-from ghostlap.training.settings import FitSettings, StopSettings, TrainSettings
 from tests.helpers import ROOT, ask, drive_process, road_frame
 
 # Trains, and prints what it saw in the first epoch and where it ended.
 WORKER = """
 import hashlib, json, sys
-from ghostlap.recordings import load_recordings
-from ghostlap.training import fit, run, trainee
-from ghostlap.training.settings import FitSettings, StopSettings, TrainSettings
+from ghostlap.training import fit, pipeline, run
 
-seen, ended, batches, finished = [], [], fit.batches, trainee.Trainee.finished
+seen, ended, batches, real_fit = [], [], pipeline.Feed.batches, fit.fit
 
 def watched(feed, size, rng, order=None):
     seen.extend([] if order is None or seen else order.tolist())
     return batches(feed, size, rng, order)
 
-def hashed(self):
-    ended.append(hashlib.sha256(b"".join(each.tobytes() for each in self.whole.get_weights())).hexdigest())
-    return finished(self)
+def hashed(network, *rest):
+    result = real_fit(network, *rest)
+    ended.append(hashlib.sha256(b"".join(each.tobytes() for each in network.get_weights())).hexdigest())
+    return result
 
-fit.batches, trainee.Trainee.finished = watched, hashed
-choices = FitSettings(optimiser="muon", batch_size=8, input_size="64x64", schedule="cosine")
-result = run.train(load_recordings(sys.argv[1]), "model.h5", TrainSettings(choices, StopSettings(epochs=3)))
-print(json.dumps({"seen": seen, "weights": ended[0], "error": result.held_out_mse / result.straight_mse}))
+pipeline.Feed.batches, fit.fit = watched, hashed
+choices = dict(optimiser="muon", batch_size=8, input_size="64x64", schedule="cosine", epochs=3)
+result = run.train(sys.argv[1], "model.h5", report=lambda _: None, **choices)
+error = result.evaluation and result.held_out_mse / result.straight_mse
+print(json.dumps({"seen": seen, "weights": ended[0], "error": error}))
 """
 
 
@@ -52,7 +51,8 @@ def report_of(worker):
     return json.loads(worker.communicate(timeout=300)[0])
 
 
-def test_two_workers_see_different_data_end_alike_and_only_the_chief_writes(laps, tmp_path):
+@pytest.mark.slow
+def test_two_workers_see_different_data_end_alike_and_only_the_chief_writes(laps, tmp_path, capfd):
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (one, two)]}
     workers = [
@@ -68,6 +68,7 @@ def test_two_workers_see_different_data_end_alike_and_only_the_chief_writes(laps
     finally:
         for worker in workers:
             worker.kill()
+    assert capfd.readouterr().err.count("on every network interface") == 2
     assert len(chief["seen"]) == len(other["seen"]) > 100
     # One sample comes twice if their number is odd.
     assert len(set(chief["seen"]) & set(other["seen"])) <= 1
@@ -75,6 +76,7 @@ def test_two_workers_see_different_data_end_alike_and_only_the_chief_writes(laps
     assert inspect_model(tmp_path / "0" / "model.h5").info and not list((tmp_path / "1").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_another_backend_trains_a_model_that_drives(backend, laps, tmp_path):
     if not find_spec(backend):
@@ -85,14 +87,18 @@ def test_another_backend_trains_a_model_that_drives(backend, laps, tmp_path):
     assert left < -0.2 and right > 0.2
 
 
-def test_mixed_precision_learns_and_saves_a_full_precision_model(settling, tmp_path, monkeypatch):
-    from ghostlap.training.trainee import Trainee
+@pytest.mark.parametrize(("options", "numbers"), [({}, "float32"), ({"precision": "mixed"}, "float16")])
+def test_mixed_precision_is_only_by_choice_and_is_never_saved(options, numbers, settling, tmp_path, monkeypatch):
+    from ghostlap.training.devices import OneDevice
 
-    policies, finished = [], Trainee.finished
-    monkeypatch.setattr("ghostlap.training.trainee.gpu_count", lambda: 1)
-    monkeypatch.setattr(Trainee, "finished", lambda it: policies.append(it.whole.outputs[0].dtype) or finished(it))
-    settings = TrainSettings(FitSettings("accel-mlp", learning_rate=0.03, batch_size=8), StopSettings(6))
-    result = train(load_recordings(settling), tmp_path / "model.h5", settings)
-    assert policies == ["float16"] and result.held_out_mse < result.straight_mse / 3
+    used, lines, stepper = [], [], OneDevice.stepper
+    monkeypatch.setattr("ghostlap.training.devices.gpu_count", lambda: 1)
+    monkeypatch.setattr(
+        OneDevice, "stepper", lambda it, net, *rest: used.append(net.outputs[0].dtype) or stepper(it, net, *rest)
+    )
+    quick = {"arch": "accel-mlp", "learning_rate": 0.03, "batch_size": 8, "epochs": 6}
+    result = train(load_recordings(settling), tmp_path / "model.h5", report=lines.append, **quick, **options)
+    assert used == [numbers] and result.held_out_mse < result.straight_mse / 3
+    assert any(line.startswith("Device: one GPU") for line in lines)
     saved = load_model(inspect_model(tmp_path / "model.h5"))
     assert "float16" not in saved.to_json() and np.isfinite(saved.get_weights()[0]).all()

@@ -1,37 +1,36 @@
+import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from augment import shift
 from ghostlap.cli import run_command
+from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.scores import score
 from ghostlap.pilot import Pilot, PilotSettings, load_compiled
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import survey
-from ghostlap.samples.lanes import keeps_to_a_lane
-from ghostlap.samples.look_ahead import look_ahead
-from ghostlap.samples.split import split_by_stretches
-from ghostlap.samples.viewpoints import crop_for
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
-from ghostlap.training.recipes import choose_recipe
-from ghostlap.training.settings import TrainSettings
-from tests.helpers import ROOT, SHARED, needs_shared
+from ghostlap.training.look_ahead import look_ahead
+from ghostlap.training.planning import describe, design
+from tests.helpers import ROOT, SHARED, needs_shared, pipeline_for
 
 
-def test_a_model_trained_from_nothing_completes_a_lap(lake_lap, tmp_path, capsys):
-    path = tmp_path / "model.h5"
-    options = ["--epochs", "2", "--samples-per-epoch", "5000", "--own-states", "0.1", "--choose-by", "driving"]
-    assert run_command("train", [str(lake_lap), "-o", str(path), *options]) == 0
+@pytest.mark.slow
+def test_with_no_options_a_model_trained_from_nothing_completes_a_lap(lake_lap, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_command("train", [str(lake_lap)], script=str(ROOT / "train.py")) == 0
     printed = capsys.readouterr().out
-    assert "Recipe: viewpoints" in printed and "It should drive" in printed
-    scores = score(run(load_compiled(path), TrackCourse(TrackSettings()), Conditions()))
+    assert "Recipe: viewpoints" in printed and "Epoch 6/6" in printed and "It should drive" in printed
+    scores = score(run(load_compiled("model.h5"), TrackCourse(TrackSettings()), Conditions()))
     assert (scores.interventions, scores.km) == (0, pytest.approx(1.138, abs=0.01))
     assert scores.mean_speed_mph > 26
 
 
 def test_labels_lead_back_to_the_path_and_even_out_key_presses(lake_route):
-    labels, rows = look_ahead(lake_route), np.arange(300, 500)
+    labels, rows = look_ahead(lake_route, 12), np.arange(300, 500)
 
     def steering(offset_m, heading_rad):
         return labels.steering(rows, np.full(len(rows), offset_m), np.full(len(rows), heading_rad))
@@ -59,32 +58,58 @@ def test_the_shipped_jungle_model_slows_before_bends():
 
 
 @needs_shared
-@pytest.mark.parametrize(("name", "is_jungle"), [("jungle", True), ("lake_keyboard", False), ("lake_udacity", False)])
-def test_the_lane_the_crop_and_the_look_ahead_come_from_the_data(name, is_jungle):
-    route = survey(load_recordings(SHARED / "recordings" / name))
-    assert keeps_to_a_lane(route) == is_jungle
-    assert (crop_for(route).crop_top_px < 45) == is_jungle
-    assert (look_ahead(route).distance_m < 8) == is_jungle
+def test_each_recording_keeps_its_own_habits_and_the_pace_is_safe_on_all():
+    laps = load_recordings([SHARED / "recordings" / name for name in ("jungle", "lake_keyboard", "lake_udacity")])
+    pipeline = pipeline_for(laps)
+    jungle, *lakes = pipeline.recipe.habits
+    assert not jungle.mirrors and jungle.look_ahead_m < 8 and jungle.crop_top_px < 45
+    assert all(lake.mirrors and lake.look_ahead_m > 10 and lake.crop_top_px > 45 for lake in lakes)
+    assert pipeline.preprocessing.crop_top_px == jungle.crop_top_px
+    assert describe(design(), pipeline).pace_mph == pytest.approx(11, abs=1)
+    picture, rng = np.zeros((66, 200, 3), np.uint8), np.random.default_rng(0)
+    for row, flipped_share in ((100, 0), (len(laps) - 100, 0.5)):
+        labels = [pipeline.augmented(picture, 0.5, row, rng)[1] for _ in range(200)]
+        assert np.mean(np.less(labels, 0)) == pytest.approx(flipped_share, abs=flipped_share / 4)
+
+
+def test_a_shifted_picture_gets_the_label_of_a_car_that_is_turned_as_far(lake_route):
+    pipeline, rows, zeros = pipeline_for(lake_route), np.array([400, 400]), np.zeros(2)
+    views = pipeline.recipe.views(rows, zeros + 0.01, np.array([0, -10 / 138.6]), zeros)
+    straight, turned = (pipeline.draw(views, index)[:25, 60:140].astype(int) for index in range(2))
+    shifted, label = shift(pipeline.draw(views, 0), views.steering[0], 10, *pipeline.recipe.for_augment(400).values())
+    assert np.abs(shifted[:25, 60:140] - turned).mean() < 0.5 * np.abs(straight - turned).mean()
+    assert label == pytest.approx(views.steering[1], abs=0.002)
 
 
 def test_laps_that_cannot_be_surveyed_get_the_classic_recipe_and_the_reason(laps):
     recording = load_recordings(laps)
     for changed, reason in (
-        (recording, "do not confirm"),
+        (recording, "confirm"),
         (replace(recording, speed_mph=recording.brake * np.nan), "no speeds"),
     ):
-        recipe = choose_recipe(survey(changed), split_by_stretches(changed, 0.2), TrainSettings(), None)
-        assert recipe.name == "classic" and reason in recipe.summary
+        pipeline = pipeline_for(changed)
+        assert pipeline.settings.recipe == "classic" and reason in pipeline.recipe.summary
+
+
+def test_steering_that_the_images_contradict_is_not_learned_by_the_fallback_either(lake_route):
+    lap = lake_route.recording.select(slice(450, 850))
+    with pytest.raises(GhostlapError, match="This steering cannot be learned"):
+        pipeline_for(replace(lap, steering=-lap.steering))
 
 
 def test_no_option_is_ignored_in_silence(laps, capsys):
-    assert run_command("train", [str(laps), "--zero-drop", "0.5", "--offset", "1"]) == 1
+    assert run_command("train", [str(laps), "--side-cameras", "off", "--offset", "1"]) == 1
     assert "mix the classic and viewpoints" in capsys.readouterr().err
 
 
-def test_corrections_alone_are_refused_and_the_model_is_left_alone(laps, tmp_path, capsys):
-    assert (
-        run_command("train", [str(laps), "--from", str(ROOT / "models" / "lake.h5"), "-o", str(tmp_path / "a.h5")]) == 1
-    )
-    assert "Name the laps that it learned from" in capsys.readouterr().err
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize("options", [[], ["--from", "model.h5"], ["--from", "model.h5", "--recipe", "classic"]])
+def test_corrections_alone_are_refused_and_the_model_is_left_alone(options, lake_lap, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.h5").write_bytes(before := (ROOT / "models" / "lake.h5").read_bytes())
+    # Two long takeovers, as 0.2.0 wrote them: centre images only, and no mark.
+    shutil.copytree(lake_lap / "IMG", tmp_path / "corrections" / "IMG", copy_function=os.link)
+    rows = [line.split(",") for line in (lake_lap / "driving_log.csv").read_text().splitlines()]
+    lines = [",".join([row[0], "", "", *row[3:]]) for row in rows[200:400] + rows[700:900]]
+    (tmp_path / "corrections" / "driving_log.csv").write_text("\n".join(lines))
+    assert run_command("train", ["corrections", *options]) == 1
+    assert "only corrections" in capsys.readouterr().err and (tmp_path / "model.h5").read_bytes() == before

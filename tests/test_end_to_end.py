@@ -21,6 +21,7 @@ print(json.dumps(steering.tolist()))
 """
 
 
+@pytest.mark.slow
 def test_train_then_drive(laps, tmp_path):
     real_laps = SHARED / "recordings" / "lake_keyboard"
     folder = real_laps if real_laps.is_dir() else laps

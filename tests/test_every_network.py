@@ -12,29 +12,25 @@ from ghostlap.networks.model_file import with_preprocessing
 from ghostlap.pilot import PilotSettings, load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
-from ghostlap.samples.augment import AugmentSettings
-from ghostlap.samples.balance import BalanceSettings
-from ghostlap.samples.batches import batches, feed_of
-from ghostlap.samples.epochs import RecordedSampler
+from ghostlap.samples.streams import Moment, stream_input
 from ghostlap.sim.wire import SimulatorWire
 from ghostlap.training import run
-from ghostlap.training.settings import FitSettings, StopSettings, TrainSettings
-from tests.helpers import ask, imagenet_weights, serving
+from tests.helpers import NO_AUGMENTATION, ask, imagenet_weights, serving
 
 DRIVEN_ROWS = 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, monkeypatch):
     architecture, recording, path = ARCHITECTURES[name], load_recordings(settling), tmp_path / "model.h5"
     saved = keep_what_is_saved(monkeypatch)
     weights = architecture.backbone and imagenet_weights(architecture.backbone)
-    result = run.train(recording, path, small_task(architecture), weights=weights)
+    result = run.train(recording, path, weights=weights, **small_task(architecture))
     assert result.held_out_mse < result.straight_mse / 3
 
-    info, in_batch = result.info, answers_in_batch(saved[0], result.info, recording)
+    info, in_batch = result.info, answers_in_batch(saved[-1], result.info, recording)
 
-    # A fresh process loads the file and compiles it.
     model, steers = load_compiled(path), info.window.target == "steering"
     clock = SimpleNamespace(perf_counter=None)
     monkeypatch.setattr("ghostlap.server.connection.time", clock)
@@ -59,28 +55,36 @@ def answers_in_batch(network, info, recording):
     if info.window.is_single_frame:
         frames = np.float32([recording.frame(row) for row in range(DRIVEN_ROWS)])
         return np.array(with_preprocessing(network, info.preprocessing)(frames))[:, 0]
-    sampler = RecordedSampler(recording, info.preprocessing, BalanceSettings(), AugmentSettings(), info.window)
-    feed = feed_of(sampler.plain(np.arange(len(recording)) < DRIVEN_ROWS), info.preprocessing, info.window)
-    whole_windows, _ = next(batches(feed, DRIVEN_ROWS, np.random.default_rng(0)))
+    window, prepare = info.window, info.preprocessing
+
+    def seen(name, row):
+        rows = np.maximum(0, np.arange(row - window.lags, row + 1))
+        moments = [
+            Moment(each / 10, prepare.crop_and_resize(recording.frame(each)), recording.states(each)) for each in rows
+        ]
+        return stream_input(name, moments, prepare, window.interval_s)
+
+    whole_windows = [
+        np.float32([[seen(name, last - back) for back in reversed(range(window.steps))] for last in range(DRIVEN_ROWS)])
+        for name in window.streams
+    ]
     return np.array(network(as_input(whole_windows)))[:, -1, 0]
 
 
 def small_task(architecture):
     steps, steers = architecture.window.steps, architecture.window.target == "steering"
-    return TrainSettings(
-        FitSettings(
-            architecture.name,
-            recipe="classic",
-            batch_size=8,
-            dropout=0.0,
-            schedule="cosine",
-            learning_rate=0.02 if architecture.name == "accel-mlp" else None if steers else 0.003,
-            input_size="32x32" if architecture.backbone else "64x64",
-        ),
-        StopSettings(epochs=10 if steps > 1 else 3 if steers else 6, patience=10),
-        balance=BalanceSettings(flip_share=0, shift_share=0, trim=0),
-        augment=AugmentSettings(0, 0, 0, 0, 0),
-    )
+    return NO_AUGMENTATION | {
+        "model": architecture.name,
+        "side_cameras": "off",
+        "trim": 0,
+        "batch_size": 8,
+        "dropout": 0.0,
+        "schedule": "cosine",
+        "learning_rate": 0.02 if architecture.name == "accel-mlp" else None if steers else 0.003,
+        "input_size": "32x32" if architecture.backbone else "64x64",
+        "epochs": 10 if steps > 1 else 3 if steers else 6,
+        "patience": 10,
+    }
 
 
 def keep_what_is_saved(monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot.compiled import compile_here, load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.samples.split import folds_by_stretches
+from ghostlap.training.split import folds_by_stretches
 from tests.helpers import LAKE_MODEL, SEQUENCE_MODEL
 
 
@@ -29,13 +30,15 @@ def test_four_folds_hold_out_every_row_once_and_keep_their_distance(lake_route):
         assert np.abs(recording.time_s[training, None] - recording.time_s[validation]).min() > 1
 
 
-def test_cross_validation_trains_a_model_for_each_fold(settling, tmp_path, capsys):
+@pytest.mark.slow
+def test_cross_validation_trains_a_model_for_each_fold_and_the_last_on_all_rows(settling, tmp_path, capsys):
     options = ["--arch", "accel-mlp", "--folds", "4", "--epochs", "1", "-o", str(tmp_path / "m.h5")]
     assert run_command("train", [str(settling), *options]) == 0
     infos = [inspect_model(tmp_path / f"m.fold-{number}.h5").info for number in range(1, 5)]
-    mean = np.mean([info.training["held_out_mse"] ** 0.5 for info in infos])
-    assert f"{mean:.4f}, deviation" in capsys.readouterr().out
-    assert not set.intersection(*(set(info.trained_frames) for info in infos)) and (tmp_path / "m.h5").exists()
+    *folds, mean = map(float, re.findall(r"(\d\.\d{4})[;,] (?:always|deviation)", capsys.readouterr().out))
+    assert len(folds) == 4 and mean == pytest.approx(np.mean(folds), abs=1e-4)
+    assert not set.intersection(*(set(info.trained_frames) for info in infos))
+    assert set(inspect_model(tmp_path / "m.h5").info.trained_frames) == set(load_recordings(settling).fingerprint)
 
 
 def test_the_papers_smoothing_starts_afresh_after_a_pause():
@@ -43,6 +46,7 @@ def test_the_papers_smoothing_starts_afresh_after_a_pause():
     assert open_loop.predicted == pytest.approx([1, 0.65, 0.4225, -1])
 
 
+@pytest.mark.slow
 def test_compare_trains_one_model_takes_another_and_drives_both(lake_lap, tmp_path, capsys):
     budget = ["--epochs", "2", "--samples-per-epoch", "4000", "--input-size", "64x96", "--batch-size", "16"]
     options = ["--models", "pilotnet-lstm", str(LAKE_MODEL), "-o", str(tmp_path), *budget]

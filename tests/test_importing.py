@@ -24,11 +24,9 @@ from ghostlap.pilot.compiled import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.recordings.route import survey
-from ghostlap.samples.viewpoints import ViewpointSettings
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.wire import SimulatorWire
 from ghostlap.training.run import train
-from ghostlap.training.settings import FitSettings, StopSettings, TrainSettings
 from tests.by_hand import forward
 from tests.helpers import LAKE_MODEL, SHARED, ask, drive_process, needs_shared, road_frame
 
@@ -183,8 +181,8 @@ def test_a_search_that_finds_nothing_writes_nothing(theirs, laps, tmp_path):
 @pytest.mark.slow
 def test_an_import_can_be_retrained(theirs, lake_route, tmp_path):
     import_model(theirs, tmp_path / "ours.h5", preprocess="crop 60:135, blur")
-    settings = TrainSettings(FitSettings(learning_rate=1e-6), StopSettings(epochs=1), viewpoints=ViewpointSettings(200))
-    info = train(lake_route, tmp_path / "next.h5", settings, parent=tmp_path / "ours.h5").info
+    settings = {"learning_rate": 1e-6, "epochs": 1, "samples_per_epoch": 200}
+    info = train(lake_route, tmp_path / "next.h5", model=tmp_path / "ours.h5", **settings).info
     before, after = (load_network(open_model(tmp_path / name)).get_weights()[0] for name in ("ours.h5", "next.h5"))
     assert 0 < np.abs(after - before).max() < 1e-4
     assert (info.architecture, info.training["recipe"], info.trained_elsewhere) == ("imported", "viewpoints", True)

@@ -1,5 +1,7 @@
 """What is particular to each network."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from matplotlib import cbook
@@ -13,12 +15,10 @@ from ghostlap.networks.architecture import Plan
 from ghostlap.networks.backend import keras
 from ghostlap.networks.catalogue import ARCHITECTURES, build_network
 from ghostlap.networks.parts import head_of, split_at_frozen
-from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
-from ghostlap.training.losses import loss_for, rate_factor
-from ghostlap.training.presets import fitted_to, with_preset
-from ghostlap.training.settings import FitSettings, TrainSettings
-from tests.helpers import imagenet_weights
+from ghostlap.training.fit import loss_for, schedule_for
+from ghostlap.training.settings import TrainSettings, names_in
+from tests.helpers import imagenet_weights, pipeline_for
 
 MILITARY_UNIFORM = 652
 
@@ -31,7 +31,9 @@ def size(weights):
     return sum(np.prod(weight.shape) for weight in weights)
 
 
-@pytest.mark.parametrize(("name", "count"), [("pilotnet-32", 196_699), ("pilotnet-16", 166_859), ("accel-mlp", 137)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("pilotnet", 252_219), ("pilotnet-32", 196_699), ("pilotnet-16", 166_859), ("accel-mlp", 137)]
+)
 def test_parameter_counts(name, count):
     assert built(name).count_params() == count
 
@@ -67,6 +69,7 @@ def test_frame_diff_has_no_dropout_or_batch_norm():
     assert "Dropout" not in text and "BatchNormalization" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", imagenet.REPOSITORIES)
 def test_a_backbone_knows_a_uniform_when_it_sees_one(backbone):
     path, picture = imagenet_weights(backbone), keras.Input((224, 224, 3))
@@ -102,22 +105,27 @@ def test_missing_or_wrong_weights_are_an_error_and_never_a_random_start(laps, tm
     assert not (tmp_path / "model.h5").exists()
 
 
-def test_the_paper_preset_fills_in_what_was_not_typed():
-    architecture = ARCHITECTURES["flow-transformer"]
-    asked = TrainSettings(FitSettings(architecture.name, preset="paper", learning_rate=0.01), typed=("zero_drop",))
-    settings = with_preset(asked, architecture, SIMULATOR)
-    fit = settings.fit
-    assert (fit.loss, fit.optimiser, fit.backbone, settings.stop.epochs) == ("rmse", "adam", "trained", 160)
-    assert (fit.learning_rate, settings.balance.zero_drop, settings.balance.shift_px) == (0.01, 0.95, 10)
-    assert fitted_to(Preprocessing(), architecture, settings).input_shape == (224, 224, 3)
-    factors = [rate_factor(fit.schedule, (epoch + 0.001) / 160) for epoch in (29, 30, 89, 90, 149, 150)]
-    assert factors == pytest.approx([1, 0.1, 0.1, 0.01, 0.01, 0.001])
+def test_what_the_user_gave_beats_the_preset_even_at_its_default_value(laps):
+    pipeline = pipeline_for(laps, arch="flow-transformer", preset="paper", learning_rate=0.01, zero_drop=0.95)
+    settings = pipeline.settings
+    assert (settings.loss, settings.optimiser, settings.backbone, settings.epochs) == ("rmse", "adam", "trained", 160)
+    assert (settings.learning_rate, settings.zero_drop, settings.shift_px) == (0.01, 0.95, 10)
+    assert pipeline.preprocessing.input_shape == (224, 224, 3)
+    rates = [float(schedule_for(settings, 1600)(10 * epoch + 1)) for epoch in (29, 30, 89, 90, 149, 150)]
+    assert rates == pytest.approx([0.01, 1e-3, 1e-3, 1e-4, 1e-4, 1e-5])
+    assert pipeline_for(laps, arch="transformer", preset="paper", loss="mse").settings.loss == "mse"
     with pytest.raises(GhostlapError, match="no preset"):
-        with_preset(asked, ARCHITECTURES["pilotnet-lstm"], SIMULATOR)
+        pipeline_for(laps, arch="pilotnet-lstm", preset="paper")
+
+
+def test_a_chosen_colour_keeps_the_fitted_crop(lake_route):
+    hilly = replace(lake_route, planes=lake_route.planes - [25, 0, 0, 0])
+    fitted = pipeline_for(hilly).preprocessing
+    assert fitted.crop_top_px < 40 and pipeline_for(hilly, colour="rgb").preprocessing == replace(fitted, colour="rgb")
 
 
 def test_every_preset_names_real_settings():
-    known = {name for group in vars(TrainSettings()).values() for name in getattr(group, "__dict__", ())} | {"colour"}
+    known = names_in(TrainSettings)
     for architecture in ARCHITECTURES.values():
         assert architecture.papers or architecture.name == "pilotnet-lstm"
         for preset in (architecture.default, *architecture.papers.values()):
@@ -130,6 +138,7 @@ def test_losses(kind, main):
     assert float(loss_for(kind, ("steering", "speed"))(labels, predicted)) == pytest.approx(main + 0.1 * 2.5 / 2)
 
 
+@pytest.mark.slow
 def test_the_list_shows_every_network(capsys):
     assert run_command("model", ["--list"]) == 0
     lines = capsys.readouterr().out.splitlines()[1:]

@@ -5,18 +5,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
-from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
-from ghostlap.recordings import Recording, load_recordings
-from ghostlap.samples.augment import AugmentSettings, augment
-from ghostlap.samples.balance import BalanceSettings, balance, balance_by_stage, histogram_bin, smooth_steering
+from ghostlap.recordings import Recording
+from ghostlap.samples.labels import smooth_steering
 from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.samples.split import split_by_stretches
-from tests.helpers import road_frame
-
-NO_CHANGE = AugmentSettings(brightness=0, shadow_share=0, rotation_deg=0, vertical_shift_px=0, blur_share=0)
+from ghostlap.training.plots import steering_by_stage
+from ghostlap.training.samples import Classic
+from ghostlap.training.settings import TrainSettings
+from ghostlap.training.split import split_by_stretches
+from tests.helpers import pipeline_for, write_recording
 
 
 def rng(seed=0):
@@ -34,33 +32,24 @@ def split(recording, share):
     return map(recording.select, split_by_stretches(recording, share))
 
 
-def test_zero_drop_keeps_its_share_and_is_redrawn():
-    recording = labels_only([0] * 200 + [0.5] * 10)
-    first, second = (balance_by_stage(recording, BalanceSettings(), rng(seed))["zero drop"] for seed in (1, 2))
-    assert (np.sum(first.steering == 0), np.sum(first.steering == 0.5)) == (10, 10)
-    assert set(first.row) != set(second.row)
-
-
 @pytest.mark.parametrize(("mode", "left", "right"), [("dynamic", 0.36, 0.04), ("constant", 0.4, 0.0)])
 def test_side_cameras_steer_back_to_the_centre(mode, left, right):
-    stages = balance_by_stage(labels_only([0.2, -0.5]), BalanceSettings(side_cameras=mode), rng())
-    samples = stages["side cameras"]
+    samples = Classic(labels_only([0.2, -0.5]), TrainSettings(side_cameras=mode), "").table(np.ones(2, bool), None)
     assert samples.steering[samples.row == 0] == pytest.approx([0.2, left, right])
 
 
-def test_flip_shift_outliers_and_trim():
-    recording = labels_only([0.1] * 500 + list(np.linspace(-1, 1, 90)) + [1] * 10)
-    stages = balance_by_stage(recording, BalanceSettings(flip_share=0.4, side_cameras="off", trim=2), rng())
-    flipped, shifted = stages["flip"], stages["shift"]
-    assert flipped.mirrored.sum() == 240
-    assert np.all(flipped.steering == recording.steering[flipped.row] * np.where(flipped.mirrored, -1, 1))
-    assert shifted.steering - flipped.steering == pytest.approx(0.004 * shifted.shift_px)
-    assert np.abs(shifted.steering).max() > 1 >= np.abs(stages["outliers"].steering).max()
-    assert np.bincount(histogram_bin(stages["trim"].steering)).max() < 25
+@pytest.mark.parametrize(("options", "kept"), [({}, 0.05), ({"zero_drop": 0.5}, 0.5)])
+def test_the_classic_recipe_drops_a_straight_rows_side_images_too(options, kept, tmp_path):
+    laps = write_recording(tmp_path, [0] * 40 + [0.3] * 5)
+    samples = pipeline_for(laps, trim=0, **options).training_samples(rng())
+    assert (np.sum(samples.row < 40), np.sum(samples.row >= 40)) == (kept * 40 * 6, 5 * 6)
 
 
-def test_a_recording_that_never_steers_can_be_balanced():
-    assert np.isfinite(balance(labels_only([0] * 100), BalanceSettings(), rng()).steering).all()
+def test_the_articles_share_of_mirrored_copies_and_its_shift(tmp_path):
+    laps = write_recording(tmp_path, [0.5] * 500, ["center"])
+    stages = steering_by_stage(pipeline_for(laps, flip_share=0.4, trim=0), with_augment=True)
+    assert len(stages["flip"]) == 700 and np.sum(stages["flip"] == -0.5) == pytest.approx(200, abs=30)
+    assert np.abs(np.abs(stages["augmented"]) - 0.5).max() == pytest.approx(25 * 0.004, abs=0.003)
 
 
 def test_smoothing_spreads_pulses_but_not_across_a_pause():
@@ -101,22 +90,15 @@ def test_a_copied_recording_does_not_leak_into_validation():
     assert not set(training.fingerprint) & set(validation.fingerprint)
 
 
-@given(st.floats(-0.5, 0.5), st.booleans(), st.integers(-25, 25))
-def test_the_single_warp_equals_mirror_then_shift_then_resize(steering, mirrored, shift_px):
-    frame, preprocessing = road_frame(steering), Preprocessing()
-    moved = np.roll(frame[:, ::-1] if mirrored else frame, shift_px, axis=1)
-    picture = augment(frame, mirrored, shift_px, preprocessing, NO_CHANGE, rng())
-    difference = picture.astype(int) - preprocessing.crop_and_resize(moved)
-    assert np.abs(difference[1:, 20:-20]).max() <= 3
-
-
-@pytest.mark.parametrize("change", ["brightness", "shadow_share", "rotation_deg", "vertical_shift_px", "blur_share"])
-def test_each_augmentation_acts_and_leaves_the_frame_alone(change):
-    frame = road_frame(0.2)
-    plain = augment(frame, False, 0, Preprocessing(), NO_CHANGE, rng())
-    changed = augment(frame, False, 0, Preprocessing(), replace(NO_CHANGE, **{change: 0.95}), rng())
-    assert np.abs(plain.astype(int) - changed).max() > 5
-    assert np.array_equal(frame, road_frame(0.2))
+@given(st.integers(300, 3000), st.integers(0, 3000), st.floats(0.05, 0.5))
+def test_retraining_validates_only_on_rows_that_the_parent_never_learned(old_rows, new_rows, share):
+    both = labels_only([0] * (old_rows + new_rows))
+    both.time_s[old_rows:] += 60
+    learned = np.flatnonzero(split_by_stretches(both.select(slice(old_rows)), 0.2).training)
+    training, validation = split_by_stretches(both, share, both.fingerprint[learned])
+    assert np.abs(both.time_s[learned, None] - both.time_s[validation]).min() > 0.99
+    assert validation[:old_rows].sum() > 0.15 * old_rows and not (training & validation).any()
+    assert validation[old_rows:].sum() == pytest.approx(share * new_rows, abs=10)
 
 
 def test_yuv_agrees_with_opencv():
@@ -127,13 +109,6 @@ def test_yuv_agrees_with_opencv():
 
 def test_settings_refuse_nonsense_by_name():
     with pytest.raises(GhostlapError, match="--zero-drop is 95"):
-        BalanceSettings(zero_drop=95)
+        TrainSettings(zero_drop=95)
     with pytest.raises(GhostlapError, match="--crop-top"):
         Preprocessing(crop_top_px=100, crop_bottom_px=60)
-
-
-@pytest.mark.parametrize("command", ["balance", "augment"])
-def test_commands_draw_their_pictures(command, laps, tmp_path):
-    assert len(load_recordings(laps)) == 120
-    assert run_command(command, [str(laps), "-o", str(tmp_path / "out.png"), "--smooth-labels", "0.3"]) == 0
-    assert np.asarray(Image.open(tmp_path / "out.png").convert("L")).std() > 10

@@ -12,20 +12,14 @@ from ghostlap.pilot.compiled import compile_here
 from ghostlap.pilot.history import History
 from ghostlap.pilot.throttle import CRAWL_MPH
 from ghostlap.recordings import load_recordings
-from ghostlap.samples.augment import AugmentSettings
-from ghostlap.samples.balance import BalanceSettings
-from ghostlap.samples.batches import feed_of
-from ghostlap.samples.epochs import RecordedSampler
 from ghostlap.samples.labels import following_acceleration
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import flow_picture
-from ghostlap.samples.viewpoints import ViewpointSampler, ViewpointSettings
 from ghostlap.samples.windows import Window, interval_for
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
 from ghostlap.sim.wire import SimulatorWire
 from ghostlap.training.run import train
-from ghostlap.training.settings import FitSettings, TrainSettings
-from tests.helpers import SEQUENCE_MODEL, ask, grey_jpeg, serving
+from tests.helpers import NO_AUGMENTATION, SEQUENCE_MODEL, ask, grey_jpeg, pipeline_for, serving
 
 WINDOW = Window(("picture", "flow"), steps=4)
 
@@ -33,6 +27,10 @@ WINDOW = Window(("picture", "flow"), steps=4)
 @pytest.fixture(scope="module")
 def recording(laps):
     return load_recordings(laps)
+
+
+def windows_of(laps, window, **options):
+    return replace(pipeline_for(laps, arch="pilotnet-lstm", **options), window=window)
 
 
 def grey(level):
@@ -60,10 +58,9 @@ def test_windows_are_spaced_in_whole_frames_near_a_tenth_of_a_second(recording, 
 
 def test_one_augmentation_serves_all_frames_of_a_window(recording):
     still = replace(recording, image_paths=np.repeat(recording.image_paths[:1], len(recording), axis=0))
-    sampler = RecordedSampler(still, Preprocessing(), BalanceSettings(side_cameras="off"), AugmentSettings(), WINDOW)
     rng = np.random.default_rng(0)
-    feed = feed_of(sampler.epoch(np.ones(len(still), bool), rng), Preprocessing(), WINDOW)
-    windows = [feed.inputs(0, rng)[0] for _ in range(4)]
+    feed = windows_of(still, WINDOW, side_cameras="off").training_feed(rng)
+    windows = [feed.example(0, rng)[0][0] for _ in range(4)]
     assert all(np.array_equal(pictures[0], picture) for pictures in windows for picture in pictures)
     assert not np.array_equal(windows[0], windows[1])
 
@@ -77,32 +74,27 @@ def test_flow_shows_direction_as_hue_and_a_mirrored_window_flows_the_other_way(r
         return np.dstack([texture[:, 800 - 6 * row :][:, :320]] * 3)
 
     monkeypatch.setattr(type(recording), "frame", drifting_right)
-    rgb, rng = Preprocessing(colour="rgb"), np.random.default_rng(0)
-    balancing = BalanceSettings(side_cameras="off", shift_share=0)
-    epoch = RecordedSampler(recording, rgb, balancing, AugmentSettings(0, 0, 0, 0, 0), WINDOW).epoch(
-        np.ones(120, bool), rng
-    )
-    feed, seen = feed_of(epoch, rgb, WINDOW), set()
-    for index, rows in enumerate(epoch.rows.reshape(len(epoch), -1)[:20]):
-        if rows[-1] > rows[-2]:
-            red, green, _ = feed.inputs(index, rng)[1][-1].mean(axis=(0, 1))
-            sign = 1 if red > green else -1
-            assert feed.labels[index, :, 0] == pytest.approx(sign * recording.steering[rows[1:]], abs=1e-6)
-            seen.add(sign)
+    rising = replace(recording, steering=np.linspace(0.1, 0.7, 120), signals={"torque": np.ones(120)})
+    options = NO_AUGMENTATION | {"flip_share": 1, "side_cameras": "off", "colour": "rgb"}
+    rng, seen = np.random.default_rng(0), set()
+    feed = windows_of(rising, replace(WINDOW, outputs=("steering", "torque")), **options).training_feed(rng)
+    for index in range(20):
+        (_, flows), labels = feed.example(index, rng)
+        if labels[-1, 0] != labels[-2, 0]:
+            red, green, _ = flows[-1].mean(axis=(0, 1))
+            seen.add(sign := 1 if red > green else -1)
+            assert np.all(sign * labels > 0.099) and sign * (labels[-1, 0] - labels[-2, 0]) == pytest.approx(0.6 / 119)
     assert seen == {1, -1}
 
 
 def test_moved_views_of_a_window_lie_on_one_path(lake_route):
-    window, rng = Window(steps=5, interval_s=1 / 15), np.random.default_rng(0)
-    sampler = ViewpointSampler(lake_route, Preprocessing(), ViewpointSettings(500), AugmentSettings(), window)
-    drawn = []
-    sampler._synthesiser.draw = lambda frame, _, __, viewpoint, ___: drawn.append(viewpoint[:2]) or frame
-    epoch = sampler.epoch(lake_route.driving, rng)
-    for place in range(50):
-        epoch.draw(place, rng)
-    offset_m, heading_rad = np.reshape(drawn, (10, 5, 2)).transpose(2, 0, 1)
-    step_m = np.diff(lake_route.distance_m[epoch.rows[:50].reshape(10, 5)])
-    assert np.abs(np.diff(offset_m)).max() > 0.05
+    pipeline, rng = windows_of(lake_route, Window(steps=5, interval_s=1 / 15)), np.random.default_rng(0)
+    last = pipeline.training_samples(rng).select(slice(10))
+    rows = pipeline.window.rows(lake_route.recording, lake_route.driving, last.row)
+    moments = pipeline.moments(last, rows, rng)
+    offset_m, heading_rad = moments.offset_m.reshape(10, 5), moments.heading_rad.reshape(10, 5)
+    step_m = np.diff(lake_route.distance_m[rows])
+    assert np.abs(np.diff(offset_m)).max() > 0.05 and moments.steering[4::5] == pytest.approx(last.steering)
     assert np.diff(offset_m) == pytest.approx(step_m * (heading_rad[:, 1:] + heading_rad[:, :-1]) / 2, abs=1e-6)
 
 
@@ -142,10 +134,10 @@ def test_motion_is_scaled_to_the_training_interval_at_any_rate(rate_hz):
 
 @pytest.mark.parametrize("step_s", [0.05, 0.1])
 def test_one_epochs_windows_cover_the_rows(recording, step_s):
-    timed, balancing = replace(recording, time_s=np.arange(120) * step_s), BalanceSettings(0, 0, "off", 0, 0, trim=0)
-    sampler = RecordedSampler(timed, Preprocessing(), balancing, AugmentSettings(), Window(steps=5))
-    epoch = sampler.epoch(np.ones(120, bool), np.random.default_rng(0))
-    assert len(epoch) == 24 and len(set(epoch.rows)) > 100
+    timed = replace(recording, time_s=np.arange(120) * step_s, steering=np.linspace(0.1, 0.9, 120))
+    rng = np.random.default_rng(0)
+    feed = windows_of(timed, Window(steps=5), side_cameras="off", trim=0, **NO_AUGMENTATION).training_feed(rng)
+    assert feed.size == 24 and len(np.unique(feed.batch(np.arange(24), rng)[1].round(4))) > 100
 
 
 def test_each_connection_has_its_own_past_and_loses_it_after_manual_driving(monkeypatch):
@@ -189,11 +181,12 @@ def test_a_throttle_model_sets_the_speed_between_a_crawl_and_the_limit(accelerat
     assert speeds_mph[-1] == pytest.approx(expected_mph, abs=0.7) and max(speeds_mph) < 18.3
 
 
+@pytest.mark.slow
 def test_by_default_a_tapped_throttle_is_learned_as_its_mean(recording, tmp_path):
     # A tap in every fourth frame makes up for the coasting between. The picture and the speed do not tell when.
     taps = np.where(np.random.default_rng(0).random(120) < 0.25, 0.3, -0.1)
     still = np.repeat(recording.image_paths[:1], 120, axis=0)
     tapped = replace(recording, speed_mph=20 + np.cumsum(taps - taps.mean()), image_paths=still)
-    train(tapped, tmp_path / "m.h5", TrainSettings(FitSettings("accel-cnn", batch_size=16, dropout=0)))
+    train(tapped, tmp_path / "m.h5", arch="accel-cnn", batch_size=16, dropout=0)
     acceleration_mps2 = compile_here(tmp_path / "m.h5").new_history().step(tapped.frame(0), 0.0)[0]
     assert abs(acceleration_mps2) < 0.2 < abs(np.median(taps - taps.mean())) * 10 * MPS_PER_MPH

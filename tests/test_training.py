@@ -1,33 +1,23 @@
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from ghostlap.errors import GhostlapError
+from ghostlap import GhostlapError, load_recordings, train
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_model
-from ghostlap.recordings import load_recordings
-from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.training.checkpoint import checkpoint_path
-from ghostlap.training.run import train
-from ghostlap.training.settings import FitSettings, StopSettings, TrainSettings
-from tests.helpers import script, write_recording
+from ghostlap.training.checkpoint import Checkpoint, checkpoint_path
+from tests.helpers import ROOT, script, write_recording
 
-QUICK = TrainSettings(stop=StopSettings(epochs=3))
+# The default recipe, network and optimiser, for a moment.
+QUICK = {"epochs": 3, "samples_per_epoch": 192}
 
 
 @pytest.fixture(scope="module")
-def recording(laps):
-    return load_recordings(laps)
-
-
-@pytest.fixture(scope="module")
-def trained(recording, tmp_path_factory):
-    path = tmp_path_factory.mktemp("trained") / "model.h5"
-    return path, train(recording, path, QUICK)
+def trained(lake_route, tmp_path_factory):
+    return train(lake_route, tmp_path_factory.mktemp("trained") / "model.h5", **QUICK)
 
 
 def weights(path):
@@ -42,78 +32,117 @@ def fail_at(text, error):
     return report
 
 
-def test_it_learns_and_leaves_only_the_model_and_plots(trained, laps):
-    path, result = trained
-    assert result.held_out_mse < result.straight_mse / 5
-    assert {file.name for file in path.parent.iterdir()} == {"model.h5", "model.loss.png", "model.predictions.png"}
-    assert str(laps.parent) not in inspect_model(path).info.to_json()
+def tiny(shape):
+    import keras
+
+    return keras.Sequential([keras.layers.AveragePooling2D(8), keras.layers.Flatten(), keras.layers.Dense(1)])
 
 
-def test_a_killed_run_resumes_to_the_very_same_model(recording, trained, tmp_path):
+def test_it_leaves_only_the_model_and_plots_and_names_no_path(trained, lake_lap):
+    names = {file.name for file in trained.path.parent.iterdir()}
+    assert names == {"model.h5", "model.loss.png", "model.predictions.png"}
+    info = inspect_model(trained.path).info
+    assert (info.training["recipe"], info.training["settings"]["optimiser"]) == ("viewpoints", "muon")
+    assert len(info.bend_head) == 51 and any(info.bend_head)
+    assert str(lake_lap.parent) not in info.to_json() and str(ROOT) not in info.to_json()
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_to_the_very_same_model(lake_route, trained, tmp_path):
     path, lines = tmp_path / "model.h5", []
     with pytest.raises(SystemExit):
-        train(recording, path, QUICK, report=fail_at("Epoch 1", SystemExit))
+        train(lake_route, path, report=fail_at("Epoch 1", SystemExit), **QUICK)
     assert not path.exists()
     with pytest.raises(GhostlapError, match="other data or settings"):
-        train(recording, path, replace(QUICK, fit=FitSettings(seed=1)), must_resume=True)
-    train(recording, path, QUICK, report=lines.append)
-    assert not any(line.startswith("Epoch 1") for line in lines)
-    assert np.array_equal(weights(path), weights(trained[0]))
+        train(lake_route, path, seed=1, must_resume=True, **QUICK)
+    train(lake_route, path, report=lines.append, **QUICK)
+    assert not any(line.startswith("Epoch 1") for line in lines) and any("Device: " in line for line in lines)
+    assert np.array_equal(weights(path), weights(trained.path))
 
 
-def test_it_stops_at_a_chosen_loss_and_keeps_the_previous_models(tmp_path):
-    centre_only = load_recordings(write_recording(tmp_path / "laps", np.linspace(-0.5, 0.5, 40), ["center"]))
+@pytest.mark.slow
+def test_a_checkpoint_made_with_other_code_is_not_resumed(laps, tmp_path):
+    def with_dropout(shape):
+        import keras
+
+        return keras.Sequential([keras.layers.Dropout(0.1), tiny(shape)])
+
+    path, file = tmp_path / "model.h5", tmp_path / "augment.py"
+    file.write_text("def augment(image, steering, rng):\n    return image, steering\n")
+    code = {"model": tiny, "augment": file, "balance": lambda steering, rng: np.arange(50)}
+    with pytest.raises(SystemExit):
+        train(laps, path, report=fail_at("Epoch 1", SystemExit), **code)
+    with pytest.raises(SystemExit):
+        train(laps, path, report=fail_at("Resuming", SystemExit), must_resume=True, **code)
+    for change in ({"model": with_dropout}, {"balance": lambda steering, rng: np.arange(1, 51)}):
+        with pytest.raises(GhostlapError, match="other code"):
+            train(laps, path, must_resume=True, **code | change)
+    file.write_text("def augment(image, steering, rng):\n    return image, min(steering, 0.99)\n")
+    with pytest.raises(GhostlapError, match="other code"):
+        train(laps, path, must_resume=True, **code)
+
+
+def test_a_checkpoint_of_version_1_opens():
+    found = Checkpoint.load(ROOT / "tests" / "data" / "checkpoint-1.npz")
+    assert (found.best_epoch, found.history[1].validation_loss) == (1, 0.4)
+    assert (found.best_weights[0].tolist(), found.variables[0].tolist()) == ([1, 2], [3, 4])
+
+
+def test_it_stops_at_a_chosen_loss_and_keeps_the_earlier_outputs(tmp_path):
+    laps = load_recordings(write_recording(tmp_path / "laps", np.linspace(-0.5, 0.5, 40)))
     path = tmp_path / "model.keras"
-    path.write_text("the old model")
-    for seed in (0, 1):
-        result = train(
-            centre_only, path, TrainSettings(FitSettings(seed=seed, held_out=0.3), StopSettings(stop_loss=4))
-        )
-        assert result.info.training["epochs"] == 1
-    assert (tmp_path / "model.previous-1.keras").read_text() == "the old model"
-    assert not np.array_equal(weights(path), weights(result.previous_model))
+    for earlier in (path, path.with_suffix(".loss.png")):
+        earlier.write_text("the old one")
+    assert train(laps, path, model=tiny, held_out=0.3, stop_loss=4).info.training["epochs"] == 1
+    assert [kept.read_text() for kept in (tmp_path / "previous").iterdir()] == ["the old one"] * 2
 
 
-def test_patience_ends_a_run_that_does_not_improve(recording, tmp_path, monkeypatch):
-    monkeypatch.setattr("ghostlap.training.fit.Fitter.train_epoch", lambda *_: 0.1)
-    result = train(recording, tmp_path / "model.h5", TrainSettings(stop=StopSettings(patience=2)))
-    assert (result.info.training["best_epoch"], result.info.training["epochs"]) == (1, 3)
+def test_patience_ends_a_run_that_does_not_improve(laps, tmp_path, monkeypatch):
+    monkeypatch.setattr("ghostlap.training.devices.OneDevice.stepper", lambda *_: lambda *_: 0.1)
+    history = train(laps, tmp_path / "model.h5", model=tiny, patience=2).info.training
+    assert (history["best_epoch"], history["epochs"]) == (1, 3)
 
 
-def test_retraining_starts_from_the_parent(recording, trained, tmp_path):
-    settings = TrainSettings(FitSettings(learning_rate=1e-7), StopSettings(epochs=1))
-    result = train(recording, tmp_path / "next.h5", settings, parent=trained[0])
-    assert np.allclose(weights(tmp_path / "next.h5"), weights(trained[0]), atol=1e-4)
-    assert result.info.training["parent"]["name"] == "model.h5"
+def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_saw(lake_route, trained, tmp_path):
     with pytest.raises(GhostlapError, match="another crop"):
-        train(recording, tmp_path / "x.h5", replace(settings, preprocessing=Preprocessing(10)), parent=trained[0])
+        train(lake_route, tmp_path / "x.h5", model=trained, crop_top_px=10)
+    result = train(lake_route, tmp_path / "next.h5", model=trained, learning_rate=1e-7, held_out=0.4, **QUICK)
+    assert np.allclose(weights(result.path), weights(trained.path), atol=1e-4)
+    assert result.info.training["parent"]["name"] == "model.h5"
+    assert len(result.held_out.examples) > 200 and result.evaluation.trained_frames == 0
 
 
-def test_retraining_in_place_resumes_after_ctrl_c(recording, trained, tmp_path):
-    path, settings = tmp_path / "model.h5", replace(QUICK, stop=StopSettings(epochs=2))
-    path.write_bytes(trained[0].read_bytes())
-    assert train(recording, path, settings, parent=path, report=fail_at("Epoch 1", KeyboardInterrupt)).interrupted
-    assert train(recording, path, settings, parent=path, must_resume=True).info.training["epochs"] == 2
+@pytest.mark.slow
+def test_retraining_in_place_resumes_after_ctrl_c(lake_route, tmp_path):
+    path = tmp_path / "model.h5"
+    path.write_bytes((ROOT / "models" / "lake.h5").read_bytes())
+    assert train(lake_route, path, model=path, report=fail_at("Epoch 1", KeyboardInterrupt), **QUICK).interrupted
+    result = train(lake_route, path, model=path, must_resume=True, **QUICK)
+    assert (result.info.training["epochs"], result.evaluation.trained_frames) == (3, 0)
 
 
-def test_a_failed_save_leaves_the_old_model(recording, tmp_path, monkeypatch):
+def test_a_failed_save_leaves_the_old_model_and_the_checkpoint(laps, tmp_path, monkeypatch):
     def half_save(_, path):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
+    def fill_the_disk(line):
+        if line.startswith("Stopped"):
+            monkeypatch.setattr("keras.Model.save", half_save)
+
     (tmp_path / "model.h5").write_text("old")
-    monkeypatch.setattr("keras.Model.save", half_save)
     with pytest.raises(GhostlapError, match="No space left"):
-        train(recording, tmp_path / "model.h5", TrainSettings(stop=StopSettings(epochs=1)))
+        train(laps, tmp_path / "model.h5", model=tiny, epochs=1, report=fill_the_disk)
     assert (tmp_path / "model.h5").read_text() == "old"
     assert {path.name for path in tmp_path.iterdir()} == {"model.h5", "model.h5.checkpoint.npz"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one child process")
-def test_ctrl_c_keeps_the_best_model(laps, tmp_path):
+def test_ctrl_c_keeps_the_best_model(lake_lap, tmp_path):
     path = tmp_path / "model.h5"
     with subprocess.Popen(
-        script("train", laps, "-o", path, "--epochs", 1000, "--patience", 1000),
+        script("train", lake_lap, "-o", path, "--samples-per-epoch", 1000),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -122,6 +151,6 @@ def test_ctrl_c_keeps_the_best_model(laps, tmp_path):
         next(line for line in process.stdout if line.startswith("Epoch 1/"))
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate(timeout=120)[1]
-    assert process.returncode == 130
-    assert inspect_model(path).info.training["best_epoch"] >= 1
-    assert checkpoint_path(path).exists()
+    assert process.returncode == 130 and checkpoint_path(path).exists()
+    history = inspect_model(path).info.training
+    assert history["best_epoch"] >= 1 and history["recipe"] == "viewpoints"

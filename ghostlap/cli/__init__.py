@@ -50,14 +50,15 @@ def main() -> NoReturn:
     _run_and_exit(chosen.command, sys.argv[2:], f"ghostlap {chosen.command}")
 
 
-def run_script(command: str) -> NoReturn:
-    _run_and_exit(command, sys.argv[1:], f"python {command}.py")
+def run_script(command: str, script: str | None = None) -> NoReturn:
+    """With the path of the script that calls it, the command uses the model.py, augment.py and balance.py beside it."""
+    _run_and_exit(command, sys.argv[1:], f"python {command}.py", script)
 
 
-def _run_and_exit(command: str, arguments: Sequence[str], program: str) -> NoReturn:
+def _run_and_exit(command: str, arguments: Sequence[str], program: str, script: str | None = None) -> NoReturn:
     # `kill` and job schedulers then act as Ctrl-C does: work is saved, and scratch files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run_command(command, arguments, program))
+    sys.exit(run_command(command, arguments, program, script))
 
 
 def limit_library_threads() -> None:
@@ -66,7 +67,7 @@ def limit_library_threads() -> None:
         os.environ.setdefault(variable, "1")
 
 
-def run_command(command: str, arguments: Sequence[str], program: str | None = None) -> int:
+def run_command(command: str, arguments: Sequence[str], program: str | None = None, script: str | None = None) -> int:
     """Run a command and return its exit code."""
     limit_library_threads()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -77,6 +78,7 @@ def run_command(command: str, arguments: Sequence[str], program: str | None = No
         with explaining_broken_install(), _notices_printed():
             module = importlib.import_module(f"ghostlap.cli.{command}")
             parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
+            parser.set_defaults(command=command, script=script)
             module.add_arguments(parser)
             return int(module.run(parser.parse_intermixed_args(arguments)) or 0)
     except GhostlapError as error:

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ghostlap.cli.options import add_settings, read_settings, whole_number
+from ghostlap.charts import save_chart
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.errors import GhostlapError
+from ghostlap.cli.train_options import add_train_options, read_train_options
 from ghostlap.files import check_output
-from ghostlap.samples.balance import BalanceSettings, balance_by_stage
+from ghostlap.training import planning, plots
 
 _DEFAULT_PICTURE = Path("balance.png")
 
@@ -19,25 +19,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, help=f"the picture (default: {_DEFAULT_PICTURE}, or none with --json)"
     )
     parser.add_argument("--json", action="store_true", help="print the counts and every problem as JSON")
-    parser.add_argument("--seed", type=whole_number, default=0, help="for the random stages")
-    add_settings(parser, "balancing", BalanceSettings)
+    add_train_options(parser, shown={"recipe", "seed", "zero_drop", "outlier_limit", "trim"})
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings = read_settings(arguments, BalanceSettings)
+    design = planning.design(**read_train_options(arguments))
     picture = arguments.output or (None if arguments.json else _DEFAULT_PICTURE)
     if picture:
         check_output(picture, ".png", ".svg", ".pdf")
     recording = read_recordings(arguments)
-    if np.isnan(recording.steering).any():
-        raise GhostlapError(f"There is no steering in {recording.data_set.title}, so there is nothing to balance.")
-    stages = balance_by_stage(recording, settings, np.random.default_rng(arguments.seed))
+    pipeline = planning.preview(recording, design)
+    stages = plots.steering_by_stage(pipeline, with_augment=bool(picture))
     if picture:
-        from ghostlap.samples.histograms import draw_histograms
-
-        draw_histograms(stages, picture)
+        save_chart(plots.histograms(stages, pipeline), picture)
     if not arguments.json:
-        print("\n".join(f"{name:>14} {len(samples):9,}" for name, samples in stages.items()))
+        print(pipeline.recipe.summary)
+        print("\n".join(f"{name:>14} {len(steering):9,}" for name, steering in stages.items()))
         print(f"Wrote {picture}")
         return
     summary = {
@@ -46,8 +43,9 @@ def run(arguments: argparse.Namespace) -> None:
         "steering_mean": float(recording.steering.mean()),
         "steering_std": float(recording.steering.std()),
         "zero_share": float(np.mean(recording.steering == 0)),
-        "pace_mph": recording.pace_mph,
-        "stages": {name: len(samples) for name, samples in stages.items()},
+        "pace_mph": planning.safe_pace_mph(recording),
+        "recipe": pipeline.settings.recipe,
+        "stages": {name: len(steering) for name, steering in stages.items()},
         "problems": [vars(problem) | {"log": str(problem.log)} for problem in recording.problems],
     }
     print(json.dumps(summary, indent=2))

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 from ghostlap.cli.reading import read_recordings
+from ghostlap.cli.train_options import own_file
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
@@ -10,22 +11,21 @@ from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import add_foreign_options, ready_to_use, stated_lambdas
 from ghostlap.importing.steps import in_words
 from ghostlap.importing.their_files import open_model, require_raw_frame
+from ghostlap.networks import adopting
 from ghostlap.networks.architecture import Architecture, Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
-from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.own_code import OwnFunction
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import STREAMS
-from ghostlap.training.presets import fitted_to, with_preset
+from ghostlap.training.planning import preprocessing_for
 from ghostlap.training.settings import TrainSettings
 
 _EXPORT_SUFFIXES = {"litert": ".tflite", "keras": ".keras"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", metavar="MODEL", help="a model file, or a network's name")
-    parser.add_argument(
-        "--arch", choices=ARCHITECTURES, default=DEFAULT_ARCHITECTURE, metavar="NAME", help="a network's name"
-    )
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="a model file, a network's name, or its .py file")
+    parser.add_argument("--arch", default=DEFAULT_ARCHITECTURE, metavar="NAME", help="the same as MODEL")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--list", action="store_true", help="list the networks")
     action.add_argument("--import", dest="imports", action="store_true", help="make a ghostlap model of MODEL")
@@ -54,12 +54,13 @@ def run(arguments: argparse.Namespace) -> None:
     elif writes:
         _export(Path(arguments.model), arguments)
     else:
-        _summarise(arguments.model or arguments.arch, stated_lambdas(arguments))
+        name, model_py = arguments.model or arguments.arch, own_file(arguments, "model")
+        _summarise(str(model_py) if model_py and name == DEFAULT_ARCHITECTURE else name, stated_lambdas(arguments))
 
 
 def _default_plan(architecture: Architecture) -> Plan:
-    settings = with_preset(TrainSettings(), architecture, SIMULATOR)
-    return Plan(fitted_to(Preprocessing(), architecture, settings).input_shape, architecture.window)
+    preprocessing = preprocessing_for(architecture, TrainSettings(**architecture.default), Preprocessing())
+    return Plan(preprocessing.input_shape, architecture.window)
 
 
 def _list() -> None:
@@ -76,6 +77,12 @@ def _summarise(name: str, lambdas: dict[str, str]) -> None:
     if name in ARCHITECTURES:
         print(f"{name}, untrained")
         build_network(name, _default_plan(ARCHITECTURES[name])).summary()
+        return
+    if name.endswith(".py"):
+        shape = Preprocessing().input_shape
+        network = adopting.adopt(adopting.build(OwnFunction("build_model", name), shape), shape)
+        print(f"{Path(name).name}, untrained")
+        network.summary()
         return
     file = open_model(name, lambdas)
 

@@ -11,12 +11,12 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 _METAVAR_BY_ENDING = {"_s": "SECONDS", "_mph": "MPH", "_px": "PX", "_deg": "DEGREES", "_m": "METRES"}
 
 
-def add_settings(parser: argparse.ArgumentParser, title: str, *kinds: type[Settings]) -> None:
-    group = parser.add_argument_group(title)
+def add_settings(parser: argparse.ArgumentParser, title: str, *kinds: type[Settings]) -> list[argparse.Action]:
+    group, actions = parser.add_argument_group(title), []
     for spec in (spec for kind in kinds for spec in _options_of(kind)):
         value_type = (typing.get_args(spec.type) or (spec.type,))[0]
         unit = _METAVAR_BY_ENDING.get("_" + spec.name.rpartition("_")[2].replace(spec.name, ""))
-        group.add_argument(
+        action = group.add_argument(
             option_name(spec.name, spec.metadata["flag"]),
             dest=spec.name,
             type=value_type,
@@ -24,6 +24,8 @@ def add_settings(parser: argparse.ArgumentParser, title: str, *kinds: type[Setti
             metavar=None if value_type is str else unit or "N",
             help=spec.metadata["help"] + ("" if spec.default is None else f" (default: {spec.default})"),
         )
+        actions.append(action)
+    return actions
 
 
 def given_options(arguments: argparse.Namespace, kind: type[Settings]) -> dict[str, Any]:

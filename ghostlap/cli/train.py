@@ -1,103 +1,73 @@
 import argparse
-import shutil
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ghostlap.cli import EXIT_INTERRUPTED
-from ghostlap.cli.options import add_settings, read_settings
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.recipe_options import add_train_options, read_train_settings
-from ghostlap.cli.scoring import print_acceleration, print_tables, print_verdict
-from ghostlap.errors import GhostlapError
-from ghostlap.evaluation import evaluate
-from ghostlap.evaluation.acceleration import score_acceleration
-from ghostlap.files import check_output, writing
+from ghostlap.cli.scoring import print_acceleration, print_next_step, print_tables, print_verdict
+from ghostlap.cli.train_options import add_train_options, read_train_options
+from ghostlap.commands import command
+from ghostlap.evaluation import Evaluation
+from ghostlap.files import check_output
 from ghostlap.networks.inspection import MODEL_SUFFIXES
-from ghostlap.pilot import load_compiled
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.recordings.load import data_set_of
-from ghostlap.recordings.route import survey
-from ghostlap.settings import Settings, setting
-from ghostlap.training.folds import cross_validate
+from ghostlap.training.planning import design
 from ghostlap.training.run import TrainResult, train
-from ghostlap.training.settings import TrainSettings
-
-
-@dataclass(frozen=True)
-class FoldSettings(Settings):
-    folds: int | None = setting(None, "train this many times, holding out other stretches each time", (2, 10))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recordings(parser)
-    parser.add_argument("-o", "--output", type=Path, default="model.h5", help="(default: %(default)s)")
-    parser.add_argument("--from", dest="parent", type=Path, metavar="MODEL", help="retrain this model")
+    parser.add_argument("-o", "--output", type=Path, default="model.h5", help="the model file (default: %(default)s)")
     parser.add_argument(
         "--resume",
         action="store_true",
         help="fail unless a stopped run can go on; repeating its command resumes it anyway",
     )
-    add_train_options(parser)
-    add_settings(parser, "cross-validation", FoldSettings)
+    add_train_options(
+        parser, shown={"parent", "arch", "recipe", "epochs", "learning_rate", "batch_size", "seed", "held_out"}
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    folds = read_settings(arguments, FoldSettings).folds
-    settings = read_train_settings(arguments, data_set_of(arguments.recordings))
+    options = read_train_options(arguments)
+    # Reading laps takes a while, so the options are checked first.
+    design(**options)
     check_output(arguments.output, *MODEL_SUFFIXES)
-    options = {"weights": arguments.weights, "report": print, "progress": True}
-    if folds:
-        return _cross_validate(arguments, folds, settings, options)
-    recording = read_recordings(arguments)
-    result = train(
-        recording, arguments.output, settings, parent=arguments.parent, must_resume=arguments.resume, **options
-    )
+    laps = read_recordings(arguments)
+    result = train(laps, arguments.output, weights=arguments.weights, must_resume=arguments.resume, **options)
     if not result.plots:
         print("This worker is done. The chief writes the model.")
-        return EXIT_INTERRUPTED if result.interrupted else 0
-    print(f"Wrote {arguments.output}, {result.plots[0]} and {result.plots[1]}")
-    if result.interrupted:
-        print(f"Held-out MSE {result.held_out_mse:.4f}; always answering 0, {result.straight_mse:.4f}.")
+    elif result.interrupted:
         print("Repeat the command to go on training.")
-        return EXIT_INTERRUPTED
-    _try_it(arguments.output, result)
-    return 0
-
-
-def _try_it(path: Path, result: TrainResult) -> None:
-    print("\nTrying it on the held-out road.")
-    model = load_compiled(path)
-    if model.window.target == "acceleration":
-        print_acceleration(score_acceleration(model, result.held_out.examples))
-        print(f"Next: python drive.py STEERING_MODEL --throttle-model {path}")
-        return
-    evaluation = evaluate(model, result.held_out)
-    print_tables(evaluation)
-    if result.info.data_set == SIMULATOR:
-        print_verdict(evaluation.verdict)
-        print(f"Next: python drive.py {path}")
     else:
-        print(f"Next: python evaluate.py {path} OTHER_DATA")
+        _print_scores(result)
+    return EXIT_INTERRUPTED if result.interrupted else 0
 
 
-def _cross_validate(arguments: argparse.Namespace, folds: int, settings: TrainSettings, options: dict[str, Any]) -> int:
-    if arguments.parent or arguments.resume or arguments.held_out:
-        raise GhostlapError("--folds trains each model afresh, on its own split. Drop --from, --resume and --held-out.")
-    results = dict(cross_validate(survey(read_recordings(arguments)), arguments.output, folds, settings, **options))
-    last = list(results.values())[-1]
-    if last.interrupted or not last.plots:
-        return EXIT_INTERRUPTED if last.interrupted else 0
-    rmse = np.sqrt([(result.held_out_mse, result.straight_mse) for result in results.values()])
-    unit = last.info.data_set.steering_unit if last.info.window.target == "steering" else "m/s^2"
+def _print_scores(result: TrainResult) -> None:
+    scores, steers = result.evaluation, result.info.window.target == "steering"
+    if result.folds:
+        _print_folds(result, result.info.data_set.steering_unit if steers else "m/s^2")
+    elif isinstance(scores, Evaluation):
+        print("\nOn the held-out road:")
+        print_tables(scores)
+    elif scores:
+        print_acceleration(scores)
+
+    if not steers:
+        print(f"Next: {command('drive', 'STEERING_MODEL', '--throttle-model', result.path)}")
+    elif result.info.data_set != SIMULATOR or not isinstance(scores, Evaluation):
+        print(f"Next: {command('evaluate', result.path, 'OTHER_LAPS')}")
+    else:
+        print_verdict(scores.verdict)
+        print_next_step(scores)
+
+
+def _print_folds(result: TrainResult, unit: str) -> None:
+    rmse = np.sqrt([(fold.held_out_mse, fold.straight_mse) for fold in result.folds])
     print(f"\nHeld-out RMSE, in {unit}")
-    for path, (own, of_zero) in zip(results, rmse, strict=True):
-        print(f"  {path.name:34}{own:.4f}; always answering 0, {of_zero:.4f}")
-    print(f"  {f'Mean of the {folds} folds':34}{rmse[:, 0].mean():.4f}, deviation {rmse[:, 0].std(ddof=1):.4f}")
-    best = list(results)[int(np.argmin(rmse[:, 0] / (rmse[:, 1] + 1e-12)))]
-    with writing(arguments.output) as scratch:
-        shutil.copyfile(best, scratch)
-    print(f"Wrote {arguments.output}, a copy of {best.name}. Expect the mean error of it, not that fold's own.")
-    return 0
+    for fold, (own, of_zero) in zip(result.folds, rmse, strict=True):
+        print(f"  {fold.path.name:34}{own:.4f}; always answering 0, {of_zero:.4f}")
+    print(f"  {f'Mean of the {len(rmse)} folds':34}{rmse[:, 0].mean():.4f}, deviation {rmse[:, 0].std(ddof=1):.4f}")
+    print(f"{result.path} learned from all rows. The mean over the folds is the fair estimate of its error.")

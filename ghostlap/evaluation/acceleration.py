@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.evaluate import frames_trained_on
 from ghostlap.evaluation.open_loop import Errors, errors_of
@@ -19,6 +20,8 @@ class AccelerationScores(NamedTuple):
     steady_errors: Errors
     rows: int
     trained_frames: int | None
+    recorded: Floats
+    predicted: Floats
 
     def to_dict(self) -> dict[str, Any]:
         return self.errors._asdict() | {
@@ -41,4 +44,4 @@ def score_acceleration(model: CompiledModel, recording: Recording) -> Accelerati
 
     predicted = np.concatenate(map_in_threads(in_order, recording.runs(), chunk=1))
     errors = errors_of((predicted - recorded)[known]), errors_of(recorded[known])
-    return AccelerationScores(*errors, len(recording), frames_trained_on(model, recording))
+    return AccelerationScores(*errors, len(recording), frames_trained_on(model, recording), recorded, predicted)

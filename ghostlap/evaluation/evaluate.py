@@ -20,7 +20,7 @@ from ghostlap.pilot.pilot import settings_from
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.load import Paths, load_recordings
-from ghostlap.recordings.route import Route, survey
+from ghostlap.recordings.route import survey
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.replay import DEFAULT_LIMIT_M, NVIDIA_LIMIT_M, ReplayCourse
 from ghostlap.sim.track import TRACK_NAMES, is_track_name
@@ -117,6 +117,3 @@ def frames_trained_on(model: SteeringModel, recording: Recording) -> int | None:
     if info is None:
         return None
     return int(np.isin(recording.fingerprint, info.trained_frames).sum()) or (None if info.trained_elsewhere else 0)
-
-
-why_no_replay = Route.why_no_replay

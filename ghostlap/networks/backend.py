@@ -11,10 +11,6 @@ __all__ = ["keras", "seed_everything"]
 
 OLDEST_VERSIONS = {"keras": (3, 16), "tensorflow": (2, 22)}
 
-# oneDNN doubles training speed, and TensorFlow leaves it off on many processors.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
 
 def _require_recent(library: str) -> None:
     """A notebook keeps the version that it imported first, whatever has been installed since."""

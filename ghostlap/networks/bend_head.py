@@ -15,7 +15,10 @@ _HEAD_LAYER = "bend_ahead"
 def with_bend_head(network: keras.Model, weights: tuple[float, ...] | None = None) -> keras.Model:
     """A model that shares the network's layers and gives (steering, bend ahead)."""
     head = keras.layers.Dense(1, kernel_initializer="zeros", name=_HEAD_LAYER)
-    both = keras.layers.Concatenate()([network.outputs[0], head(network.get_layer(FEATURES_LAYER).output)])
+    features = network.get_layer(FEATURES_LAYER).output
+    if features.ndim == 4:
+        features = keras.layers.GlobalAveragePooling2D()(features)
+    both = keras.layers.Concatenate()([network.outputs[0], head(features)])
     if weights is not None:
         head.set_weights([np.array(weights[:-1])[:, None], np.array(weights[-1:])])
     return keras.Model(network.inputs[0], both)

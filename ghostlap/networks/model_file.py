@@ -10,6 +10,7 @@ import h5py
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.files import writing
+from ghostlap.networks.adopting import described, refuse_code
 from ghostlap.networks.architecture import NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.inspection import INFO_ATTRIBUTE, INFO_MEMBER, ModelFile
@@ -44,7 +45,10 @@ def _filtered(picture: Any, rows: Floats, columns: Floats) -> Any:
 
 
 def save_model(network: keras.Model, path: Path, info: ModelInfo | None = None) -> None:
-    info = info or ModelInfo("yours", Preprocessing(stretched=True), trained_elsewhere=True)
+    """Without `info`, the network is a user's own Keras model."""
+    if info is None:
+        network, info = described(network)
+        refuse_code(network, path.suffix)
     # The same layers without their optimiser, which would triple the file.
     bare = keras.Model(as_input(network.inputs), network.outputs[0], name=NETWORK_LAYER)
     with writing(path) as scratch:

@@ -11,6 +11,8 @@ AS_RECORDED: Preset = {
     "shift_steering_per_px": 0.0,
     "trim": 0.0,
 }
+# A picture that is mirrored or shifted has no other acceleration, so that would teach nothing.
+ACCELERATION: Preset = AS_RECORDED | {"shift_share": 0.0}
 _UNAUGMENTED: Preset = dict.fromkeys(
     ("shift_share", "brightness", "shadow_share", "rotation_deg", "vertical_shift_px", "blur_share"), 0.0
 )

@@ -75,7 +75,7 @@ class Recording:
 
     def __repr__(self) -> str:
         names = ", ".join(self.names[:3]) + (f" and {len(self.logs) - 3} more" if len(self.logs) > 3 else "")
-        return _printable(f"<Recording of {len(self):,} rows: {names}>")
+        return f"<Recording of {len(self):,} rows: {names}>"
 
     def _repr_html_(self) -> str:
         table = ["<tr><th>Recording<th>Rows<th>Minutes<th>Usual speed<th>Steering is zero<th>Corrections"]
@@ -84,7 +84,7 @@ class Recording:
                 minutes = sum(part.time_s[run.stop - 1] - part.time_s[run.start] for run in part.runs()) / 60
                 pace = f"{part.pace_mph:.0f} mph" if part.pace_mph else "unknown"
                 table.append(
-                    f"<tr><td>{html.escape(_printable(name))}<td>{len(part):,}<td>{minutes:.1f}<td>{pace}"
+                    f"<tr><td>{html.escape(name)}<td>{len(part):,}<td>{minutes:.1f}<td>{pace}"
                     f"<td>{np.mean(part.steering == 0):.0%}<td>{part.is_correction.sum():,}"
                 )
         account = html.escape(self.account(problems_listed=5))
@@ -124,7 +124,7 @@ class Recording:
         places = [(log.parent if folders[log.parent] == 1 else log).parts for log in logs]
         tails = Counter(parts[-count:] for parts in places for count in range(1, len(parts) + 1))
         return tuple(
-            "/".join(next((parts[-n:] for n in range(1, len(parts)) if tails[parts[-n:]] == 1), parts))
+            _printable("/".join(next((parts[-n:] for n in range(1, len(parts)) if tails[parts[-n:]] == 1), parts)))
             for parts in places
         )
 

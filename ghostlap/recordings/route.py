@@ -32,7 +32,7 @@ _MARGIN_S = 2.0
 _LEAST_OFF_ROAD_S = 0.4
 # These complete "where the person ...".
 _UNCONNECTED = "did not drive on from the row before"
-_CONTRADICTED = "did not steer as the log says"
+CONTRADICTED = "did not steer as the log says"
 _log = logging.getLogger(__name__)
 
 
@@ -138,7 +138,7 @@ def survey(recording: Recording) -> Route:
             doubts.append(f"in {wrong.sum():,} rows of {name}, {cause}. Use the log as the simulator wrote it.")
             _log.warning("No path can be made: %s", doubts[-1])
     if contradicted.any():
-        left_out[_CONTRADICTED] = contradicted
+        left_out[CONTRADICTED] = contradicted
     poses = _integrate(curvature * np.array([scale or 1.0 for scale in scales])[recording.source], step_m, step_s)
     distance_m, planes = np.cumsum(step_m) - step_m, road_planes(recording)
     return Route(recording, poses, distance_m, planes, tuple(scales), left_out, driving & ~contradicted, tuple(doubts))

@@ -87,6 +87,12 @@ class Preprocessing(Settings):
     def input_shape(self) -> tuple[int, int, int]:
         return (self.height_px, self.width_px, len(COLOURS[self.colour][0]))
 
+    @property
+    def in_words(self) -> str:
+        rows = f"rows {self.crop_top_px} to {self.frame_height_px - self.crop_bottom_px} of the frame"
+        values = "from 0 to 255" if (self.gain, self.bias) == ((1,), (0,)) else "scaled to near 0"
+        return f"{rows} at {self.height_px}x{self.width_px}, in {self.colour.upper()}, {values}"
+
     @cached_property
     def input_to_frame(self) -> Floats:
         """The 3x3 map from an input pixel to the place in the frame that it shows."""

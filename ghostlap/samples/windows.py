@@ -12,7 +12,6 @@ from ghostlap.samples.streams import STREAMS
 NOMINAL_INTERVAL_S = 0.1
 MAX_STEPS = 64
 TARGETS = ("steering", "acceleration")
-_FRESH_START_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -84,12 +83,3 @@ def rows_at(recording: Recording, among: Flags, rows: Indices, offsets_s: Floats
     nearest = after - (wanted_s - clock_s[after - 1] < clock_s[after] - wanted_s)
     other = np.where(offsets_s < 0, np.minimum(nearest, rows - 1), np.maximum(nearest, rows + 1))
     return np.clip(np.where(offsets_s == 0, rows, other), first[rows], last[rows])
-
-
-def with_fresh_starts(windows: Indices, rng: np.random.Generator) -> Indices:
-    """Cut some windows short and repeat their first row, as happens when a drive begins."""
-    count, span = windows.shape
-    if span == 1:
-        return windows
-    starts = np.where(rng.random(count) < _FRESH_START_SHARE, rng.integers(1, span, count), 0)
-    return np.take_along_axis(windows, np.maximum(np.arange(span), starts[:, None]), axis=1)

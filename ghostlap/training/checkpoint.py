@@ -1,28 +1,35 @@
 """All that a killed run needs in order to go on exactly as it would have. Arrays and JSON; no pickle."""
 
+import hashlib
 import json
+import re
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ghostlap.files import replacing
+from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.split import Split
+
+FORMAT_VERSION = 1
+_STOPPING = ("epochs", "patience", "stop_loss")
+_EXAMPLES_HASHED = 48
 
 
 class EpochResult(NamedTuple):
     samples: int
     training_loss: float
     validation_loss: float
-    # The epoch with the least is the one that is kept.
-    demerit: float
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    # Identifies the data and every setting but those for stopping.
-    run_id: str
+    # See `data_id` and `code_id`.
+    data_id: str
+    code_id: str
     history: list[EpochResult] = field(default_factory=list)
     best_weights: list[np.ndarray] = field(default_factory=list)
     # The weights, the optimiser's moments and dropout's random state after the last epoch.
@@ -31,12 +38,17 @@ class Checkpoint:
     @property
     def best_epoch(self) -> int:
         """Counted from 1."""
-        return int(np.argmin([epoch.demerit for epoch in self.history])) + 1
+        return int(np.argmin([epoch.validation_loss for epoch in self.history])) + 1
+
+    def after(self, result: EpochResult, weights: list[np.ndarray], variables: list[np.ndarray]) -> Self:
+        later = replace(self, history=[*self.history, result], variables=[np.array(each) for each in variables])
+        return replace(later, best_weights=weights) if later.best_epoch == len(later.history) else later
 
     def save(self, path: Path) -> None:
-        header = {"run_id": self.run_id, "history": self.history, "weights": len(self.best_weights)}
+        header = {"version": FORMAT_VERSION, "ids": [self.data_id, self.code_id], "history": self.history}
+        text = json.dumps(header | {"weights": len(self.best_weights)})
         with replacing(path) as scratch:
-            np.savez(scratch, np.array(json.dumps(header)), *self.best_weights, *self.variables)
+            np.savez(scratch, np.array(text), *self.best_weights, *self.variables)
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
@@ -45,11 +57,36 @@ class Checkpoint:
             with np.load(path, allow_pickle=False) as saved:
                 text, *arrays = (saved[f"arr_{index}"] for index in range(len(saved.files)))
             header = json.loads(str(text))
-            history = [EpochResult(*epoch) for epoch in header["history"]]
-            return cls(header["run_id"], history, arrays[: header["weights"]], arrays[header["weights"] :])
+            if header["version"] != FORMAT_VERSION:
+                return None
+            (data, code), history = header["ids"], [EpochResult(*epoch) for epoch in header["history"]]
+            return cls(data, code, history, arrays[: header["weights"]], arrays[header["weights"] :])
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
             return None
 
 
 def checkpoint_path(model_path: Path) -> Path:
     return model_path.with_name(model_path.name + ".checkpoint.npz")
+
+
+def data_id(pipeline: Pipeline, parent: Any) -> str:
+    """The same for two runs on the same rows whose settings differ at most in when they stop."""
+    recording = pipeline.route.recording
+    digest = hashlib.sha256(json.dumps([asdict(pipeline.settings) | dict.fromkeys(_STOPPING), parent]).encode())
+    cameras = [recording.has_camera(camera) for camera in range(3)]
+    for values in (recording.fingerprint, recording.steering, recording.speed_mph, recording.time_s, *cameras):
+        digest.update(values.tobytes())
+    return digest.hexdigest()
+
+
+def code_id(pipeline: Pipeline, network: Any, file_hashes: list[str | None]) -> str:
+    """Changes with the user's files, and with what their code does, since a notebook's functions have no file."""
+    # Keras numbers its layers and objects, and the numbers depend on what else this process has built.
+    layout = re.sub(r'_\d+_*"|"shared_object_id": \d+', '"', json.dumps(network.get_config(), default=str))
+    digest, rng = hashlib.sha256(json.dumps([layout, file_hashes]).encode()), pipeline.rng_for(0)
+    # Not the run's own split, which shifts a little if Ctrl-C has replaced the model that is being retrained.
+    feed = replace(pipeline, split=Split.of_all(len(pipeline.route.recording))).training_feed(rng)
+    inputs, labels = feed.batch(np.arange(min(feed.size, _EXAMPLES_HASHED)), rng)
+    for values in (*inputs, labels):
+        digest.update(values.tobytes())
+    return digest.hexdigest()

@@ -1,6 +1,7 @@
 """Where the steps run: on one processor or GPU, or on several through `tf.distribute`."""
 
 import importlib
+import logging
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -16,12 +17,17 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.quiet import native_logs_hidden
 
 Step = Callable[[list[Floats], Floats], float]
+_log = logging.getLogger(__name__)
 
 
 class OneDevice:
     """It calls `train_on_batch`, so it is the same on every Keras backend."""
 
     worker, workers, replicas = 0, 1, 1
+
+    @property
+    def name(self) -> str:
+        return "one GPU" if gpu_count() else "the processor (no GPU was found)"
 
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -40,6 +46,9 @@ class OneDevice:
         """This worker's part of an epoch."""
         return order
 
+    def own_rng(self, rng: np.random.Generator) -> np.random.Generator:
+        return rng if self.workers == 1 else rng.spawn(self.workers)[self.worker]
+
     def predict(self, network: keras.Model, inputs: list[Floats]) -> Floats:
         # With oneDNN, a batch of one takes a hundred times as long as a batch of two.
         padded = [values.repeat(2, axis=0) for values in inputs] if len(inputs[0]) == 1 else inputs
@@ -48,6 +57,14 @@ class OneDevice:
     def mean(self, value: float) -> float:
         """Over the workers, so that all decide alike."""
         return value
+
+    def check_agreement(self, mark: int) -> None:
+        """Workers that disagree would wait for each other for ever."""
+        if self.mean(abs(self.mean(mark) - mark)) > 0.01:
+            raise GhostlapError(
+                "The workers differ in their data, their code, their options or their checkpoints. "
+                "Give all the same, and copy the chief's checkpoint to the others or delete it."
+            )
 
 
 class Distributed(OneDevice):
@@ -60,6 +77,11 @@ class Distributed(OneDevice):
         if resolver := strategy.cluster_resolver:
             chiefs = len(resolver.cluster_spec().as_dict().get("chief", ()))
             self.worker = (resolver.task_id or 0) + (chiefs if resolver.task_type == "worker" else 0)
+
+    @property
+    def name(self) -> str:
+        kind = "GPUs" if gpu_count() else "processors"
+        return f"{self.replicas} {kind} in all; this is worker {self.worker + 1} of {self.workers}"
 
     def scope(self) -> AbstractContextManager[Any]:
         return self._strategy.scope()
@@ -131,9 +153,17 @@ def find_devices() -> OneDevice:
     if not in_cluster:
         return Distributed(distribute.MirroredStrategy()) if gpu_count() > 1 else OneDevice()
     try:
+        resolver = distribute.cluster_resolver.TFConfigClusterResolver()
+        port = resolver.cluster_spec().task_address(resolver.task_type, resolver.task_id).rpartition(":")[2]
+        # The port is open while the workers wait for each other, so this is said first.
+        _log.warning(
+            "TensorFlow opens port %s on every network interface, with no password, and has no setting to prevent "
+            "that. Anyone who can reach the port can run code as you. Use a firewall, or a network that you trust.",
+            port,
+        )
         with native_logs_hidden():
-            return Distributed(distribute.MultiWorkerMirroredStrategy())
+            return Distributed(distribute.MultiWorkerMirroredStrategy(resolver))
     except Exception as error:  # A faulty TF_CONFIG raises many kinds.
         raise GhostlapError(
-            f"Cannot join the cluster in TF_CONFIG ({first_line(error)}). Mend it, or unset it."
+            f"Cannot join the cluster in TF_CONFIG ({first_line(error)}). Correct it, or unset it."
         ) from error

@@ -3,7 +3,7 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import IO
 
@@ -13,8 +13,8 @@ from tqdm import tqdm
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.backend import keras
-from ghostlap.samples.batches import Feed, batches
 from ghostlap.training.devices import OneDevice
+from ghostlap.training.pipeline import Feed
 
 MAX_CACHE_BYTES = 4_000_000_000
 _PICTURES_AT_ONCE = 40
@@ -31,25 +31,29 @@ class FeatureCache(ExitStack):
         self._backbones = [getattr(backbone, "layer", backbone) for backbone in backbones]
         self._sample_bytes = 2 * sum(map(math.prod, self._shapes))
 
-    def fill(self, feed: Feed, rng: np.random.Generator, progress: bool) -> Feed:
+    def fill(self, feed: Feed, rng: np.random.Generator, report: Callable[[str], None]) -> Feed:
         """The same samples for the rest of the network, as many as the limit allows."""
-        count = min(len(feed.labels), MAX_CACHE_BYTES // self._sample_bytes)
-        order = np.arange(count) * len(feed.labels) // count
+        count = min(feed.size, MAX_CACHE_BYTES // self._sample_bytes)
+        order = np.arange(count) * feed.size // count
+        all_labels: list[Floats] = []
+        if count < feed.size:
+            report(f"The cache holds {count:,} of {feed.size:,} samples. Lower --input-size for more.")
         if shutil.disk_usage(tempfile.gettempdir()).free < len(order) * self._sample_bytes:
             raise GhostlapError(
                 f"The backbone's features need {len(order) * self._sample_bytes / 1e9:.1f} GB in "
                 f"{tempfile.gettempdir()}. Free some space, or set TMPDIR to another folder."
             )
         file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        batch_size = max(1, _PICTURES_AT_ONCE // (feed.labels.shape[1] if feed.labels.ndim == 3 else 1))
-        with tqdm(total=len(order), desc="Backbone", unit=" samples", leave=False, disable=not progress) as bar:
-            for inputs, labels in batches(feed, batch_size, rng, order):
+        batch_size = max(1, _PICTURES_AT_ONCE // len(np.atleast_2d(feed.example(0, rng)[1])))
+        with tqdm(total=len(order), desc="Backbone", unit=" samples", leave=False, disable=None) as bar:
+            for inputs, labels in feed.batches(batch_size, rng, order):
                 features = [
                     self._through(*pair).reshape(len(labels), -1) for pair in zip(self._backbones, inputs, strict=True)
                 ]
                 file.write(np.concatenate(features, axis=1).astype(np.float16).tobytes())
+                all_labels.extend(labels)
                 bar.update(len(labels))
-        return Feed(feed.labels[order], lambda index, _: self._read(file, index))
+        return Feed(count, lambda index, _: (self._read(file, index), all_labels[index]))
 
     def _through(self, backbone: keras.Model | None, values: Floats) -> Floats:
         if backbone is None:

@@ -1,147 +1,157 @@
-"""The loop over epochs."""
+"""The training loop, with its loss and its learning rate."""
 
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from ghostlap.arrays import Image, Indices
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.closed_loop import Conditions, run
-from ghostlap.evaluation.scores import score
 from ghostlap.networks.backend import keras
-from ghostlap.samples.batches import Feed, batches, feed_of
-from ghostlap.samples.epochs import Epoch
-from ghostlap.sim.replay import ReplayCourse
+from ghostlap.networks.parts import remade, split_at_frozen
 from ghostlap.training.checkpoint import Checkpoint, EpochResult
 from ghostlap.training.devices import OneDevice
 from ghostlap.training.feature_cache import FeatureCache
-from ghostlap.training.losses import loss_for, main_loss, rate_factor
 from ghostlap.training.muon import Muon
-from ghostlap.training.recipes import Recipe
-from ghostlap.training.trainee import Trainee
+from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.settings import TrainSettings
 
-_MOST_REPLAYED_M = 1000.0
+_HELPER_WEIGHTS = {"bend_ahead": 0.3, "speed": 0.1, "torque": 0.01}
+_WARM_UP_SHARE = 0.03
+# The paper's epochs 30, 90 and 150 of 160.
+_STEP_SHARES = (30 / 160, 90 / 160, 150 / 160)
 
 
-class Fitter:
-    """Trains a network. `checkpoint` is whole at every moment, so Ctrl-C may come at any."""
+def fit(
+    network: keras.Model,
+    pipeline: Pipeline,
+    checkpoint: Checkpoint,
+    checkpoint_file: Path | None,
+    devices: OneDevice,
+    report: Callable[[str], None],
+) -> tuple[Checkpoint, bool]:
+    """Train on from the checkpoint, and leave the best epoch's weights in the network.
 
-    def __init__(self, trainee: Trainee, recipe: Recipe, checkpoint: Checkpoint, devices: OneDevice) -> None:
-        self.checkpoint = checkpoint
-        self._trainee, self._network, self._recipe, self._devices = trainee, trainee.stepped, recipe, devices
-        self._settings = recipe.settings
-        with devices.scope():
-            optimiser = (Muon if recipe.optimiser == "muon" else keras.optimizers.Adam)(recipe.learning_rate)
-            self._rate = optimiser.learning_rate
-            if trainee.is_mixed:
-                optimiser = keras.optimizers.LossScaleOptimizer(optimiser)
-            self.step = devices.stepper(
-                self._network, optimiser, loss_for(self._settings.fit.loss, trainee.window.outputs)
+    Returns the last checkpoint, and whether Ctrl-C ended the run.
+    """
+    settings, interrupted = pipeline.settings, False
+    is_mixed = settings.precision == "mixed"
+    with devices.scope():
+        # The network that is saved stays in full precision, and outside any distribution.
+        needs_copy = is_mixed or devices.replicas > 1
+        working = remade(network, policy="mixed_float16" if is_mixed else "float32") if needs_copy else network
+        # A frozen backbone's features are computed once, and only what follows it is trained.
+        backbones, learner = split_at_frozen(working) or ([], working)
+
+    with FeatureCache(backbones, learner, devices) as cache:
+        validation, first_epoch = pipeline.validation_feed(), pipeline.training_feed(pipeline.rng_for(1))
+        if backbones:
+            report("Running the frozen backbone once over the samples. Every epoch will use these same ones.")
+            first_epoch, validation = (
+                cache.fill(feed, pipeline.rng_for(0), report) for feed in (first_epoch, validation)
             )
-            optimiser.build(self._network.trainable_variables)
-        self._variables = [*self._network.variables, *optimiser.variables]
-        for variable, value in zip(self._variables, checkpoint.variables, strict=False):
+
+        batch_size = settings.batch_size * devices.replicas // devices.workers
+        steps = settings.epochs * math.ceil(first_epoch.size / (settings.batch_size * devices.replicas))
+        with devices.scope():
+            optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule_for(settings, steps))
+            optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if is_mixed else optimiser
+            step = devices.stepper(learner, optimiser, loss_for(settings.loss, pipeline.window.outputs))
+            optimiser.build(learner.trainable_variables)
+        variables = [*learner.variables, *optimiser.variables]
+        for variable, value in zip(variables, checkpoint.variables, strict=False):
             variable.assign(value)
 
-    def run(
-        self,
-        judged_on: ReplayCourse | None,
-        checkpoint_file: Path | None,
-        report: Callable[[str], None],
-        progress: bool,
-    ) -> str:
-        """Train until there is a reason to stop, and return it. With no course, epochs are judged by their loss."""
-        with FeatureCache(self._trainee.backbones, self._network, self._devices) as cache:
-            validation, pool = self.feed(self._recipe.validation), None
-            if self._trainee.backbones and not self._reason_to_stop():
-                rng = np.random.default_rng([self._settings.fit.seed, 0])
-                report("Running the frozen backbone once over the samples. Every epoch will use these same ones.")
-                drawn = self.feed(self._recipe.epoch(rng, None))
-                pool = cache.fill(drawn, rng, progress)
-                if len(pool.labels) < len(drawn.labels):
-                    report(
-                        f"The cache holds {len(pool.labels):,} of {len(drawn.labels):,}. Lower --input-size for more."
-                    )
-                validation = cache.fill(validation, rng, progress)
-            while not (reason := self._reason_to_stop()):
-                number = len(self.checkpoint.history) + 1
-                rng, title = (
-                    np.random.default_rng([self._settings.fit.seed, number]),
-                    f"Epoch {number}/{self._recipe.epochs}",
+        try:
+            while not (reason := _reason_to_stop(checkpoint, settings)):
+                epoch = len(checkpoint.history) + 1
+                rng, title = pipeline.rng_for(epoch), f"Epoch {epoch}/{settings.epochs}"
+                feed = first_epoch if backbones else pipeline.training_feed(rng)
+                order = devices.share(rng.permutation(feed.size) if backbones else np.arange(feed.size))
+                total_loss = 0.0
+                with tqdm(total=len(order), desc=title, unit=" samples", leave=False, disable=None) as bar:
+                    for inputs, labels in feed.batches(batch_size, devices.own_rng(rng), order):
+                        total_loss += step(inputs, labels) * len(labels)
+                        bar.update(len(labels))
+
+                batches = validation.batches(settings.batch_size, rng)
+                errors = np.concatenate([devices.predict(learner, inputs) - labels for inputs, labels in batches])
+                # Of a window's answers, the last is the one that drives.
+                errors = errors[:, -1, 0] if errors.ndim == 3 else errors[:, 0]
+                result = EpochResult(
+                    feed.size, total_loss / len(order), devices.mean(float(_main_loss(settings.loss, errors, np)))
                 )
-                feed = pool or self.feed(self._recipe.epoch(rng, self.steer if number > 1 else None))
-                order = rng.permutation(len(feed.labels)) if pool else np.arange(len(feed.labels))
-                training_loss = self.train_epoch(feed, order, rng, title if progress else None)
-                validation_loss = self._validation_loss(validation)
-                if not math.isfinite(training_loss + validation_loss):
-                    if number == 1:
+                if not math.isfinite(result.training_loss + result.validation_loss):
+                    if epoch == 1:
                         raise GhostlapError("Training diverged: the loss is not a number. Lower --learning-rate.")
-                    return "the loss is no longer a number; lower --learning-rate"
-                line, demerit = (
-                    f"training loss {training_loss:.4g}, validation loss {validation_loss:.4g}",
-                    validation_loss,
-                )
-                if judged_on:
-                    scores = score(run(self.steer, judged_on, Conditions(), _MOST_REPLAYED_M))
-                    demerit = self._devices.mean(scores.interventions + scores.mean_offset_m)
-                    line += f", interventions {scores.interventions}, mean offset {scores.mean_offset_m:.2f} m"
-                is_best = self._record(EpochResult(len(order), training_loss, validation_loss, demerit))
+                    reason = "the loss is no longer a number; lower --learning-rate"
+                    break
+
+                checkpoint = checkpoint.after(result, learner.get_weights(), [each.numpy() for each in variables])
                 if checkpoint_file:
-                    self.checkpoint.save(checkpoint_file)
-                report(f"{title}: {line}{', best so far' if is_best else ''}")
-        return reason
+                    checkpoint.save(checkpoint_file)
+                losses = f"training loss {result.training_loss:.4g}, validation loss {result.validation_loss:.4g}"
+                report(f"{title}: {losses}{', best so far' if checkpoint.best_epoch == epoch else ''}")
+            report(f"Stopped: {reason}.")
+        except KeyboardInterrupt:
+            if not checkpoint.history:
+                report("No epoch had finished, so no model was written.")
+                raise
+            interrupted = True
+            report("Interrupted. Saving the best model so far.")
 
-    def feed(self, epoch: Epoch) -> Feed:
-        return feed_of(epoch, self._recipe.preprocessing, self._trainee.window)
+    learner.set_weights(checkpoint.best_weights)
+    network.set_weights(working.get_weights())
+    return checkpoint, interrupted
 
-    def train_epoch(self, feed: Feed, order: Indices, rng: np.random.Generator, title: str | None = None) -> float:
-        devices, total_loss, done = self._devices, 0.0, 0
-        order, batch_size = devices.share(order), self._settings.fit.batch_size * devices.replicas // devices.workers
-        if devices.workers > 1:
-            rng = rng.spawn(devices.workers)[devices.worker]
-        with tqdm(total=len(order), desc=title, unit=" samples", leave=False, disable=not title) as bar:
-            for inputs, labels in batches(feed, batch_size, rng, order):
-                share_done = (len(self.checkpoint.history) + (done + 1) / len(order)) / self._recipe.epochs
-                self._rate.assign(self._recipe.learning_rate * rate_factor(self._recipe.schedule, share_done))
-                total_loss += self.step(inputs, labels) * len(labels)
-                done += len(labels)
-                bar.update(len(labels))
-        return total_loss / done
 
-    def steer(self, frame: Image) -> float:
-        preprocessing = self._recipe.preprocessing
-        picture = preprocessing.to_channels(preprocessing.crop_and_resize(frame))
-        return float(self._devices.predict(self._trainee.whole, [picture[None]])[0, 0])
-
-    def _validation_loss(self, feed: Feed) -> float:
-        stream = batches(feed, self._settings.fit.batch_size, np.random.default_rng(0))
-        errors = np.concatenate([self._devices.predict(self._network, inputs) - labels for inputs, labels in stream])
-        # Of a window's answers, the last is the one that drives.
-        errors = errors[:, -1, 0] if errors.ndim == 3 else errors[:, 0]
-        return self._devices.mean(float(main_loss(self._settings.fit.loss, errors, np)))
-
-    def _record(self, result: EpochResult) -> bool:
-        before = self.checkpoint
-        is_best = all(result.demerit < earlier.demerit for earlier in before.history)
-        self.checkpoint = Checkpoint(
-            before.run_id,
-            [*before.history, result],
-            self._network.get_weights() if is_best else before.best_weights,
-            [np.array(variable.numpy()) for variable in self._variables],
-        )
-        return is_best
-
-    def _reason_to_stop(self) -> str | None:
-        history, stop = self.checkpoint.history, self._settings.stop
-        if not history:
-            return None
-        if stop.stop_loss is not None and history[-1].validation_loss <= stop.stop_loss:
-            return f"the validation loss reached {stop.stop_loss:g}"
-        if len(history) >= self._recipe.epochs:
-            return "that was the last epoch"
-        if len(history) - self.checkpoint.best_epoch >= stop.patience:
-            return f"{stop.patience} epochs brought no better model"
+def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings) -> str | None:
+    if not (history := checkpoint.history):
         return None
+    if settings.stop_loss is not None and history[-1].validation_loss <= settings.stop_loss:
+        return f"the validation loss reached {settings.stop_loss:g}"
+    if len(history) >= settings.epochs:
+        return "that was the last epoch"
+    if len(history) - checkpoint.best_epoch >= settings.patience:
+        return f"{settings.patience} epochs brought no better model"
+    return None
+
+
+def schedule_for(settings: TrainSettings, steps: int) -> Any:
+    rate, schedules = settings.learning_rate, keras.optimizers.schedules
+    assert rate
+    if settings.schedule == "cosine":
+        warm_up_steps = math.ceil(_WARM_UP_SHARE * steps)
+        # Epochs differ a little in size, so the rate ends near zero and not at it.
+        return schedules.CosineDecay(rate / warm_up_steps, steps, 1e-3, warmup_target=rate, warmup_steps=warm_up_steps)
+    if settings.schedule == "steps":
+        boundaries = [int(share * steps) for share in _STEP_SHARES]
+        return schedules.PiecewiseConstantDecay(boundaries, [rate, rate / 10, rate / 100, rate / 1000])
+    return rate
+
+
+def loss_for(kind: str, outputs: tuple[str, ...]) -> Callable[[Any, Any], Any]:
+    """`kind` applies to the first output. Labels that are NaN teach nothing."""
+    ops = keras.ops
+
+    def loss(labels: Any, predicted: Any) -> Any:
+        known = ops.cast(ops.logical_not(ops.isnan(labels)), "float32")
+        errors = (ops.cast(predicted, "float32") - ops.nan_to_num(labels)) * known
+        total = _main_loss(kind, errors[..., 0], ops)
+        for number, name in enumerate(outputs[1:], start=1):
+            size = ops.abs(errors[..., number])
+            smooth_l1 = ops.where(size < 1, size * size / 2, size - 0.5)
+            total += _HELPER_WEIGHTS.get(name, 0) * ops.mean(size * size if name == "bend_ahead" else smooth_l1)
+        return total
+
+    return loss
+
+
+def _main_loss(kind: str, errors: Any, ops: Any) -> Any:
+    """`ops` is NumPy or `keras.ops`."""
+    if kind == "mae":
+        return ops.mean(ops.abs(errors))
+    squared = ops.mean(ops.square(errors))
+    return ops.sqrt(squared + 1e-12) if kind == "rmse" else squared

@@ -1,54 +1,71 @@
+"""Every setting of a training run. They are resolved once: defaults, then the preset, then what the user gave."""
+
+import difflib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
+from typing import Any
 
 from ghostlap.errors import GhostlapError
+from ghostlap.networks.architecture import Architecture, Preset
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
-from ghostlap.samples.augment import AugmentSettings
-from ghostlap.samples.balance import BalanceSettings
-from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.samples.viewpoints import ViewpointSettings
+from ghostlap.networks.papers import AS_RECORDED
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
+from ghostlap.samples.preprocessing import COLOURS
 from ghostlap.settings import Settings, setting
 
 VIEWPOINTS, CLASSIC = RECIPES = ("viewpoints", "classic")
 DEFAULT_PRESET = "default"
 _PRESETS = (DEFAULT_PRESET, *sorted({name for each in ARCHITECTURES.values() for name in each.papers}))
 _INPUT_SIDES_PX = range(32, 513)
-
-
-@dataclass(frozen=True)
-class StopSettings(Settings):
-    epochs: int | None = setting(
-        None, "the most epochs to train for (default: 6, or 30 for the classic recipe)", (1, 10_000)
-    )
-    patience: int = setting(6, "stop after this many epochs with no better model", (1, 10_000))
-    stop_loss: float | None = setting(None, "stop once the validation loss is this low", (0, 4))
+_LEARNING_RATES = {"muon": 2e-3, "adam": 1e-3}
+# Where the classic recipe differs from the defaults below, and from those in the user's three files.
+_CLASSIC_DEFAULTS: Preset = {
+    "epochs": 30,
+    "optimiser": "adam",
+    "schedule": "constant",
+    "activation": "relu",
+    "dropout": 0.3,
+    "shift_px": 25.0,
+    "lighting": 0.0,
+}
 
 
 @dataclass(frozen=True)
 class FitSettings(Settings):
-    arch: str = setting(DEFAULT_ARCHITECTURE, "the network; see model.py --list", choices=tuple(ARCHITECTURES))
+    arch: str = setting(DEFAULT_ARCHITECTURE, "the network: a name from model.py --list, or your own .py file")
     preset: str = setting(
         DEFAULT_PRESET, "settings that suit a laptop, or those of the network's paper", choices=_PRESETS
     )
     recipe: str | None = setting(None, "how samples are made (default: viewpoints, if the laps allow)", choices=RECIPES)
-    choose_by: str = setting("loss", "what picks the best epoch on held-out road", choices=("loss", "driving"))
+    epochs: int = setting(6, "the most epochs to train for; the classic recipe has 30", (1, 10_000))
+    patience: int = setting(6, "stop after this many epochs with no better model", (1, 10_000))
+    stop_loss: float | None = setting(None, "stop once the validation loss is this low", (0, 4))
     seed: int = setting(0, "the same seed gives the same model", (0, 2**32 - 1))
     batch_size: int = setting(32, "samples in each step", (1, 2048))
-    optimiser: str | None = setting(None, "(default: muon, or adam for the classic recipe)", choices=("muon", "adam"))
+    optimiser: str = setting("muon", "the classic recipe has adam", choices=tuple(_LEARNING_RATES))
     learning_rate: float | None = setting(None, "the step size (default: 0.002 for muon, 0.001 for adam)", (1e-7, 1))
-    dropout: float | None = setting(
-        None, "dropout before the dense layers (default: 0, or 0.3 for the classic recipe)", (0, 0.9)
+    schedule: str = setting(
+        "cosine", "of the learning rate; the classic recipe has constant", choices=("cosine", "constant", "steps")
     )
-    held_out: float = setting(0.2, "share of the rows kept for validation", (0.01, 0.5))
-    input_size: str | None = setting(None, "the network's picture, as HEIGHTxWIDTH (default: the network's own)")
     loss: str = setting("mse", "what training makes small", choices=("mse", "rmse", "mae"))
-    schedule: str | None = setting(
-        None,
-        "of the learning rate (default: cosine, or constant for the classic recipe)",
-        choices=("cosine", "constant", "steps"),
-    )
+    dropout: float | None = setting(None, "passed to build_model; the classic recipe has 0.3", (0, 0.9))
+    activation: str | None = None
+    held_out: float = setting(0.2, "share of the rows kept for validation", (0.01, 0.5))
+    folds: int | None = setting(None, "cross-validate with this many folds, then train on all rows", (2, 10))
     backbone: str = setting("frozen", "whether ImageNet's layers learn too", choices=("frozen", "trained"))
-    precision: str = setting("auto", "auto is mixed on a GPU, and full otherwise", choices=("auto", "mixed", "full"))
+    precision: str = setting("full", "mixed uses 16-bit numbers, for a GPU", choices=("full", "mixed"))
+
+
+@dataclass(frozen=True)
+class PictureSettings(Settings):
+    crop_top_px: int | None = setting(
+        None, "rows of sky to cut off (default: by the laps)", (0, 460), flag="--crop-top"
+    )
+    crop_bottom_px: int | None = setting(
+        None, "rows of bonnet to cut off (default: 25)", (0, 460), flag="--crop-bottom"
+    )
+    colour: str | None = setting(None, "the colour space that the network sees (default: yuv)", choices=tuple(COLOURS))
+    input_size: str | None = setting(None, "the network's picture, as HEIGHTxWIDTH (default: the network's own)")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,13 +84,103 @@ class FitSettings(Settings):
 
 
 @dataclass(frozen=True)
-class TrainSettings:
-    fit: FitSettings = field(default_factory=FitSettings)
-    stop: StopSettings = field(default_factory=StopSettings)
-    viewpoints: ViewpointSettings = field(default_factory=ViewpointSettings)
-    balance: BalanceSettings = field(default_factory=BalanceSettings)
-    augment: AugmentSettings = field(default_factory=AugmentSettings)
-    # None takes the parent's when retraining, and lets the recipe choose otherwise.
-    preprocessing: Preprocessing | None = None
-    # The names of settings that a preset must leave alone, even though they are at their defaults.
-    typed: tuple[str, ...] = ()
+class BalanceSettings(Settings):
+    """None leaves the value that is written in balance.py."""
+
+    zero_drop: float | None = setting(None, "share of the samples with no steering to drop", (0, 1))
+    outlier_limit: float | None = setting(None, "drop labels larger than this", (0.01, 1))
+    trim: float | None = setting(None, "cap each bin at this many times the mean bin; 0 for no cap", (0, 100))
+
+
+@dataclass(frozen=True)
+class AugmentSettings(Settings):
+    """None leaves the value that is written in augment.py."""
+
+    flip_share: float | None = setting(None, "mirrored samples for each one that is not", (0, 1))
+    shift_share: float | None = setting(None, "share of the pictures that are shifted sideways", (0, 1))
+    shift_px: float | None = setting(None, "the largest sideways shift; the classic recipe has 25", (0, 100))
+    shift_steering_per_px: float | None = setting(None, "steering added for each pixel of shift", (0, 0.05))
+    rotation_deg: float | None = setting(None, "the largest rotation", (0, 30))
+    vertical_shift_px: float | None = setting(None, "the largest shift up or down", (0, 50))
+    brightness: float | None = setting(None, "the largest change of brightness, as a share", (0, 0.95))
+    shadow_share: float | None = setting(None, "share of the pictures that get a shadow", (0, 1))
+    blur_share: float | None = setting(None, "share of the pictures that are blurred", (0, 1))
+    lighting: float | None = setting(None, "strength of the changes of light; the classic recipe has 0", (0, 2))
+
+
+@dataclass(frozen=True)
+class ViewpointSettings(Settings):
+    samples_per_epoch: int = setting(10_000, "at most this many, and eight for each row", (64, 10_000_000))
+    offset_m: float = setting(1.8, "the largest sideways move", (0, 4), flag="--offset")
+    heading_deg: float | None = setting(
+        None,
+        "the deviation of the turn away from the path (default: 5, or up to 10 on a winding road)",
+        (0, 20),
+        flag="--heading",
+    )
+    look_ahead_m: float | None = setting(
+        None, "how far ahead to aim (default: 12, or down to 6 on a winding road)", (3, 25), flag="--look-ahead"
+    )
+    mirror: str = setting("auto", "auto leaves a driver who keeps to a lane unmirrored", choices=("auto", "on", "off"))
+
+
+@dataclass(frozen=True)
+class ClassicSettings(Settings):
+    smooth_labels_s: float = setting(
+        0.0, "spread keyboard pulses over about this many seconds; try 0.3", (0, 5), flag="--smooth-labels"
+    )
+    side_cameras: str = setting(
+        "dynamic", "how side images' labels are corrected", choices=("dynamic", "constant", "off")
+    )
+    side_correction: float | None = setting(
+        None, "the correction, or its least value if dynamic (default: 0.08 dynamic, 0.2 constant)", (0, 1)
+    )
+
+
+@dataclass(frozen=True)
+class TrainSettings(ClassicSettings, ViewpointSettings, AugmentSettings, BalanceSettings, PictureSettings, FitSettings):
+    def values_for(self, group: type[Settings]) -> dict[str, Any]:
+        """Those of one group that are set."""
+        return {name: getattr(self, name) for name in names_in(group) if getattr(self, name) is not None}
+
+
+def names_in(group: type[Settings]) -> set[str]:
+    return {spec.name for spec in fields(group)}
+
+
+# The stages of the classic article. They select its recipe, unless the user has asked for the other one.
+_ARTICLES_STAGES = names_in(BalanceSettings) | names_in(AugmentSettings)
+_ARTICLES_STAGES -= {"brightness", "shadow_share", "blur_share", "lighting"}
+
+
+def check(given: dict[str, Any]) -> None:
+    """Refuse a wrong name or value before any work starts."""
+    for name in given.keys() - names_in(TrainSettings):
+        near = difflib.get_close_matches(name, names_in(TrainSettings), 1)
+        advice = f"Did you mean {near[0]!r}?" if near else "See docs/python.md for their names."
+        raise GhostlapError(f"Training has no setting {name!r}. {advice}")
+    TrainSettings(**given)
+    wanted_recipe(given, {})
+
+
+def wanted_recipe(given: dict[str, Any], preset: Preset) -> str | None:
+    """An option of one recipe selects that recipe, so that none is ignored in silence. None leaves it to the laps."""
+    groups = {VIEWPOINTS: ViewpointSettings, CLASSIC: ClassicSettings}
+    wanted = {name for name, group in groups.items() if name == given.get("recipe") or names_in(group) & given.keys()}
+    if len(wanted) > 1:
+        raise GhostlapError(f"These options mix the {CLASSIC} and {VIEWPOINTS} recipes. Keep to one; see --help-all.")
+    return wanted.pop() if wanted else CLASSIC if _ARTICLES_STAGES & given.keys() else preset.get("recipe")
+
+
+def preset_for(architecture: Architecture, name: str, data_set: DataSet) -> Preset:
+    presets = {DEFAULT_PRESET: architecture.default} | architecture.papers
+    if name not in presets:
+        raise GhostlapError(f"{architecture.name} has no preset {name!r}. Choose one of: {', '.join(presets)}.")
+    # A real car's wheel is not tapped like a key, so its zeros and its small angles need no balancing.
+    return ({} if data_set == SIMULATOR else AS_RECORDED) | presets[name]
+
+
+def resolve(recipe: str, preset: Preset, given: dict[str, Any]) -> TrainSettings:
+    values: dict[str, Any] = (_CLASSIC_DEFAULTS if recipe == CLASSIC else {}) | preset | given | {"recipe": recipe}
+    values.setdefault("learning_rate", _LEARNING_RATES[values.get("optimiser", FitSettings.optimiser)])
+    return TrainSettings(**values)

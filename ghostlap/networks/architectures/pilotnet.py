@@ -1,9 +1,9 @@
-"""NVIDIA's network from "End to End Learning for Self-Driving Cars" (Bojarski and others, 2016), and its kin."""
+"""Networks that build on PilotNet's convolutions. PilotNet itself is in model.py, at the top of the project."""
 
 from functools import partial
 from typing import Any
 
-from ghostlap.networks import papers
+from ghostlap.networks import adopting, papers
 from ghostlap.networks.architecture import (
     FEATURES_LAYER,
     Architecture,
@@ -14,6 +14,7 @@ from ghostlap.networks.architecture import (
     windowed,
 )
 from ghostlap.networks.lazy import keras
+from ghostlap.own_code import OwnFunction
 from ghostlap.samples.windows import Window
 
 _CONVOLUTIONS = ((24, 5, 2), (36, 5, 2), (48, 5, 2), (64, 3, 1), (64, 3, 1))
@@ -30,7 +31,12 @@ def convolved(features: Any, plan: Plan, pruned_to: int | None = None) -> Any:
     return layers.Dropout(plan.dropout, name="dropout")(layers.Flatten(name="flatten")(features))
 
 
-def _pilotnet(plan: Plan, pruned_to: int | None = None) -> Any:
+def _model_py(plan: Plan) -> Any:
+    built = adopting.build(OwnFunction("build_model"), plan.picture_shape)
+    return adopting.with_features_marked(adopting.adopt(built, plan.picture_shape))
+
+
+def _pruned(plan: Plan, pruned_to: int) -> Any:
     def features_of(picture: Any) -> Any:
         features = convolved(picture, plan, pruned_to)
         for name, units in _DENSE_UNITS.items():
@@ -55,12 +61,12 @@ _PAPER = {"paper": papers.TRANSFER_LEARNING}
 ARCHITECTURES = [
     Architecture(
         "pilotnet",
-        "NVIDIA's network, and the default",
-        _pilotnet,
+        "The default: NVIDIA's network, in model.py",
+        _model_py,
         papers=_PAPER | {"transformer-paper": papers.TRANSFORMER | {"input_size": "120x320"}},
     ),
-    Architecture("pilotnet-32", "PilotNet, its last maps cut to 32", partial(_pilotnet, pruned_to=32), papers=_PAPER),
-    Architecture("pilotnet-16", "PilotNet, its last maps cut to 16", partial(_pilotnet, pruned_to=16), papers=_PAPER),
+    Architecture("pilotnet-32", "PilotNet, its last maps cut to 32", partial(_pruned, pruned_to=32), papers=_PAPER),
+    Architecture("pilotnet-16", "PilotNet, its last maps cut to 16", partial(_pruned, pruned_to=16), papers=_PAPER),
     Architecture(
         "pilotnet-lstm",
         "A light sequence model for laptops",

@@ -29,7 +29,6 @@ class LookAhead:
     # The steering of a bend that must be taken at the speed that is safe here, given what is coming.
     bend_ahead: Floats
     yaw_scale: Floats
-    distance_m: float
 
     def steering(self, rows: Indices, offset_m: Floats, heading_rad: Floats) -> Floats:
         """Pure pursuit, for a camera at that offset and heading."""
@@ -38,21 +37,25 @@ class LookAhead:
         return steering_for(pursuit_curvature(*target) / self.yaw_scale[rows])
 
 
-def look_ahead(route: Route, distance_m: float | None = None) -> LookAhead:
-    """With no distance given, one is chosen from how tight the bends are."""
-    runs = route.recording.runs()
-    paths = [_path_by_the_metre(route, run) for run in runs]
-    if distance_m is None:
-        tight_per_m = np.percentile(np.abs(np.concatenate([path[3] for path in paths])), 90)
-        distance_m = float(np.clip(_LOOK_AHEAD_TURN_RAD / (tight_per_m + 1e-9), *LOOK_AHEAD_RANGE_M))
+def look_ahead_m_for(route: Route) -> float:
+    """How far ahead to aim, from how tight the bends are."""
+    paths = [_path_by_the_metre(route, run) for run in route.recording.runs() if route.driving[run].any()]
+    tight_per_m = np.percentile(np.abs(np.concatenate([path[3] for path in paths])), 90)
+    return float(np.clip(_LOOK_AHEAD_TURN_RAD / (tight_per_m + 1e-9), *LOOK_AHEAD_RANGE_M))
+
+
+def look_ahead(route: Route, distance_m: Floats | float) -> LookAhead:
+    """`distance_m` may differ from row to row."""
+    aim_m = route.distance_m + distance_m
     right_m, ahead_m, bend_ahead = np.zeros((3, len(route.recording)))
-    for run, (along_m, x_m, z_m, curvature) in zip(runs, paths, strict=True):
+    for run in route.recording.runs():
+        along_m, x_m, z_m, curvature = _path_by_the_metre(route, run)
         here_m, (car_x_m, car_z_m, heading_rad, _) = route.distance_m[run], route.poses[run].T
-        aim_x_m, aim_z_m = (np.interp(here_m + distance_m, along_m, axis) for axis in (x_m, z_m))
+        aim_x_m, aim_z_m = (np.interp(aim_m[run], along_m, axis) for axis in (x_m, z_m))
         right_m[run], ahead_m[run] = relative_to(aim_x_m - car_x_m, aim_z_m - car_z_m, heading_rad)
         bend_ahead[run] = np.interp(here_m, along_m, _bend_ahead(curvature))
     yaw_scale = np.array([scale or 1.0 for scale in route.yaw_scales])[route.recording.source]
-    return LookAhead(right_m, ahead_m, bend_ahead, yaw_scale, distance_m)
+    return LookAhead(right_m, ahead_m, bend_ahead, yaw_scale)
 
 
 def _path_by_the_metre(route: Route, run: slice) -> tuple[Floats, Floats, Floats, Floats]:

@@ -1,7 +1,6 @@
 """Holding out whole stretches of road. Neighbouring frames are near copies, so rows are never shuffled."""
 
-from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,23 +19,45 @@ class Split(NamedTuple):
     training: Flags
     validation: Flags
 
+    @classmethod
+    def of_all(cls, rows: int) -> Self:
+        return cls(np.ones(rows, bool), np.ones(rows, bool))
 
-def split_by_stretches(recording: Recording, held_out_share: float) -> Split:
-    """Hold out stretches from all through the recording. No seed is used, so that runs can be compared."""
+
+def split_by_stretches(recording: Recording, held_out_share: float, seen_frames: Indices | None = None) -> Split:
+    """Hold out stretches from all through the recording. No seed is used, so that runs can be compared.
+
+    `seen_frames` are those that the model has already learned from. They are held out only if no others are left.
+    """
     candidates = _candidates(recording)
+    seen = np.isin(recording.fingerprint, () if seen_frames is None else seen_frames)
+    is_known_drive = np.zeros(len(recording), bool)
+    for run in recording.runs():
+        is_known_drive[run] = seen[run].any()
+    # A drive that it knows keeps the stretches that were held out then, and a new one gives its share.
+    new, stretches = candidates[~is_known_drive[candidates]], []
+    for rows in recording.pieces(is_known_drive & ~seen & np.isin(np.arange(len(recording)), candidates)):
+        time_s = recording.time_s[rows]
+        inside = np.arange(rows.start, rows.stop)[np.minimum(time_s - time_s[0], time_s[-1] - time_s) >= MARGIN_S]
+        stretches += [inside] if len(inside) else []
+    stretches += _spread_over(new, held_out_share) if len(new) >= MIN_ROWS else []
+    return _holding_out(recording, candidates, stretches or _spread_over(candidates, held_out_share))
+
+
+def _spread_over(candidates: Indices, held_out_share: float) -> list[Indices]:
     wanted = max(1, round(len(candidates) * held_out_share))
     count = min(wanted, max(2, -(-wanted // LONGEST_STRETCH_ROWS)))
     length, slot = wanted // count, len(candidates) / count
     # Evenly spaced stretches could fall on the same bend in every lap, which would then never be learned.
     starts = [int(number * slot + (0.3 + number * _GOLDEN_RATIO) % 1 * (slot - length)) for number in range(count)]
-    return _holding_out(recording, candidates, [(start, start + length) for start in starts])
+    return [candidates[start : start + length] for start in starts]
 
 
 def folds_by_stretches(recording: Recording, folds: int) -> list[Split]:
     """Splits that, between them, hold out every stretch once."""
     candidates = _candidates(recording)
     count = folds * -(-len(candidates) // (folds * LONGEST_STRETCH_ROWS))
-    stretches = list(pairwise(np.linspace(0, len(candidates), count + 1).astype(int).tolist()))
+    stretches = np.array_split(candidates, count)
     return [_holding_out(recording, candidates, stretches[fold::folds]) for fold in range(folds)]
 
 
@@ -52,11 +73,13 @@ def _candidates(recording: Recording) -> Indices:
     return laps if len(laps) >= MIN_ROWS else first_copies
 
 
-def _holding_out(recording: Recording, candidates: Indices, stretches: list[tuple[int, int]]) -> Split:
+def _holding_out(recording: Recording, candidates: Indices, stretches: list[Indices]) -> Split:
     validation, unused = np.zeros((2, len(recording)), bool)
-    for start, stop in stretches:
-        held_out, reach = candidates[start:stop], (stop - start) // 3
-        around = candidates[max(0, start - reach) : stop + reach]
-        apart_s = np.abs(recording.time_s[around, None] - recording.time_s[held_out]).min(axis=1)
+    for held_out in stretches:
+        first, last = np.searchsorted(candidates, held_out[[0, -1]])
+        reach, time_s = len(held_out) // 3, np.sort(recording.time_s[held_out])
+        around = candidates[max(0, first - reach) : last + 1 + reach]
+        after = np.searchsorted(time_s, recording.time_s[around])
+        apart_s = np.abs(time_s.take([after - 1, after], mode="clip") - recording.time_s[around]).min(axis=0)
         validation[held_out] = unused[around[apart_s <= MARGIN_S]] = True
     return Split(~np.isin(recording.fingerprint, recording.fingerprint[unused]), validation)

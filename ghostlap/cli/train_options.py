@@ -1,0 +1,65 @@
+"""The options that say what is trained and how, which train, augment, balance and compare share."""
+
+import argparse
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from ghostlap.cli.options import add_settings, given_options
+from ghostlap.errors import GhostlapError
+from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE
+from ghostlap.training import settings
+
+_GROUPS = {
+    "training": settings.FitSettings,
+    "pictures": settings.PictureSettings,
+    "passed to balance.py, which holds their defaults": settings.BalanceSettings,
+    "passed to augment.py, which holds their defaults": settings.AugmentSettings,
+    "the viewpoints recipe": settings.ViewpointSettings,
+    "the classic recipe": settings.ClassicSettings,
+}
+
+
+def add_train_options(parser: argparse.ArgumentParser, shown: Collection[str]) -> None:
+    """`--help` lists those that are `shown`, and `--help-all` every one."""
+    actions = [
+        parser.add_argument("--from", dest="parent", type=Path, metavar="MODEL", help="retrain this model file"),
+        parser.add_argument("--weights", type=Path, metavar="FOLDER", help="read ImageNet weights here, not online"),
+        *(action for title, group in _GROUPS.items() for action in add_settings(parser, title, group)),
+    ]
+    hidden = {action: action.help for action in actions if action.dest not in shown}
+    for action in hidden:
+        action.help = argparse.SUPPRESS
+
+    class HelpAll(argparse.Action):
+        def __call__(self, *_: Any, **__: Any) -> None:
+            for action, text in hidden.items():
+                action.help = text
+            parser.print_help()
+            parser.exit()
+
+    parser.add_argument("--help-all", action=HelpAll, nargs=0, help="show every option of training, and exit")
+
+
+def own_file(arguments: argparse.Namespace, name: str) -> Path | None:
+    """The file beside the script that was started. `ghostlap COMMAND` has none, and uses ghostlap's own."""
+    if arguments.script is None:
+        return None
+    # A copy under another name, such as my_augment.py, stands for the file that it was copied from.
+    return Path(arguments.script) if arguments.command == name else Path(arguments.script).with_name(f"{name}.py")
+
+
+def read_train_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `train`."""
+    given = given_options(arguments, settings.TrainSettings)
+    uses_model_py = given.get("arch", DEFAULT_ARCHITECTURE) == DEFAULT_ARCHITECTURE
+    if arguments.parent and arguments.parent.suffix == ".py":
+        raise GhostlapError(
+            f"--from takes a trained model file. To train the network in {arguments.parent}, use --arch."
+        )
+    model = arguments.parent or (own_file(arguments, "model") if uses_model_py else None)
+    return given | {
+        "model": model,
+        "augment": own_file(arguments, "augment"),
+        "balance": own_file(arguments, "balance"),
+    }

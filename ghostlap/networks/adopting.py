@@ -1,0 +1,319 @@
+"""Taking on a user's Keras model, so that it fits in a model file, which holds built-in layers and no code."""
+
+import inspect
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ghostlap.arrays import Floats
+from ghostlap.errors import GhostlapError, first_line
+from ghostlap.networks.architecture import FEATURES_LAYER, NETWORK_LAYER
+from ghostlap.networks.lazy import keras
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.own_code import OwnFunction
+from ghostlap.samples.preprocessing import Preprocessing
+
+_DEEPEST_NESTING = 10
+_NARROWEST_FEATURES = 32
+_ACTIVATIONS = ("relu", "tanh", "sigmoid", "hard_tanh", "elu", "silu", "gelu", "softsign", "exponential")
+_MERGES = ("Add", "Subtract", "Multiply", "Maximum", "Minimum", "Concatenate")
+# A network that shrinks the step from black to white below this expects the camera's own 0 to 255.
+_SCALED_RANGE = 16
+_AS_IT_IS: dict[str, Any] = {"colour": "rgb", "gain": (1.0,), "bias": (0.0,), "stretched": False}
+# A layer with no more weights than this only mixes or normalises the colours.
+_MOST_COLOUR_WEIGHTS = 16
+
+# What the Keras models of this process were trained on, and what each `dataset` has offered to train on.
+_trained: WeakKeyDictionary[Any, ModelInfo] = WeakKeyDictionary()
+_offered: list[ModelInfo] = []
+_log = logging.getLogger(__name__)
+
+
+def build(build_model: OwnFunction, picture_shape: tuple[int, int, int], **choices: Any) -> Any:
+    # Keras is started here, quietly, so that a fault in the installation is not blamed on the user's file.
+    model_class = keras.Model
+    model = build_model(picture_shape, **choices)
+    if not isinstance(model, model_class):
+        raise GhostlapError(f"The result of {build_model.title} is not a Keras model. End it with: return model")
+    return model
+
+
+def adopt(model: Any, picture_shape: tuple[int, int, int]) -> Any:
+    """The same network, with the same weights, as one flat graph of built-in layers.
+
+    A model that does not state its input's size gets `picture_shape`.
+    """
+    picture = keras.Input(input_shape_of(model) or picture_shape, name="picture")
+    try:
+        outputs = keras.tree.flatten(model(picture))
+    except Exception as error:  # The user's layers may raise anything.
+        raise GhostlapError(
+            f"The network cannot take a picture of shape {picture.shape[1:]} ({first_line(error)}). "
+            "Begin it with keras.Input(input_shape)."
+        ) from error
+    if (shapes := [tuple(tensor.shape[1:]) for tensor in outputs]) not in ([(1,)], [()]):
+        raise GhostlapError(f"The network's output has the shape {str(shapes)[1:-1]}. End it with Dense(1).")
+    network = keras.Model(picture, outputs[0] if shapes == [(1,)] else keras.layers.Reshape((1,))(outputs[0]))
+    for _ in range(_DEEPEST_NESTING):
+        before, network = network, _rewired(network, _built_in)
+        if network.operations[1:] == before.operations[1:]:
+            break
+    return network
+
+
+def input_shape_of(model: Any) -> tuple[int, int, int] | None:
+    shapes = [tuple(tensor.shape[1:]) for tensor in getattr(model, "inputs", None) or ()]
+    if shapes and (len(shapes) > 1 or len(shapes[0]) != 3 or shapes[0][2] not in (1, 3)):
+        raise GhostlapError(
+            f"The network's input has the shape {str(shapes)[1:-1]}. It must take one picture: "
+            "begin it with keras.Input(input_shape)."
+        )
+    return cast(tuple[int, int, int], shapes[0]) if shapes and None not in shapes[0] else None
+
+
+def scales_by_itself(network: Any) -> bool:
+    """Whether it begins with a step such as x / 255 - 0.5."""
+    taken: dict[Any, Any] = {}
+    copy = _rewired(network, lambda step, *given, **options: taken.setdefault(step, given) and step(*given, **options))
+    sizes = {step: sum(math.prod(weight.shape) for weight in getattr(step, "weights", ())) for step in taken}
+    first = next((step for step, size in sizes.items() if size > _MOST_COLOUR_WEIGHTS), None)
+    if first is None or (scaled := keras.tree.flatten(taken[first])[0]) is copy.inputs[0]:
+        return False
+    black, white = np.zeros((2, 1, *copy.inputs[0].shape[1:]), np.float32)
+    answers = _as_array(keras.Model(copy.inputs[0], scaled)(np.concatenate([black, white + 255])))
+    return bool(0 < np.abs(answers[1] - answers[0]).max() < _SCALED_RANGE)
+
+
+def suited_to(network: Any, preprocessing: Preprocessing, given: frozenset[str] = frozenset()) -> Preprocessing:
+    """The preparation less what the network does by itself. The settings in `given` stay as the user chose them."""
+    height_px, width_px, channels = network.inputs[0].shape[1:]
+    changes: dict[str, Any] = {}
+    if (height_px, width_px) == preprocessing.frame_shape[:2] and "input_size" not in given:
+        changes |= {"crop_top_px": 0, "crop_bottom_px": 0}
+    if scales_by_itself(network):
+        changes |= _AS_IT_IS
+    if channels == 1:
+        changes["colour"] = "grey"
+    changes = {name: value for name, value in changes.items() if name not in given}
+    suited = replace(preprocessing, height_px=height_px, width_px=width_px, **changes)
+    if suited.input_shape[2] != channels or ("input_size" in given and suited.input_shape != preprocessing.input_shape):
+        raise GhostlapError(
+            f"The network takes pictures of shape {(height_px, width_px, channels)}, and the options ask for "
+            f"{preprocessing.input_shape}. Begin it with keras.Input(input_shape), or drop --input-size and --colour."
+        )
+    return suited
+
+
+def with_features_marked(network: Any) -> Any:
+    """Name the place from which bends are foreseen: the last layer that is still wide enough to know of them."""
+    wide = []
+
+    def note(step: Any, *given: Any, **options: Any) -> Any:
+        result = step(*given, **options)
+        if getattr(result, "ndim", None) in (2, 4) and result.shape[-1] >= _NARROWEST_FEATURES:
+            wide.append(step)
+        return result
+
+    def mark(step: Any, *given: Any, **options: Any) -> Any:
+        result = step(*given, **options)
+        if wide and step is wide[-1]:
+            wide.pop()
+            if step not in wide:
+                wide.clear()
+                return keras.layers.Identity(name=FEATURES_LAYER)(result)
+        return result
+
+    _rewired(network, note)
+    return _rewired(network, mark)
+
+
+def refuse_code(network: Any, suffix: str) -> None:
+    """Refuse a step that a model file with this suffix cannot hold."""
+    for step in network.operations:
+        if _is_built_in(step):
+            continue
+        if isinstance(step, keras.Layer) or not _is_from_keras(step):
+            raise GhostlapError(
+                f"The network's layer {step.name!r} needs your Python code, and a model file never holds code. "
+                "Write it with Keras's own layers, or with keras.ops in a Lambda."
+            )
+        if suffix != ".keras":
+            raise GhostlapError(
+                f"The network's operation {step.name!r} cannot be stored in an {suffix} file. "
+                "Write a .keras file instead, as in: -o model.keras"
+            )
+
+
+def remember(info: ModelInfo, model: Any | None = None) -> None:
+    """A Keras model does not know how its pictures are prepared, so this is noted for `described`."""
+    if model is None:
+        _offered.append(info)
+    else:
+        _trained[model] = info
+
+
+def described(model: Any) -> tuple[Any, ModelInfo]:
+    """A Keras model as a network for a model file, with what is known of it."""
+    info = _trained.get(model)
+    network = adopt(model, (info.preprocessing if info else Preprocessing()).input_shape)
+    info = info or _guess(network)
+    return with_features_marked(network) if info.bend_head else network, info
+
+
+def _guess(network: Any) -> ModelInfo:
+    shape = tuple(network.inputs[0].shape[1:])
+    offers = [info for info in _offered if info.preprocessing.input_shape == shape]
+    if len({info.preprocessing for info in offers}) > 1:
+        raise GhostlapError(
+            "You have made several data sets that prepare their pictures differently. "
+            "Say which one this model learned from: ghostlap.save_model(model, path, data)"
+        )
+    if offers:
+        if offers[0].preprocessing.gain != (1.0,) and scales_by_itself(network):
+            _log.warning("This network scales pictures that were already scaled. Use dataset(laps, model=model).")
+        frames = np.unique(np.concatenate([info.trained_frames for info in offers]))
+        paces_mph = [info.pace_mph for info in offers if info.pace_mph]
+        return replace(offers[0], trained_frames=frames, pace_mph=min(paces_mph, default=None))
+    preprocessing = suited_to(network, Preprocessing(stretched=True))
+    if shape == preprocessing.frame_shape:
+        preprocessing = replace(preprocessing, **_AS_IT_IS)
+    else:
+        _log.warning(
+            "ghostlap did not see this Keras model train, and gives it the usual crop in %s. If it learned from other "
+            "pictures, give a function instead that prepares a frame and calls the model.",
+            preprocessing.colour.upper() + (" from 0 to 255" if preprocessing.gain == (1.0,) else ", scaled"),
+        )
+    return ModelInfo("your own", preprocessing, trained_elsewhere=True)
+
+
+def _rewired(network: Any, call: Any) -> Any:
+    """The network with each step replaced by `call(step, *inputs)`. It shares the layers that `call` keeps."""
+    names = {FEATURES_LAYER, "picture"}
+
+    def with_a_free_name(step: Any) -> Any:
+        # Two nested models may have used the same name.
+        while step.name in names:
+            step.name += "_"
+        names.add(step.name)
+        return step
+
+    picture = keras.Input(network.inputs[0].shape[1:], name="picture")
+    copy = keras.models.clone_model(network, picture, clone_function=with_a_free_name, call_function=call)
+    copy.name = NETWORK_LAYER
+    return copy
+
+
+def _built_in(step: Any, *given: Any, **options: Any) -> Any:
+    """The step's output, from built-in layers if any do the same, or else from the steps inside it."""
+    if _is_built_in(step) and not isinstance(step, keras.Model):
+        return step(*given, **options)
+    if not getattr(step, "weights", None) and (twin := _from_a_twin(step, given, options)) is not None:
+        return twin
+    # A layer's own weights would be lost if it were opened up, and so would a nested model's `training=False`.
+    has_own_weights = getattr(step, "weights", None) and not isinstance(step, keras.Model)
+    if isinstance(step, keras.Layer) and not has_own_weights and options.get("training") is not False:
+        with suppress(Exception):  # It needs real tensors, and `refuse_code` will name it.
+            if "training" not in inspect.signature(step.call).parameters:
+                return step.call(*given)
+            if not _branches_on_training(step, given):
+                return step.call(*given, training=None)
+    return step(*given, **options)
+
+
+def _branches_on_training(layer: Any, given: tuple[Any, ...]) -> bool:
+    """One graph could hold only one of the branches."""
+    graphs = [keras.Function(keras.tree.flatten(given), layer.call(*given, training=each)) for each in (False, True)]
+    return [type(step) for step in graphs[0].operations] != [type(step) for step in graphs[1].operations]
+
+
+def _from_a_twin(step: Any, given: tuple[Any, ...], options: dict[str, Any]) -> Any | None:
+    """Try built-in layers on random values, until one answers as the step does, but for a scale and an offset."""
+    tensors = [each for each in keras.tree.flatten(given) if isinstance(each, keras.KerasTensor)]
+    if not tensors or any(None in tensor.shape[1:] for tensor in tensors):
+        return None
+    rng = np.random.default_rng(0)
+    # Small and large values, so that a step which clips is not taken for one which only scales.
+    sizes = np.repeat([0.3, 3, 30, 300], 2)
+    probes = [(rng.normal(size=(*each.shape[:0:-1], len(sizes))) * sizes).T.astype(np.float32) for each in tensors]
+    supply = map(keras.ops.convert_to_tensor, probes)
+    real = keras.tree.map_structure(lambda each: next(supply) if isinstance(each, keras.KerasTensor) else each, given)
+    try:
+        # As in training, so that a step which adds noise then is not taken for one which does nothing.
+        wanted = _as_array(step(*real, **options | ({"training": True} if isinstance(step, keras.Layer) else {})))
+    except Exception:  # The user's code may raise anything.
+        return None
+    if len(probes) == 1 and (line := _line_through(probes[0], wanted)):
+        return _rescaled(tensors[0], *line)
+    for layer in _candidates(probes, wanted):
+        try:
+            answer = _as_array(layer(probes if len(probes) > 1 else probes[0]))
+        except ValueError:
+            continue
+        if line := _line_through(answer, wanted):
+            return _rescaled(layer(tensors if len(tensors) > 1 else tensors[0]), *line)
+    return None
+
+
+def _rescaled(tensor: Any, scale: Any, offset: Any) -> Any:
+    return tensor if (scale, offset) == (1, 0) else keras.layers.Rescaling(scale, offset)(tensor)
+
+
+def _candidates(probes: list[Floats], wanted: Floats) -> Iterator[Any]:
+    layers, given = keras.layers, probes[0]
+    if len(probes) > 1:
+        yield from (getattr(layers, name)() for name in _MERGES)
+        return
+    if given.ndim == 4 and wanted.shape[:3] == given.shape[:3] and given.shape[3] == 3 and wanted.ndim == 4:
+        # Another colour space, such as grey.
+        pixels = np.column_stack([given.reshape(-1, 3), np.ones(given.size // 3)])
+        mixing = np.linalg.lstsq(pixels, np.nan_to_num(wanted.reshape(len(pixels), -1)))[0]
+        colour = layers.Conv2D(wanted.shape[3], 1, use_bias=False, trainable=False)
+        colour.build(given.shape)
+        colour.set_weights([mixing[None, None, :3]])
+        yield colour
+    if wanted.shape == given.shape:
+        yield from map(layers.Activation, _ACTIVATIONS)
+    elif wanted.size == given.size:
+        yield layers.Reshape(wanted.shape[1:])
+    elif given.ndim == 4 and wanted.ndim == 2:
+        yield from (layers.GlobalAveragePooling2D(), layers.GlobalMaxPooling2D())
+    elif given.ndim == wanted.ndim == 4:
+        yield from (layers.Resizing(*wanted.shape[1:3], interpolation=kind) for kind in ("bilinear", "nearest"))
+        # A crop begins where the values rise and fall as they do in the answer's corner.
+        corner, (rows, columns) = wanted[:, 0, 0, 0], np.subtract(given.shape, wanted.shape)[1:3]
+        if rows >= 0 and columns >= 0:
+            starts = given[:, : rows + 1, : columns + 1, 0]
+            for top, left in np.argwhere((np.argsort(corner) == np.argsort(starts, axis=0).T).T.all(axis=0)).tolist():
+                yield layers.Cropping2D(((top, int(rows) - top), (left, int(columns) - left)))
+
+
+def _line_through(given: Floats, wanted: Floats) -> tuple[Any, Any] | None:
+    """The scale and the offset that turn one into the other: two numbers, or two lists with one for each channel."""
+    if given.shape != wanted.shape or not (np.isfinite(given).all() and np.isfinite(wanted).all()):
+        return None
+    for channels in (1, given.shape[-1]):
+        x, y = (values.reshape(-1, channels).astype(np.float64) for values in (given, wanted))
+        scale = ((x - x.mean(0)) * y).mean(0) / (x.var(0) + 1e-30)
+        offset = np.median(y - scale * x, axis=0)
+        if np.allclose(x * scale + offset, y, rtol=1e-4, atol=1e-4 * (np.abs(scale) + np.abs(offset))):
+            scales, offsets = [float(f"{each:.7g}") for each in scale], np.round(offset, 6).tolist()
+            return (scales[0], offsets[0]) if channels == 1 else (scales, offsets)
+    return None
+
+
+def _is_from_keras(step: Any) -> bool:
+    return type(step).__module__.startswith("keras.")
+
+
+def _is_built_in(step: Any) -> bool:
+    return isinstance(step, keras.Layer) and _is_from_keras(step) and not isinstance(step, keras.layers.Lambda)
+
+
+def _as_array(tensor: Any) -> Floats:
+    return np.asarray(keras.ops.convert_to_numpy(tensor), np.float32)

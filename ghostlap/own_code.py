@@ -1,0 +1,97 @@
+"""The three functions that a user edits: build_model, augment and balance. They run only if the user names them."""
+
+import hashlib
+import inspect
+import linecache
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ghostlap.commands import command
+from ghostlap.errors import GhostlapError
+
+FILES = {"build_model": "model.py", "augment": "augment.py", "balance": "balance.py"}
+_PACKAGE = Path(__file__).parent
+# In a wheel the files are inside the package, and in a checkout beside it.
+STARTER_FOLDER = _PACKAGE / "starter" if (_PACKAGE / "starter").is_dir() else _PACKAGE.parent
+
+# A function, the file that defines it, or None for ghostlap's own.
+Source = Callable[..., Any] | str | Path | None
+
+
+class OwnFunction:
+    """Calls it with the optional keywords that it takes, and turns its faults into one message."""
+
+    def __init__(self, name: str, source: Source = None) -> None:
+        self.name, self._source = name, source or STARTER_FOLDER / FILES[name]
+        self.file = Path(self._source) if isinstance(self._source, str | Path) else None
+        self.title = f"{name} in {self.file.name}" if self.file else f"your {name} function"
+        if self.file is None and not callable(source):
+            raise GhostlapError(f"{name} is a {type(source).__name__}. Give a function, or the file that defines it.")
+        if self.file and not self.file.is_file():
+            raise GhostlapError(
+                f"There is no {self.file}. Check its name, or get a fresh {FILES[name]}: {command('new', 'FOLDER')}"
+            )
+        self.sha256 = hashlib.sha256(self.file.read_bytes()).hexdigest() if self.file else None
+
+    def __call__(self, *arguments: Any, **optional: Any) -> Any:
+        function, keywords = self._function, {name: it for name, it in optional.items() if self.takes(name)}
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:  # The user's code may raise anything.
+            raise self._located(error) from error
+
+    def takes(self, keyword: str) -> bool:
+        return self._keywords is None or keyword in self._keywords
+
+    @cached_property
+    def _keywords(self) -> set[str] | None:
+        parameters = inspect.signature(self._function).parameters
+        return None if any(each.kind == each.VAR_KEYWORD for each in parameters.values()) else set(parameters)
+
+    @cached_property
+    def _function(self) -> Callable[..., Any]:
+        if callable(self._source):
+            return self._source
+        assert self.file
+        try:
+            with _importing_from(self.file.parent):
+                function = runpy.run_path(str(self.file)).get(self.name)
+        except Exception as error:
+            raise self._located(error) from error
+        if not callable(function):
+            raise GhostlapError(f"{self.file} has no function {self.name}. Add `def {self.name}(...)` to it.")
+        return function
+
+    def _located(self, error: Exception) -> GhostlapError:
+        """The error, at the last line of the user's own file that it went through."""
+        path = str(self.file) if self.file else getattr(getattr(self._source, "__code__", None), "co_filename", None)
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        # Keras wraps the cause in colours, a heading, and a list of the layer's arguments.
+        text = re.sub(r"\x1b\[\d+m|Exception encountered when calling.*", "", str(error)).partition("Arguments rec")[0]
+        if isinstance(error, SyntaxError) and error.filename == path:
+            lines, text = [error.lineno], error.msg
+        cause = f"{type(error).__name__}: {' '.join(text.split())[:300].rstrip('.')}"
+        if not (path and lines and lines[-1]):
+            return GhostlapError(f"Cannot run {self.title} ({cause}). Correct it, and try again.")
+        linecache.checkcache(path)
+        return GhostlapError(
+            f"{self.file or self.title}, line {lines[-1]}: {cause}. Correct this line, and try again:\n"
+            f"    {linecache.getline(path, lines[-1]).strip()}"
+        )
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """The user's file may import its neighbours, but they never hide a library."""
+    sys.path.append(str(folder.resolve()))
+    try:
+        yield
+    finally:
+        sys.path.pop()

@@ -1,0 +1,110 @@
+"""For people who call `model.fit` themselves: ghostlap's batches, and a way to save what was learned from them."""
+
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ghostlap.arrays import Floats
+from ghostlap.errors import GhostlapError
+from ghostlap.files import check_output
+from ghostlap.networks import adopting, model_file
+from ghostlap.networks.backend import keras
+from ghostlap.networks.inspection import MODEL_SUFFIXES
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.own_code import Source
+from ghostlap.sim.replay import ReplayCourse
+from ghostlap.training import planning, plots
+from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.settings import FitSettings, names_in
+
+
+class Dataset(keras.utils.PyDataset):
+    """Batches of prepared pictures and their steering. Each epoch has new samples."""
+
+    def __init__(self, pipeline: Pipeline, info: ModelInfo, is_training: bool = True) -> None:
+        super().__init__()
+        self.info, self.input_shape = info, pipeline.preprocessing.input_shape
+        self._pipeline, self._is_training, self._epoch = pipeline, is_training, 1
+        self._feed = pipeline.training_feed(pipeline.rng_for(1)) if is_training else pipeline.validation_feed()
+        # Keras wants every epoch to be as long as the first.
+        self._size = self._feed.size
+
+    def __len__(self) -> int:
+        return math.ceil(self._size / self._pipeline.settings.batch_size)
+
+    def __getitem__(self, number: int) -> tuple[Floats, Floats]:
+        settings, number = self._pipeline.settings, range(len(self))[number]
+        indices = np.arange(self._size)[number * settings.batch_size :][: settings.batch_size] % self._feed.size
+        (pictures,), steering = self._feed.batch(
+            indices, np.random.default_rng([settings.seed, self._epoch, number, 1])
+        )
+        return pictures, steering
+
+    def __repr__(self) -> str:
+        return f"<{self._size:,} samples in {len(self):,} batches: {self._pipeline.preprocessing.in_words}>"
+
+    def _repr_png_(self) -> bytes | None:
+        return plots.as_png(plots.contact_sheet(self._pipeline, 8)) if self._is_training else None
+
+    def on_epoch_end(self) -> None:
+        if self._is_training:
+            self._epoch += 1
+            self._feed = self._pipeline.training_feed(self._pipeline.rng_for(self._epoch))
+
+    @property
+    def validation(self) -> "Dataset":
+        """Samples of the held-out road, not augmented. Give it to `fit` as `validation_data`."""
+        return Dataset(self._pipeline, self.info, is_training=False)
+
+    @property
+    def held_out(self) -> ReplayCourse:
+        """The held-out road itself. Give it to `evaluate`."""
+        route, rows = self._pipeline.route, self._pipeline.split.validation
+        return ReplayCourse(route.within(rows), route.recording.select(rows))
+
+
+def dataset(
+    laps: planning.Laps, *, model: Any = None, augment: Source = None, balance: Source = None, **settings: Any
+) -> Dataset:
+    """The samples that `train` would learn from, with the same keywords.
+
+    Give your Keras model as `model` if it has its own input size, or crops or scales by itself.
+    """
+    unused = sorted(settings.keys() & names_in(FitSettings) - {"recipe", "seed", "batch_size", "held_out"})
+    if unused:
+        raise GhostlapError(
+            f"A data set does not train, so {unused[0]} would do nothing. Give it to fit, or use train."
+        )
+    if model is not None:
+        _require_keras(model)
+    design, route = planning.design(model, augment, balance, **settings), planning.route_of(laps)
+    pipeline = planning.plan_pipeline(route, planning.usual_split(route.recording, design), design)
+    if model is not None:
+        _, pipeline = planning.make_network(design, pipeline)
+    info = replace(planning.describe(design, pipeline), architecture="your own", trained_elsewhere=True)
+    adopting.remember(info, model)
+    return Dataset(pipeline, info)
+
+
+def save_model(model: Any, path: str | os.PathLike[str], data: Dataset | None = None) -> Path:
+    """Write a Keras model as a model file that drives. `data` is what it learned from, if you have made several."""
+    _require_keras(model)
+    check_output(path := Path(path), *MODEL_SUFFIXES)
+    if data is not None:
+        if not isinstance(data, Dataset) or adopting.input_shape_of(model) not in (None, data.input_shape):
+            raise GhostlapError("This model cannot have learned from `data`. Give the dataset that you gave to fit.")
+        adopting.remember(data.info, model)
+    model_file.save_model(model, path)
+    return path
+
+
+def _require_keras(model: Any) -> None:
+    if not isinstance(model, keras.Model):
+        raise GhostlapError(
+            f"This needs a Keras model, and got a {type(model).__name__}. A function or a model file can go straight "
+            "to evaluate, serve or Pilot."
+        )

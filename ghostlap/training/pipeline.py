@@ -1,0 +1,166 @@
+"""From a table of samples to batches: balance, draw, augment, batch."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ghostlap.arrays import Flags, Floats, Image, Indices
+from ghostlap.errors import GhostlapError
+from ghostlap.geometry.camera import BONNET_ROW
+from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
+from ghostlap.own_code import OwnFunction
+from ghostlap.recordings.route import Route
+from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.windows import Window
+from ghostlap.training.samples import Classic, Samples
+from ghostlap.training.settings import AugmentSettings, BalanceSettings, TrainSettings
+from ghostlap.training.split import Split
+from ghostlap.training.viewpoints import Viewpoints
+
+_BATCHES_AHEAD = 3
+
+# The value of each of the network's inputs, and the labels. A batch has the same form, with one more axis.
+Example = tuple[list[Floats], Floats]
+
+
+class Feed(NamedTuple):
+    """Examples that are made on demand, so that memory does not grow with the recording."""
+
+    size: int
+    example: Callable[[int, np.random.Generator], Example]
+
+    def batch(self, indices: Indices, rng: np.random.Generator) -> Example:
+        inputs, labels = zip(*(self.example(index, rng) for index in indices.tolist()), strict=True)
+        return [np.array(values, np.float32) for values in zip(*inputs, strict=True)], np.array(labels, np.float32)
+
+    def batches(self, batch_size: int, rng: np.random.Generator, order: Indices | None = None) -> Iterator[Example]:
+        """One thread prepares them in order, so the same `rng` gives the same batches."""
+        order = np.arange(self.size) if order is None else order
+        with ThreadPoolExecutor(1) as pool:
+            ahead: deque[Future[Example]] = deque()
+            for start in range(0, len(order), batch_size):
+                ahead.append(pool.submit(self.batch, order[start : start + batch_size], rng))
+                if len(ahead) > _BATCHES_AHEAD:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    route: Route
+    split: Split
+    settings: TrainSettings
+    recipe: Viewpoints | Classic
+    preprocessing: Preprocessing
+    window: Window
+    balance: OwnFunction
+    augment: OwnFunction
+
+    def rng_for(self, epoch: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, epoch])
+
+    def training_samples(self, rng: np.random.Generator) -> Samples:
+        """One epoch's, in the order of training."""
+        table = self.recipe.table(self.split.training, rng)
+        balanced = self.balanced(table, self.split.training, rng)
+        if not len(balanced):
+            raise GhostlapError(
+                f"No samples are left after {self.balance.title}. Record some bends, or let it keep more samples."
+            )
+        return balanced.select(rng.permutation(len(balanced)))
+
+    def validation_samples(self) -> Samples:
+        table = self.recipe.table(self.split.validation, None)
+        if isinstance(self.recipe, Viewpoints):
+            return table
+        # On the recorded steering, most of it zeros, the lowest loss would go to a model that hardly steers.
+        return self.balanced(table, self.split.validation, np.random.default_rng(0), trim=0) or table
+
+    def training_feed(self, rng: np.random.Generator) -> Feed:
+        return self._feed(self.training_samples(rng), augmented=True)
+
+    def validation_feed(self) -> Feed:
+        return self._feed(self.validation_samples(), augmented=False)
+
+    def balanced(self, table: Samples, among: Flags, rng: np.random.Generator, **changes: Any) -> Samples:
+        options = self.settings.values_for(BalanceSettings) | self.recipe.for_balance(table, among) | changes
+        chosen = self.balance(table.steering.copy(), rng, **options)
+        try:
+            samples = table.select(np.asarray(chosen) if len(chosen) else slice(0))
+            if samples.row.ndim == 1:
+                return samples
+        except (IndexError, TypeError, ValueError):
+            pass
+        raise GhostlapError(
+            f"The result of {self.balance.title} is not a list of indices from 0 to {len(table) - 1}. "
+            "Return the places of the samples to use, and not their steering."
+        )
+
+    def draw(self, samples: Samples, index: int) -> Image:
+        """The sample's RGB picture, at the network's size."""
+        row, camera, recording = samples.row[index], samples.camera[index], self.route.recording
+        frame = recording.frame(row, camera)
+        if not samples.is_moved(index):
+            return self.preprocessing.crop_and_resize(frame)
+        viewpoint = Viewpoint(samples.offset_m[index], samples.heading_rad[index], samples.pitch_rad[index])
+        view = self._synthesiser.draw(frame, camera, self.route.plane(row), viewpoint)
+        if self._bonnet_row < len(view):
+            # The bonnet moves with the camera, so it looks the same from every pose.
+            view[self._bonnet_row :] = self.preprocessing.crop_and_resize(recording.frame(row))[self._bonnet_row :]
+        return view
+
+    def augmented(
+        self, picture: Image, steering: float, row: int, rng: np.random.Generator, **changes: Any
+    ) -> tuple[Image, float]:
+        options = self._augment_options | changes
+        result = self.augment(picture, float(steering), rng, **self.recipe.for_augment(row) | options)
+        try:
+            changed, steering = np.asarray(result[0]), float(result[1])
+        except (TypeError, ValueError, LookupError):
+            problem = "is not an image and a number. End it with: return image, steering"
+        else:
+            if changed.shape != picture.shape:
+                problem = f"has the shape {changed.shape}. Keep the image's own, {picture.shape}"
+            elif not math.isfinite(steering):
+                problem = f"has the steering {steering}. Return a number from -1 to 1"
+            elif changed.dtype == np.uint8:
+                return changed, min(max(steering, -1.0), 1.0)
+            elif np.isfinite(changed).all() and (changed.max() > 1 or picture.max() <= 1 or not changed.any()):
+                return np.clip(np.rint(changed), 0, 255).astype(np.uint8), min(max(steering, -1.0), 1.0)
+            else:
+                problem = "is not an image with values from 0 to 255. Leave the scaling to ghostlap or to the network"
+        raise GhostlapError(f"The result of {self.augment.title} {problem}.")
+
+    def _feed(self, samples: Samples, augmented: bool) -> Feed:
+        def example(index: int, rng: np.random.Generator) -> Example:
+            row, picture, steering = samples.row[index], self.draw(samples, index), samples.steering[index]
+            if augmented:
+                picture, steering = self.augmented(picture, steering, row, rng)
+            labels = (steering, self.recipe.bend_ahead[row])[: len(self.window.outputs)]
+            return [self.preprocessing.to_channels(picture)], np.array(labels)
+
+        return Feed(len(samples), example)
+
+    @cached_property
+    def _augment_options(self) -> dict[str, Any]:
+        options = self.settings.values_for(AugmentSettings)
+        if (share := options.pop("flip_share", None)) is not None:
+            options["flip_chance"] = share / (1 + share)
+        return options
+
+    @cached_property
+    def _synthesiser(self) -> ViewSynthesiser:
+        preprocessing = self.preprocessing
+        return ViewSynthesiser(preprocessing.height_px, preprocessing.width_px, preprocessing.input_to_frame)
+
+    @cached_property
+    def _bonnet_row(self) -> int:
+        preprocessing = self.preprocessing
+        return max(0, (BONNET_ROW - preprocessing.crop_top_px) * preprocessing.height_px // preprocessing.kept_rows)

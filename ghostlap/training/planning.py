@@ -1,0 +1,275 @@
+"""Everything that is decided before training: the network, the recipe, the settings and the pictures."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ghostlap.commands import command
+from ghostlap.errors import GhostlapError
+from ghostlap.networks import adopting, imagenet
+from ghostlap.networks.architecture import Architecture, Plan
+from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
+from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile, inspect_model
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.papers import ACCELERATION
+from ghostlap.own_code import OwnFunction, Source
+from ghostlap.recordings import Recording, load_recordings
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.route import CONTRADICTED, Route, survey
+from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
+from ghostlap.samples.windows import Window, interval_for
+from ghostlap.settings import option_name
+from ghostlap.training import settings as options
+from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.samples import Classic
+from ghostlap.training.sequences import SequencePipeline
+from ghostlap.training.settings import CLASSIC, VIEWPOINTS, TrainSettings
+from ghostlap.training.split import Split, split_by_stretches
+from ghostlap.training.viewpoints import Viewpoints
+
+# What `load_recordings` takes or gives, or a recording that has been surveyed.
+Laps = Any
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the user asked for. Making it reads no laps and starts no Keras, so that mistakes are found at once."""
+
+    architecture: Architecture
+    # The network comes from one of these, or else from the architecture.
+    build_model: OwnFunction | None
+    parent: ModelFile | None
+    augment: OwnFunction
+    balance: OwnFunction
+    given: dict[str, Any]
+
+    @property
+    def parent_info(self) -> ModelInfo | None:
+        return self.parent.info if self.parent else None
+
+
+def is_keras_model(model: Any) -> bool:
+    return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)
+
+
+def design(model: Any = None, augment: Source = None, balance: Source = None, **given: Any) -> Design:
+    """`model` is a `build_model` function or its file, a Keras model, a network's name, or a model file to retrain."""
+    given = {name: value for name, value in given.items() if value is not None}
+    source = given.get("arch", DEFAULT_ARCHITECTURE) if model is None else model
+    if "arch" in given:
+        given["arch"] = Path(given["arch"]).name
+    options.check(given)
+    architecture, build_model, parent = ARCHITECTURES[DEFAULT_ARCHITECTURE], None, None
+    if isinstance(source, str) and source in ARCHITECTURES:
+        architecture = ARCHITECTURES[source]
+        build_model = OwnFunction("build_model") if source == DEFAULT_ARCHITECTURE else None
+    elif not isinstance(source, str | os.PathLike):
+        build_model = OwnFunction("build_model", (lambda _: source) if is_keras_model(source) else source)
+        architecture = replace(architecture, name="your own")
+    elif (path := Path(source)).suffix == ".py":
+        build_model = OwnFunction("build_model", path)
+        architecture = architecture if path.name == "model.py" else replace(architecture, name=path.name)
+    elif model is not None and (path.suffix in MODEL_SUFFIXES or path.is_file()):
+        parent, architecture = _parent(path, given)
+    else:
+        raise GhostlapError(f"{source} is neither a network's name nor a .py file. See: {command('model', '--list')}")
+    if not parent and not architecture.backbone and given.get("backbone") == "trained":
+        raise GhostlapError(f"{architecture.name} has no ImageNet layers. Drop --backbone, or choose another --arch.")
+    if architecture.backbone and given.get("colour", IMAGENET["colour"]) != IMAGENET["colour"]:
+        raise GhostlapError(f"{architecture.name} has ImageNet weights, which need RGB. Drop --colour.")
+    options.preset_for(architecture, given.get("preset", options.DEFAULT_PRESET), SIMULATOR)
+    own = OwnFunction("augment", augment), OwnFunction("balance", balance)
+    for function, group in zip(own, (options.AugmentSettings, options.BalanceSettings), strict=True):
+        _require_keywords(function, options.names_in(group) & given.keys())
+    return Design(architecture, build_model, parent, *own, given)
+
+
+def route_of(laps: Laps, report: Callable[[str], None] = print) -> Route:
+    if not isinstance(laps, Route | Recording):
+        laps = load_recordings(laps)
+        report(laps.account())
+    return laps if isinstance(laps, Route) else survey(laps)
+
+
+def usual_split(recording: Recording, design: Design) -> Split:
+    parent = design.parent_info
+    if recording.is_correction.all():
+        raise GhostlapError(
+            "These are only corrections, and a model that learns them alone forgets the rest of the road. "
+            "Name the laps that it first learned from as well."
+        )
+    share = design.given.get("held_out", TrainSettings.held_out)
+    return split_by_stretches(recording, share, parent.trained_frames if parent else None)
+
+
+def preview(recording: Recording, design: Design) -> Pipeline:
+    """The pipeline that training would use. Laps that are too few to train on can still be looked at."""
+    try:
+        split = usual_split(recording, design)
+    except GhostlapError:
+        split = Split.of_all(len(recording))
+    return plan_pipeline(survey(recording), split, design)
+
+
+def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
+    recording, architecture, parent, given = route.recording, design.architecture, design.parent_info, design.given
+    window = parent.window if parent else replace(architecture.window, interval_s=interval_for(recording))
+    _check_data(recording, design, window)
+    preset = options.preset_for(architecture, given.get("preset", options.DEFAULT_PRESET), recording.data_set)
+    preset |= {} if window.target == "steering" else ACCELERATION
+    wanted, obstacle = options.wanted_recipe(given, preset), _why_no_viewpoints(route, split, window)
+    if obstacle and wanted == VIEWPOINTS:
+        raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {obstacle} Or use --recipe {CLASSIC}.")
+    if obstacle and not wanted and parent and (parent.bend_head or "bend_ahead" in parent.window.outputs):
+        raise GhostlapError(
+            f"These laps alone would spoil the model, because {obstacle} Name the laps that it learned from as well."
+        )
+    settings = options.resolve(CLASSIC if obstacle else wanted or VIEWPOINTS, preset, given)
+
+    if not wanted and settings.recipe == CLASSIC and route.doubts:
+        # Nobody asked for the recorded steering, and the images say that some of it is wrong.
+        split = Split(*(rows & ~route.left_out[CONTRADICTED] for rows in split))
+        if not (split.training.any() and split.validation.any()):
+            raise GhostlapError(
+                f"This steering cannot be learned: {route.doubts[0]} To trust it, use --recipe classic."
+            )
+
+    recipe: Viewpoints | Classic
+    if settings.recipe == VIEWPOINTS:
+        recipe = Viewpoints(route, settings)
+    elif recording.data_set != SIMULATOR or window.target != "steering":
+        recipe = Classic(recording, settings, f"Recipe: {CLASSIC}, on the recorded {window.target}.")
+    else:
+        recipe = Classic(recording, settings, f"Recipe: {CLASSIC}" + ("." if wanted else f", because {obstacle}"))
+
+    if parent:
+        # Training pictures are drawn by one warp, with no blur, and the model learns them so.
+        preprocessing = replace(parent.preprocessing, blur_px=1, by_area=False)
+    else:
+        usual = Preprocessing.for_data(recording.data_set)
+        if isinstance(recipe, Viewpoints):
+            usual = replace(usual, crop_top_px=recipe.crop_top_px, stretched=True)
+        preprocessing = preprocessing_for(architecture, settings, usual)
+        window = replace(window, outputs=tuple(each for each in window.outputs if is_labelled(each, recording, recipe)))
+    kind = Pipeline if window.is_single_frame else SequencePipeline
+    return kind(route, split, settings, recipe, preprocessing, window, design.balance, design.augment)
+
+
+def preprocessing_for(architecture: Architecture, settings: TrainSettings, usual: Preprocessing) -> Preprocessing:
+    changes = settings.values_for(options.PictureSettings)
+    changes |= IMAGENET if architecture.backbone else {}
+    if changes.pop("input_size", None) and settings.input_px:
+        changes["height_px"], changes["width_px"] = settings.input_px
+    return replace(usual, **changes)
+
+
+def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None) -> tuple[Any, Pipeline]:
+    """The Keras network, and the pipeline with the pictures that it takes. This starts Keras."""
+    from ghostlap.networks.backend import seed_everything
+    from ghostlap.networks.model_file import load_network
+    from ghostlap.networks.parts import remade
+
+    settings, shape = pipeline.settings, pipeline.preprocessing.input_shape
+    seed_everything(settings.seed)
+    if design.parent:
+        return remade(load_network(design.parent), settings.dropout), pipeline
+    choices = {
+        name: getattr(settings, name) for name in ("activation", "dropout") if getattr(settings, name) is not None
+    }
+    if design.build_model:
+        _require_keywords(design.build_model, choices.keys() & design.given.keys())
+        network = adopting.adopt(adopting.build(design.build_model, shape, **choices), shape)
+        preprocessing = adopting.suited_to(network, pipeline.preprocessing, frozenset(design.given))
+        return adopting.with_features_marked(network), replace(pipeline, preprocessing=preprocessing)
+    plan = Plan(shape, pipeline.window, train_backbone=settings.backbone == "trained", **choices)
+    network = build_network(design.architecture.name, plan)
+    if design.architecture.backbone and weights:
+        imagenet.load_weights(network, design.architecture.backbone, weights)
+    return network, pipeline
+
+
+def describe(design: Design, pipeline: Pipeline) -> ModelInfo:
+    """What the model file will say, but for the results."""
+    recording, parent, window = pipeline.route.recording, design.parent_info, pipeline.window
+    frames = recording.fingerprint[pipeline.split.training]
+    # An inherited output that these samples have no labels for will drift, and must not be believed.
+    outputs = tuple(name if is_labelled(name, recording, pipeline.recipe) else "unused" for name in window.outputs)
+    return ModelInfo(
+        design.architecture.name,
+        pipeline.preprocessing,
+        safe_pace_mph(recording),
+        trained_frames=np.union1d(parent.trained_frames if parent else frames, frames),
+        trained_elsewhere=bool(parent and parent.trained_elsewhere),
+        window=replace(window, outputs=outputs),
+        data_set=recording.data_set,
+    )
+
+
+def safe_pace_mph(recording: Recording) -> float | None:
+    """The pace of the slowest recording. Corrections were driven at some model's pace, and do not count."""
+    laps = recording.select(~recording.is_correction) or recording
+    paces_mph = [laps.select(laps.source == number).pace_mph for number in np.unique(laps.source)]
+    return min(filter(None, paces_mph), default=None)
+
+
+def is_labelled(output: str, recording: Recording, recipe: Viewpoints | Classic) -> bool:
+    optional = {
+        "bend_ahead": isinstance(recipe, Viewpoints),
+        "speed": bool(np.isfinite(recording.speed_mph).any()),
+        "torque": "torque" in recording.signals,
+    }
+    return optional.get(output, True)
+
+
+def _parent(path: Path, given: dict[str, Any]) -> tuple[ModelFile, Architecture]:
+    file = inspect_model(path)
+    if (info := file.info) is None:
+        raise GhostlapError(f"{path} was not made by ghostlap. Import it first: {command('model', path, '--import')}")
+    if given.get("arch", info.architecture) != info.architecture:
+        raise GhostlapError(f"{path} is a {info.architecture}, not a {given['arch']}. Drop --arch, or drop --from.")
+    # An imported network is in no catalogue, and trains as the default one does.
+    architecture = ARCHITECTURES.get(info.architecture, ARCHITECTURES[DEFAULT_ARCHITECTURE])
+    settings = TrainSettings(**given)
+    if (settings.backbone, settings.preset) != (TrainSettings.backbone, TrainSettings.preset):
+        raise GhostlapError(f"--from keeps the network of {path} as it is. Drop --backbone and --preset.")
+    if preprocessing_for(replace(architecture, backbone=None), settings, info.preprocessing) != info.preprocessing:
+        raise GhostlapError(f"{path} learned with another crop, size or colour space. Drop those options, or --from.")
+    return file, replace(architecture, name=info.architecture, backbone=None, window=info.window)
+
+
+def _require_keywords(function: OwnFunction, names: set[str]) -> None:
+    for name in sorted(names):
+        if not function.takes(keyword := "flip_chance" if name == "flip_share" else name):
+            raise GhostlapError(
+                f"{option_name(name, None)} would do nothing, because {function.title} has no parameter {keyword}. "
+                "Add it to the function, or drop the option."
+            )
+
+
+def _check_data(recording: Recording, design: Design, window: Window) -> None:
+    data_set, parent = recording.data_set, design.parent_info
+    if parent and parent.data_set != data_set:
+        raise GhostlapError(f"That model learned from {parent.data_set.title}, not {data_set.title}. Drop --from.")
+    if window.target == "steering" and np.isnan(recording.steering).any():
+        raise GhostlapError(f"There is no steering in {data_set.title}. Choose an accel network with --arch.")
+    if window.target == "acceleration" and np.isnan(recording.speed_mph).any():
+        raise GhostlapError(
+            f"{design.architecture.name} learns from the speed, which this data lacks. Use data with speeds."
+        )
+
+
+def _why_no_viewpoints(route: Route, split: Split, window: Window) -> str | None:
+    if window.target != "steering":
+        return f"it makes labels for steering, not for {window.target}. Drop its options."
+    if reason := route.within(split.training).why_no_replay():
+        return reason
+    if not any(route.yaw_scales):
+        return "the images do not confirm the turns in the log. Record a whole lap."
+    if not (route.driving & split.validation).any():
+        return "the car is not driving in the held-out rows. Record a lap without stopping."
+    return None
