@@ -105,7 +105,9 @@ def steering_by_stage(pipeline: Pipeline, with_augment: bool) -> dict[str, Float
         return table, pipeline.balanced(table, among, rng, **changes)
 
     table, balanced = table_and_balanced()
-    stages["side cameras" if isinstance(recipe, Classic) else "moved views"] = table.steering
+    if isinstance(recipe, Classic):
+        stages["side cameras"] = recipe.table(among, None).steering
+    stages["copies to flip" if isinstance(recipe, Classic) else "moved views"] = table.steering
     if all(map(balance.takes, ("zero_drop", "outlier_limit", "trim"))):
         stages["zero drop"] = table_and_balanced(outlier_limit=np.inf, trim=0)[1].steering
         stages["outliers"] = table_and_balanced(trim=0)[1].steering
