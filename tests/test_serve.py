@@ -1,6 +1,7 @@
 """`serve`, as a script or a notebook calls it."""
 
 import _thread
+import gc
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -81,6 +83,15 @@ def test_an_interrupt_closes_every_socket_and_the_port_can_be_served_again():
     assert answer.steering == -0.5
     for each in lingering:
         each.close()
+
+
+def test_nothing_keeps_the_model_once_the_drive_is_over():
+    model = load_model(lambda _: 0.1)
+    left = weakref.ref(model)
+    serve_while(one_frame, model)
+    del model
+    gc.collect()
+    assert left() is None
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ with warnings.catch_warnings():
     # eventlet announces its maintenance mode on import.
     warnings.simplefilter("ignore")
     import eventlet
+    import eventlet.hubs
     import eventlet.queue
     import eventlet.wsgi
     from eventlet.support.greenlets import GreenletExit
@@ -125,7 +126,9 @@ class Gateway:
             engineio_logger=_log,
         )
         self._eio, self._app = self._sio.eio, socketio.WSGIApp(self._sio, web_app)
-        self._eio._async = self._eio._async | {"websocket": self._websocket_app}
+        # Closing ends every wait, since a thread that is left asleep would keep the model in memory for good.
+        self._closed = eventlet.Event()
+        self._eio._async = self._eio._async | {"websocket": self._websocket_app, "sleep": self._closed.wait}
         self._standard = dict(self._eio.handlers)
         self._eio.on("connect", self._on_open)
         self._eio.on("message", self._on_message)
@@ -146,7 +149,10 @@ class Gateway:
             self._drop(client)
         while self._web:
             self._drop_idlest_web_connection()
+        self._closed.send()
+        self._eio.shutdown()
         sleep(0.01)
+        eventlet.hubs.get_hub().abort(wait=True)
 
     def _accept_all(self) -> None:
         """eventlet's own loop stops accepting when it is full."""
@@ -258,7 +264,7 @@ class Gateway:
 
     def _nudge_until_heard(self, session: Any) -> None:
         for wait_s in _NUDGE_AFTER_S:
-            sleep(wait_s)
+            self._closed.wait(wait_s)
             if session.closed or self._joined_as(session.sid):
                 return
             self._eio.send(session.sid, _SOCKETIO_EVENT + '["manual",{}]')
