@@ -269,6 +269,7 @@ VAST = {
     "nested": (lambda x: keras.Sequential([layers.UpSampling2D(100), layers.UpSampling2D(100)])(x), "values at once"),
     "scores": (lambda x: layers.Attention()([steps := rows(layers.Resizing(400, 400)(x)), steps]), "values at once"),
     "operation": (lambda x: ops.tile(x, (1, 9000, 9000, 1)), "values at once"),
+    "work": (lambda x: layers.MaxPooling2D(1000, strides=1)(layers.Resizing(2000, 2000)(x)), "multiplications"),
     "total": (
         lambda x: keras.Sequential([layers.Resizing(4000, 4000), *(layers.ReLU() for _ in range(12))])(x),
         "values for one frame",

@@ -161,7 +161,28 @@ def _trace(model: keras.Model, shapes: list[tuple[int, ...]]) -> Any:
         where = f"its layer {called[-1][:60]!r}" if called else "it"
         raise GhostlapError(f"{where} cannot run on one frame ({first_line(error)}). Replace that layer.") from error
     _refuse_vast_graph(traced.graph.as_graph_def(add_shapes=True))
+    work = {operation.name: _multiplications(operation) for operation in traced.graph.get_operations()}
+    if sum(work.values()) > guards.MAX_MULTIPLICATIONS:
+        raise GhostlapError(
+            f"it takes over {guards.MAX_MULTIPLICATIONS:,} multiplications for one frame, most of all in its step "
+            f"{max(work, key=work.__getitem__)[-100:]!r}. Use a smaller network."
+        )
     return traced
+
+
+def _multiplications(operation: Any) -> int:
+    """Only these kinds do much work for each value that they make. A pool's comparisons count too."""
+    if "Pool" in operation.type:
+        each = math.prod(operation.node_def.attr["ksize"].list.i)
+    elif operation.type.startswith(("Conv2D", "Conv3D")):
+        each = math.prod(operation.inputs[1].shape[:-1])
+    elif operation.type.startswith("DepthwiseConv"):
+        each = math.prod(operation.inputs[1].shape[:2])
+    elif "MatMul" in operation.type or operation.type == "Einsum":
+        each = math.prod(operation.inputs[0].shape[-1:])
+    else:
+        return 0
+    return int(each * (operation.outputs[0].shape.num_elements() or 0))
 
 
 def _refuse_vast_graph(graph: Any) -> None:

@@ -22,6 +22,7 @@ MAX_CONFIG_BYTES = 20_000_000
 MAX_LAYER_CALLS = 5000
 # For one frame: in the largest tensor, and in all of them together.
 MAX_TENSOR_VALUES, MAX_TOTAL_VALUES = 64_000_000, 500_000_000
+MAX_MULTIPLICATIONS = 100_000_000_000
 _MAX_UPSAMPLING = 128 * 128
 # Learned weights hardly compress. The allowance is for untrained ones, and for JSON.
 _MAX_UNPACKING_RATIO, _UNPACKING_ALLOWANCE_BYTES = 10, 50_000_000
