@@ -3,7 +3,7 @@ import signal
 from pathlib import Path
 
 from ghostlap.cli import EXIT_INTERRUPTED
-from ghostlap.cli.options import add_settings
+from ghostlap.cli.options import add_settings, given_options
 from ghostlap.importing.options import add_foreign_options, stated_lambdas
 from ghostlap.pilot import PilotSettings
 from ghostlap.server.drive_server import Address
@@ -38,9 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     # A shell starts a background job with Ctrl-C ignored, but a script that sends one means it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    # Each option has the name of one of `serve`'s keywords.
-    arguments.lambdas = stated_lambdas(arguments)
-    drive = serve(**vars(arguments))
+    names = ("model", "image_folder", "demo", "corrections", "throttle_model", "recording", "preprocess")
+    options = {name: getattr(arguments, name) for name in names}
+    for kind in (PilotSettings, Address, TrackSettings):
+        options |= given_options(arguments, kind)
+    drive = serve(lambdas=stated_lambdas(arguments), **options)
     if drive.demo_passed is False:
         return EXIT_INTERRUPTED if drive.interrupted else 1
     return 0

@@ -1,6 +1,5 @@
 import math
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from ghostlap.arrays import Image
@@ -44,11 +43,8 @@ def settings_from(options: dict[str, Any], *kinds: type[Settings]) -> list[Any]:
     for name, value in given.items():
         if name not in specs:
             raise GhostlapError(f"{name} is not an option here. Choose from: {', '.join(specs)}.")
-        wanted, words = {str: (str, "text"), int: (Integral, "a whole number")}.get(
-            specs[name].type, (Real, "a number")
-        )
-        if not isinstance(value, wanted):
-            raise GhostlapError(f"{name} must be {words}, not a {type(value).__name__}.")
+        if specs[name].type is str and not isinstance(value, str):
+            raise GhostlapError(f"{name} must be text, not a {type(value).__name__}.")
     return [kind(**{spec.name: given[spec.name] for spec in fields(kind) if spec.name in given}) for kind in kinds]
 
 
