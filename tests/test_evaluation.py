@@ -198,7 +198,7 @@ def test_a_name_is_a_track_unless_a_folder_has_it_too(tmp_path, monkeypatch):
         (np.std, "moon", {}, "moon"),
         (np.std, [], {}, "No recording"),
         (np.std, "lake", {"speed": 9}, "speed_mph"),
-        (np.std, "lake", {"delay_s": "long"}, "must be a number"),
+        (np.std, "lake", {"delay_s": "long"}, "Give a number"),
         (np.std, "lake", {"limit_m": 2}, "not an option here"),
         (np.std, "LAPS", {"light": "dusk"}, "not an option here"),
         (np.std, "LAPS", {"paper_smoothing": 0}, "above 0"),

@@ -101,7 +101,7 @@ def test_nothing_keeps_the_model_once_the_drive_is_over():
         ((5,), {}, "not a model"),
         (("absent.h5",), {}, "absent.h5"),
         ((np.mean,), {"speed": 9}, "speed_mph"),
-        ((np.mean,), {"speed_mph": "fast"}, "must be a number"),
+        ((np.mean,), {"speed_mph": "fast"}, "Give a number"),
         ((np.mean,), {"port": 1.5}, "whole number"),
         ((np.mean,), {"track": "jungle"}, "--demo"),
         ((np.mean,), {"demo": True, "track": "moon"}, "no track"),
@@ -210,3 +210,8 @@ def test_a_notebooks_stop_button_ends_the_cell_and_the_cell_runs_again():
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)
     assert "".join(printed).count("Stopped after 1 frames") == 2
+
+
+def test_the_command_passes_on_its_options_and_no_others(capsys):
+    assert run_command("drive", ["absent.h5", "--speed", "9", "--port", "0"]) == 1
+    assert "absent.h5" in capsys.readouterr().err
