@@ -17,8 +17,7 @@ from ghostlap.recordings.images import encode_frame
 from ghostlap.recordings.writer import append_row
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.driver import STYLES, ScriptedDriver
-from ghostlap.sim.renderer import Renderer
-from ghostlap.sim.scenery import scene_for
+from ghostlap.sim.renderer import renderer_for
 from ghostlap.sim.track import load_track
 from ghostlap.sim.track_world import FRAMES_PER_S, TrackSettings
 from ghostlap.sim.vehicle import Vehicle
@@ -41,7 +40,7 @@ def record_laps(folder: Path, where: TrackSettings, how: DriverSettings, progres
     track = load_track(where.track)
     if where.laps > MOST_LAPS:
         raise GhostlapError(f"--laps is {where.laps:g}, and a lap takes 50 MB. Record at most {MOST_LAPS}.")
-    renderer = Renderer(scene_for(where.track, where.light), TRAINING_PITCH_DEG)
+    renderer = renderer_for(track, where.light, TRAINING_PITCH_DEG)
     driver = ScriptedDriver(how.driver, how.speed_mph or track.theme.pace_mph, np.random.default_rng(how.seed))
     car, rows, started_ms = Vehicle(track), 0, int(time.time() * 1000)
     step_s, length_m = 1 / FRAMES_PER_S / _DECISIONS_PER_FRAME, where.laps * track.length_m

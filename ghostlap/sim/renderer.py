@@ -14,7 +14,12 @@ import PIL.ImageDraw
 from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry import camera as mount
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX, RAY_TO_PIXEL, Camera
-from ghostlap.sim.scene import MOST_CORNERS, UP, Scene
+from ghostlap.sim.scene import LIGHTS, MOST_CORNERS, UP, Light, Scene
+from ghostlap.sim.scenery import scene_for
+from ghostlap.sim.track import VARIED, Track
+from ghostlap.sim.varied.land import varied_land
+from ghostlap.sim.varied.look import Look
+from ghostlap.sim.varied.painter import draw_view
 from ghostlap.sim.vehicle import Vehicle
 
 # Face numbers are one byte, so that OpenCV's table look-up can be used.
@@ -32,7 +37,7 @@ class Renderer:
 
     def draw(self, car: Vehicle, camera: Camera = Camera.CENTRE) -> Image:
         scene = self._scene
-        eye, axes = self._camera_pose(car, camera)
+        eye, axes = camera_pose(car, camera, self._pitch_rad)
         faces, distance_m = self._visible_faces(eye, axes)
         to_pixel = RAY_TO_PIXEL @ axes
         corners = scene.corners[faces] + scene.spread_m[faces, :, None] * axes[0]
@@ -49,15 +54,6 @@ class Renderer:
         picture = self._fetch_colours(numbers, to_atlas, scene.bounds[faces, size])
         bonnet, mask = self._bonnets[camera]
         return cv2.copyTo(bonnet, mask, picture)
-
-    def _camera_pose(self, car: Vehicle, camera: Camera) -> tuple[Floats, Floats]:
-        """Its place, and its right, down and forward as rows."""
-        cos, sin = math.cos(car.pose.heading_rad), math.sin(car.pose.heading_rad)
-        level = np.array([[cos, 0, -sin], -UP, [sin, 0, cos]])
-        body = mount.tilted_down(-car.pitch_rad).T @ level
-        on_body = np.array([mount.CAMERA_OFFSETS_M[camera], -mount.HEIGHT_M, mount.AHEAD_OF_REAR_AXLE_M])
-        eye = np.array([car.pose.x_m, car.rear_height_m, car.pose.z_m]) + on_body @ body
-        return eye, mount.tilted_down(self._pitch_rad).T @ body
 
     def _visible_faces(self, eye: Floats, axes: Floats) -> tuple[Indices, Floats]:
         scene = self._scene
@@ -87,6 +83,40 @@ class Renderer:
             for axis in (0, 1)
         )
         return cv2.remap(self._scene.atlas, map_x, map_y, cv2.INTER_LINEAR)
+
+
+class VariedRenderer:
+    """A varied world has its own sun and shadows, so the time of day only colours it."""
+
+    def __init__(self, track: Track, light: Light, pitch_deg: float) -> None:
+        self._land, rng = varied_land(track)
+        self._look, self._tint = Look(self._land, rng), np.diag(light.colour)
+        self._pitch_rad = math.radians(pitch_deg)
+        self._bonnets = [_bonnet(offset_m) for offset_m in mount.CAMERA_OFFSETS_M]
+
+    def draw(self, car: Vehicle, camera: Camera = Camera.CENTRE) -> Image:
+        view = draw_view(self._land, self._look, *camera_pose(car, camera, self._pitch_rad))
+        bonnet, mask = self._bonnets[camera]
+        return cv2.copyTo(bonnet, mask, cv2.transform(view.picture, self._tint))
+
+
+AnyRenderer = Renderer | VariedRenderer
+
+
+def renderer_for(track: Track, light_name: str, pitch_deg: float = mount.AUTONOMOUS_PITCH_DEG) -> AnyRenderer:
+    if track.theme.name == VARIED.name:
+        return VariedRenderer(track, LIGHTS[light_name], pitch_deg)
+    return Renderer(scene_for(track.name, light_name), pitch_deg)
+
+
+def camera_pose(car: Vehicle, camera: Camera, pitch_rad: float) -> tuple[Floats, Floats]:
+    """Its place, and its right, down and forward as rows."""
+    cos, sin = math.cos(car.pose.heading_rad), math.sin(car.pose.heading_rad)
+    level = np.array([[cos, 0, -sin], -UP, [sin, 0, cos]])
+    body = mount.tilted_down(-car.pitch_rad).T @ level
+    on_body = np.array([mount.CAMERA_OFFSETS_M[camera], -mount.HEIGHT_M, mount.AHEAD_OF_REAR_AXLE_M])
+    eye = np.array([car.pose.x_m, car.rear_height_m, car.pose.z_m]) + on_body @ body
+    return eye, mount.tilted_down(pitch_rad).T @ body
 
 
 def _paint_numbers(corners: Floats, cutouts: Flags) -> Image:

@@ -11,9 +11,10 @@ from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import HALF_TRACK_M, Pose, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
+from ghostlap.sim.varied.loop import varied_loop
 
-TRACK_NAMES = "lake, jungle, random:SEED (flat) or hilly:SEED"
-_RANDOM_NAME = re.compile(r"(random|hilly)(?::(\d{1,9}))?")
+TRACK_NAMES = "lake, jungle, random:SEED (flat), hilly:SEED or varied:SEED"
+_RANDOM_NAME = re.compile(r"(random|hilly|varied)(?::(\d{1,9}))?")
 _SEARCH_POINTS = 12
 
 
@@ -29,6 +30,9 @@ class Theme(NamedTuple):
 # The simulator's source gives no width for the lake's road; this one is measured in real frames.
 LAKE = Theme("lake", 4.0, 0.0, 30.0)
 JUNGLE = Theme("jungle", 5.0, 2.5, 24.0)
+# Each varied road has its own width. The name is that of the shipped model that drives them.
+VARIED = Theme("anywhere", 4.5, 0.0, 20.0)
+_VARIED_HALF_WIDTHS_M = (3.0, 6.0)
 
 
 class Track:
@@ -107,6 +111,10 @@ def load_track(name: str) -> Track:
         return Track(name, LAKE if name == LAKE.name else JUNGLE, loop)
     if found := _RANDOM_NAME.fullmatch(name):
         seed, hilly = int(found[2] or 0), found[1] == "hilly"
+        if found[1] == "varied":
+            rng = np.random.default_rng(seed)
+            theme = VARIED._replace(half_width_m=rng.uniform(*_VARIED_HALF_WIDTHS_M))
+            return Track(name, theme, varied_loop(theme.half_width_m, rng), seed)
         return Track(name, JUNGLE if hilly else LAKE, _random_loop(np.random.default_rng(seed), hilly), seed + 1)
     raise GhostlapError(f"There is no track {name!r}. Choose {TRACK_NAMES}.")
 

@@ -14,9 +14,8 @@ from ghostlap.pilot import Command
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.settings import Settings, setting
 from ghostlap.sim import Position
-from ghostlap.sim.renderer import Renderer
+from ghostlap.sim.renderer import AnyRenderer, renderer_for
 from ghostlap.sim.scene import DEFAULT_LIGHT, LIGHTS
-from ghostlap.sim.scenery import scene_for
 from ghostlap.sim.track import TRACK_NAMES, Track, load_track, wrapped_rad
 from ghostlap.sim.vehicle import Vehicle
 
@@ -38,7 +37,7 @@ class TrackCourse:
     def __init__(self, settings: TrackSettings) -> None:
         self.settings = settings
         self.track = load_track(settings.track)
-        self.renderer = Renderer(scene_for(settings.track, settings.light))
+        self.renderer = renderer_for(self.track, settings.light)
         self.name = f"the built-in {settings.track} track ({settings.light})"
         # How far the car can be from the line, to either side, without an intervention.
         self.room_m = self.track.theme.half_width_m - self.track.theme.lane_offset_m - HALF_TRACK_M
@@ -52,7 +51,7 @@ class TrackCourse:
 class TrackWorld:
     """The caller looks, steers and advances until it is finished. `has_jumped` marks a new piece of road."""
 
-    def __init__(self, track: Track, renderer: Renderer, length_m: float) -> None:
+    def __init__(self, track: Track, renderer: AnyRenderer, length_m: float) -> None:
         self.track, self._renderer, self._length_m = track, renderer, length_m
         self.car = Vehicle(track)
         self.finished, self.has_jumped = False, True
@@ -113,7 +112,7 @@ class TrackWorld:
 class TrackExamples:
     """Views from the line to drive, with the steering that keeps to it. They are read as a `Recording` is."""
 
-    def __init__(self, track: Track, renderer: Renderer) -> None:
+    def __init__(self, track: Track, renderer: AnyRenderer) -> None:
         self._track, self._renderer = track, renderer
         self._indices = np.linspace(0, len(track), _EXAMPLES_PER_LAP, endpoint=False).astype(int)
 

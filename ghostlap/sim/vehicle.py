@@ -37,8 +37,9 @@ class Vehicle:
     def speed_mph(self) -> float:
         return abs(self.velocity_mps) / MPS_PER_MPH
 
-    def place(self, along_m: float, offset_m: float) -> None:
+    def place(self, along_m: float, offset_m: float, turned_right_rad: float = 0.0) -> None:
         self.pose = self.track.pose(along_m, offset_m)
+        self.pose.heading_rad += turned_right_rad
         self.pose.x_m, self.pose.z_m = self.pose.point(ahead_m=-CENTRE_AHEAD_OF_REAR_AXLE_M)
         self.along_m = along_m
         self._locate()
