@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 from ghostlap.pilot import Command, PilotSettings
 from ghostlap.server.disk_queue import RunRecorder
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_number
-from ghostlap.sim.culture import CULTURES, Culture
-from ghostlap.sim.wire import MANUAL_TELEMETRY, SimulatorWire
+from ghostlap.sim.wire import CULTURES, MANUAL_TELEMETRY, Culture, SimulatorWire
 from tests.helpers import ask, grey_jpeg, serving, stream
 
 EVERY_CULTURE = CULTURES | {"unicode minus": Culture(",", " ", "\N{MINUS SIGN}")}

@@ -41,7 +41,7 @@ class ComparisonRow:
     mean_offset_m: float | None = None
 
 
-def stand(name: str, model: CompiledModel, parameters: int, course: ReplayCourse) -> ComparisonRow:
+def score_for_comparison(name: str, model: CompiledModel, parameters: int, course: ReplayCourse) -> ComparisonRow:
     rows, trained = course.examples, frames_trained_on(model, course.examples)
     costs = (
         parameters,

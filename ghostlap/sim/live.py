@@ -10,9 +10,8 @@ from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import FULL_LOCK_DEG
 from ghostlap.pilot import Command
 from ghostlap.settings import Settings, setting
-from ghostlap.sim.culture import CULTURES
 from ghostlap.sim.track_world import TrackCourse
-from ghostlap.sim.wire import FRAMES_IN_FLIGHT, SIMULATOR_PORT, SimulatorWire, TrackPlace
+from ghostlap.sim.wire import CULTURES, FRAMES_IN_FLIGHT, SIMULATOR_PORT, SimulatorWire, TrackPlace
 
 # A pause of this process itself, such as a closed laptop lid, is not driven through.
 _LONGEST_FRAME_S = 0.1
