@@ -14,7 +14,7 @@ from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_file import save_model
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.pilot.compiled import compile_here, load_compiled
+from ghostlap.pilot.compiled import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.training.split import folds_by_stretches
@@ -64,7 +64,7 @@ def test_attention_is_drawn_for_transformers_only(laps, tmp_path, monkeypatch):
     save_model(network, tmp_path / "model.keras", ModelInfo("transformer", preprocessing, window=window))
     recording = load_recordings(laps)
     pictures = [
-        panel.images[0].get_array() for panel in attention_maps(compile_here(tmp_path / "model.keras"), recording).axes
+        panel.images[0].get_array() for panel in attention_maps(load_compiled(tmp_path / "model.keras"), recording).axes
     ]
     matrices = [picture for picture in pictures if picture.shape == (5, 5)]
     assert (len(pictures), len(matrices)) == (21, 6) and np.allclose(np.sum(matrices, axis=2), 1, atol=1e-4)

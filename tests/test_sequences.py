@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.pilot import Pilot, PilotSettings, load_compiled
-from ghostlap.pilot.compiled import compile_here
 from ghostlap.pilot.history import History
 from ghostlap.pilot.throttle import CRAWL_MPH
 from ghostlap.recordings import load_recordings
@@ -188,5 +187,5 @@ def test_by_default_a_tapped_throttle_is_learned_as_its_mean(recording, tmp_path
     still = np.repeat(recording.image_paths[:1], 120, axis=0)
     tapped = replace(recording, speed_mph=20 + np.cumsum(taps - taps.mean()), image_paths=still)
     train(tapped, tmp_path / "m.h5", arch="accel-cnn", batch_size=16, dropout=0)
-    acceleration_mps2 = compile_here(tmp_path / "m.h5").new_history().step(tapped.frame(0), 0.0)[0]
+    acceleration_mps2 = load_compiled(tmp_path / "m.h5").new_history().step(tapped.frame(0), 0.0)[0]
     assert abs(acceleration_mps2) < 0.2 < abs(np.median(taps - taps.mean())) * 10 * MPS_PER_MPH

@@ -91,7 +91,9 @@ def run(arguments: argparse.Namespace) -> None:
     print_tables(evaluation)
     print_verdict(evaluation.verdict)
     print("Wrote " + " and ".join(map(str, written)))
-    print_next_step(evaluation)
+    stated = [("--recording", arguments.recording), ("--preprocess", arguments.preprocess)]
+    stated += [("--lambda", steps) for steps in arguments.lambdas]
+    print_next_step(evaluation, arguments.model, *(word for option in stated if option[1] for word in option))
 
 
 def _evaluate_acceleration(model: CompiledModel, arguments: argparse.Namespace) -> None:

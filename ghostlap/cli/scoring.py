@@ -41,8 +41,11 @@ def print_verdict(verdict: Verdict) -> None:
         print(textwrap.fill(text, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
 
 
-def print_next_step(evaluation: Evaluation) -> None:
-    """The command that drives the model, unless it is expected to leave the road."""
+def print_next_step(evaluation: Evaluation, *named_as: object) -> None:
+    """The command that drives the model, unless it is expected to leave the road.
+
+    `named_as` is the model's file with the options that the user gave for it.
+    """
     model, course, verdict = evaluation.model, evaluation.course, evaluation.verdict
     if (
         verdict.will_drive is False
@@ -54,4 +57,4 @@ def print_next_step(evaluation: Evaluation) -> None:
     speeds_mph = [evaluation.conditions.speed_mph, *(finding.safe_speed_mph for finding in verdict.findings)]
     if speed_mph := min(filter(None, speeds_mph), default=None):
         options += ["--speed", f"{speed_mph:g}"]
-    print(f"Next: {command('drive', model.path, *options)}")
+    print(f"Next: {command('drive', *(named_as or [model.path]), *options)}")

@@ -74,7 +74,6 @@ def import_model(
     if not (preprocess or recording):
         require_raw_frame(file)
 
-    from ghostlap.networks.export import require_room
     from ghostlap.networks.model_file import save_model
 
     shapes = USUAL_SHAPES if recording else (stated_shape,)
@@ -104,7 +103,6 @@ def import_model(
     origin["remarks"] = remarks
     info = ModelInfo(IMPORTED, preprocessing, training={"imported_from": origin}, trained_elsewhere=True)
     with writing(output) as scratch:
-        require_room(scratch, file)
         save_model(networks[shape].model, scratch, info)
     return info
 

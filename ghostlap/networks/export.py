@@ -38,8 +38,6 @@ with explaining_broken_install(), native_logs_hidden():
 # A twentieth of a degree at the wheels.
 TOLERANCE = 2e-3
 _PROBES = 4
-# For the preprocessing and the description that a saved model gains.
-_SPARE_BYTES = 3_000_000
 # Keras adds a few variables that it does not save.
 _UNSAVED_VALUES = 100_000
 
@@ -116,19 +114,12 @@ def export_keras(file: ModelFile, path: Path) -> list[Path]:
     with_tensorflow(f"{__name__}:check_as_it_is", file)
     model = load_bounded(file)
     with writing(path) as scratch:
-        require_room(scratch, file)
         write_model(model, file.info, scratch)
         saved = load_bounded(replace(file, content=scratch.read_bytes(), suffix=".keras"))
         for probe in map(as_input, _probes(_input_shapes(model, file), file)):
             if not np.allclose(saved.predict_on_batch(probe), model.predict_on_batch(probe), TOLERANCE, TOLERANCE):
                 raise GhostlapError(f"Saved as .keras, {file.path} gives other outputs. Export it to LiteRT instead.")
     return [path]
-
-
-def require_room(scratch: Path, file: ModelFile) -> None:
-    """HDF5 does not recover from a full disk. A plain write of more than it will need fails cleanly."""
-    scratch.write_bytes(bytes(len(file.content) + _SPARE_BYTES))
-    scratch.unlink()
 
 
 def _compile_in_parts(network: keras.Model, window: Window, probes: list[list[Floats]]) -> tuple[Parts, Floats]:

@@ -17,6 +17,8 @@ from ghostlap.networks.inspection import INFO_ATTRIBUTE, INFO_MEMBER, ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.samples.preprocessing import Preprocessing
 
+_SPARE_BYTES = 2_000_000
+
 
 def with_preprocessing(network: keras.Model, preprocessing: Preprocessing) -> keras.Model:
     layers = keras.layers
@@ -58,6 +60,9 @@ def save_model(network: keras.Model, path: Path, info: ModelInfo | None = None) 
 
 
 def write_model(model: keras.Model, info: ModelInfo | None, path: Path) -> None:
+    # HDF5 does not recover from a full disk. A plain write of more than it will need fails cleanly.
+    path.write_bytes(bytes(4 * model.count_params() + len(info.to_json() if info else "") + _SPARE_BYTES))
+    path.unlink()
     model.save(path)
     if info and path.suffix == ".keras":
         with zipfile.ZipFile(path, "a") as archive:

@@ -78,9 +78,6 @@ def load_compiled(
     return CompiledModel(file, unpack(packed))
 
 
-compile_here = load_compiled
-
-
 def _entry_for(file: ModelFile) -> Path:
     return cache_folder() / f"{file.sha256}-{version('ai-edge-litert')}-{_EXPORT_VERSION}.compiled"
 

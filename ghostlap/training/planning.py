@@ -18,6 +18,7 @@ from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile, inspect_mode
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.papers import ACCELERATION
 from ghostlap.own_code import OwnFunction, Source
+from ghostlap.pilot import load_compiled
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.route import CONTRADICTED, Route, survey
@@ -177,6 +178,8 @@ def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None
     settings, shape = pipeline.settings, pipeline.preprocessing.input_shape
     seed_everything(settings.seed)
     if design.parent:
+        # Compiling checks that the file asks for no vast memory.
+        load_compiled(design.parent.path)
         return remade(load_network(design.parent), settings.dropout), pipeline
     choices = {
         name: getattr(settings, name) for name in ("activation", "dropout") if getattr(settings, name) is not None
