@@ -41,3 +41,15 @@ class Settings:
                 raise GhostlapError(f"{option} is {value}. Choose from {between[0]} to {between[1]}: {meaning}.")
             if choices and value not in choices:
                 raise GhostlapError(f"{option} is {value!r}. Choose one of: {', '.join(choices)}.")
+
+
+def settings_from(options: dict[str, Any], *kinds: type[Settings]) -> list[Any]:
+    """Share keyword options among those kinds of settings. None leaves an option at its default."""
+    specs = {spec.name: spec for kind in kinds for spec in fields(kind)}
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if name not in specs:
+            raise GhostlapError(f"{name} is not an option here. Choose from: {', '.join(specs)}.")
+        if specs[name].type is str and not isinstance(value, str):
+            raise GhostlapError(f"{name} must be text, not a {type(value).__name__}.")
+    return [kind(**{spec.name: given[spec.name] for spec in fields(kind) if spec.name in given}) for kind in kinds]

@@ -8,8 +8,7 @@ import pytest
 from ghostlap.pilot import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
-from ghostlap.sim.culture import CULTURES
-from ghostlap.sim.wire import SimulatorWire
+from ghostlap.sim.wire import CULTURES, SimulatorWire
 from tests.helpers import SHARED, ask, drive_process, run_script, stream
 
 PLAIN_KERAS = """

@@ -12,7 +12,7 @@ from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.train_options import add_train_options
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.comparison import plot, stand, table
+from ghostlap.evaluation.comparison import plot, score_for_comparison, table
 from ghostlap.files import check_output, writing
 from ghostlap.importing.their_files import open_model, require_raw_frame
 from ghostlap.networks.catalogue import ARCHITECTURES
@@ -89,7 +89,7 @@ def run(arguments: argparse.Namespace) -> int:
     standings = []
     for name, path in paths.items():
         report(f"Scoring {name}.")
-        standings.append(stand(name, load_compiled(path), count_parameters(open_model(path)), course))
+        standings.append(score_for_comparison(name, load_compiled(path), count_parameters(open_model(path)), course))
     plot(standings, chart)
     as_json = json.dumps([asdict(standing) for standing in standings], indent=2)
     with writing(chart.with_suffix(".json")) as scratch:

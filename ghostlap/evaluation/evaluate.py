@@ -16,12 +16,11 @@ from ghostlap.evaluation.scores import find_margins, score
 from ghostlap.evaluation.verdict import judge, judge_without_driving
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import AnyModel, BadOutput, SteeringModel, load_model, require_steering
-from ghostlap.pilot.pilot import settings_from
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.load import Paths, load_recordings
 from ghostlap.recordings.route import survey
-from ghostlap.settings import Settings, setting
+from ghostlap.settings import Settings, setting, settings_from
 from ghostlap.sim.replay import DEFAULT_LIMIT_M, NVIDIA_LIMIT_M, ReplayCourse
 from ghostlap.sim.track import TRACK_NAMES, is_track_name
 from ghostlap.sim.track_world import TrackCourse, TrackSettings

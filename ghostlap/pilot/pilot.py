@@ -1,9 +1,8 @@
 import math
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ghostlap.arrays import Image
-from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.pilot.compiled import AnyModel, load_model
 from ghostlap.pilot.models import CompiledModel, SteeringModel, require_steering
@@ -34,18 +33,6 @@ class PilotSettings(Settings):
         if self.speed_mph is not None:
             return self.speed_mph
         return min(model.pace_mph or FALLBACK_SPEED_MPH, TOP_SPEED_MPH)
-
-
-def settings_from(options: dict[str, Any], *kinds: type[Settings]) -> list[Any]:
-    """Share keyword options among those kinds of settings. None leaves an option at its default."""
-    specs = {spec.name: spec for kind in kinds for spec in fields(kind)}
-    given = {name: value for name, value in options.items() if value is not None}
-    for name, value in given.items():
-        if name not in specs:
-            raise GhostlapError(f"{name} is not an option here. Choose from: {', '.join(specs)}.")
-        if specs[name].type is str and not isinstance(value, str):
-            raise GhostlapError(f"{name} must be text, not a {type(value).__name__}.")
-    return [kind(**{spec.name: given[spec.name] for spec in fields(kind) if spec.name in given}) for kind in kinds]
 
 
 class Pilot:

@@ -17,10 +17,10 @@ from ghostlap.commands import child_command, child_environment, command
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.options import ready_to_use
 from ghostlap.pilot import AnyModel, CompiledModel, PilotSettings, load_compiled, load_model, require_steering
-from ghostlap.pilot.pilot import settings_from
 from ghostlap.pilot.throttle import require_acceleration
 from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.session import Session
+from ghostlap.settings import settings_from
 from ghostlap.sim.track import load_track
 from ghostlap.sim.track_world import TrackSettings
 
