@@ -6,7 +6,7 @@ Each name is imported at its first use, so that `import ghostlap` takes no time.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ghostlap.errors import GhostlapError
+from ghostlap.errors import GhostlapError, explaining_broken_install
 
 if TYPE_CHECKING:
     from ghostlap.evaluation import evaluate
@@ -44,7 +44,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'ghostlap' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"ghostlap.{_HOMES[name]}"), name)
+    with explaining_broken_install():
+        return getattr(importlib.import_module(f"ghostlap.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

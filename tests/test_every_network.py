@@ -46,7 +46,7 @@ def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, mon
             steering.append(ask(wire, read_jpeg(recording.image_paths[row, 0]), recording.speed_mph[row]).steering)
             targets_mph.append(server.session.latest.sample.target_mph)
     if steers:
-        assert steering == pytest.approx(in_batch.tolist(), abs=1e-3)
+        assert steering == pytest.approx(in_batch.clip(-1, 1).tolist(), abs=1e-3)
     else:
         assert np.diff(targets_mph) * MPS_PER_MPH * 10 == pytest.approx(in_batch[1:], abs=1e-3)
 

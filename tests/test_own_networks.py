@@ -93,7 +93,7 @@ def test_it_is_saved_as_built_in_layers_that_answer_alike(name, tmp_path):
     [
         (lambda _: between(OwnWeights()), "needs your Python code"),
         (lambda _: between(NoiseInTraining()), "needs your Python code"),
-        (lambda _: between(last=layers.Lambda(lambda x: ops.arctan(x) * 2)), "-o model.keras"),
+        (lambda _: between(last=layers.Lambda(lambda x: ops.sin(x) * 2)), "-o model.keras"),
         (lambda _: between(last=layers.Dense(2)), r"End it with Dense\(1\)"),
         (lambda _: keras.Sequential([keras.Input((5,)), layers.Dense(1)]), "must take one picture"),
         (lambda _: keras.Sequential([keras.Input(SHAPE), layers.Activation(lambda x: x), *body()]), "not trained"),
@@ -119,7 +119,7 @@ def test_a_tutorials_network_gets_the_raw_frame_and_learns_in_place(laps, tmp_pa
 
 @pytest.mark.slow
 def test_an_operation_with_no_layer_trains_into_a_keras_file_and_foresees_bends(lake_route, tmp_path):
-    model = between(last=lambda x: ops.arctan(x) * 2)
+    model = between(last=lambda x: ops.sin(x) * 2)
     result = ghostlap.train(lake_route, tmp_path / "m.keras", model=model, epochs=1, samples_per_epoch=500)
     frame, from_file, in_memory = lake_route.recording.frame(9), ghostlap.load_model(result), ghostlap.load_model(model)
     assert from_file.follow()(frame, 0).bend_ahead > 0
