@@ -32,7 +32,7 @@ LAKE = Theme("lake", 4.0, 0.0, 30.0)
 JUNGLE = Theme("jungle", 5.0, 2.5, 24.0)
 # Each varied road has its own width. The name is that of the shipped model that drives them.
 VARIED = Theme("anywhere", 4.5, 0.0, 20.0)
-_VARIED_HALF_WIDTHS_M = (3.0, 6.0)
+_VARIED_HALF_WIDTHS_M = (2.7, 6.3)
 
 
 class Track:

@@ -42,7 +42,7 @@ from ghostlap.training.muon import Muon
 FIRST_LEARNED_WORLD = 1_000_000
 PREPROCESSING = Preprocessing(crop_top_px=36, crop_bottom_px=28, height_px=48, width_px=160, stretched=True)
 PACE_MPH = 16.0
-STEPS = 3_500
+STEPS = 20_000
 _BATCH = 64
 _LEARNING_RATE = 2e-3
 # Drawing costs more than learning, so each picture is learned about six times, among the most recent ones.
@@ -54,11 +54,11 @@ _REPORTS = 20
 # From the rear axle. The first gives the steering, and the others only teach the network the road's shape.
 _LOOK_AHEADS_M = (8.0, 5.0, 12.0, 17.0)
 _BEND_FORESIGHT_M = 14
-# A label is the steering, the bend ahead, the other look-aheads, and then a coarse map of where the road is.
+# A label is the steering, the bend ahead, the other look-aheads, and then a coarse map of the road's two halves.
 _NUMBERS = 1 + len(_LOOK_AHEADS_M)
 _NUMBER_WEIGHTS = (1.0, 0.2, 0.3, 0.3, 0.2)
-_ROAD_MAP_SHAPE = (PREPROCESSING.height_px // 4, PREPROCESSING.width_px // 4)
-_ROAD_MAP_WEIGHT = 0.3
+_ROAD_MAP_SHAPE = (PREPROCESSING.height_px // 4, PREPROCESSING.width_px // 4, 2)
+_ROAD_MAP_WEIGHT = 0.5
 _ROAD_MAP_LAYER = "road_shape"
 # The camera is mounted a little askew, and must stay so in a mirror image.
 _TO_RAY = PIXEL_TO_RAY @ PREPROCESSING.input_to_frame
@@ -85,7 +85,7 @@ def _with_lessons(network: keras.Model) -> keras.Model:
     """The network with an output for every part of the label. Only the steering and the bend are saved."""
     layers, driver = keras.layers, with_bend_head(network)
     path = layers.Dense(_NUMBERS - 2, kernel_initializer="zeros")(network.get_layer(FEATURES_LAYER).output)
-    road_map = layers.Conv2DTranspose(1, 4, strides=4)(network.get_layer(_ROAD_MAP_LAYER).output)
+    road_map = layers.Conv2DTranspose(2, 4, strides=4)(network.get_layer(_ROAD_MAP_LAYER).output)
     return keras.Model(network.inputs[0], layers.Concatenate()([driver.outputs[0], path, layers.Flatten()(road_map)]))
 
 
@@ -136,7 +136,8 @@ def _example(land: Land, look: Look, car: Vehicle, rng: Generator) -> tuple[Imag
     numbers = [steering, steering_for(np.abs(coming).max()), *path]
     ahead_m = (view.road_along_m[::2, ::2] - car.along_m + 10) % track.length_m - 10
     is_own_road = (view.road_along_m[::2, ::2] >= 0) & (ahead_m < 40)
-    road_map = cv2.resize(is_own_road.astype(np.float32), _ROAD_MAP_SHAPE[::-1], interpolation=cv2.INTER_AREA)
+    halves = np.dstack([is_own_road & (view.is_right[::2, ::2] == side) for side in (0, 1)])
+    road_map = cv2.resize(halves.astype(np.float32), _ROAD_MAP_SHAPE[1::-1], interpolation=cv2.INTER_AREA)
     return picture, np.concatenate([numbers, road_map.ravel()], dtype=np.float32)
 
 
@@ -144,7 +145,7 @@ def mirrored(picture: Image, label: Floats) -> tuple[Image, Floats]:
     numbers = -label[:_NUMBERS]
     # The bend ahead has no side.
     numbers[1] = label[1]
-    road_map = label[_NUMBERS:].reshape(_ROAD_MAP_SHAPE)[:, ::-1]
+    road_map = label[_NUMBERS:].reshape(_ROAD_MAP_SHAPE)[:, ::-1, ::-1]
     picture = cv2.warpPerspective(picture, _MIRROR, picture.shape[1::-1], borderMode=cv2.BORDER_REPLICATE)
     return picture, np.concatenate([numbers, road_map.ravel()])
 

@@ -118,6 +118,12 @@ class Look:
         if rng.random() < 0.5:
             dashes = (int(rng.integers(1, 7)), rng.uniform(0.3, 0.7) if rng.random() < 0.75 else 1)
             paint(marked, CENTRE_LINE, 0.08 * (rng.random() < 0.2), rng.uniform(0.05, 0.15), *dashes)
+            if rng.random() < 0.15:
+                # More lanes, so that not every line is the middle or the edge.
+                paint(marked, LINE, half_width_m / 2, 0.12, dashes[0], 0.4)
+        if rng.random() < 0.12:
+            # A joint, a repair or a painted bar lies across the road.
+            paint(marked, rng.choice([GUTTER, SURFACES[1], LINE]), 0, half_width_m, 1, rng.uniform(0.01, 0.1))
         line_share, kerb_share, sameness = (
             rng.choice([0, 0.7, 1], p=(0.25, 0.25, 0.5)),
             rng.uniform(-0.3, 0.7),

@@ -33,6 +33,8 @@ class View(NamedTuple):
     picture: Image
     # For each pixel, how far along the lap the road that it shows is. Negative where it shows no road.
     road_along_m: Floats
+    # 1 where the ground lies to the right of the road's middle.
+    is_right: Image
 
 
 def draw_view(land: Land, look: Look, eye: Floats, axes: Floats, rows: slice = slice(None), detail: float = 1) -> View:
@@ -56,7 +58,8 @@ def draw_view(land: Land, look: Look, eye: Floats, axes: Floats, rows: slice = s
     )
     panorama.add_barriers()
     panorama.add_props(px_per_rad)
-    return View(_read(panorama.picture, column, row), _read(panorama.road_along_m, column, row, cv2.INTER_NEAREST))
+    truth = (_read(each, column, row, cv2.INTER_NEAREST) for each in (panorama.road_along_m, panorama.is_right))
+    return View(_read(panorama.picture, column, row), *truth)
 
 
 def _read(picture: np.ndarray, column: Floats, row: Floats, method: int = cv2.INTER_LINEAR) -> np.ndarray:
@@ -80,7 +83,7 @@ class _Panorama:
         self._walk = self._cells(_STEPS_M[:, None])
         self._walk_above_eye_m = _read(land.height_m, *self._walk) - float(eye[1])
         self._distance_m, is_sky = self._find_ground()
-        self.picture, self.road_along_m = self._paint_ground()
+        self.picture, self.road_along_m, self.is_right = self._paint_ground()
         sky_column = _wrapped(bearing_rad / (2 * math.pi), 1) * looks.SKY_PX[1]
         sky_row = (0.5 - slope / (2 * looks.SKY_SLOPE)) * looks.SKY_PX[0]
         cv2.copyTo(_read(look.sky, *np.meshgrid(sky_column, sky_row)), is_sky.view(np.uint8), self.picture)
@@ -110,7 +113,7 @@ class _Panorama:
         )
         return np.where(np.abs(blended - nearest) < 3, blended, nearest)
 
-    def _paint_ground(self) -> tuple[Image, Floats]:
+    def _paint_ground(self) -> View:
         land, look, distance_m = self._land, self._look, self._distance_m
         column, row = self._cells(distance_m)
         along_m, across_m = self._along_m(column, row), _read(land.across_m, column, row)
@@ -147,7 +150,8 @@ class _Panorama:
         picture = cv2.multiply(picture, cv2.merge([cv2.convertScaleAbs(wear, alpha=128)] * 3), scale=1 / 128)
         clear = np.exp(-look.haze_per_m * distance_m)
         haze = cv2.add(np.zeros_like(picture), (*look.haze.tolist(), 0))
-        return cv2.blendLinear(picture, haze, clear, 1 - clear), np.where(is_road, along_m, np.float32(-1))
+        picture = cv2.blendLinear(picture, haze, clear, 1 - clear)
+        return View(picture, np.where(is_road, along_m, np.float32(-1)), (across_m > 0).view(np.uint8))
 
     def _unshaded(self, column: Floats, row: Floats, spots: Floats | float = 0.0) -> Floats:
         if not self._look.casts_shadows:
