@@ -44,7 +44,10 @@ def record_laps(folder: Path, where: TrackSettings, how: DriverSettings, progres
     driver = ScriptedDriver(how.driver, how.speed_mph or track.theme.pace_mph, np.random.default_rng(how.seed))
     car, rows, started_ms = Vehicle(track), 0, int(time.time() * 1000)
     step_s, length_m = 1 / FRAMES_PER_S / _DECISIONS_PER_FRAME, where.laps * track.length_m
-    with _claiming(folder), tqdm(total=round(length_m), unit=" m", leave=False, disable=not progress) as bar:
+    with (
+        _claiming(folder),
+        tqdm(total=round(length_m), unit=" m", leave=False, disable=None if progress else True) as bar,
+    ):
         while car.along_m < length_m:
             jpegs, speed_mph = [encode_frame(renderer.draw(car, camera)) for camera in Camera], car.speed_mph
             commands = []

@@ -58,7 +58,7 @@ class Roadway:
 
     def paint(self, columns: Flags, colour: Colour | Image, rows: Flags | None = None) -> None:
         rows = np.ones(self.shape[0], bool) if rows is None else rows
-        paint = colour if isinstance(colour, np.ndarray) else cv2.add(np.zeros_like(self.picture), (*colour, 0))
+        paint = colour if isinstance(colour, np.ndarray) else np.full_like(self.picture, colour)
         cv2.copyTo(paint, np.outer(rows, columns).view(np.uint8), self.picture)
 
     def band(self, inner_m: float, outer_m: float) -> Flags:

@@ -55,7 +55,8 @@ def _shape(radius_m: float, rng: Generator) -> Image:
         shape.shape,
         interpolation=cv2.INTER_CUBIC,
     )
-    shape = cv2.remap(shape, push_m + np.indices(shape.shape, np.float32).T, None, cv2.INTER_NEAREST)
+    columns, rows = np.moveaxis(push_m + np.indices(shape.shape, np.float32).T, 2, 0)
+    shape = cv2.remap(shape, columns, rows, cv2.INTER_NEAREST)
     # Shrinking the shape and growing it again rounds its corners. The same is then done for the space round it.
     for _ in range(2):
         for _ in range(2):

@@ -149,7 +149,7 @@ class _Panorama:
         picture = self._lit(picture, _read(land.sunlight, column, row) * self._unshaded(column, row, spots))
         picture = cv2.multiply(picture, cv2.merge([cv2.convertScaleAbs(wear, alpha=128)] * 3), scale=1 / 128)
         clear = np.exp(-look.haze_per_m * distance_m)
-        haze = cv2.add(np.zeros_like(picture), (*look.haze.tolist(), 0))
+        haze = cv2.add(np.zeros_like(picture), np.append(look.haze, 0.0))
         picture = cv2.blendLinear(picture, haze, clear, 1 - clear)
         return View(picture, np.where(is_road, along_m, np.float32(-1)), (across_m > 0).view(np.uint8))
 
