@@ -22,10 +22,10 @@ def augment(
     shift_steering_per_px: float = 0.004,  # ghostlap passes the value that fits your laps.
     rotation_deg: float = 1.5,
     vertical_shift_px: float = 4,
-    brightness: float = 0.4,
-    shadow_share: float = 0.5,
+    brightness: float = 0.2,
+    shadow_share: float = 0.25,
     blur_share: float = 0.1,
-    lighting: float = 1.0,
+    lighting: float = 0.6,
 ) -> tuple[Image, float]:
     """Return a changed image, and the steering that is right for it. The image is already cropped and resized.
 

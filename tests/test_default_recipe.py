@@ -30,7 +30,7 @@ def test_with_no_options_a_model_trained_from_nothing_completes_a_lap(lake_lap, 
 
 
 def test_labels_lead_back_to_the_path_and_even_out_key_presses(lake_route):
-    labels, rows = look_ahead(lake_route, 12), np.arange(300, 500)
+    labels, rows = look_ahead(lake_route, np.zeros(len(lake_route.recording)), 12), np.arange(300, 500)
 
     def steering(offset_m, heading_rad):
         return labels.steering(rows, np.full(len(rows), offset_m), np.full(len(rows), heading_rad))
@@ -62,10 +62,11 @@ def test_each_recording_keeps_its_own_habits_and_the_pace_is_safe_on_all():
     laps = load_recordings([SHARED / "recordings" / name for name in ("jungle", "lake_keyboard", "lake_udacity")])
     pipeline = pipeline_for(laps)
     jungle, *lakes = pipeline.recipe.habits
-    assert not jungle.mirrors and jungle.look_ahead_m < 8 and jungle.crop_top_px < 45
-    assert all(lake.mirrors and lake.look_ahead_m > 10 and lake.crop_top_px > 45 for lake in lakes)
+    assert pipeline.recipe.mirrors == [False, True, True]
+    assert jungle.look_ahead_m < 8 and jungle.crop_top_px < 45
+    assert all(lake.look_ahead_m > 10 and lake.crop_top_px > 45 for lake in lakes)
     assert pipeline.preprocessing.crop_top_px == jungle.crop_top_px
-    assert describe(design(), pipeline).pace_mph == pytest.approx(11, abs=1)
+    assert describe(design(), pipeline).pace_mph == jungle.pace_mph < 17 < 27 < min(lake.pace_mph for lake in lakes)
     picture, rng = np.zeros((66, 200, 3), np.uint8), np.random.default_rng(0)
     for row, flipped_share in ((100, 0), (len(laps) - 100, 0.5)):
         labels = [pipeline.augmented(picture, 0.5, row, rng)[1] for _ in range(200)]

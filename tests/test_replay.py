@@ -1,6 +1,7 @@
 """The replay, which knows only the log and the images, against a track on which the truth is known."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from ghostlap.geometry.camera import BONNET_ROW, TRAINING_PITCH_DEG, Camera
 from ghostlap.pilot import Command
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey
+from ghostlap.recordings.steady_line import SteadyLine
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.renderer import Renderer
 from ghostlap.sim.replay import ReplayCourse
@@ -34,7 +36,8 @@ def recorded(tmp_path_factory):
         record_laps(folder, TrackSettings(laps=0.5), DriverSettings("keyboard"))
     route = survey(load_recordings(folder))
     assert len(route.recording) == len(cars)
-    return route, cars
+    # The replay's car then starts from the recorded one, as the true car does.
+    return replace(route, line=SteadyLine.unknown(len(cars))), cars
 
 
 def both_drive(route, cars, steering):

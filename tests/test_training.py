@@ -8,7 +8,9 @@ import pytest
 from ghostlap import GhostlapError, load_recordings, train
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_model
+from ghostlap.training import settings
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path
+from ghostlap.training.devices import OneDevice
 from tests.helpers import ROOT, script, write_recording
 
 # The default recipe, network and optimiser, for a moment.
@@ -113,9 +115,9 @@ def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_s
 
 
 @pytest.mark.slow
-def test_retraining_in_place_resumes_after_ctrl_c(lake_route, tmp_path):
+def test_retraining_in_place_resumes_after_ctrl_c(lake_route, trained, tmp_path):
     path = tmp_path / "model.h5"
-    path.write_bytes((ROOT / "models" / "lake.h5").read_bytes())
+    path.write_bytes(trained.path.read_bytes())
     assert train(lake_route, path, model=path, report=fail_at("Epoch 1", KeyboardInterrupt), **QUICK).interrupted
     result = train(lake_route, path, model=path, must_resume=True, **QUICK)
     assert (result.info.training["epochs"], result.evaluation.trained_frames) == (3, 0)
@@ -154,3 +156,17 @@ def test_ctrl_c_keeps_the_best_model(lake_lap, tmp_path):
     assert process.returncode == 130 and checkpoint_path(path).exists()
     history = inspect_model(path).info.training
     assert history["best_epoch"] >= 1 and history["recipe"] == "viewpoints"
+
+
+def test_without_patience_the_last_epoch_is_kept_whatever_its_validation_loss(laps, tmp_path, monkeypatch):
+    kept = {}
+    for name, patience in (("last", None), ("best", 6)):
+        rising = iter([0.1, 0.2])
+        monkeypatch.setattr(OneDevice, "mean", lambda _, value, rising=rising: next(rising))
+        monkeypatch.setattr(OneDevice, "check_agreement", lambda *_: None)
+        monkeypatch.setitem(settings._CLASSIC_DEFAULTS, "patience", patience)
+        result = train(laps, tmp_path / f"{name}.h5", model=tiny, epochs=2)
+        kept[name] = result.info.training["best_epoch"], result.answers[1]
+    assert (kept["last"][0], kept["best"][0]) == (2, 1)
+    assert not np.allclose(kept["last"][1], kept["best"][1])
+    assert settings.resolve("viewpoints", {}, {}).patience is None

@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
         "steering_mean": float(recording.steering.mean()),
         "steering_std": float(recording.steering.std()),
         "zero_share": float(np.mean(recording.steering == 0)),
-        "pace_mph": planning.safe_pace_mph(recording),
+        "pace_mph": pipeline.recipe.pace_mph,
         "recipe": pipeline.settings.recipe,
         "stages": {name: len(steering) for name, steering in stages.items()},
         "problems": [vars(problem) | {"log": str(problem.log)} for problem in recording.problems],

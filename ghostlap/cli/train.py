@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not result.plots:
         print("This worker is done. The chief writes the model.")
     elif result.interrupted:
-        print("Repeat the command to go on training.")
+        print("Repeat the command to go on training." + " Finished folds will train again." * bool(arguments.folds))
     else:
         _print_scores(result)
     return EXIT_INTERRUPTED if result.interrupted else 0

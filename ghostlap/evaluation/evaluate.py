@@ -29,7 +29,7 @@ from ghostlap.sim.track_world import TrackCourse, TrackSettings
 @dataclass(frozen=True)
 class ReplaySettings(Settings):
     limit_m: float = setting(
-        DEFAULT_LIMIT_M, "count an intervention this far from the recorded line", (0.1, 6), flag="--limit"
+        DEFAULT_LIMIT_M, "count an intervention this far from the line that should be driven", (0.1, 6), flag="--limit"
     )
     paper_smoothing: float | None = None
 

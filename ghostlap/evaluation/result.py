@@ -140,7 +140,7 @@ class Evaluation:
         if None in course.route.yaw_scales:
             lines.append("The images did not show how sharply the car turns, so the simulator's own figure was used.")
         lines.append(
-            "NVIDIA counts an intervention 1 m from the recorded line. People wander more than that on these wide "
+            "NVIDIA counts an intervention 1 m from the line. People wander more than that on these wide "
             "roads, so good models fail it too; the lake road's edge is about 3 m away."
         )
         return lines

@@ -21,6 +21,7 @@ _PROBE_DELAY_S = 0.1
 _PROBE_DARKNESS = 0.6
 _FLAT_SHARE = 0.2
 _PULL_STEERING = 0.05
+_PULLED_ASIDE_M = 0.5
 # A quarter of what it takes to be back on the line within twelve metres.
 _WEAK_RECOVERY = 0.02
 _BEND_STEERING = 0.06
@@ -51,6 +52,9 @@ def judge_without_driving(open_loop: OpenLoop, reason: str) -> Verdict:
 def judge(model: SteeringModel, course: Course, conditions: Conditions, trace: Trace, open_loop: OpenLoop) -> Verdict:
     scores = score(trace)
     findings = _open_loop_findings(open_loop)
+    # A model that steers for the middle seems to pull against a person who kept to one side. It stays on its line.
+    if abs(trace.track["offset_m"].mean()) < _PULLED_ASIDE_M:
+        findings = [finding for finding in findings if finding.fault != "pulls"]
     faults = {finding.fault for finding in findings}
     # A model that ignores the road, or pulls off it, fails every probe, which would only hide the reason.
     if not faults & {"flat", "pulls"}:

@@ -15,7 +15,6 @@ from ghostlap.geometry.camera import (
     CAMERA_OFFSETS_M,
     CENTRE_ROW,
     FOCAL_LENGTH_PX,
-    FRAME_WIDTH_PX,
     PIXEL_TO_RAY,
     RAY_TO_PIXEL,
     TRAINING_PITCH_DEG,
@@ -50,8 +49,7 @@ class Viewpoint(NamedTuple):
     offset_m: float = 0.0
     heading_rad: float = 0.0
     pitch_rad: float = 0.0
-    # Show the mirror image of that view, with the mount's roll and yaw still the right way round.
-    mirrored: bool = False
+    ahead_m: float = 0.0
 
 
 class ViewSynthesiser:
@@ -73,20 +71,20 @@ class ViewSynthesiser:
         camera: int,
         plane: RoadPlane,
         viewpoint: Viewpoint,
-        columns: tuple[int, int] = (0, FRAME_WIDTH_PX),
+        under: Image | None = None,
     ) -> Image:
-        """The view, made from one camera's frame. Past `columns` and below the bonnet, the last pixel repeats."""
+        """The view, made from one camera's frame. Where that runs out, `under` shows, or the last pixel repeats."""
         turn = _TO_ROAD_AXES.T @ turned_right(viewpoint.heading_rad) @ _TO_ROAD_AXES
-        turn = turn @ tilted_down(viewpoint.pitch_rad) * [-1 if viewpoint.mirrored else 1, 1, 1]
+        turn = turn @ tilted_down(viewpoint.pitch_rad)
         rays = turn.astype(np.float32) @ self._rays
         sideways_m, normal = viewpoint.offset_m - CAMERA_OFFSETS_M[camera], plane.normal
         # The plane is known from the centre camera, and a tilted one is nearer on one side.
         normal = normal / max(0.5, 1 - normal[0] * viewpoint.offset_m)
-        rays[0] += sideways_m * np.maximum(normal.astype(np.float32) @ rays, plane.backdrop_inverse_m * rays[2])
+        move_m = np.array([sideways_m, -viewpoint.ahead_m * normal[2] / normal[1], viewpoint.ahead_m], np.float32)
+        rays += move_m[:, None] * np.maximum(normal.astype(np.float32) @ rays, plane.backdrop_inverse_m * rays[2])
         pixels = RAY_TO_PIXEL.astype(np.float32) @ rays
         coarse = (pixels[:2] / np.maximum(pixels[2], 0.05)).reshape(2, *self._grid_shape)
-        coarse[0] -= columns[0]
         inside = tuple(slice(_GRID_STEP_PX, _GRID_STEP_PX + size) for size in self._size)
         map_x, map_y = (cv2.resize(axis, None, fx=_GRID_STEP_PX, fy=_GRID_STEP_PX)[inside] for axis in coarse)
-        source = frame[:BONNET_ROW, columns[0] : columns[1]]
-        return cv2.remap(source, map_x, map_y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        border = cv2.BORDER_REPLICATE if under is None else cv2.BORDER_TRANSPARENT
+        return cv2.remap(frame[:BONNET_ROW], map_x, map_y, cv2.INTER_LINEAR, under, border)

@@ -2,23 +2,26 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from ghostlap.arrays import Flags, Floats
-from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M, Camera
-from ghostlap.geometry.car import MPS_PER_MPH, REVERSE_BELOW_MPH, Pose, curvature_per_m
+from ghostlap.arrays import Flags, Floats, Indices
+from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, BONNET_ROW, CAMERA_OFFSETS_M, FOCAL_LENGTH_PX, Camera
+from ghostlap.geometry.car import MPS_PER_MPH, REVERSE_BELOW_MPH, Pose, curvature_per_m, relative_to
 from ghostlap.geometry.signals import spans, widened
-from ghostlap.geometry.views import RoadPlane
+from ghostlap.geometry.views import RoadPlane, Viewpoint
 from ghostlap.parallel import map_in_threads
 from ghostlap.recordings.calibration import check_turns, road_planes
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.images import read_small
 from ghostlap.recordings.recording import Recording
+from ghostlap.recordings.steady_line import SteadyLine, steady_line
 
 # A shorter piece ends before a bad model could stray from it.
 MIN_STRETCH_M = 30.0
+_EARLIER_M = 4.0
 MIN_REPLAY_M = 60.0
 _MOVING_MPH = 2.0
 _FIRST_ROWS = 8
@@ -51,6 +54,7 @@ class Route:
     left_out: dict[str, Flags]
     # Rows of ordinary forward driving.
     driving: Flags
+    line: SteadyLine
     # For each recording whose images contradict its log, a sentence that says so.
     doubts: tuple[str, ...] = ()
 
@@ -92,6 +96,38 @@ class Route:
         left_out = {reason: flags & rows for reason, flags in self.left_out.items()}
         return replace(self, driving=self.driving & rows, left_out=left_out)
 
+    def slant_rad(self, right_m: Floats) -> Floats:
+        """How far a line that lies so far to the right of the car points to the right of it."""
+        slant_rad = np.zeros(len(right_m))
+        for rows in self.stretches:
+            slant_rad[rows] = np.arctan(
+                np.gradient(right_m[rows]) / np.maximum(np.gradient(self.distance_m[rows]), 0.05)
+            )
+        return slant_rad
+
+    def from_earlier(self, row: int, viewpoint: Viewpoint) -> tuple[int, Viewpoint] | None:
+        """A row from a little way back, which shows more to each side, and the same viewpoint as measured from it."""
+        earlier = int(np.searchsorted(self.distance_m, self.distance_m[row] - _EARLIER_M))
+        if not (self._run_starts[row] <= earlier < row and self.driving[earlier]):
+            return None
+        now, then = self.pose(row), self.pose(earlier)
+        step_m = np.subtract(now.point(viewpoint.offset_m, AHEAD_OF_REAR_AXLE_M), then.point(0, AHEAD_OF_REAR_AXLE_M))
+        right_m, ahead_m = relative_to(step_m[0], step_m[1], then.heading_rad)
+        pitch_rad = viewpoint.pitch_rad + (self.planes[earlier, 0] - self.planes[row, 0]) / FOCAL_LENGTH_PX
+        return earlier, Viewpoint(
+            right_m, viewpoint.heading_rad + now.heading_rad - then.heading_rad, pitch_rad, ahead_m
+        )
+
+    @cached_property
+    def forward_runs(self) -> list[slice]:
+        """The spans whose path can be trusted. Speed has no sign, so reversing looks like driving on."""
+        return self.recording.pieces(~self.left_out["reversed"])
+
+    @cached_property
+    def _run_starts(self) -> Indices:
+        """For each row, the first row of its unbroken drive."""
+        return np.concatenate([np.full(run.stop - run.start, run.start) for run in self.recording.runs()])
+
     def pose(self, row: int) -> Pose:
         return Pose(*self.poses[row].tolist())
 
@@ -107,10 +143,11 @@ class Route:
 
 
 def survey(recording: Recording) -> Route:
+    no_line = SteadyLine.unknown(len(recording))
     if recording.data_set != SIMULATOR:
         # The geometry is that of the simulator's car and cameras, so no row counts as driving.
         nothing, unknown = np.zeros((len(recording), 4)), (None,) * len(recording.logs)
-        return Route(recording, nothing, nothing[:, 0], nothing, unknown, {}, np.zeros(len(recording), bool))
+        return Route(recording, nothing, nothing[:, 0], nothing, unknown, {}, no_line.is_known, no_line)
     left_out = rows_to_leave_out(recording)
     driving = ~np.any(list(left_out.values()), axis=0)
     step_s = np.zeros(len(recording))
@@ -141,7 +178,8 @@ def survey(recording: Recording) -> Route:
         left_out[CONTRADICTED] = contradicted
     poses = _integrate(curvature * np.array([scale or 1.0 for scale in scales])[recording.source], step_m, step_s)
     distance_m, planes = np.cumsum(step_m) - step_m, road_planes(recording)
-    return Route(recording, poses, distance_m, planes, tuple(scales), left_out, driving & ~contradicted, tuple(doubts))
+    route = Route(recording, poses, distance_m, planes, tuple(scales), left_out, driving & ~contradicted, no_line)
+    return replace(route, line=steady_line(route), doubts=tuple(doubts))
 
 
 def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Floats:

@@ -28,6 +28,8 @@ NVIDIA_LIMIT_M = 1.0
 _MOST_HEADING_ERROR_RAD = math.radians(45)
 # Evens out key presses, to leave the road's own shape.
 _ROAD_SMOOTHING_ROWS = 4
+# The line that the frames give can be this far off, so a steadier driver's own path is the better measure.
+_LINE_ERROR_M = 0.8
 _SYNTHESISER = ViewSynthesiser(BONNET_ROW, FRAME_WIDTH_PX)
 
 
@@ -47,9 +49,18 @@ class ReplayCourse:
         return self.limit_m
 
     @cached_property
+    def line(self) -> Floats:
+        """How far the line to follow lies to the right of the recorded car, and how far it points to the right."""
+        line, right_m = self.route.line, self.route.line.best_m
+        for run in self.route.recording.runs():
+            if line.right_m[run].std() < _LINE_ERROR_M:
+                right_m[run] -= line.right_m[run]
+        return np.column_stack([right_m, self.route.slant_rad(right_m)])
+
+    @cached_property
     def road(self) -> Floats:
-        """The heading and steering of each row, smoothed."""
-        road = np.column_stack([self.route.poses[:, 2], self.route.recording.steering])
+        """The line's heading and the person's steering at each row, smoothed."""
+        road = np.column_stack([self.route.poses[:, 2] + self.line[:, 1], self.route.recording.steering])
         for rows in self.route.stretches:
             road[rows] = np.column_stack([smoothed(values, _ROAD_SMOOTHING_ROWS) for values in road[rows].T])
         return road
@@ -120,7 +131,9 @@ class Replay:
 
     def put_back(self, offset_m: float = 0.0) -> None:
         self._car = self._route.pose(self.row)
-        self._car.x_m, self._car.z_m = self._car.point(right_m=offset_m)
+        line_m, line_rad = self._course.line[self.row].tolist()
+        self._car.x_m, self._car.z_m = self._car.point(right_m=line_m + offset_m)
+        self._car.heading_rad += line_rad
 
     def _next_stretch(self) -> None:
         rows = next(self._stretches, None)
@@ -138,7 +151,8 @@ class Replay:
 
     def _offset_m(self) -> float:
         right_m, _, heading_rad = self._error()
-        return right_m + CENTRE_AHEAD_OF_REAR_AXLE_M * math.sin(heading_rad)
+        line_m, line_rad = self._course.line[self.row].tolist()
+        return right_m - line_m + CENTRE_AHEAD_OF_REAR_AXLE_M * math.sin(heading_rad - line_rad)
 
     def _error(self) -> tuple[float, float, float]:
         """The rear axle to the right of and ahead of the recorded one, and the angle between the cars."""

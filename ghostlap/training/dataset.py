@@ -63,8 +63,7 @@ class Dataset(keras.utils.PyDataset):
     @property
     def held_out(self) -> ReplayCourse:
         """The held-out road itself. Give it to `evaluate`."""
-        route, rows = self._pipeline.route, self._pipeline.split.validation
-        return ReplayCourse(route.within(rows), route.recording.select(rows))
+        return self._pipeline.held_out
 
 
 def dataset(

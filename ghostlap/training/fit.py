@@ -32,7 +32,7 @@ def fit(
     devices: OneDevice,
     report: Callable[[str], None],
 ) -> tuple[Checkpoint, bool]:
-    """Train on from the checkpoint, and leave the best epoch's weights in the network.
+    """Train on from the checkpoint, and leave the weights of the `kept_epoch` in the network.
 
     Returns the last checkpoint, and whether Ctrl-C ended the run.
     """
@@ -61,8 +61,7 @@ def fit(
             step = devices.stepper(learner, optimiser, loss_for(settings.loss, pipeline.window.outputs))
             optimiser.build(learner.trainable_variables)
         variables = [*learner.variables, *optimiser.variables]
-        for variable, value in zip(variables, checkpoint.variables, strict=False):
-            variable.assign(value)
+        _restore(variables, checkpoint)
 
         try:
             while not (reason := _reason_to_stop(checkpoint, settings)):
@@ -93,18 +92,32 @@ def fit(
                 if checkpoint_file:
                     checkpoint.save(checkpoint_file)
                 losses = f"training loss {result.training_loss:.4g}, validation loss {result.validation_loss:.4g}"
-                report(f"{title}: {losses}{', best so far' if checkpoint.best_epoch == epoch else ''}")
+                is_best = settings.patience and checkpoint.best_epoch == epoch
+                report(f"{title}: {losses}{', best so far' if is_best else ''}")
             report(f"Stopped: {reason}.")
         except KeyboardInterrupt:
             if not checkpoint.history:
                 report("No epoch had finished, so no model was written.")
                 raise
             interrupted = True
-            report("Interrupted. Saving the best model so far.")
+            report("Interrupted. Saving the model as it has trained so far.")
 
-    learner.set_weights(checkpoint.best_weights)
+    if settings.patience:
+        learner.set_weights(checkpoint.best_weights)
+    else:
+        _restore(variables, checkpoint)
     network.set_weights(working.get_weights())
     return checkpoint, interrupted
+
+
+def kept_epoch(checkpoint: Checkpoint, settings: TrainSettings) -> int:
+    """Without early stopping, the last. A few held-out bends can give a half-trained network the lowest loss."""
+    return checkpoint.best_epoch if settings.patience else len(checkpoint.history)
+
+
+def _restore(variables: list[Any], checkpoint: Checkpoint) -> None:
+    for variable, value in zip(variables, checkpoint.variables, strict=False):
+        variable.assign(value)
 
 
 def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings) -> str | None:
@@ -114,7 +127,7 @@ def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings) -> str | No
         return f"the validation loss reached {settings.stop_loss:g}"
     if len(history) >= settings.epochs:
         return "that was the last epoch"
-    if len(history) - checkpoint.best_epoch >= settings.patience:
+    if settings.patience and len(history) - checkpoint.best_epoch >= settings.patience:
         return f"{settings.patience} epochs brought no better model"
     return None
 

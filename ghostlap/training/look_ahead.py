@@ -11,9 +11,6 @@ from ghostlap.geometry.signals import smoothed
 from ghostlap.pilot.speed import MAX_SIDEWAYS_MPS2
 from ghostlap.recordings.route import Route
 
-# Looking far evens out key presses and keeps the car calm. On a winding road it would cut the corners.
-LOOK_AHEAD_RANGE_M = (6.0, 12.0)
-_LOOK_AHEAD_TURN_RAD = 0.45
 _BEND_SMOOTHING_M = 3.0
 _FORESIGHT_M = 25
 _PLANNED_BRAKING_MPS2 = 2.5
@@ -37,19 +34,18 @@ class LookAhead:
         return steering_for(pursuit_curvature(*target) / self.yaw_scale[rows])
 
 
-def look_ahead_m_for(route: Route) -> float:
-    """How far ahead to aim, from how tight the bends are."""
-    paths = [_path_by_the_metre(route, run) for run in route.recording.runs() if route.driving[run].any()]
-    tight_per_m = np.percentile(np.abs(np.concatenate([path[3] for path in paths])), 90)
-    return float(np.clip(_LOOK_AHEAD_TURN_RAD / (tight_per_m + 1e-9), *LOOK_AHEAD_RANGE_M))
+def tight_bend_per_m(route: Route, line_m: Floats) -> float:
+    """The curvature that a tenth of the road exceeds."""
+    paths = [_path_by_the_metre(route, run, line_m) for run in route.forward_runs if route.driving[run].any()]
+    return float(np.percentile(np.abs(np.concatenate([path[3] for path in paths])), 90)) + 1e-9
 
 
-def look_ahead(route: Route, distance_m: Floats | float) -> LookAhead:
-    """`distance_m` may differ from row to row."""
+def look_ahead(route: Route, line_m: Floats, distance_m: Floats | float) -> LookAhead:
+    """Aim that far along a line which lies `line_m` to the right of the car. Both may differ from row to row."""
     aim_m = route.distance_m + distance_m
-    right_m, ahead_m, bend_ahead = np.zeros((3, len(route.recording)))
-    for run in route.recording.runs():
-        along_m, x_m, z_m, curvature = _path_by_the_metre(route, run)
+    (right_m, bend_ahead), ahead_m = np.zeros((2, len(aim_m))), aim_m - route.distance_m
+    for run in route.forward_runs:
+        along_m, x_m, z_m, curvature = _path_by_the_metre(route, run, line_m)
         here_m, (car_x_m, car_z_m, heading_rad, _) = route.distance_m[run], route.poses[run].T
         aim_x_m, aim_z_m = (np.interp(aim_m[run], along_m, axis) for axis in (x_m, z_m))
         right_m[run], ahead_m[run] = relative_to(aim_x_m - car_x_m, aim_z_m - car_z_m, heading_rad)
@@ -58,14 +54,18 @@ def look_ahead(route: Route, distance_m: Floats | float) -> LookAhead:
     return LookAhead(right_m, ahead_m, bend_ahead, yaw_scale)
 
 
-def _path_by_the_metre(route: Route, run: slice) -> tuple[Floats, Floats, Floats, Floats]:
+def _path_by_the_metre(route: Route, run: slice, line_m: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Distance, x, z and smoothed curvature. The path goes on past the run's end, turning as it last did."""
     recorded_m = route.distance_m[run]
     along_m = np.arange(recorded_m[0], recorded_m[-1] + 1e-6)
     x_m, z_m, heading_rad = (np.interp(along_m, recorded_m, route.poses[run, axis]) for axis in range(3))
     # From the steering, because the turn lags the wheel, and a short takeover may end before it has caught up.
     asked_per_m = curvature_per_m(route.recording.steering[run]) * route.yaw_scale(run.start)
-    curvature = smoothed(np.interp(along_m, recorded_m, asked_per_m), _BEND_SMOOTHING_M)
+    right_m = np.interp(along_m, recorded_m, line_m[run])
+    x_m, z_m = x_m + right_m * np.cos(heading_rad), z_m - right_m * np.sin(heading_rad)
+    aside_rad = np.arctan(np.diff(right_m, prepend=right_m[0]))
+    heading_rad, own_per_m = heading_rad + aside_rad, np.diff(aside_rad, append=aside_rad[-1])
+    curvature = smoothed(np.interp(along_m, recorded_m, asked_per_m) + own_per_m, _BEND_SMOOTHING_M)
     beyond = np.arange(1, _FORESIGHT_M + 1)
     heading_beyond = heading_rad[-1] + curvature[-1] * (beyond - 0.5)
     return (

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,18 +12,21 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.errors import GhostlapError
-from ghostlap.geometry.camera import BONNET_ROW
+from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M
 from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
 from ghostlap.own_code import OwnFunction
 from ghostlap.recordings.route import Route
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window
+from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.samples import Classic, Samples
 from ghostlap.training.settings import AugmentSettings, BalanceSettings, TrainSettings
 from ghostlap.training.split import Split
 from ghostlap.training.viewpoints import Viewpoints
 
 _BATCHES_AHEAD = 3
+# Beyond these, so much of a view lies outside its frame that an earlier frame must fill it.
+_FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
 
 # The value of each of the network's inputs, and the labels. A batch has the same form, with one more axis.
 Example = tuple[list[Floats], Floats]
@@ -62,6 +65,28 @@ class Pipeline:
     window: Window
     balance: OwnFunction
     augment: OwnFunction
+
+    @property
+    def held_out(self) -> ReplayCourse:
+        """The held-out road, judged by the line that training follows."""
+        route, recording = self.route.within(self.split.validation), self.route.recording
+        if isinstance(self.recipe, Viewpoints):
+            is_unmirrored = ~np.array(self.recipe.mirrors)[recording.source]
+            route = replace(route, line=route.line._replace(keeps_a_lane=is_unmirrored))
+        return ReplayCourse(route, recording.select(self.split.validation))
+
+    @property
+    def may_mirror_a_lane(self) -> bool:
+        """Whether `augment` turns a right bend into a left one in laps that the recipe leaves unmirrored."""
+        if not isinstance(self.recipe, Viewpoints):
+            return False
+        rows = np.flatnonzero(
+            ~np.array(self.recipe.mirrors)[self.route.recording.source] & self.route.line.keeps_a_lane
+        )
+        if not len(rows):
+            return False
+        picture, rng = self.preprocessing.crop_and_resize(self.route.recording.frame(rows[0])), self.rng_for(0)
+        return any(self.augmented(picture.copy(), 1.0, rows[0], rng)[1] < -0.5 for _ in range(20))
 
     def rng_for(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, epoch])
@@ -110,11 +135,24 @@ class Pipeline:
         if not samples.is_moved(index):
             return self.preprocessing.crop_and_resize(frame)
         viewpoint = Viewpoint(samples.offset_m[index], samples.heading_rad[index], samples.pitch_rad[index])
-        view = self._synthesiser.draw(frame, camera, self.route.plane(row), viewpoint)
+        under, aside_m = None, viewpoint.offset_m - CAMERA_OFFSETS_M[camera]
+        if abs(aside_m) > _FILL_FROM_OFFSET_M or abs(viewpoint.heading_rad) > _FILL_FROM_HEADING_RAD:
+            under = self._drawn_from_earlier(row, viewpoint)
+        view = self._synthesiser.draw(frame, camera, self.route.plane(row), viewpoint, under)
         if self._bonnet_row < len(view):
             # The bonnet moves with the camera, so it looks the same from every pose.
             view[self._bonnet_row :] = self.preprocessing.crop_and_resize(recording.frame(row))[self._bonnet_row :]
         return view
+
+    def _drawn_from_earlier(self, row: int, viewpoint: Viewpoint) -> Image | None:
+        """A smeared edge would tell the network how the view was moved, and real frames give no such hint."""
+        found = self.route.from_earlier(row, viewpoint)
+        # No frame may serve both training and validation.
+        if found is None or self.split.training[found[0]] != self.split.training[row]:
+            return None
+        row, viewpoint = found
+        camera = self.route.nearest_camera(row, viewpoint.offset_m)
+        return self._synthesiser.draw(self.route.recording.frame(row, camera), camera, self.route.plane(row), viewpoint)
 
     def augmented(
         self, picture: Image, steering: float, row: int, rng: np.random.Generator, **changes: Any

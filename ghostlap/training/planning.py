@@ -130,7 +130,7 @@ def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
         raise GhostlapError(
             f"These laps alone would spoil the model, because {obstacle} Name the laps that it learned from as well."
         )
-    settings = options.resolve(CLASSIC if obstacle else wanted or VIEWPOINTS, preset, given)
+    settings = options.resolve(CLASSIC if obstacle else wanted or VIEWPOINTS, preset, given, bool(parent))
 
     if not wanted and settings.recipe == CLASSIC and route.doubts:
         # Nobody asked for the recorded steering, and the images say that some of it is wrong.
@@ -205,19 +205,12 @@ def describe(design: Design, pipeline: Pipeline) -> ModelInfo:
     return ModelInfo(
         design.architecture.name,
         pipeline.preprocessing,
-        safe_pace_mph(recording),
+        pipeline.recipe.pace_mph,
         trained_frames=np.union1d(parent.trained_frames if parent else frames, frames),
         trained_elsewhere=bool(parent and parent.trained_elsewhere),
         window=replace(window, outputs=outputs),
         data_set=recording.data_set,
     )
-
-
-def safe_pace_mph(recording: Recording) -> float | None:
-    """The pace of the slowest recording. Corrections were driven at some model's pace, and do not count."""
-    laps = recording.select(~recording.is_correction) or recording
-    paces_mph = [laps.select(laps.source == number).pace_mph for number in np.unique(laps.source)]
-    return min(filter(None, paces_mph), default=None)
 
 
 def is_labelled(output: str, recording: Recording, recipe: Viewpoints | Classic) -> bool:

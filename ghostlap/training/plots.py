@@ -27,7 +27,7 @@ _HISTOGRAM_BINS = 100
 _NEEDLE_DEG_AT_FULL_LOCK = 60
 
 
-def plot_loss(checkpoint: Checkpoint, loss: str, is_unseen: bool, path: Path) -> None:
+def plot_loss(checkpoint: Checkpoint, kept_epoch: int, loss: str, is_unseen: bool, path: Path) -> None:
     figure, (panel,) = new_chart(1, 1, (8, 4.5))
     epochs = range(1, len(checkpoint.history) + 1)
     training = [epoch.training_loss for epoch in checkpoint.history]
@@ -36,8 +36,7 @@ def plot_loss(checkpoint: Checkpoint, loss: str, is_unseen: bool, path: Path) ->
     road = "held-out road" if is_unseen else "road that it trains on"
     panel.plot(epochs, validation, ".-", color=MODEL_COLOUR, label=f"validation ({road})")
 
-    best = checkpoint.best_epoch
-    panel.plot(best, validation[best - 1], "o", color=ACCENT_COLOUR, label=f"saved: epoch {best}")
+    panel.plot(kept_epoch, validation[kept_epoch - 1], "o", color=ACCENT_COLOUR, label=f"saved: epoch {kept_epoch}")
     panel.set(xlabel="epoch", ylabel=f"loss ({loss.upper()})", ylim=(0, None))
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.legend(frameon=False)

@@ -129,7 +129,7 @@ def train(
     report("\nThe final model learns from all rows, so its validation loss is on rows that it trains on.")
     # No unseen rows are left to stop by, so the folds say how long to train.
     epochs = round(np.median([result.info.training["best_epoch"] for result in results]))
-    stopping = {"epochs": epochs, "patience": epochs, "stop_loss": None}
+    stopping = {"epochs": epochs, "patience": None, "stop_loss": None}
     every_row = Split(np.ones(len(route.recording), bool), split.validation)
     return replace(run(output, every_row, replace(design, given=design.given | stopping)), folds=tuple(results))
 
@@ -137,9 +137,14 @@ def train(
 def _run(
     design: Design, pipeline: Pipeline, output: Path, weights: Path | None, must_resume: bool, report: Report
 ) -> TrainResult:
-    route, split, parent = pipeline.route, pipeline.split, design.parent_info
+    split, parent = pipeline.split, design.parent_info
     report(f"Training on {split.training.sum():,} rows, validating on {split.validation.sum():,}.")
     report(pipeline.recipe.summary)
+    if pipeline.may_mirror_a_lane:
+        report(
+            "Warning: these laps should not be mirrored, but ghostlap cannot stop it. A mirror image teaches the other "
+            "lane. Keep the flip_chance parameter in augment, and drop --flip-share. Or use --mirror on."
+        )
     if parent and parent.preprocessing != pipeline.preprocessing:
         report("From here on it learns and drives with a plain resize, without its author's blur or averaging.")
 
@@ -147,7 +152,7 @@ def _run(
     from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
     from ghostlap.networks.model_file import save_model
     from ghostlap.training.devices import find_devices
-    from ghostlap.training.fit import fit
+    from ghostlap.training.fit import fit, kept_epoch
 
     devices, started_s = find_devices(), time.perf_counter()
     network, pipeline = planning.make_network(design, pipeline, weights)
@@ -169,18 +174,18 @@ def _run(
     is_chief = devices.worker == 0
     end, interrupted = fit(learner, pipeline, start, checkpoint_path(output) if is_chief else None, devices, report)
 
+    kept = kept_epoch(end, pipeline.settings)
     results = {
         "epochs": len(end.history),
-        "best_epoch": end.best_epoch,
+        "best_epoch": kept,
         "samples_seen": sum(epoch.samples for epoch in end.history),
-        "validation_loss": end.history[end.best_epoch - 1].validation_loss,
+        "validation_loss": end.history[kept - 1].validation_loss,
         # A resumed run cannot tell how long its earlier part took.
         "seconds": None if start.history else round(time.perf_counter() - started_s, 1),
         "interrupted": interrupted,
     }
     info = replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=origin | results)
-    held_out = ReplayCourse(route.within(split.validation), route.recording.select(split.validation))
-    result = TrainResult(output, info, held_out, interrupted)
+    result = TrainResult(output, info, pipeline.held_out, interrupted)
     if not is_chief:
         return result
     save_model(network, output, info)
@@ -188,7 +193,7 @@ def _run(
         checkpoint_path(output).unlink(missing_ok=True)
     is_unseen = not (split.training & split.validation).any()
     result = replace(result, plots=(output.with_suffix(".loss.png"),))
-    plots.plot_loss(end, pipeline.settings.loss, is_unseen, result.plots[0])
+    plots.plot_loss(end, kept, pipeline.settings.loss, is_unseen, result.plots[0])
     report(f"Wrote {output} and {result.plots[0]}")
     return _scored(result, report) if is_unseen and not interrupted else result
 

@@ -55,6 +55,13 @@ class Classic:
         self.usable = np.ones(len(recording), bool)
         self.bend_ahead = np.full(len(recording), np.nan)
 
+    @property
+    def pace_mph(self) -> float | None:
+        """The person's, in the slowest recording. Corrections were driven at some model's pace, and do not count."""
+        laps = self._recording.select(~self._recording.is_correction) or self._recording
+        paces_mph = [laps.select(laps.source == number).pace_mph for number in np.unique(laps.source)]
+        return min(filter(None, paces_mph), default=None)
+
     def table(self, among: Flags, rng: np.random.Generator | None) -> Samples:
         """With no `rng`, the table for validation."""
         samples = self._three_cameras(among)

@@ -17,15 +17,20 @@ VIEWPOINTS, CLASSIC = RECIPES = ("viewpoints", "classic")
 DEFAULT_PRESET = "default"
 _PRESETS = (DEFAULT_PRESET, *sorted({name for each in ARCHITECTURES.values() for name in each.papers}))
 _INPUT_SIDES_PX = range(32, 513)
-_LEARNING_RATES = {"muon": 2e-3, "adam": 1e-3}
+_LEARNING_RATES = {VIEWPOINTS: {"muon": 3e-3, "adam": 1e-3}, CLASSIC: {"muon": 2e-3, "adam": 1e-3}}
+# A model that can already drive needs less time, and large steps would undo what it knows.
+_RETRAINING: Preset = {"epochs": 2, "learning_rate": 1e-3}
 # Where the classic recipe differs from the defaults below, and from those in the user's three files.
 _CLASSIC_DEFAULTS: Preset = {
     "epochs": 30,
+    "patience": 6,
     "optimiser": "adam",
     "schedule": "constant",
     "activation": "relu",
     "dropout": 0.3,
     "shift_px": 25.0,
+    "brightness": 0.4,
+    "shadow_share": 0.5,
     "lighting": 0.0,
 }
 
@@ -37,13 +42,17 @@ class FitSettings(Settings):
         DEFAULT_PRESET, "settings that suit a laptop, or those of the network's paper", choices=_PRESETS
     )
     recipe: str | None = setting(None, "how samples are made (default: viewpoints, if the laps allow)", choices=RECIPES)
-    epochs: int = setting(6, "the most epochs to train for; the classic recipe has 30", (1, 10_000))
-    patience: int = setting(6, "stop after this many epochs with no better model", (1, 10_000))
+    epochs: int = setting(6, "the most epochs to train for; --from has 2, and the classic recipe 30", (1, 10_000))
+    patience: int | None = setting(
+        None, "stop after this many epochs with no better model, and keep the best; classic has 6", (1, 10_000)
+    )
     stop_loss: float | None = setting(None, "stop once the validation loss is this low", (0, 4))
     seed: int = setting(0, "the same seed gives the same model", (0, 2**32 - 1))
     batch_size: int = setting(32, "samples in each step", (1, 2048))
-    optimiser: str = setting("muon", "the classic recipe has adam", choices=tuple(_LEARNING_RATES))
-    learning_rate: float | None = setting(None, "the step size (default: 0.002 for muon, 0.001 for adam)", (1e-7, 1))
+    optimiser: str = setting("muon", "the classic recipe has adam", choices=("muon", "adam"))
+    learning_rate: float | None = setting(
+        None, "the step size (default: 0.003; 0.001 with --from or adam; 0.002 for muon in classic)", (1e-7, 1)
+    )
     schedule: str = setting(
         "cosine", "of the learning rate; the classic recipe has constant", choices=("cosine", "constant", "steps")
     )
@@ -110,7 +119,9 @@ class AugmentSettings(Settings):
 
 @dataclass(frozen=True)
 class ViewpointSettings(Settings):
-    samples_per_epoch: int = setting(10_000, "at most this many, and eight for each row", (64, 10_000_000))
+    samples_per_epoch: int | None = setting(
+        None, "at most this many (default: 10,000 and 8 for each row; twice that if you wander)", (64, 10_000_000)
+    )
     offset_m: float = setting(1.8, "the largest sideways move", (0, 4), flag="--offset")
     heading_deg: float | None = setting(
         None,
@@ -119,7 +130,7 @@ class ViewpointSettings(Settings):
         flag="--heading",
     )
     look_ahead_m: float | None = setting(
-        None, "how far ahead to aim (default: 12, or down to 6 on a winding road)", (3, 25), flag="--look-ahead"
+        None, "how far ahead to aim (default: 12, or on a winding road 8, or 6 in a lane)", (3, 25), flag="--look-ahead"
     )
     mirror: str = setting("auto", "auto leaves a driver who keeps to a lane unmirrored", choices=("auto", "on", "off"))
 
@@ -180,7 +191,8 @@ def preset_for(architecture: Architecture, name: str, data_set: DataSet) -> Pres
     return ({} if data_set == SIMULATOR else AS_RECORDED) | presets[name]
 
 
-def resolve(recipe: str, preset: Preset, given: dict[str, Any]) -> TrainSettings:
-    values: dict[str, Any] = (_CLASSIC_DEFAULTS if recipe == CLASSIC else {}) | preset | given | {"recipe": recipe}
-    values.setdefault("learning_rate", _LEARNING_RATES[values.get("optimiser", FitSettings.optimiser)])
+def resolve(recipe: str, preset: Preset, given: dict[str, Any], is_retraining: bool = False) -> TrainSettings:
+    defaults = _CLASSIC_DEFAULTS if recipe == CLASSIC else _RETRAINING if is_retraining else {}
+    values: dict[str, Any] = defaults | preset | given | {"recipe": recipe}
+    values.setdefault("learning_rate", _LEARNING_RATES[recipe][values.get("optimiser", FitSettings.optimiser)])
     return TrainSettings(**values)

@@ -1,5 +1,6 @@
 """Holding out whole stretches of road. Neighbouring frames are near copies, so rows are never shuffled."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,6 +41,9 @@ def split_by_stretches(recording: Recording, held_out_share: float, seen_frames:
         time_s = recording.time_s[rows]
         inside = np.arange(rows.start, rows.stop)[np.minimum(time_s - time_s[0], time_s[-1] - time_s) >= MARGIN_S]
         stretches += [inside] if len(inside) else []
+    known_rows = sum(map(len, stretches))
+    if known_rows > (wanted := held_out_share * is_known_drive[candidates].sum()):
+        stretches = [rows[: math.ceil(len(rows) * wanted / known_rows)] for rows in stretches]
     stretches += _spread_over(new, held_out_share) if len(new) >= MIN_ROWS else []
     return _holding_out(recording, candidates, stretches or _spread_over(candidates, held_out_share))
 

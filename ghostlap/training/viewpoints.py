@@ -6,26 +6,32 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
-from ghostlap.geometry.camera import FOCAL_LENGTH_PX, FRAME_SHAPE, RAY_TO_PIXEL
+from ghostlap.geometry.camera import FOCAL_LENGTH_PX
+from ghostlap.geometry.car import MPS_PER_MPH, TOP_SPEED_MPH
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.route import Route
-from ghostlap.training.look_ahead import look_ahead, look_ahead_m_for
+from ghostlap.recordings.steady_line import SteadyLine
+from ghostlap.training.look_ahead import look_ahead, tight_bend_per_m
 from ghostlap.training.samples import Samples
 from ghostlap.training.settings import VIEWPOINTS, TrainSettings
 
 # Covers the two modes' cars, which sit 1.6 degrees apart, and their pitching under the brake.
 _PITCH_RANGE_RAD = (math.radians(-1.5), math.radians(3.0))
-_MOST_DRAWS_PER_ROW = 8
+_SAMPLES_PER_EPOCH, _MOST_DRAWS_PER_ROW = 10_000, 8
 _VALIDATION_SAMPLES = 800
 _HILLY_HORIZON_ROW = 52
 _SKY_KEPT_ROWS = 8
-
-_LANE_FRAMES = 200
-_LANE_AHEAD_M = 6.0
-# A car in one of two lanes has road this far to one side, and verge as far to the other.
-_BESIDE_M = np.linspace(3.0, 5.5, 6)
-_ROAD_COLOUR_WITHIN = 0.12
-_KEEPS_LANE_ABOVE = 0.25
+# Looking far evens out key presses and keeps the car calm. On a winding road it would cut the corners.
+_LOOK_AHEAD_RANGE_M = (6.0, 12.0)
+_LOOK_AHEAD_TURN_RAD = 0.45
+# The middle of the road leaves room to cut a corner a little.
+_LEAST_LOOK_AHEAD_IN_THE_MIDDLE_M = 8.0
+# A person who strays more than this from their line needs views from far away, which take twice as long to learn.
+_WANDERS_FROM_M = 1.3
+# The pace is the speed at which the road's tight bends would push the car sideways this hard.
+_PACE_SIDEWAYS_MPS2 = 4.5
+# Views are scattered round a point this share of the way from the car to the line. Far views are distorted.
+_TOWARD_THE_LINE = (0.4, 1.0)
 
 
 class Habits(NamedTuple):
@@ -33,17 +39,23 @@ class Habits(NamedTuple):
 
     look_ahead_m: float
     crop_top_px: int
-    mirrors: bool
+    pace_mph: float
 
 
 class Viewpoints:
     def __init__(self, route: Route, settings: TrainSettings) -> None:
         self.route, self._settings, self.usable = route, settings, route.driving
-        self.habits = _habits_of_each(route, settings)
+        recording, line = route.recording, route.line
+        self.mirrors = [_mirrors(line, recording.source == each, settings) for each in range(len(recording.names))]
+        # Only the road's middle is the same line in a mirror.
+        self.line_m = line.right_m + line.middle_m * np.array(self.mirrors)[recording.source]
+        self._line_rad = route.slant_rad(self.line_m)
+        self.habits = _habits_of_each(route, self.line_m, settings)
+        self.pace_mph = min(each.pace_mph for each in self.habits)
         # One network has one crop, and it must show the road of every recording.
         self.crop_top_px = min(each.crop_top_px for each in self.habits)
         self._look_ahead_m = np.array([each.look_ahead_m for each in self.habits])[route.recording.source]
-        self.aim = look_ahead(route, self._look_ahead_m)
+        self.aim = look_ahead(route, self.line_m, self._look_ahead_m)
         self.bend_ahead = self.aim.bend_ahead
         # A picture that is shifted by a pixel looks as if the car had turned by this much.
         rows, zeros = np.arange(len(route.recording)), np.zeros(len(route.recording))
@@ -54,10 +66,12 @@ class Viewpoints:
     def summary(self) -> str:
         lines = [f"Recipe: {VIEWPOINTS}."]
         for number, (name, habits) in enumerate(zip(self.route.recording.names, self.habits, strict=True)):
-            mirroring = "mirrored" if habits.mirrors else "not mirrored"
-            why = ", to keep to the lane" if self._settings.mirror == "auto" and not habits.mirrors else ""
-            if self.usable[self.route.recording.source == number].any():
-                lines.append(f"  {name}: aiming {habits.look_ahead_m:.0f} m ahead, {mirroring}{why}.")
+            mirroring = "mirrored" if self.mirrors[number] else "not mirrored"
+            line = "the road's middle" if self.mirrors[number] else "the driver's usual line"
+            rows = self.route.recording.source == number
+            line = line if self.route.line.is_known[rows].any() else "the path as it was driven"
+            if self.usable[rows].any():
+                lines.append(f"  {name}: following {line}, {mirroring}, aiming {habits.look_ahead_m:.0f} m ahead.")
             else:
                 lines.append(f"  {name}: not learned from, because it holds no continuous driving.")
         if self.route.left_out_text:
@@ -71,13 +85,18 @@ class Viewpoints:
             rng = np.random.default_rng(0)
             rows, pitch_rad = rng.choice(rows, _VALIDATION_SAMPLES), np.zeros(_VALIDATION_SAMPLES)
         else:
-            count = min(self._settings.samples_per_epoch, _MOST_DRAWS_PER_ROW * len(rows))
+            effort = 2 if self.route.line.right_m[rows].std() > _WANDERS_FROM_M else 1
+            most = self._settings.samples_per_epoch or effort * _SAMPLES_PER_EPOCH
+            count = min(most, effort * _MOST_DRAWS_PER_ROW * len(rows))
             rows, pitch_rad = rng.choice(rows, count, p=self._weights(rows)), rng.uniform(*_PITCH_RANGE_RAD, count)
         # By default, the turn that moves the aiming point a metre sideways.
         given_deg = self._settings.heading_deg
         deviation_rad = 1 / self._look_ahead_m[rows] if given_deg is None else math.radians(given_deg)
         heading_rad = np.clip(rng.normal(size=len(rows)), -2.5, 2.5) * deviation_rad
-        return self.views(rows, rng.uniform(-1, 1, len(rows)) * self._settings.offset_m, heading_rad, pitch_rad)
+        toward_line = rng.uniform(*_TOWARD_THE_LINE, len(rows))
+        offset_m = toward_line * self.line_m[rows] + rng.uniform(-1, 1, len(rows)) * self._settings.offset_m
+        heading_rad += toward_line * self._line_rad[rows]
+        return self.views(rows, offset_m, heading_rad, pitch_rad)
 
     def views(self, rows: Indices, offset_m: Floats, heading_rad: Floats, pitch_rad: Floats) -> Samples:
         camera = np.array([self.route.nearest_camera(*place) for place in zip(rows, offset_m, strict=True)], int)
@@ -87,7 +106,7 @@ class Viewpoints:
         return {}
 
     def for_augment(self, row: int) -> dict[str, Any]:
-        unmirrored = {} if self.habits[self.route.recording.source[row]].mirrors else {"flip_chance": 0.0}
+        unmirrored = {} if self.mirrors[self.route.recording.source[row]] else {"flip_chance": 0.0}
         return {"shift_steering_per_px": float(self._steering_per_px[row])} | unmirrored
 
     def _weights(self, rows: Indices) -> Floats:
@@ -97,41 +116,35 @@ class Viewpoints:
         return weights / weights.sum()
 
 
-def _habits_of_each(route: Route, settings: TrainSettings) -> list[Habits]:
+def _mirrors(line: SteadyLine, rows: Flags, settings: TrainSettings) -> bool:
+    """A mirror image of a person who keeps to one lane would teach the other lane."""
+    if settings.mirror != "auto":
+        return settings.mirror == "on"
+    if (own := rows & line.is_known).any():
+        return bool(line.keeps_a_lane[own].mean() < 0.5)
+    # A drive that is too short to tell is mirrored only if all the others are.
+    return bool(line.is_known.any() and not line.keeps_a_lane.any())
+
+
+def _habits_of_each(route: Route, line_m: Floats, settings: TrainSettings) -> list[Habits]:
     recording, found = route.recording, {}
     laps = ~recording.is_correction
     for number in range(len(recording.names)):
         own = route.within((recording.source == number) & laps)
         if not own.why_no_replay():
-            found[number] = _habits_in(own, settings)
+            found[number] = _habits_in(own, line_m, settings)
     # Corrections and scraps are too short to tell, and take the most careful habits of the others.
-    careful = Habits(*map(min, zip(*found.values(), strict=True))) if found else _habits_in(route, settings)
+    careful = Habits(*map(min, zip(*found.values(), strict=True))) if found else _habits_in(route, line_m, settings)
     return [found.get(number, careful) for number in range(len(recording.names))]
 
 
-def _habits_in(route: Route, settings: TrainSettings) -> Habits:
+def _habits_in(route: Route, line_m: Floats, settings: TrainSettings) -> Habits:
     # On hills the road climbs above the flat horizon, so more of the picture is kept.
     highest_row = np.percentile(route.planes[route.driving, 0], 5)
     crop_top_px = SIMULATOR.crop_px[0] if highest_row > _HILLY_HORIZON_ROW else round(highest_row) - _SKY_KEPT_ROWS
-    mirrors = settings.mirror == "on" or (settings.mirror == "auto" and abs(_lane_bias(route)) <= _KEEPS_LANE_ABOVE)
-    return Habits(settings.look_ahead_m or look_ahead_m_for(route), max(0, crop_top_px), mirrors)
-
-
-def _lane_bias(route: Route) -> float:
-    """The share of the ground to the left that is the colour of the road ahead, less that to the right.
-
-    It is far from 0 for a person who keeps to one side. A mirror image would then teach the other side.
-    """
-    rows, differences = np.flatnonzero(route.driving), []
-    right_m = np.concatenate([-_BESIDE_M, _BESIDE_M, np.linspace(-0.8, 0.8, 5)])
-    for row in rows[:: len(rows) // _LANE_FRAMES + 1].tolist():
-        frame, (tilt, down, forward) = route.recording.frame(row), route.plane(row).normal
-        ground = [right_m, (1 - tilt * right_m - forward * _LANE_AHEAD_M) / down, np.full(len(right_m), _LANE_AHEAD_M)]
-        column, line, depth = RAY_TO_PIXEL @ ground
-        pixels = np.clip(np.rint([line / depth, column / depth]).T, 1, np.array(FRAME_SHAPE[:2]) - 2).astype(int)
-        colours = np.array([frame[y - 1 : y + 2, x - 1 : x + 2].mean(axis=(0, 1)) for y, x in pixels]) + 10
-        # Hue alone, so that shade counts as road.
-        beside, ahead = np.split(colours / colours.mean(axis=1, keepdims=True), [2 * len(_BESIDE_M)])
-        left, right = np.split(np.linalg.norm(beside - np.median(ahead, axis=0), axis=1) < _ROAD_COLOUR_WITHIN, 2)
-        differences.append(left.mean() - right.mean())
-    return float(np.mean(differences))
+    bend_per_m = tight_bend_per_m(route, line_m)
+    look_ahead_m = float(np.clip(_LOOK_AHEAD_TURN_RAD / bend_per_m, *_LOOK_AHEAD_RANGE_M))
+    if (route.line.is_known & ~route.line.keeps_a_lane)[route.driving].mean() > 0.5:
+        look_ahead_m = max(look_ahead_m, _LEAST_LOOK_AHEAD_IN_THE_MIDDLE_M)
+    pace_mph = min(math.sqrt(_PACE_SIDEWAYS_MPS2 / bend_per_m) / MPS_PER_MPH, TOP_SPEED_MPH)
+    return Habits(settings.look_ahead_m or look_ahead_m, max(0, crop_top_px), pace_mph)
