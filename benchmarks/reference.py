@@ -1,0 +1,44 @@
+"""Drive models round the reference tracks, which are rendered from the simulator's own art.
+
+That renderer is not part of this project. Put its folder on PYTHONPATH, and install its requirements.
+"""
+
+import argparse
+import importlib
+import itertools
+import sys
+from collections.abc import Callable
+
+from ghostlap import Pilot
+from ghostlap.arrays import Image
+
+_QUALITIES = {"with shadows": "fantastic", "without shadows": "fastest"}
+
+
+def _driver(model: str) -> Callable[[Image, float, float], tuple[float, float]]:
+    return Pilot(model).step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("track", choices=("lake", "jungle"))
+    parser.add_argument("models", nargs="+", metavar="MODEL")
+    parser.add_argument("--reverse", action="store_true")
+    arguments = parser.parse_args()
+    try:
+        drive_lap = importlib.import_module("reference_tracks").drive_lap
+    except ImportError as error:
+        sys.exit(f"Skipped: the reference tracks are not installed ({error}).")
+    for model, (light, quality) in itertools.product(arguments.models, _QUALITIES.items()):
+        lap = drive_lap(arguments.track, _driver(model), quality=quality, reverse=arguments.reverse)
+        places = [each["at_m"] for each in lap["intervention_places"]]
+        print(
+            f"{model}, {light}: {'finished' if lap['finished'] else 'NOT FINISHED'}, "
+            f"{lap['interventions']} interventions {places}, {lap['mean_mph']} mph, "
+            f"sideways acceleration p99 {lap['sideways_p99_m_s2']} m/s^2",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
