@@ -52,3 +52,9 @@ def lake_lap(tmp_path_factory):
 @pytest.fixture(scope="session")
 def lake_route(lake_lap):
     return survey(load_recordings(lake_lap))
+
+
+@pytest.fixture(autouse=True)
+def _no_progress_bars(monkeypatch):
+    """On a busy machine they would appear among the messages that tests compare."""
+    monkeypatch.setattr("ghostlap.parallel._QUIET_S", 3600)

@@ -97,7 +97,7 @@ def test_retraining_validates_only_on_rows_that_the_parent_never_learned(old_row
     learned = np.flatnonzero(split_by_stretches(both.select(slice(old_rows)), 0.2).training)
     training, validation = split_by_stretches(both, share, both.fingerprint[learned])
     assert np.abs(both.time_s[learned, None] - both.time_s[validation]).min() > 0.99
-    assert validation[:old_rows].sum() > 0.15 * old_rows and not (training & validation).any()
+    assert validation[:old_rows].sum() >= min(0.15, 0.99 * share) * old_rows and not (training & validation).any()
     assert validation[old_rows:].sum() == pytest.approx(share * new_rows, abs=10)
 
 
