@@ -7,16 +7,10 @@ import argparse
 import importlib
 import itertools
 import sys
-from collections.abc import Callable
 
 from ghostlap import Pilot
-from ghostlap.arrays import Image
 
 _QUALITIES = {"with shadows": "fantastic", "without shadows": "fastest"}
-
-
-def _driver(model: str) -> Callable[[Image, float, float], tuple[float, float]]:
-    return Pilot(model).step
 
 
 def main() -> None:
@@ -30,7 +24,7 @@ def main() -> None:
     except ImportError as error:
         sys.exit(f"Skipped: the reference tracks are not installed ({error}).")
     for model, (light, quality) in itertools.product(arguments.models, _QUALITIES.items()):
-        lap = drive_lap(arguments.track, _driver(model), quality=quality, reverse=arguments.reverse)
+        lap = drive_lap(arguments.track, Pilot(model).step, quality=quality, reverse=arguments.reverse)
         places = [each["at_m"] for each in lap["intervention_places"]]
         print(
             f"{model}, {light}: {'finished' if lap['finished'] else 'NOT FINISHED'}, "

@@ -71,8 +71,7 @@ class Pipeline:
         """The held-out road, judged by the line that training follows."""
         route, recording = self.route.within(self.split.validation), self.route.recording
         if isinstance(self.recipe, Viewpoints):
-            is_unmirrored = ~np.array(self.recipe.mirrors)[recording.source]
-            route = replace(route, line=route.line._replace(keeps_a_lane=is_unmirrored))
+            route = replace(route, line=route.line._replace(keeps_a_lane=~self.recipe.is_mirrored))
         return ReplayCourse(route, recording.select(self.split.validation))
 
     @property
@@ -80,9 +79,7 @@ class Pipeline:
         """Whether `augment` turns a right bend into a left one in laps that the recipe leaves unmirrored."""
         if not isinstance(self.recipe, Viewpoints):
             return False
-        rows = np.flatnonzero(
-            ~np.array(self.recipe.mirrors)[self.route.recording.source] & self.route.line.keeps_a_lane
-        )
+        rows = np.flatnonzero(self.route.line.keeps_a_lane & ~self.recipe.is_mirrored)
         if not len(rows):
             return False
         picture, rng = self.preprocessing.crop_and_resize(self.route.recording.frame(rows[0])), self.rng_for(0)

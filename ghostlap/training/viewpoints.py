@@ -47,8 +47,9 @@ class Viewpoints:
         self.route, self._settings, self.usable = route, settings, route.driving
         recording, line = route.recording, route.line
         self.mirrors = [_mirrors(line, recording.source == each, settings) for each in range(len(recording.names))]
+        self.is_mirrored = np.array(self.mirrors)[recording.source]
         # Only the road's middle is the same line in a mirror.
-        self.line_m = line.right_m + line.middle_m * np.array(self.mirrors)[recording.source]
+        self.line_m = line.right_m + line.middle_m * self.is_mirrored
         self._line_rad = route.slant_rad(self.line_m)
         self.habits = _habits_of_each(route, self.line_m, settings)
         self.pace_mph = min(each.pace_mph for each in self.habits)
@@ -106,7 +107,7 @@ class Viewpoints:
         return {}
 
     def for_augment(self, row: int) -> dict[str, Any]:
-        unmirrored = {} if self.mirrors[self.route.recording.source[row]] else {"flip_chance": 0.0}
+        unmirrored = {} if self.is_mirrored[row] else {"flip_chance": 0.0}
         return {"shift_steering_per_px": float(self._steering_per_px[row])} | unmirrored
 
     def _weights(self, rows: Indices) -> Floats:
