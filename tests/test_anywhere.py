@@ -89,6 +89,8 @@ def test_the_labels_steer_toward_the_road_in_a_mirror_too():
     examples = list(itertools.islice(anywhere.examples(0, np.random.default_rng(0)), 120))
     for group in (examples, [anywhere.mirrored(*each) for each in examples]):
         labels = np.array([label for _, label in group])
+        road_on_the_right = (labels[:, 5:].reshape(-1, 12, 40, 2).sum(axis=3) @ np.linspace(-1, 1, 40)).sum(axis=1)
+        assert np.corrcoef(labels[:, 0], road_on_the_right)[0, 1] > 0.7
         left_half, right_half = labels[:, 5:].reshape(len(labels), -1, 2).sum(axis=1).T
         assert np.corrcoef(labels[:, 0], left_half - right_half)[0, 1] > 0.5
         assert (labels[:, 1] >= 0).all()
