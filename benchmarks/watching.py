@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.browser import headless_chromium
+from benchmarks.browser import headless
 from benchmarks.harness import model_and_frames, round_trips_ms, running
 
 _ROUNDS = 3
@@ -14,7 +14,7 @@ _PAUSE_S = 1 / 60
 def main() -> None:
     model, jpegs = model_and_frames(__doc__)
     alone, watched = [], []
-    with running("ghostlap", model, jpegs[0]) as server, headless_chromium() as browser:
+    with running("ghostlap", model, jpegs[0]) as server, headless() as browser:
         for _ in range(_ROUNDS):
             alone.append(round_trips_ms(server.port, jpegs, _FRAMES, pause_s=_PAUSE_S))
             pages = [browser.new_page() for _ in range(2)]

@@ -54,6 +54,18 @@ def lake_route(lake_lap):
     return survey(load_recordings(lake_lap))
 
 
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    """A test that uses it runs in each browser, and must be marked slow."""
+    pytest.importorskip("playwright")
+    from benchmarks.browser import find_browser, headless
+
+    if not find_browser(request.param):
+        pytest.skip(f"{request.param} is not on PATH")
+    with headless(request.param) as opened:
+        yield opened
+
+
 @pytest.fixture(autouse=True)
 def _no_progress_bars(monkeypatch):
     """On a busy machine they would appear among the messages that tests compare."""

@@ -8,18 +8,16 @@ from tests.helpers import LAKE_MODEL, drive_process
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
-from benchmarks.browser import CHROMIUM, headless_chromium  # noqa: E402
-
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")]
+pytestmark = pytest.mark.slow
 NAME = "it's &amp;.h5" if sys.platform == "win32" else "<img src=x onerror=alert(1)>.h5"
 PIXELS = "document.getElementById('camera').toDataURL()"
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def demo(browser, tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     shutil.copy(LAKE_MODEL, folder / NAME)
-    with drive_process(NAME, "--demo", "--laps", 20, cwd=folder) as (_, port), headless_chromium() as browser:
+    with drive_process(NAME, "--demo", "--laps", 20, cwd=folder) as (_, port):
         yield browser, f"http://127.0.0.1:{port}/", folder
 
 

@@ -1,7 +1,6 @@
 """Each verdict is drawn out by a model that really has that fault: the shipped one, spoilt in that one way."""
 
 import json
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +8,9 @@ import numpy as np
 import pytest
 
 from ghostlap.cli import run_command
-from ghostlap.cli.scoring import print_next_step
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import evaluate
 from ghostlap.evaluation.closed_loop import _DelayLine
-from ghostlap.evaluation.verdict import Finding, Verdict
 from ghostlap.networks.backend import keras
 from ghostlap.pilot import load_compiled, load_model
 from ghostlap.recordings import load_recordings
@@ -224,16 +221,3 @@ def test_a_report_and_a_film_keep_the_earlier_ones(laps, tmp_path):
             with pytest.raises(GhostlapError, match=f"ends in {path.suffix}"):
                 save(wrong)
     assert 'src="data:video/mp4;base64,' in saved._repr_html_() and "a&amp;b.mp4" in saved._repr_html_()
-
-
-@pytest.mark.parametrize(
-    ("verdict", "ending"),
-    [
-        (Verdict(True, "", []), ["drive", str(LAKE_MODEL)]),
-        (Verdict(True, "", [Finding("weaves", "", "", 12)]), ["--speed", "12"]),
-        (Verdict(False, "", []), []),
-    ],
-)
-def test_driving_is_the_next_step_unless_it_will_leave_the_road(good, laps, capsys, verdict, ending):
-    print_next_step(replace(evaluate(good, load_recordings(laps).select(slice(5))), verdict=verdict))
-    assert shlex.split(capsys.readouterr().out)[-2:] == ending

@@ -77,6 +77,9 @@ def run(arguments: argparse.Namespace) -> None:
     if model.window.target == "acceleration":
         _evaluate_acceleration(model, arguments)
         return
+    stated = [("--recording", arguments.recording), ("--preprocess", arguments.preprocess)]
+    stated += [("--lambda", steps) for steps in arguments.lambdas]
+    model.named_as = (arguments.model, *(word for option in stated if option[1] for word in option))
     laps = read_recordings(arguments) if arguments.recordings else None
     evaluation = evaluate(model, laps, sweep=arguments.sweep, **asdict(conditions), **asdict(where))
     if evaluation.trace is None and (arguments.sweep or arguments.video):
@@ -91,9 +94,7 @@ def run(arguments: argparse.Namespace) -> None:
     print_tables(evaluation)
     print_verdict(evaluation.verdict)
     print("Wrote " + " and ".join(map(str, written)))
-    stated = [("--recording", arguments.recording), ("--preprocess", arguments.preprocess)]
-    stated += [("--lambda", steps) for steps in arguments.lambdas]
-    print_next_step(evaluation, arguments.model, *(word for option in stated if option[1] for word in option))
+    print_next_step(evaluation)
 
 
 def _evaluate_acceleration(model: CompiledModel, arguments: argparse.Namespace) -> None:

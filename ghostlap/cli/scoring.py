@@ -2,14 +2,10 @@
 
 import textwrap
 
-from ghostlap.commands import command
 from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.acceleration import AccelerationScores
 from ghostlap.evaluation.result import error_text, training_overlap_notes
 from ghostlap.evaluation.verdict import Verdict
-from ghostlap.pilot import CompiledModel
-from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.sim.track_world import TrackCourse
 
 _WIDTH = 100
 
@@ -41,20 +37,6 @@ def print_verdict(verdict: Verdict) -> None:
         print(textwrap.fill(text, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
 
 
-def print_next_step(evaluation: Evaluation, *named_as: object) -> None:
-    """The command that drives the model, unless it is expected to leave the road.
-
-    `named_as` is the model's file with the options that the user gave for it.
-    """
-    model, course, verdict = evaluation.model, evaluation.course, evaluation.verdict
-    if (
-        verdict.will_drive is False
-        or evaluation.open_loop.data_set != SIMULATOR
-        or not isinstance(model, CompiledModel)
-    ):
-        return
-    options = ["--demo", "--track", course.settings.track] if isinstance(course, TrackCourse) else []
-    speeds_mph = [evaluation.conditions.speed_mph, *(finding.safe_speed_mph for finding in verdict.findings)]
-    if speed_mph := min(filter(None, speeds_mph), default=None):
-        options += ["--speed", f"{speed_mph:g}"]
-    print(f"Next: {command('drive', *(named_as or [model.path]), *options)}")
+def print_next_step(evaluation: Evaluation) -> None:
+    if evaluation.verdict.next_command:
+        print(f"Next: {evaluation.verdict.next_command}")

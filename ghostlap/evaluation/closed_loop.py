@@ -41,6 +41,8 @@ class Intervention(NamedTuple):
     position: Position
     # What the model saw last. Only the first `MOST_PICTURES` have one.
     jpeg: bytes | None
+    # In a replay that view is synthesised, and this is the frame that the camera took there.
+    recorded_jpeg: bytes | None = None
 
 
 @dataclass(frozen=True)

@@ -29,12 +29,12 @@ _PLACES_NAMED = 3
 
 
 class Finding(NamedTuple):
-    # One of: flat, pulls, no-recovery, weaves, shadow, bend.
+    # A short name for programs, such as "weaves".
     fault: str
     cause: str
     next_step: str
-    # The speed to keep under, where that is the cure.
-    safe_speed_mph: float | None = None
+    # What to paste for that step. None where no command does it.
+    command: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Verdict:
     will_drive: bool | None
     headline: str
     findings: list[Finding]
+    # The one command to run next: it drives a model that passed, and cures one that did not.
+    next_command: str | None = None
 
 
 def judge_without_driving(open_loop: OpenLoop, reason: str) -> Verdict:
@@ -143,7 +145,6 @@ def _weaves(
         "weaves",
         f"It weaves above {calm_mph:.0f} mph, given {conditions.delay_s * 1000:.0f} ms of delay.",
         f"Drive with --speed {calm_mph:.0f}, lower the simulator's graphics, or train with the default recipe.",
-        calm_mph,
     )
 
 

@@ -40,6 +40,8 @@ class SteeringModel(ABC):
         self.name, self.info = name, info
         self.window = info.window if info else SINGLE_FRAME
         self.pace_mph = info.pace_mph if info else None
+        # The words that name it in a command: its file, and any options for importing that. A function has none.
+        self.named_as: tuple[object, ...] = ()
 
     def __call__(self, frame: Image) -> float:
         return self.follow()(frame, 0.0).steering
@@ -86,7 +88,7 @@ class FunctionModel(SteeringModel):
 class CompiledModel(SteeringModel):
     def __init__(self, file: ModelFile, parts: Parts) -> None:
         super().__init__(file.path.name, file.info)
-        self.path, self.parts = file.path, parts
+        self.path, self.parts, self.named_as = file.path, parts, (file.path,)
         self._frame_shape = file.info.preprocessing.frame_shape if file.info else FRAME_SHAPE
         self._runtimes = _Runtimes(parts)
 

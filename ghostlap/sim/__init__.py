@@ -27,3 +27,6 @@ class Position(NamedTuple):
     road_steering: float
     speed_mph: float
     in_lane: bool
+    # From the line to drive to each edge of the road. The left one is negative.
+    left_edge_m: float
+    right_edge_m: float

@@ -91,7 +91,8 @@ class Replay:
         road_heading_rad, road_steering = self._course.road[self.row]
         heading_error_rad = self._car.heading_rad - road_heading_rad
         return Position(
-            self._distance_m, x_m, z_m, self._offset_m(), heading_error_rad, road_steering, self._speed_mph(), True
+            *(self._distance_m, x_m, z_m, self._offset_m(), heading_error_rad, road_steering, self._speed_mph()),
+            *(True, -self._course.limit_m, self._course.limit_m),
         )
 
     @property

@@ -71,6 +71,8 @@ class TrackWorld:
             float(track.lane_steering[index]),
             car.speed_mph,
             track.is_in_lane(car.offset_m),
+            -track.theme.half_width_m - track.theme.lane_offset_m,
+            track.theme.half_width_m - track.theme.lane_offset_m,
         )
 
     @property
