@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.harness import ROOT
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.open_loop import measure
+from ghostlap.foreign.steps import in_words
 from ghostlap.importing.importer import import_model
-from ghostlap.importing.steps import in_words
 from ghostlap.pilot import CompiledModel, load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey

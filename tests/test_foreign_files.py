@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.bytecode import read_function
+from ghostlap.foreign.bytecode import read_function
+from ghostlap.foreign.steps import NotPlain, in_words, read_arithmetic, stated_preprocessing
+from ghostlap.foreign.their_files import open_model
+from ghostlap.foreign.upgrading import upgrade_layer
 from ghostlap.importing.importer import USUAL_SHAPES, open_networks
-from ghostlap.importing.steps import NotPlain, in_words, read_arithmetic, stated_preprocessing
-from ghostlap.importing.their_files import open_model
-from ghostlap.importing.upgrading import upgrade_layer
 from ghostlap.networks.backend import keras
 from ghostlap.networks.model_file import load_model
 

@@ -13,10 +13,10 @@ from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.files import CACHE_VARIABLE
+from ghostlap.foreign.steps import in_words
+from ghostlap.foreign.their_files import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import ready_to_use
-from ghostlap.importing.steps import in_words
-from ghostlap.importing.their_files import open_model
 from ghostlap.networks.backend import keras
 from ghostlap.networks.model_file import load_model, load_network
 from ghostlap.networks.runtime import Runtime

@@ -15,7 +15,7 @@ from ghostlap import pilot
 from ghostlap.cli import run_command
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.importing.their_files import open_model
+from ghostlap.foreign.their_files import open_model
 from ghostlap.networks import guards
 from ghostlap.networks.backend import keras
 from ghostlap.networks.export import compile_model

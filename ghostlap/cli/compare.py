@@ -14,7 +14,7 @@ from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.comparison import plot, score_for_comparison, table
 from ghostlap.files import check_output, writing
-from ghostlap.importing.their_files import open_model, require_raw_frame
+from ghostlap.foreign.their_files import open_model, require_raw_frame
 from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.pilot import load_compiled, require_steering
 from ghostlap.recordings.load import data_set_of

@@ -7,10 +7,10 @@ from ghostlap.cli.train_options import own_file
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
+from ghostlap.foreign.steps import in_words
+from ghostlap.foreign.their_files import open_model, require_raw_frame
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import add_foreign_options, ready_to_use, stated_lambdas
-from ghostlap.importing.steps import in_words
-from ghostlap.importing.their_files import open_model, require_raw_frame
 from ghostlap.networks import adopting
 from ghostlap.networks.architecture import Architecture, Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network

@@ -1,1 +1,1 @@
-"""All that concerns other people's model files. No code of theirs ever runs."""
+"""Making a ghostlap model of someone else's: its preprocessing is stated or found, and the result is checked."""

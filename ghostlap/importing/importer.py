@@ -7,11 +7,11 @@ from typing import Any
 from ghostlap.arrays import Floats
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.files import check_output, writing
+from ghostlap.foreign.steps import EXAMPLE, in_words, stated_preprocessing
+from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
+from ghostlap.foreign.upgrading import Shape
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.importing.search import LEAST_BELIEVABLE_SCORE, Ranking, search
-from ghostlap.importing.steps import EXAMPLE, in_words, stated_preprocessing
-from ghostlap.importing.their_files import TheirFile, open_model, require_raw_frame
-from ghostlap.importing.upgrading import Shape
 from ghostlap.networks.architecture import NETWORK_LAYER
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import MODEL_SUFFIXES, blaming
@@ -148,4 +148,4 @@ def _report_ranking(ranking: Ranking, report: Callable[[str], None]) -> None:
     clearness = "The winner is clear" if won >= _CLEAR_SHARE else "The winner is NOT clear"
     report(f"{clearness}: it beats the best recipe that steers otherwise in {won:.0%} of resamplings of the frames.")
     if won < _CLEAR_SHARE:
-        report("Evaluate it before you trust it, or state the model's own steps with --preprocess.")
+        raise GhostlapError("No recipe clearly wins. State the model's own steps with --preprocess.")

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, check_output
+from ghostlap.foreign.steps import EXAMPLE, in_words, stated_preprocessing
+from ghostlap.foreign.their_files import open_model
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.importing.importer import import_model
-from ghostlap.importing.steps import EXAMPLE, in_words, stated_preprocessing
-from ghostlap.importing.their_files import open_model
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.recordings import load_recordings

@@ -12,7 +12,7 @@ from typing import Any
 
 from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, replacing
-from ghostlap.importing.their_files import TheirFile, open_model, require_raw_frame
+from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import ModelFile
 from ghostlap.networks.runtime import pack, unpack

@@ -14,8 +14,8 @@ import h5py
 
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
+from ghostlap.foreign.upgrading import Entry, Shape, stored_input_shape, upgrade
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.importing.upgrading import Entry, Shape, stored_input_shape, upgrade
 from ghostlap.networks import inspection
 from ghostlap.networks.guards import dicts_in, refuse_code
 from ghostlap.networks.inspection import ModelFile, contents_of, kind_of, read_file
@@ -38,15 +38,9 @@ def open_model(
     """The last two are for other people's models: what their layers do, by name, and an input that is not stored."""
     content = read_file(path := Path(path))
     with inspection.blaming(path):
-        contents, sources = contents_of(content), [path]
+        contents, sources = whole_contents(path, content)
         if contents.info:
             return inspection.own_model(path, content, contents)
-        if not contents.weights:
-            sources.append(_partner(path, "HDF5", "weights"))
-            contents = contents_of(read_file(sources[1]))._replace(config=content)
-        elif not contents.config:
-            sources.append(_partner(path, "JSON", "network"))
-            contents = contents._replace(config=read_file(sources[1]))
         config = contents.checked_config()
         if not (isinstance(config, dict) and config.get("class_name") in ("Sequential", "Model", "Functional")):
             raise GhostlapError("it is not a Sequential or functional Keras model. Rebuild it as one of those.")
@@ -62,6 +56,18 @@ def open_model(
             content = _as_hdf5(config, contents.weights, output_first)
         digest = hashlib.sha256(json.dumps(config).encode() + contents.weights).hexdigest()
         return TheirFile(path, content, contents.suffix, digest, None, shape, shape == stored, tuple(sources))
+
+
+def whole_contents(path: Path, content: bytes) -> tuple[inspection.Contents, list[Path]]:
+    """The layers and the weights, and the files that they are in."""
+    contents = contents_of(content)
+    if not contents.weights:
+        weights = _partner(path, "HDF5", "weights")
+        return contents_of(read_file(weights))._replace(config=content), [path, weights]
+    if not (contents.config or contents.info):
+        network = _partner(path, "JSON", "network")
+        return contents._replace(config=read_file(network)), [path, network]
+    return contents, [path]
 
 
 def require_raw_frame(file: ModelFile) -> None:

@@ -11,7 +11,7 @@ from xdis.magics import magic2int, magics
 from xdis.unmarshal import load_code
 from xdis.version_info import PythonImplementation
 
-from ghostlap.importing.steps import Affine, NotPlain, combine, constant, of_the_input
+from ghostlap.foreign.steps import Affine, NotPlain, combine, constant, of_the_input
 
 MAX_FUNCTION_BYTES = 20_000
 # The file does not say which Python wrote it. These are the ones whose formats differ in what is read here.

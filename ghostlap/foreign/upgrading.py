@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.steps import Affine, NotPlain, Step, combine, constant, of_the_input, read_steps
+from ghostlap.foreign.steps import Affine, NotPlain, Step, combine, constant, of_the_input, read_steps
 from ghostlap.samples.preprocessing import COLOURS
 
 MAX_CODE_LAYERS = 200
@@ -130,7 +130,7 @@ def _replace_code(entry: Entry, stated: str | None) -> None:
 def _own_arithmetic(entry: Entry) -> Affine:
     config = entry["config"]
     if entry["class_name"] == "Lambda":
-        from ghostlap.importing.bytecode import read_function
+        from ghostlap.foreign.bytecode import read_function
 
         return read_function(config.get("function"), config.get("arguments") or {})
     match entry.get("inbound_nodes"):

@@ -1,0 +1,124 @@
+"""Anybody's model file or folder, made ready to drive with no questions asked."""
+
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import h5py
+import numpy as np
+
+from ghostlap.errors import GhostlapError
+from ghostlap.foreign.steps import in_words
+from ghostlap.foreign.their_files import whole_contents
+from ghostlap.importing.importer import import_model
+from ghostlap.networks.inspection import blaming, contents_of, read_file
+from ghostlap.pilot import CompiledModel, load_compiled, require_steering
+from ghostlap.recordings import Recording
+
+MAX_FILES_LOOKED_AT = 200_000
+_USABLE_SUFFIXES = (".h5", ".hdf5", ".hd5", ".keras", ".onnx")
+# Opening one of these gives a message that says what it is.
+_OTHER_SUFFIXES = (".pth", ".pt", ".ckpt", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
+_SKIPPED_FOLDERS = {"__MACOSX", "IMG", "previous", "site-packages"}
+_LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
+# A tensor with no more values than this may only mix or normalise the colours.
+_MOST_COLOUR_WEIGHTS = 16
+
+
+class PreparedModel(NamedTuple):
+    # `model.path` opens in any process with `load_model`, and needs no options.
+    model: CompiledModel
+    # The file that was chosen.
+    source: Path
+    decided_by: Literal["own file", "stated", "searched", "raw frame"]
+    # One short line for people, with the steps.
+    statement: str
+
+
+def prepare_model(
+    source: Path, folder: Path, steps: str | None = None, recording: Recording | None = None
+) -> PreparedModel:
+    """Raises `GhostlapError` unless the model's preprocessing is known, or clear. An import is written in `folder`.
+
+    `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
+    """
+    source = _the_model_in(source) if source.is_dir() else source
+    with blaming(source):
+        is_own = bool(contents_of(read_file(source)).info)
+    if is_own:
+        model = load_compiled(source, check=require_steering)
+        return PreparedModel(model, source, "own file", "the model file holds its preprocessing")
+    lines = [text for line in (steps or "").splitlines() if (text := line.partition("#")[0].strip(" \t,"))]
+    lambdas = {found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))}
+    stated = ", ".join(line for line in lines if not _LAYER_LINE.fullmatch(line))
+    output = folder / "imported.h5"
+    info = import_model(source, output, recording=None if stated else recording, preprocess=stated, lambdas=lambdas)
+    model, words = load_compiled(output), in_words(info.preprocessing)
+    if stated:
+        return PreparedModel(model, source, "stated", f"stated: {words}")
+    if recording:
+        return PreparedModel(model, source, "searched", f"searched, and clear: {words}")
+    return PreparedModel(model, source, "raw frame", "it takes the raw frame")
+
+
+def model_candidates(folder: Path) -> list[Path]:
+    """The files at any depth that look like models, likeliest first. Links are not followed, and nothing is opened."""
+    files = [path for path in _files_in(folder) if path.suffix.lower() in _USABLE_SUFFIXES + _OTHER_SUFFIXES]
+    usable = [path for path in files if path.suffix.lower() in _USABLE_SUFFIXES]
+    return sorted(usable or files, key=lambda path: (*_unlikeliness(path), path))
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    count = 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS]
+        if (count := count + len(names) + 1) > MAX_FILES_LOOKED_AT:
+            raise GhostlapError(f"{folder} holds over {MAX_FILES_LOOKED_AT:,} files. Name the model file itself.")
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        yield from (path for path in paths if path.is_file() and not path.is_symlink())
+
+
+def _unlikeliness(path: Path) -> tuple[bool, int]:
+    """The course asks for a model.h5 at the top of the project."""
+    return path.stem.lower() != "model", len(path.parts)
+
+
+def _the_model_in(folder: Path) -> Path:
+    candidates = model_candidates(folder)
+    if not candidates:
+        raise GhostlapError(f"{folder} holds no model file. Add one, such as model.h5.")
+    likeliest = [path for path in candidates if _unlikeliness(path) == _unlikeliness(candidates[0])]
+    with suppress(GhostlapError):
+        if len(likeliest) == 1 or len({weights_digest(path) for path in likeliest}) == 1:
+            return likeliest[0]
+    names = ", ".join(str(path.relative_to(folder)) for path in likeliest[:5])
+    raise GhostlapError(f"{folder} holds several models ({names}). Keep one, or name one of them model.h5.")
+
+
+def weights_digest(path: Path) -> str:
+    """Equal for copies of a model, even if they were renamed, saved in another format, or imported."""
+    content = read_file(path)
+    with blaming(path):
+        tensors = [np.sort(each.astype(np.float32), axis=None) for each in _weights(path, content)]
+    # An import adds a small layer that mixes the colours, and may add two of mostly zeros that resize.
+    learned = [each for each in tensors if each.size > _MOST_COLOUR_WEIGHTS and np.count_nonzero(each) > each.size / 2]
+    return hashlib.sha256(
+        b"".join(sorted(hashlib.sha256(each.data).digest() for each in learned or tensors))
+    ).hexdigest()
+
+
+def _weights(path: Path, content: bytes) -> list[np.ndarray]:
+    tensors = []
+
+    def keep(name: str, item: object) -> None:
+        if isinstance(item, h5py.Dataset) and item.dtype.kind == "f" and not name.startswith(("optimizer", "metrics")):
+            tensors.append(np.asarray(item))
+
+    with h5py.File(io.BytesIO(whole_contents(path, content)[0].weights)) as file:
+        file.visititems(keep)
+    return tensors
