@@ -60,7 +60,7 @@ def test_every_varied_road_can_be_driven(seed):
     car, driver = Vehicle(track), ScriptedDriver("smooth", track.theme.pace_mph, np.random.default_rng(seed))
     for _ in range(1000):
         car.advance(driver.command(car, 0.05), 0.05)
-        assert not track.has_wheel_off_road(car.offset_m)
+        assert not car.has_wheel_off_road
     assert car.along_m > 200
 
 

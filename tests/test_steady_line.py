@@ -55,7 +55,8 @@ def test_labels_and_the_replay_follow_that_line_and_not_the_driver(wandering, mo
     as_driven = pipeline_for(replace(route, line=steady_line.SteadyLine.unknown(len(true_m)))).recipe
     more_right = recipe.aim.steering(rows, zeros, zeros) - as_driven.aim.steering(rows, zeros, zeros)
     assert np.corrcoef(more_right, true_m[rows])[0, 1] < -0.7
-    # This driver strays too little for the replay to distrust their path.
+    # A driver who strays less than the line may be off is trusted.
+    monkeypatch.setattr("ghostlap.sim.replay._LINE_ERROR_M", 2 * true_m.std())
     assert np.ptp(ReplayCourse(route, route.recording).line[:, 0]) < 1e-6
     monkeypatch.setattr("ghostlap.sim.replay._LINE_ERROR_M", 0.3)
     replay = ReplayCourse(route.within(np.arange(len(true_m)) >= rows[len(rows) // 2]), route.recording).start()

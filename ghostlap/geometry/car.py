@@ -11,10 +11,13 @@ import numpy as np
 
 WHEELBASE_M = 2.87
 HALF_TRACK_M = 1.0
+HALF_BODY_M = 1.215
 CENTRE_AHEAD_OF_REAR_AXLE_M = 1.6
 FULL_LOCK_DEG = 25.0
 # How long the turn takes to follow the wheel, from image motion in three public recordings.
 TURN_LAG_S = 0.06
+# The real car turns this share as sharply as `curvature_per_m` says, since its tyres give.
+TURN_SHARE = 0.94
 MPS_PER_MPH = 0.44704
 TOP_SPEED_MPH = 30.0
 FULL_THROTTLE_MPS2 = 5.7

@@ -4,7 +4,14 @@ import math
 
 import numpy as np
 
-from ghostlap.geometry.car import CENTRE_AHEAD_OF_REAR_AXLE_M, MPS_PER_MPH, pursuit_curvature, relative_to, steering_for
+from ghostlap.geometry.car import (
+    CENTRE_AHEAD_OF_REAR_AXLE_M,
+    MPS_PER_MPH,
+    TURN_SHARE,
+    pursuit_curvature,
+    relative_to,
+    steering_for,
+)
 from ghostlap.pilot import Command
 from ghostlap.pilot.speed import SpeedController
 from ghostlap.sim.vehicle import Vehicle
@@ -41,6 +48,7 @@ class ScriptedDriver:
         self._aim_m += (self._wander_m - self._aim_m) * elapsed_s
         look_ahead_m = max(_LEAST_LOOK_AHEAD_M, _LOOK_AHEAD_S * car.velocity_mps) - CENTRE_AHEAD_OF_REAR_AXLE_M
         wanted = ideal_steering(car, car.track.theme.lane_offset_m + self._aim_m, look_ahead_m)
+        wanted = min(max(wanted / TURN_SHARE, -1.0), 1.0)
         self._steering = self._press_keys(wanted, elapsed_s) if self._style == "keyboard" else wanted
         return Command(self._steering, self._pedals.throttle(self._safe_speed_mph(car), car.speed_mph, elapsed_s))
 

@@ -105,8 +105,8 @@ AnyRenderer = Renderer | VariedRenderer
 
 def renderer_for(track: Track, light_name: str, pitch_deg: float = mount.AUTONOMOUS_PITCH_DEG) -> AnyRenderer:
     if track.theme.name == VARIED.name:
-        return VariedRenderer(track, LIGHTS[light_name], pitch_deg)
-    return Renderer(scene_for(track.name, light_name), pitch_deg)
+        return VariedRenderer(track.forward, LIGHTS[light_name], pitch_deg)
+    return Renderer(scene_for(track.forward.name, light_name), pitch_deg)
 
 
 def camera_pose(car: Vehicle, camera: Camera, pitch_rad: float) -> tuple[Floats, Floats]:

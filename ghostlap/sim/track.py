@@ -9,17 +9,19 @@ import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
-from ghostlap.geometry.car import HALF_TRACK_M, Pose, relative_to, steering_for
+from ghostlap.geometry.car import TURN_SHARE, Pose, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
 from ghostlap.sim.varied.loop import varied_loop
 
-TRACK_NAMES = "lake, jungle, random:SEED (flat), hilly:SEED or varied:SEED"
+TRACK_NAMES = "lake, jungle, random:SEED (flat), hilly:SEED or varied:SEED. Add -reverse to drive it the other way"
+_REVERSE = "-reverse"
 _RANDOM_NAME = re.compile(r"(random|hilly|varied)(?::(\d{1,9}))?")
 _SEARCH_POINTS = 12
 
 
 class Theme(NamedTuple):
     name: str
+    # The usual one. `Track.half_width_m` has that of each point.
     half_width_m: float
     # The line to drive, right of the centre. Non-zero on a road with two lanes.
     lane_offset_m: float
@@ -27,18 +29,24 @@ class Theme(NamedTuple):
     pace_mph: float
 
 
-# The simulator's source gives no width for the lake's road; this one is measured in real frames.
-LAKE = Theme("lake", 4.0, 0.0, 30.0)
+LAKE = Theme("lake", 4.5, 0.0, 30.0)
 JUNGLE = Theme("jungle", 5.0, 2.5, 24.0)
 # Each varied road has its own width. The name is that of the shipped model that drives them.
 VARIED = Theme("anywhere", 4.5, 0.0, 20.0)
 _VARIED_HALF_WIDTHS_M = (2.7, 6.3)
+# Autonomous mode starts this far right of the middle.
+_START_OFFSETS_M = {LAKE.name: 0.78, JUNGLE.name: 2.57}
 
 
 class Track:
     def __init__(self, name: str, theme: Theme, loop: Floats, seed: int = 0) -> None:
-        """`loop` holds (x, height, z) points; the last joins the first."""
+        """`loop` holds (x, height, z) points, with or without a half width. The last joins the first."""
         self.name, self.theme, self.seed = name, theme, seed
+        # The same road in its usual direction. The scenery belongs to that one.
+        self.forward = self
+        self.start_offset_m = _START_OFFSETS_M.get(name, theme.lane_offset_m)
+        if loop.shape[1] == 3:
+            loop = np.column_stack([loop, np.full(len(loop), theme.half_width_m)])
         closed = np.vstack([loop, loop[:1]])
         along_m = np.concatenate([[0], np.cumsum(np.hypot(*np.diff(closed[:, ::2], axis=0).T))])
         self.length_m = float(along_m[-1])
@@ -46,7 +54,8 @@ class Track:
         count = 12 * round(self.length_m / 12)
         self.step_m = self.length_m / count
         self.along_m = np.arange(count) * self.step_m
-        self.points = np.column_stack([np.interp(self.along_m, along_m, axis) for axis in closed.T])
+        *axes, self.half_width_m = (np.interp(self.along_m, along_m, column) for column in closed.T)
+        self.points = np.column_stack(axes)
         east, _, north = (np.roll(self.points, -1, axis=0) - np.roll(self.points, 1, axis=0)).T
         self.heading_rad = np.arctan2(east, north)
         self.right = np.column_stack([np.cos(self.heading_rad), np.zeros(count), -np.sin(self.heading_rad)])
@@ -54,15 +63,26 @@ class Track:
     def __len__(self) -> int:
         return len(self.points)
 
+    def reversed(self) -> "Track":
+        """The same road from the same start, driven the other way. Its lane is on the right of that direction."""
+        if self.forward is not self:
+            return self.forward
+        loop = np.column_stack([self.points, self.half_width_m])[-np.arange(len(self))]
+        track = Track(self.name + _REVERSE, self.theme, loop, self.seed)
+        track.forward = self
+        return track
+
     @cached_property
     def curvature_per_m(self) -> Floats:
         turn_rad = wrapped_rad(np.roll(self.heading_rad, -1) - np.roll(self.heading_rad, 1)) / 2
-        return smoothed(np.tile(turn_rad / self.step_m, 3), 1.5)[len(self) : 2 * len(self)]
+        # The real lake's bends are made of straight pieces, whose corners no driver follows.
+        blur_points = 5 if self.forward.name == LAKE.name else 1.5
+        return smoothed(np.tile(turn_rad / self.step_m, 3), blur_points)[len(self) : 2 * len(self)]
 
     @cached_property
     def lane_steering(self) -> Floats:
         """The steering that follows the line to drive, at each point."""
-        return steering_for(self.curvature_per_m / (1 - self.theme.lane_offset_m * self.curvature_per_m))
+        return steering_for(self.curvature_per_m / (1 - self.theme.lane_offset_m * self.curvature_per_m) / TURN_SHARE)
 
     def index(self, along_m: float) -> int:
         return round(along_m / self.step_m) % len(self)
@@ -89,23 +109,19 @@ class Track:
         stretch = max(0.3, 1 - right_m * self.curvature_per_m[index])
         return float(around[best] * self.step_m + ahead_m / stretch), float(right_m)
 
-    def has_wheel_off_road(self, offset_m: float) -> bool:
-        return abs(offset_m) + HALF_TRACK_M > self.theme.half_width_m
-
-    def is_in_lane(self, offset_m: float) -> bool:
-        crosses_centre = self.theme.lane_offset_m > 0 and offset_m < HALF_TRACK_M
-        return not (crosses_centre or self.has_wheel_off_road(offset_m))
-
 
 def wrapped_rad(angle_rad: Floats | float) -> Floats:
     return np.asarray((angle_rad + np.pi) % (2 * np.pi) - np.pi)
 
 
 def is_track_name(name: str) -> bool:
+    name = name.removesuffix(_REVERSE)
     return name in (LAKE.name, JUNGLE.name) or bool(_RANDOM_NAME.fullmatch(name))
 
 
 def load_track(name: str) -> Track:
+    if name.endswith(_REVERSE) and is_track_name(name):
+        return load_track(name.removesuffix(_REVERSE)).reversed()
     if name in (LAKE.name, JUNGLE.name):
         loop = np.loadtxt(Path(__file__).parent / "tracks" / f"{name}.csv", delimiter=",")
         return Track(name, LAKE if name == LAKE.name else JUNGLE, loop)

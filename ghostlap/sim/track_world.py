@@ -9,7 +9,6 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
-from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.pilot import Command
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.settings import Settings, setting
@@ -21,7 +20,7 @@ from ghostlap.sim.vehicle import Vehicle
 
 FRAMES_PER_S = 15
 # A car that gains less than a metre in this time has stalled or turned round, and needs a person as well.
-_STALLED_AFTER_S = 10.0
+_STALLED_AFTER_S = 15.0
 _EXAMPLES_PER_LAP = 200
 _EXAMPLES_MPS = 11.0
 
@@ -40,7 +39,7 @@ class TrackCourse:
         self.renderer = renderer_for(self.track, settings.light)
         self.name = f"the built-in {settings.track} track ({settings.light})"
         # How far the car can be from the line, to either side, without an intervention.
-        self.room_m = self.track.theme.half_width_m - self.track.theme.lane_offset_m - HALF_TRACK_M
+        self.room_m = float(self.track.half_width_m.min()) - self.track.theme.lane_offset_m
         self.examples = TrackExamples(self.track, self.renderer)
 
     def start(self, speed_mph: float | None = None, most_m: float = math.inf) -> "TrackWorld":
@@ -54,6 +53,7 @@ class TrackWorld:
     def __init__(self, track: Track, renderer: AnyRenderer, length_m: float) -> None:
         self.track, self._renderer, self._length_m = track, renderer, length_m
         self.car = Vehicle(track)
+        self.car.place(0.0, track.start_offset_m)
         self.finished, self.has_jumped = False, True
         self._farthest_m = self._stalled_s = 0.0
 
@@ -61,18 +61,16 @@ class TrackWorld:
     def position(self) -> Position:
         car, track = self.car, self.track
         index = track.index(car.along_m)
-        x_m, _, z_m = track.points[index]
         return Position(
             car.along_m,
-            x_m,
-            z_m,
+            *car.centre,
             car.offset_m - track.theme.lane_offset_m,
             float(wrapped_rad(car.pose.heading_rad - track.heading_rad[index - 2])),
             float(track.lane_steering[index]),
             car.speed_mph,
-            track.is_in_lane(car.offset_m),
-            -track.theme.half_width_m - track.theme.lane_offset_m,
-            track.theme.half_width_m - track.theme.lane_offset_m,
+            car.is_in_lane,
+            -car.half_width_m - track.theme.lane_offset_m,
+            car.half_width_m - track.theme.lane_offset_m,
         )
 
     @property
@@ -83,7 +81,7 @@ class TrackWorld:
 
     @property
     def needs_intervention(self) -> bool:
-        return self.track.has_wheel_off_road(self.car.offset_m) or self._stalled_s > _STALLED_AFTER_S
+        return self.car.is_off_road or self._stalled_s > _STALLED_AFTER_S
 
     def jpeg(self) -> bytes:
         return encode_frame(self._renderer.draw(self.car))
@@ -106,7 +104,10 @@ class TrackWorld:
 
     def put_back(self, offset_m: float = 0.0) -> None:
         """Place the car that far right of the line to drive. A stalled one is moved on, so that every run ends."""
-        along_m = self._farthest_m + 10 if self._stalled_s > _STALLED_AFTER_S else self.car.along_m
+        along_m = self.car.along_m
+        if self._stalled_s > _STALLED_AFTER_S:
+            along_m = self._farthest_m + 10
+            self.car.drivetrain.free_brake()
         self.car.place(along_m, self.track.theme.lane_offset_m + offset_m)
         self._stalled_s = 0.0
 
