@@ -8,7 +8,8 @@ import pytest
 from ghostlap.errors import GhostlapError
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import encode_frame
-from ghostlap.recordings.route import rows_to_leave_out, survey
+from ghostlap.recordings.leaving_out import rows_to_leave_out
+from ghostlap.recordings.route import survey
 from ghostlap.recordings.writer import append_row
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
 from tests.helpers import SHARED, needs_shared

@@ -45,6 +45,10 @@ class Log(NamedTuple):
     # The module of its format. None for the simulator's.
     reader: ModuleType | None
 
+    def as_shown(self, message: object) -> str:
+        """Messages name the user's zip, and not the place where it was unpacked."""
+        return str(message).replace(str(self.path.parent), str(self.shown_as.parent))
+
 
 def find_logs(paths: Paths) -> list[Log]:
     """At least one log, each once, and all of one format."""

@@ -6,14 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ghostlap.arrays import Image
+from ghostlap.arrays import Flags, Image
+from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
 from ghostlap.parallel import map_in_threads, progress
 from ghostlap.recordings import continuity
+from ghostlap.recordings.cuts import cuts_path, image_names, marks_of, obeying, read_cuts
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS, read_driving_log
 from ghostlap.recordings.find import Log, Paths, find_logs
+from ghostlap.recordings.formats.rows import nothing_usable
 from ghostlap.recordings.frame_names import (
     CORRECTION_VERSION,
     correction_version,
@@ -23,7 +26,7 @@ from ghostlap.recordings.frame_names import (
     time_in_name,
 )
 from ghostlap.recordings.images import THUMBNAIL_PIXELS, BadImage, ImageFinder, check_image
-from ghostlap.recordings.recording import Problem, Recording
+from ghostlap.recordings.recording import Listing, Problem, Recording
 
 # Stands in for the clock when image names carry no time.
 ASSUMED_FRAME_INTERVAL_S = 0.075
@@ -34,14 +37,22 @@ _log = logging.getLogger(__name__)
 def load_recordings(paths: Paths, warn: bool = True) -> Recording:
     """Read one path or several. Each is a log, a folder or a zip, and a folder or a zip may hold several recordings.
 
-    Every image is checked; none is kept in memory. With `warn`, whatever was left out or is in doubt is logged.
+    Every image is checked; none is kept in memory. Rows that were cut in the review page are left out. With `warn`,
+    whatever was left out or is in doubt is logged.
     """
     logs, parts = find_logs(paths), []
     for log in progress(logs, "Reading" if len(logs) > 1 else None, "recordings"):
         parts.append(_read(log))
         if sum(map(len, parts)) > MAX_ROWS:
             raise GhostlapError(f"These recordings have over {MAX_ROWS:,} rows together. Name fewer of them.")
-    recording = _joined(parts)
+    if not any(map(len, parts)):
+        raise GhostlapError(
+            f"Every row is cut, as {cuts_path(logs[0].shown_as)} says. "
+            f"Delete that file, or take some cuts back: {command('review', logs[0].shown_as)}"
+        )
+    wholly_cut = [note for part in parts if not len(part) for note in part.notes]
+    recording = _joined([part for part in parts if len(part)])
+    recording = replace(recording, notes=(*recording.notes, *wholly_cut))
     if warn and (recording.problems or recording.notes):
         _log.warning("%s", recording.account(problems_listed=3))
     return recording
@@ -53,20 +64,45 @@ def data_set_of(paths: Paths) -> DataSet:
     return reader.DATA_SET if reader else SIMULATOR
 
 
+def list_rows(log: Log) -> Listing:
+    """Every row that can be read, cut or not. No image is opened."""
+    return log.reader.read(log.path) if log.reader else _list_simulator_log(log.path)
+
+
+def check_rows(listing: Listing) -> tuple[Recording, Flags]:
+    """The rows whose images can be used, and which of the listed rows those are."""
+    listed = listing.recording
+    recording = replace(listed, image_paths=listed.image_paths.copy(), fingerprint=listed.fingerprint.copy())
+    thumbnails, image_problems = _check_images(recording, listing.places)
+    problems = sorted([*listed.problems, *image_problems], key=lambda problem: (problem.log, problem.line))
+    log, usable = listed.logs[0], recording.has_camera(Camera.CENTRE)
+    if not usable.any():
+        if listed.data_set != SIMULATOR:
+            raise nothing_usable(log, problems, listed.data_set)
+        raise GhostlapError(_why_nothing_is_usable(log, [problem for problem in image_problems if problem.row_skipped]))
+    recording = replace(recording.select(usable), problems=tuple(problems))
+    return _with_continuity(recording, thumbnails[usable]) if listed.data_set == SIMULATOR else recording, usable
+
+
+def with_times(recording: Recording) -> Recording:
+    """Rows whose images' names hold no time come after the others, at the usual rate."""
+    time_s, untimed = recording.time_s.copy(), np.isnan(recording.time_s)
+    time_s[untimed] = time_s[~untimed].max(initial=0) + _PAUSE_S + np.arange(untimed.sum()) * ASSUMED_FRAME_INTERVAL_S
+    return replace(recording, time_s=time_s)
+
+
 def _read(log: Log) -> Recording:
-    """Messages name the user's zip, and not the place where it was unpacked."""
-
-    def shown(text: object) -> str:
-        return str(text).replace(str(log.path.parent), str(log.shown_as.parent))
-
     try:
-        part = log.reader.read(log.path) if log.reader else _read_simulator_log(log.path)
+        cuts, listing = read_cuts(log.path), list_rows(log)
+        part, usable = check_rows(listing)
+        if cuts:
+            part = obeying(part, marks_of(image_names(listing.recording), cuts)[usable])
     except GhostlapError as error:
-        raise GhostlapError(shown(error)) from error
+        raise GhostlapError(log.as_shown(error)) from error
     if log.path == log.shown_as:
         return part
-    problems = tuple(replace(problem, log=Path(shown(problem.log))) for problem in part.problems)
-    return replace(part, logs=(log.shown_as,), problems=problems, notes=tuple(map(shown, part.notes)))
+    problems = tuple(replace(problem, log=Path(log.as_shown(problem.log))) for problem in part.problems)
+    return replace(part, logs=(log.shown_as,), problems=problems, notes=tuple(map(log.as_shown, part.notes)))
 
 
 def _joined(parts: list[Recording]) -> Recording:
@@ -87,7 +123,7 @@ def _joined(parts: list[Recording]) -> Recording:
     )
 
 
-def _read_simulator_log(path: Path) -> Recording:
+def _list_simulator_log(path: Path) -> Listing:
     recording, lines = _rows_as_written(path)
     problems, notes = list(recording.problems), []
     try:
@@ -103,15 +139,8 @@ def _read_simulator_log(path: Path) -> Recording:
     # Rows without a time come last, in the log's order.
     order = np.flatnonzero(~is_copy)[np.argsort(recording.time_s[~is_copy], kind="stable")]
     recording = recording.select(order)
-    thumbnails, image_problems = _check_images(recording, lines[order].tolist())
-    problems = sorted(problems + image_problems, key=lambda problem: problem.line)
-    usable = recording.has_camera(Camera.CENTRE)
-    if not usable.any():
-        raise GhostlapError(
-            _why_nothing_is_usable(path, [problem for problem in image_problems if problem.row_skipped])
-        )
-    recording = _with_continuity(recording.select(usable), thumbnails[usable])
-    return replace(recording, problems=tuple(problems), notes=(*notes, *recording.notes))
+    recording = replace(recording, problems=tuple(problems), notes=tuple(notes))
+    return Listing(recording, [(path, line) for line in lines[order].tolist()])
 
 
 def _rows_as_written(path: Path) -> tuple[Recording, np.ndarray]:
@@ -144,7 +173,7 @@ def _rows_as_written(path: Path) -> tuple[Recording, np.ndarray]:
     return recording, np.array([row.line for row in log.rows])
 
 
-def _check_images(recording: Recording, lines: list[int]) -> tuple[Image, list[Problem]]:
+def _check_images(recording: Recording, places: list[tuple[Path, int]]) -> tuple[Image, list[Problem]]:
     """Fills in the fingerprints, and blanks the path of each bad image. Returns the centre images' thumbnails."""
     thumbnails, problems = np.zeros((len(recording), THUMBNAIL_PIXELS), np.uint8), []
 
@@ -152,13 +181,13 @@ def _check_images(recording: Recording, lines: list[int]) -> tuple[Image, list[P
         for camera, image in enumerate(recording.image_paths[row]):
             try:
                 if camera == Camera.CENTRE:
-                    recording.fingerprint[row], thumbnails[row] = check_image(image)
+                    recording.fingerprint[row], thumbnails[row] = check_image(image, recording.data_set)
                 elif image:
                     check_image(image)
             except BadImage as error:
                 recording.image_paths[row, camera] = ""
                 cause = f"{file_name(image)} {error}"
-                problems.append(Problem(recording.logs[0], lines[row], cause, row_skipped=camera == Camera.CENTRE))
+                problems.append(Problem(*places[row], cause, row_skipped=camera == Camera.CENTRE))
                 if camera == Camera.CENTRE:
                     return
 
@@ -169,8 +198,7 @@ def _check_images(recording: Recording, lines: list[int]) -> tuple[Image, list[P
 def _with_continuity(recording: Recording, thumbnails: Image) -> Recording:
     """Gives a time to the rows that have none, and marks and reports those that are not part of a drive."""
     log, untimed, notes = recording.logs[0], np.isnan(recording.time_s), []
-    after_s = recording.time_s[~untimed].max(initial=0) + _PAUSE_S
-    recording.time_s[untimed] = after_s + np.arange(untimed.sum()) * ASSUMED_FRAME_INTERVAL_S
+    recording = with_times(recording)
     # Takeovers are short, with many pauses between them.
     timed = ~untimed & ~recording.is_correction
     unconnected = np.zeros(len(recording), bool)
@@ -188,7 +216,7 @@ def _with_continuity(recording: Recording, thumbnails: Image) -> Recording:
         unconnected[:] = True
         notes.append(f"{log}: these are mirror images, so no path is made from them. Name the original recording.")
     signals = {"untimed": untimed.astype(float), "unconnected": unconnected.astype(float)}
-    return replace(recording, signals=recording.signals | signals, notes=tuple(notes))
+    return replace(recording, signals=recording.signals | signals, notes=(*recording.notes, *notes))
 
 
 def _why_nothing_is_usable(path: Path, problems: list[Problem], advice: str | None = None) -> str:

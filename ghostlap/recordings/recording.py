@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,6 +66,7 @@ class Recording:
     data_set: DataSet = SIMULATOR
     # What only some data sets have: "torque" (Nm, positive right), "public" (1 or 0) and "state". NaN where unknown.
     # The simulator's logs have "correction", "untimed" and "unconnected" (1 or 0), for `flagged`.
+    # A log with cuts has "after_cut" (1 or 0), and "left_out": 0, or the number of a reason in `leaving_out.REASONS`.
     signals: dict[str, Floats] = field(default_factory=dict)
     # Sentences about whole logs: what was left out, and what is not a continuous drive.
     notes: tuple[str, ...] = ()
@@ -160,7 +161,7 @@ class Recording:
         """That row's frame and time, after those of the rows back to the first offset or to a pause."""
         first, time_s = row, self.time_s
         while first and time_s[first] > time_s[row] + offsets_s[0] and self.image_paths[first - 1, camera]:
-            if not 0 < time_s[first] - time_s[first - 1] <= MAX_FRAME_GAP_S or self.flagged("unconnected", first):
+            if not 0 < time_s[first] - time_s[first - 1] <= MAX_FRAME_GAP_S or self._starts_afresh(first):
                 break
             first -= 1
         return [(self.frame(each, camera), time_s[each]) for each in range(first, row + 1)]
@@ -179,13 +180,24 @@ class Recording:
         """The spans of rows that were recorded without a pause, each following on from the last."""
         step_s = np.diff(self.time_s)
         breaks = (np.diff(self.source) != 0) | (step_s > MAX_FRAME_GAP_S) | (step_s < 0)
-        breaks |= self.flagged("unconnected")[1:]
+        breaks |= self._starts_afresh(slice(1, None))
         edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(self)]
         return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]
 
     def pieces(self, rows: Flags) -> list[slice]:
         """The spans of those rows that have neither a pause nor another row in them."""
         return [slice(run.start + s.start, run.start + s.stop) for run in self.runs() for s in spans(rows[run])]
+
+    def _starts_afresh(self, rows: int | slice) -> Flags:
+        return self.flagged("unconnected", rows) | self.flagged("after_cut", rows)
+
+
+class Listing(NamedTuple):
+    """One log's rows, in the order of time, before their images are opened."""
+
+    recording: Recording
+    # The file and the line of each row.
+    places: list[tuple[Path, int]]
 
 
 def _printable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The path that the person drove, rebuilt from the log, and the rows in which they were not simply driving."""
+"""The path that the person drove, rebuilt from the log."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -8,14 +8,12 @@ from typing import Self
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
-from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, BONNET_ROW, CAMERA_OFFSETS_M, FOCAL_LENGTH_PX, Camera
-from ghostlap.geometry.car import MPS_PER_MPH, REVERSE_BELOW_MPH, Pose, curvature_per_m, relative_to
-from ghostlap.geometry.signals import spans, widened
+from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, CAMERA_OFFSETS_M, FOCAL_LENGTH_PX, Camera
+from ghostlap.geometry.car import MPS_PER_MPH, Pose, curvature_per_m, relative_to
 from ghostlap.geometry.views import RoadPlane, Viewpoint
-from ghostlap.parallel import map_in_threads
 from ghostlap.recordings.calibration import check_turns, road_planes
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.recordings.images import read_small
+from ghostlap.recordings.leaving_out import rows_to_leave_out
 from ghostlap.recordings.recording import Recording
 from ghostlap.recordings.steady_line import SteadyLine, steady_line
 
@@ -23,18 +21,7 @@ from ghostlap.recordings.steady_line import SteadyLine, steady_line
 MIN_STRETCH_M = 30.0
 _EARLIER_M = 4.0
 MIN_REPLAY_M = 60.0
-_MOVING_MPH = 2.0
-_FIRST_ROWS = 8
-# No brake was pressed, so losing this much in one frame means that the car hit something.
-_CRASH_MPH = 4.0
-# Grass, sand, kerbs and edge lines have this much more red over blue than the road. Shade has less.
-_OFF_ROAD_WARMTH = 0.3
-# The swerve before leaving the road, and the way back, are no example either.
-_MARGIN_S = 2.0
-# In a hairpin the bonnet points over the edge line for a moment, while the wheels stay on the road.
-_LEAST_OFF_ROAD_S = 0.4
-# These complete "where the person ...".
-_UNCONNECTED = "did not drive on from the row before"
+# Completes "where the person ...".
 CONTRADICTED = "did not steer as the log says"
 _log = logging.getLogger(__name__)
 
@@ -143,6 +130,15 @@ class Route:
 
 
 def survey(recording: Recording) -> Route:
+    route = trace(recording)
+    if recording.data_set != SIMULATOR:
+        return route
+    route = replace(route, planes=road_planes(recording))
+    return replace(route, line=steady_line(route))
+
+
+def trace(recording: Recording) -> Route:
+    """The quick part of a survey: the path, and the rows to leave out. The road is not measured."""
     no_line = SteadyLine.unknown(len(recording))
     if recording.data_set != SIMULATOR:
         # The geometry is that of the simulator's car and cameras, so no row counts as driving.
@@ -177,9 +173,9 @@ def survey(recording: Recording) -> Route:
     if contradicted.any():
         left_out[CONTRADICTED] = contradicted
     poses = _integrate(curvature * np.array([scale or 1.0 for scale in scales])[recording.source], step_m, step_s)
-    distance_m, planes = np.cumsum(step_m) - step_m, road_planes(recording)
-    route = Route(recording, poses, distance_m, planes, tuple(scales), left_out, driving & ~contradicted, no_line)
-    return replace(route, line=steady_line(route), doubts=tuple(doubts))
+    distance_m, flat = np.cumsum(step_m) - step_m, np.tile(RoadPlane(), (len(recording), 1))
+    driving &= ~contradicted
+    return Route(recording, poses, distance_m, flat, tuple(scales), left_out, driving, no_line, tuple(doubts))
 
 
 def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Floats:
@@ -191,46 +187,3 @@ def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Float
             # The next run starts with the turn of its own steering, not with the last run's.
             pose.curvature_per_m = float(curvature_per_m[len(poses)])
     return np.array(poses)
-
-
-def rows_to_leave_out(recording: Recording) -> dict[str, Flags]:
-    """For each reason, the rows that it covers. No row has two."""
-    stood, unconnected = ~(recording.speed_mph >= _MOVING_MPH), recording.flagged("unconnected")
-    # A correction begins near the edge on purpose.
-    off_road = _off_the_tarmac(recording) & ~recording.is_correction
-    reversing, astray = np.zeros((2, len(recording)), bool)
-    for run in recording.runs():
-        speed_mph, throttle, brake = recording.speed_mph[run], recording.throttle[run], recording.brake[run]
-        # Speed has no sign. What tells reverse is which pedal got the car moving.
-        for moving in spans(~stood[run]):
-            first = slice(moving.start, min(moving.stop, moving.start + _FIRST_ROWS))
-            if speed_mph[moving.start] < REVERSE_BELOW_MPH and brake[first].sum() > throttle[first].sum():
-                reversing[run][moving] = True
-        astray[run][1:] |= (np.diff(speed_mph) < -_CRASH_MPH) & (brake[1:] + brake[:-1] == 0)
-        if len(speed_mph) > 1:
-            interval_s = max(float(np.median(np.diff(recording.time_s[run]))), 0.02)
-            reach = round(_LEAST_OFF_ROAD_S / interval_s)
-            off_road_s = np.convolve(off_road[run], np.full(2 * reach + 1, interval_s))[reach:][: len(speed_mph)]
-            astray[run] |= off_road[run] & (off_road_s >= _LEAST_OFF_ROAD_S)
-            astray[run] = widened(astray[run], round(_MARGIN_S / interval_s))
-    reasons = {"stood": stood, "reversed": reversing, "left the road": astray & ~stood & ~reversing}
-    if unconnected.any():
-        return {reason: rows & ~unconnected for reason, rows in reasons.items()} | {_UNCONNECTED: unconnected}
-    return reasons
-
-
-def _off_the_tarmac(recording: Recording) -> Flags:
-    paths = list(recording.image_paths[:, Camera.CENTRE])
-    usual, warmest = np.array(map_in_threads(_warmth_ahead, paths, label="Finding the road")).T
-    off_road = np.zeros(len(recording), bool)
-    for source in np.unique(recording.source):
-        rows = recording.source == source
-        off_road[rows] = warmest[rows] > np.median(usual[rows]) + _OFF_ROAD_WARMTH
-    return off_road
-
-
-def _warmth_ahead(path: str) -> Floats:
-    """Of the ground between the wheels, just ahead: its middle value, and that of its warmest sixteenth."""
-    patch = read_small(path, 4, "rgb")[BONNET_ROW // 4 - 4 : BONNET_ROW // 4, 32:48].reshape(-1, 3).astype(float)
-    warmth = (patch[:, 0] - patch[:, 2]) / (patch.mean(axis=1) + 20)
-    return np.sort(warmth)[[len(warmth) // 2, -len(warmth) // 16]]

@@ -76,6 +76,9 @@ def data_id(pipeline: Pipeline, parent: Any) -> str:
     cameras = [recording.has_camera(camera) for camera in range(3)]
     for values in (recording.fingerprint, recording.steering, recording.speed_mph, recording.time_s, *cameras):
         digest.update(values.tobytes())
+    # Keeping rows changes what is learned, though the rows are the same.
+    if "left_out" in recording.signals:
+        digest.update(pipeline.route.driving.tobytes())
     return digest.hexdigest()
 
 

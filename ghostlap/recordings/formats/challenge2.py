@@ -11,7 +11,7 @@ from ghostlap.recordings.data_sets import CHALLENGE_2
 from ghostlap.recordings.driving_log import read_text
 from ghostlap.recordings.formats.rows import Row, first_lines, number, read_rows
 from ghostlap.recordings.log_lines import BadRow
-from ghostlap.recordings.recording import Recording
+from ghostlap.recordings.recording import Listing
 
 DATA_SET = CHALLENGE_2
 LOG_NAMES = ("interpolated.csv", "CH2_final_evaluation.csv")
@@ -23,7 +23,7 @@ def is_log(path: Path) -> bool:
     return path.name in LOG_NAMES or (path.is_file() and any(map(_is_header, first_lines(path))))
 
 
-def read(path: Path) -> Recording:
+def read(path: Path) -> Listing:
     return read_rows(path, _records(path), _read_record, DATA_SET)
 
 

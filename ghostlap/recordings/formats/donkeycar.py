@@ -11,7 +11,7 @@ from ghostlap.recordings.driving_log import read_text
 from ghostlap.recordings.formats.rows import Row, number, read_rows
 from ghostlap.recordings.frame_names import file_name
 from ghostlap.recordings.log_lines import BadRow
-from ghostlap.recordings.recording import Recording
+from ghostlap.recordings.recording import Listing
 
 DATA_SET = DONKEYCAR
 _MANIFEST, _VERSION_1_META = LOG_NAMES = ("manifest.json", "meta.json")
@@ -25,7 +25,7 @@ def is_log(path: Path) -> bool:
     return path.name in LOG_NAMES and any(path.parent.glob("catalog_*" if path.name == _MANIFEST else "record_*.json"))
 
 
-def read(path: Path) -> Recording:
+def read(path: Path) -> Listing:
     try:
         if path.name == _MANIFEST:
             manifest = json.loads(read_text(path).strip().splitlines()[4])

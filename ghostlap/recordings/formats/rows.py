@@ -1,4 +1,4 @@
-"""What the readers share: from rows that name an image each, to a checked `Recording`."""
+"""What the readers share: from rows that name an image each, to a `Listing`."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.parallel import map_in_threads, progress
+from ghostlap.parallel import progress
 from ghostlap.recordings.data_sets import DataSet
 from ghostlap.recordings.frame_names import file_name
-from ghostlap.recordings.images import BadImage, ImageFinder, check_image
+from ghostlap.recordings.images import ImageFinder
 from ghostlap.recordings.log_lines import BadRow
-from ghostlap.recordings.recording import Problem, Recording
+from ghostlap.recordings.recording import Listing, Problem, Recording
 
 
 class Row(NamedTuple):
@@ -39,7 +39,7 @@ def number(text: object, what: str) -> float:
 
 def read_rows(
     log: Path, lines: Iterable[tuple[Path, int, Any]], read: Callable[[Any], Row | None], data_set: DataSet
-) -> Recording:
+) -> Listing:
     """`lines` gives a file, a line number and its content. `read` returns None for a line that is not wanted."""
     finder, found, problems = ImageFinder(log.parent), [], []
     for file, line, content in progress(lines, "Reading the log", "lines"):
@@ -51,29 +51,15 @@ def read_rows(
                 found.append((file, line, row._replace(image=path)))
         except BadRow as error:
             problems.append(Problem(file, line, str(error)))
-    return checked(log, sorted(found, key=lambda place: place[2].time_s), problems, data_set)
+    return listing(log, sorted(found, key=lambda place: place[2].time_s), problems, data_set)
 
 
-def checked(log: Path, found: list[tuple[Path, int, Row]], problems: list[Problem], data_set: DataSet) -> Recording:
-    def fingerprint_or_fault(image: str) -> int | str:
-        try:
-            return check_image(image, data_set)[0]
-        except BadImage as error:
-            return str(error)
-
-    verdicts = map_in_threads(fingerprint_or_fault, [row.image for _, _, row in found], label="Checking images")
-    rows, fingerprints = [], []
-    for (file, line, row), verdict in zip(found, verdicts, strict=True):
-        if isinstance(verdict, str):
-            problems.append(Problem(file, line, f"{file_name(row.image)} {verdict}"))
-        else:
-            rows.append(row)
-            fingerprints.append(verdict)
+def listing(log: Path, found: list[tuple[Path, int, Row]], problems: list[Problem], data_set: DataSet) -> Listing:
+    rows = [row for _, _, row in found]
     if not rows:
-        first = f" The first of {len(problems):,} problems is {problems[0]}." if problems else ""
-        raise GhostlapError(f"{log} has no usable rows.{first} Put the whole of {data_set.title} beside it.")
+        raise nothing_usable(log, problems, data_set)
     time_s, steering, speed_mph, throttle = np.array([row[1:5] for row in rows]).T
-    return Recording(
+    recording = Recording(
         image_paths=np.array([(row.image, "", "") for row in rows], dtype=object),
         steering=steering / data_set.full_lock,
         throttle=np.maximum(throttle, 0),
@@ -81,12 +67,18 @@ def checked(log: Path, found: list[tuple[Path, int, Row]], problems: list[Proble
         speed_mph=speed_mph,
         time_s=time_s,
         source=np.zeros(len(rows), dtype=int),
-        fingerprint=np.array(fingerprints, dtype=np.uint64),
+        fingerprint=np.zeros(len(rows), dtype=np.uint64),
         logs=(log,),
         problems=tuple(problems),
         data_set=data_set,
         signals={name: np.array([row.signals[name] for row in rows], float) for name in rows[0].signals},
     )
+    return Listing(recording, [(file, line) for file, line, _ in found])
+
+
+def nothing_usable(log: Path, problems: list[Problem], data_set: DataSet) -> GhostlapError:
+    first = f" The first of {len(problems):,} problems is {problems[0]}." if problems else ""
+    return GhostlapError(f"{log} has no usable rows.{first} Put the whole of {data_set.title} beside it.")
 
 
 def first_lines(path: Path) -> list[str]:

@@ -8,7 +8,7 @@ from ghostlap.recordings.data_sets import SULLY_CHEN
 from ghostlap.recordings.driving_log import read_text
 from ghostlap.recordings.formats.rows import Row, first_lines, number, read_rows
 from ghostlap.recordings.log_lines import BadRow
-from ghostlap.recordings.recording import Recording
+from ghostlap.recordings.recording import Listing
 
 DATA_SET = SULLY_CHEN
 LOG_NAMES = ("data.txt",)
@@ -21,7 +21,7 @@ def is_log(path: Path) -> bool:
     return path.is_file() and any(_LINE.fullmatch(line.strip()) for line in first_lines(path))
 
 
-def read(path: Path) -> Recording:
+def read(path: Path) -> Listing:
     lines = [(path, line, text.strip()) for line, text in enumerate(read_text(path).splitlines(), 1) if text.strip()]
     has_clock = 2 * sum("," in text for _, _, text in lines) > len(lines)
     return read_rows(path, lines, lambda text: read_line(text, has_clock), DATA_SET)

@@ -16,9 +16,9 @@ from ghostlap.errors import GhostlapError, first_line
 from ghostlap.files import cache_folder, replacing
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.recordings.data_sets import WAYMO
-from ghostlap.recordings.formats.rows import Row, checked
+from ghostlap.recordings.formats.rows import Row, listing
 from ghostlap.recordings.images import BadImage, decode_photo, encode_frame
-from ghostlap.recordings.recording import STATE_SIZE, Problem, Recording
+from ghostlap.recordings.recording import STATE_SIZE, Listing, Problem
 
 DATA_SET = WAYMO
 LOG_NAMES = ("camera_image",)
@@ -37,7 +37,7 @@ def is_log(path: Path) -> bool:
     return path.name in LOG_NAMES and path.is_dir()
 
 
-def read(path: Path) -> Recording:
+def read(path: Path) -> Listing:
     found: list[tuple[Path, int, Row]] = []
     problems: list[Problem] = []
     for segment in sorted(path.glob("*.parquet")):
@@ -46,7 +46,7 @@ def read(path: Path) -> Recording:
             # Segments come from many cars, so their clocks may overlap.
             shift_s = (found[-1][2].time_s + _PAUSE_BETWEEN_SEGMENTS_S if found else 0) - rows[0][1].time_s
             found += [(segment, line, row._replace(time_s=row.time_s + shift_s)) for line, row in rows]
-    return checked(path, found, problems, DATA_SET)
+    return listing(path, found, problems, DATA_SET)
 
 
 def _segment_rows(segment: Path, problems: list[Problem]) -> Iterator[tuple[int, Row]]:
