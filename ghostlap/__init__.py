@@ -1,9 +1,10 @@
 """Behavioural cloning for the Udacity self-driving-car simulator. See docs/python.md.
 
-Each name is imported at its first use, so that `import ghostlap` takes no time.
+Each name is imported at its first use, so that `import ghostlap` is quick.
 """
 
 import importlib
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ghostlap.errors import GhostlapError, explaining_broken_install
@@ -50,3 +51,15 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _register_environment(gymnasium: Any) -> None:
+    gymnasium.register("ghostlap/Track-v0", "ghostlap.sim.environment:TrackEnvironment")
+
+
+# Importing Gymnasium here would load NumPy before a command has limited its threads. So this waits until the user
+# imports it. Where nothing is installed yet, the command itself says what to do.
+with suppress(ImportError):
+    import wrapt
+
+    wrapt.register_post_import_hook(_register_environment, "gymnasium")

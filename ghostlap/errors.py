@@ -17,6 +17,7 @@ LIBRARIES = {
     "engineio": "python-engineio",
     "eventlet": "eventlet",
     "flask": "flask",
+    "gymnasium": "gymnasium",
     "h5py": "h5py",
     "huggingface_hub": "huggingface-hub",
     "jinja2": "jinja2",
@@ -32,6 +33,7 @@ LIBRARIES = {
     "tensorflow": "tensorflow",
     "tqdm": "tqdm",
     "websocket": "websocket-client",
+    "wrapt": "wrapt",
     "xdis": "xdis",
 }
 _WINDOWS_DLL_ERRORS = ("DLL load failed", "Could not find the DLL")
