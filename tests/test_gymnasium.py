@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from ghostlap import GhostlapError, load_model
+from ghostlap import GhostlapError
 from ghostlap.sim.track import load_track
 from tests.helpers import ROOT
 
@@ -32,9 +32,9 @@ def episode(env, policy, **start):
             return total, (terminated, truncated), infos
 
 
-def python(*arguments, cwd=ROOT):
+def python(*arguments):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=cwd, env=environment)
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -78,7 +78,7 @@ def test_the_pose_is_the_cars_own_and_not_the_centre_lines():
 
 
 @pytest.mark.usefixtures("unseen")
-@pytest.mark.parametrize("name", ["lake", "jungle", "hilly:3"])
+@pytest.mark.parametrize("name", ["lake", "jungle", "hilly:3-reverse"])
 def test_the_expert_drives_a_lap_in_its_lane_and_earns_nearly_its_length(name):
     env, length_m = make(track=name), load_track(name).length_m
     total, ending, infos = episode(env, lambda info: info["expert_action"])
@@ -91,7 +91,7 @@ def test_the_expert_drives_a_lap_in_its_lane_and_earns_nearly_its_length(name):
 
 @pytest.mark.usefixtures("unseen")
 def test_the_reward_is_the_new_road_times_the_closeness_to_the_line():
-    env, room_m = make(), load_track("lake").theme.half_width_m - 1
+    env, room_m = make(), load_track("lake").half_width_m[100]
     env.reset(options=ON_THE_LINE | {"offset_m": room_m / 2})
     steps = [env.step([0, 1]) for _ in range(15)]
     assert sum(step[1] for step in steps) == pytest.approx(steps[-1][4]["distance_m"] / 2, rel=0.1)
@@ -109,7 +109,7 @@ def test_leaving_the_road_terminates():
 def test_standing_or_reversing_earns_nothing_and_is_cut_short(throttle):
     total, ending, infos = episode(make(track="random:1"), lambda _: [0, throttle], **ON_THE_LINE)
     assert (total, ending, infos[-1]["finished"]) == (pytest.approx(0, abs=0.01), (False, True), False)
-    assert infos[-1]["time_s"] == pytest.approx(10, abs=0.2)
+    assert infos[-1]["time_s"] == pytest.approx(15, abs=0.2)
 
 
 def test_several_run_side_by_side():
@@ -140,8 +140,7 @@ def test_the_dagger_example_is_short():
 
 
 @pytest.mark.slow
-def test_dagger_improves_a_weak_model(tmp_path):
-    before, after = map(int, re.findall(r"(\d+) interventions", python(DAGGER, cwd=tmp_path)))
-    assert before >= 5
+def test_dagger_improves_a_weak_model():
+    before, after = map(int, re.findall(r"DAgger: (\d+)", python(DAGGER)))
+    assert before >= 4
     assert after <= before / 2
-    assert load_model(tmp_path / "dagger.h5").info

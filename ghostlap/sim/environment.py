@@ -10,7 +10,7 @@ import numpy as np
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.geometry.car import CENTRE_AHEAD_OF_REAR_AXLE_M, HALF_TRACK_M
+from ghostlap.geometry.car import CENTRE_AHEAD_OF_REAR_AXLE_M, TURN_SHARE
 from ghostlap.pilot import Command
 from ghostlap.pilot.speed import SpeedController, bend_speed_mph
 from ghostlap.settings import Settings, setting, settings_from
@@ -87,10 +87,9 @@ class TrackEnvironment(gymnasium.Env[Image, Floats]):
 
     def _info(self) -> dict[str, Any]:
         world, car, at = self._world, self._world.car, self._world.position
-        x_m, z_m = car.pose.point(ahead_m=CENTRE_AHEAD_OF_REAR_AXLE_M)
         return {
-            "x_m": float(x_m),
-            "z_m": float(z_m),
+            "x_m": float(at.x_m),
+            "z_m": float(at.z_m),
             "heading_rad": float(wrapped_rad(car.pose.heading_rad)),
             "offset_m": float(at.offset_m),
             "heading_error_rad": float(at.heading_error_rad),
@@ -99,7 +98,7 @@ class TrackEnvironment(gymnasium.Env[Image, Floats]):
             "speed_mph": float(at.speed_mph),
             "time_s": self._steps * _STEP_S,
             "in_lane": bool(at.in_lane),
-            "off_road": bool(world.track.has_wheel_off_road(car.offset_m)),
+            "off_road": bool(car.is_off_road),
             "finished": bool(world.finished),
             "expert_action": np.array(_expert(car), np.float32),
         }
@@ -116,8 +115,8 @@ def _command(action: Any) -> Command:
 
 
 def _closeness_to_line(at: Position) -> float:
-    """From 1 on the line to drive, to 0 where a wheel leaves the road."""
-    room_m = (at.right_edge_m if at.offset_m > 0 else -at.left_edge_m) - HALF_TRACK_M
+    """From 1 on the line to drive, to 0 at the edge of the road."""
+    room_m = at.right_edge_m if at.offset_m > 0 else -at.left_edge_m
     return float(max(0.0, 1 - abs(at.offset_m) / room_m))
 
 
@@ -127,4 +126,5 @@ def _expert(car: Vehicle) -> Command:
     aim_m = max(_EXPERT_LEAST_AIM_M, _EXPERT_AIMS_AHEAD_S * car.velocity_mps) - CENTRE_AHEAD_OF_REAR_AXLE_M
     bend = np.abs(track.lane_steering.take(track.index(car.along_m) + _EXPERT_SLOWS_FOR_POINTS, mode="wrap")).max()
     throttle = SpeedController().throttle(bend_speed_mph(track.theme.pace_mph, bend), car.speed_mph, _STEP_S)
-    return Command(ideal_steering(car, track.theme.lane_offset_m, aim_m), throttle)
+    steering = ideal_steering(car, track.theme.lane_offset_m, aim_m) / TURN_SHARE
+    return Command(min(max(steering, -1.0), 1.0), throttle)
