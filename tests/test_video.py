@@ -38,7 +38,15 @@ def test_a_run_becomes_a_film_in_order_and_bad_frames_are_left_out(run, capsys):
     frames, fps = watch(run.parent / "run.1.mp4")
     assert (fps, frames[0].shape) == (60, (160, 320, 3))
     assert [frame.mean() for frame in frames] == pytest.approx(range(0, 200, 20), abs=3)
-    assert "Left out 1 frames" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Left out 1 frames" in printed and "6.0 times the true pace. Add --real-time" in printed
+
+
+def test_a_recording_plays_at_its_own_rate_unless_told_otherwise(laps, tmp_path, capsys):
+    for options, fps in (([], 10), (["--fps", "70"], 70)):
+        assert run_command("video", [str(laps), "-o", str(tmp_path / "a.mp4"), *options]) == 0
+        assert watch(tmp_path / "a.mp4")[1] == fps
+        assert ("7.0 times the true pace. Add --real-time" in capsys.readouterr().out) == bool(options)
 
 
 def test_real_time_pacing_and_the_steering_overlay(run):

@@ -6,10 +6,12 @@ from ghostlap.cli.reading import read_recordings
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
 from ghostlap.film.films import FilmStyle, film_shots
-from ghostlap.film.shots import shots_of_recording, shots_of_run
+from ghostlap.film.shots import frames_per_s, shots_of_recording, shots_of_run
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
 from ghostlap.pilot import load_compiled, require_steering
 from ghostlap.recordings.driving_log import LOG_NAME
+
+_NOTICED_PACE_ERROR = 0.1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
     is_recording = source.is_file() or (source / LOG_NAME).exists()
     is_recording |= any(source.glob(f"*/{LOG_NAME}")) and not any(source.glob("*.jpg"))
     shots = shots_of_recording(read_recordings(arguments)) if is_recording else shots_of_run(source)
+    true_fps = frames_per_s(shots)
+    if is_recording and true_fps and not (arguments.fps or arguments.real_time):
+        fps = min(round(true_fps), fps)
     style = FilmStyle(
         fps,
         arguments.real_time,
@@ -47,3 +52,5 @@ def run(arguments: argparse.Namespace) -> None:
     if problems := film_shots(shots, output, style, progress=True):
         print(f"Left out {len(problems):,} frames. The first: {problems[0]}.")
     print(f"Wrote {output}")
+    if true_fps and not arguments.real_time and abs(fps / true_fps - 1) > _NOTICED_PACE_ERROR:
+        print(f"It plays at {fps / true_fps:.1f} times the true pace. Add --real-time for the true pace.")

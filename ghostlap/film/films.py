@@ -53,7 +53,7 @@ class Film:
 
 @dataclass(frozen=True)
 class FilmStyle(Settings):
-    fps: int = setting(60, "frames a second", (1, 240))
+    fps: int = setting(60, "frames a second; a recording plays at its own rate unless you give this", (1, 240))
     real_time: bool = False
     steering: bool = False
     attention: bool = False

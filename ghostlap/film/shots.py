@@ -5,11 +5,14 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.recordings import Recording
 from ghostlap.recordings.driving_log import MODEL_STEERING_COLUMN
 from ghostlap.recordings.frame_names import time_in_name
+from ghostlap.recordings.recording import MAX_FRAME_GAP_S
 
 
 class Shot(NamedTuple):
@@ -23,6 +26,13 @@ class Shot(NamedTuple):
 def shots_of_recording(recording: Recording) -> list[Shot]:
     rows = zip(recording.image_paths[:, 0], recording.time_s, recording.speed_mph, recording.steering, strict=True)
     return [Shot(Path(path), time_s, speed_mph, {"person": steering}) for path, time_s, speed_mph, steering in rows]
+
+
+def frames_per_s(shots: list[Shot]) -> float | None:
+    """The rate at which they were taken, without the pauses. None if their names carry no time."""
+    steps_s = np.diff(np.array([shot.time_s for shot in shots], float))
+    steps_s = steps_s[(steps_s > 0) & (steps_s <= MAX_FRAME_GAP_S)]
+    return 1 / float(steps_s.mean()) if len(steps_s) else None
 
 
 def shots_of_run(folder: Path) -> list[Shot]:
