@@ -12,7 +12,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import evaluate
 from ghostlap.evaluation.closed_loop import _DelayLine
 from ghostlap.networks.backend import keras
-from ghostlap.pilot import load_compiled, load_model
+from ghostlap.pilot import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
@@ -122,7 +122,7 @@ def test_the_sweep_finds_where_a_model_gives_out(good, bends, monkeypatch):
 def test_it_says_when_the_model_was_trained_on_the_frames(bends):
     model = load_compiled(LAKE_MODEL)
     model.info = replace(model.info, trained_frames=bends.examples.fingerprint[::2])
-    assert "trained on 50% of these frames" in evaluate(model, bends).notes()[0]
+    assert "trained on 50% of these frames" in evaluate(model, bends)._repr_html_()
 
 
 def test_without_speeds_or_enough_road_there_are_errors_and_a_reason(lake_route):
@@ -132,21 +132,6 @@ def test_without_speeds_or_enough_road_there_are_errors_and_a_reason(lake_route)
         assert reason in summary["verdict"]
         assert summary["interventions"] is None
         assert summary["mae"] == pytest.approx(np.abs(short.steering - 0.1).mean())
-
-
-def test_the_report_is_self_contained_and_names_stay_text(bends, tmp_path):
-    model = load_model(lambda _: 0.0)
-    model.name = "<script>alert(1)</script>.h5"
-    evaluation = evaluate(model, bends)
-    page, cell = evaluation.save_report(str(tmp_path / "report.html")).read_text(), evaluation._repr_html_()
-    for html in (page, cell):
-        assert "&lt;script" in html and "<script" not in html and "href" not in html
-        assert html.count('src="data:image/') == html.count("src=") == 2 + evaluation.scores.interventions
-    assert "<html" in page and "<html" not in cell
-    # A rule for any other element would restyle the whole notebook.
-    rules = cell.partition("<style>")[2].partition("</style>")[0].strip().splitlines()
-    assert all(part.strip().startswith(".ghostlap") for rule in rules for part in rule.partition("{")[0].split(","))
-    assert evaluation.verdict.headline in repr(evaluation) and len(repr(evaluation)) < 200
 
 
 @pytest.mark.slow

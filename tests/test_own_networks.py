@@ -114,7 +114,7 @@ def test_a_tutorials_network_gets_the_raw_frame_and_learns_in_place(laps, tmp_pa
     assert result.held_out_mse < result.straight_mse / 3
     frames = np.float32([road_frame(-0.3), road_frame(0.3)])
     assert [ghostlap.load_model(result)(frame) for frame in frames] == pytest.approx(np.ravel(model(frames)), abs=1e-4)
-    assert "data:image/png" in result._repr_html_() and "Steering error" in result._repr_html_()
+    assert "data:image/png" in result._repr_html_() and "What it learned" in result._repr_html_()
 
 
 @pytest.mark.slow

@@ -1,7 +1,9 @@
 import argparse
 import json
 import sys
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,14 +11,17 @@ from typing import Any
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.options import given_options
 from ghostlap.cli.reading import add_recordings, read_recordings
+from ghostlap.cli.scoring import print_wrapped
 from ghostlap.cli.train_options import add_train_options
 from ghostlap.commands import command
-from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.comparison import plot, score_for_comparison, table
+from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.evaluation.comparison import ComparisonRow, listed, ranked, score_for_comparison, winners
+from ghostlap.evaluation.comparison_report import notes, plot, table
 from ghostlap.files import check_output, writing
 from ghostlap.foreign.their_files import open_model, require_raw_frame
 from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.pilot import load_compiled, require_steering
+from ghostlap.recordings.data_sets import DataSet
 from ghostlap.recordings.load import data_set_of
 from ghostlap.recordings.route import survey
 from ghostlap.sim.replay import ReplayCourse
@@ -36,7 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="networks' names or .py files to train, or model files to take",
     )
     parser.add_argument(
-        "--test", nargs="+", metavar="REC", help="score on all of these, not on REC's held-out stretches"
+        "--test",
+        nargs="+",
+        metavar="REC",
+        help="score on all of these (default: all of REC, or its held-out stretches if a network is trained)",
     )
     parser.add_argument(
         "-o", "--output", type=Path, default="comparison", help="a folder for what is made (default: %(default)s)"
@@ -47,53 +55,108 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     report = partial(print, file=sys.stderr if arguments.json else sys.stdout)
-    data_set, models = data_set_of([*arguments.recordings, *(arguments.test or ())]), dict.fromkeys(arguments.models)
-    given, chart = given_options(arguments, TrainSettings), arguments.output / "comparison.png"
+    data_set, chart = data_set_of([*arguments.recordings, *(arguments.test or ())]), arguments.output / "comparison.png"
     if arguments.arch or arguments.parent or arguments.folds:
         raise GhostlapError("Name the networks and the files after --models, and drop --arch, --from and --folds.")
-    to_train: dict[str, dict[str, Any]] = {}
-    paths = {}
-    for model in models:
-        if model in ARCHITECTURES or model.endswith(".py"):
-            has_backbone = model in ARCHITECTURES and ARCHITECTURES[model].backbone
-            own = given | {"model": model} | ({} if has_backbone else {"backbone": None})
-            design(**own)
-            to_train[model] = own | {"weights": arguments.weights if has_backbone else None}
-            paths[model] = arguments.output / f"{Path(model).stem}.h5"
-        elif not Path(model).exists():
-            raise GhostlapError(f"{model} is neither a file nor a network. See: {command('model', '--list')}")
-        else:
-            paths[model] = Path(model)
-            if not ((file := open_model(model)).info and file.info.window.target == "acceleration"):
-                require_steering(file, data_set)
-                require_raw_frame(file)
-    check_output(chart, ".png")
-    if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise GhostlapError("Two of these models would have the same file. Rename one, or choose another -o.")
-    if not to_train and (arguments.weights or given.keys() - {"held_out"}):
+    settings = TrainSettings(**(given := given_options(arguments, TrainSettings)))
+    if not any(map(_is_network, arguments.models)) and (arguments.weights or given.keys() - {"held_out"}):
         raise GhostlapError("Files are taken as they are, so the training options would do nothing. Drop them.")
-    if to_train or not arguments.test:
-        route = survey(read_recordings(arguments))
-        held_out = split_by_stretches(route.recording, TrainSettings(**given).held_out).validation
-        course = ReplayCourse(route.within(held_out), route.recording.select(held_out))
-    if arguments.test:
-        recording = read_recordings(arguments, arguments.test)
-        course = ReplayCourse(survey(recording), recording)
-    for name, options in to_train.items():
+    paths = {
+        name: arguments.output / f"{Path(name).stem}.h5" if _is_network(name) else Path(name)
+        for name in arguments.models
+    }
+    entries = _Entries(paths, report)
+    for name in list(entries.paths):
+        with entries.trying(name):
+            if _is_network(name):
+                design(**_options_for(name, given))
+            else:
+                _check_file(name, data_set)
+    check_output(chart, ".png")
+    if len({path.resolve() for path in entries.paths.values()}) < len(entries.paths):
+        raise GhostlapError("Two of these models would have the same file. Rename one, or choose another -o.")
+
+    test = survey(read_recordings(arguments, arguments.test)) if arguments.test else None
+    to_train, held_out = list(filter(_is_network, entries.paths)), None
+    route = test if test and not to_train else survey(read_recordings(arguments))
+    for name in to_train:
         report(f"\nTraining {name}.")
-        if train(route, paths[name], report=report, **options).interrupted:
-            return EXIT_INTERRUPTED
+        with entries.trying(name):
+            weights = arguments.weights if _has_backbone(name) else None
+            result = train(route, entries.paths[name], weights=weights, report=report, **_options_for(name, given))
+            if result.interrupted:
+                return EXIT_INTERRUPTED
+            held_out = held_out or result.held_out
+    if held_out is None and "held_out" in given:
+        rows = split_by_stretches(route.recording, settings.held_out).validation
+        held_out = ReplayCourse(route.within(rows), route.recording.select(rows))
+    whole = test or route
+    course = held_out if held_out and not test else ReplayCourse(whole, whole.recording)
+    part = "the held-out stretches" if course is held_out else "all"
+    scored_on = f"{part} of {', '.join(whole.recording.names)} ({len(course.examples):,} frames)"
 
-    from ghostlap.networks.model_file import count_parameters
-
-    standings = []
-    for name, path in paths.items():
-        report(f"Scoring {name}.")
-        standings.append(score_for_comparison(name, load_compiled(path), count_parameters(open_model(path)), course))
-    plot(standings, chart)
+    standings = _standings(entries, course)
+    plot(standings, scored_on, chart)
     as_json = json.dumps([asdict(standing) for standing in standings], indent=2)
     with writing(chart.with_suffix(".json")) as scratch:
         scratch.write_text(as_json, encoding="utf-8")
-    print(as_json if arguments.json else "\n" + "\n".join(table(standings)))
-    report(f"Wrote {chart} and {chart.with_suffix('.json')}")
+    if arguments.json:
+        print(as_json)
+    else:
+        print("", f"Scored on {scored_on}.", *table(standings), "", sep="\n")
+        for note in notes(standings, course.route.why_no_replay()):
+            print_wrapped(note)
+    left_out = [f"Left out: {listed(entries.left_out)}. The reason is given above."] if entries.left_out else []
+    report("", *left_out, *winners(standings), f"Wrote {chart} and {chart.with_suffix('.json')}", sep="\n")
     return 0
+
+
+@dataclass
+class _Entries:
+    """The models that are still in the comparison. One that fails is left out, and the rest go on."""
+
+    paths: dict[str, Path]
+    report: Callable[..., None]
+    left_out: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def trying(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except GhostlapError as error:
+            if isinstance(error, BrokenInstall) or len(self.paths) == 1:
+                raise
+            del self.paths[name]
+            self.left_out.append(name)
+            self.report(f"Leaving out {name}. {error}")
+
+
+def _is_network(name: str) -> bool:
+    return name in ARCHITECTURES or name.endswith(".py")
+
+
+def _has_backbone(name: str) -> bool:
+    return name in ARCHITECTURES and bool(ARCHITECTURES[name].backbone)
+
+
+def _options_for(name: str, given: dict[str, Any]) -> dict[str, Any]:
+    return given | {"model": name} | ({} if _has_backbone(name) else {"backbone": None})
+
+
+def _check_file(name: str, data_set: DataSet) -> None:
+    if not Path(name).exists():
+        raise GhostlapError(f"{name} is neither a file nor a network. See: {command('model', '--list')}")
+    if not ((file := open_model(name)).info and file.info.window.target == "acceleration"):
+        require_steering(file, data_set)
+        require_raw_frame(file)
+
+
+def _standings(entries: _Entries, course: ReplayCourse) -> list[ComparisonRow]:
+    from ghostlap.networks.model_file import count_parameters
+
+    rows = []
+    for name, path in list(entries.paths.items()):
+        entries.report(f"Scoring {name}.")
+        with entries.trying(name):
+            rows.append(score_for_comparison(name, load_compiled(path), count_parameters(open_model(path)), course))
+    return ranked(rows)

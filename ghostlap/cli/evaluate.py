@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
-from ghostlap.cli.scoring import print_acceleration, print_next_step, print_tables, print_verdict
+from ghostlap.cli.scoring import print_acceleration, print_evaluation, print_next_step
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import Conditions, evaluate
 from ghostlap.evaluation.acceleration import score_acceleration
@@ -14,7 +14,7 @@ from ghostlap.evaluation.evaluate import ReplaySettings
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.files import check_output
 from ghostlap.importing.options import add_foreign_options, ready_to_use
-from ghostlap.networks.inspection import ModelFile
+from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile
 from ghostlap.pilot import CompiledModel, load_compiled, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.load import data_set_of
@@ -22,6 +22,7 @@ from ghostlap.settings import Settings
 from ghostlap.sim.track_world import TrackSettings
 
 _DEFAULT_REPORT = Path("report.html")
+_DEFAULT_FILM = "evaluation.mp4"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,13 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     parser.add_argument("--sweep", action="store_true", help="find how much of each condition it survives")
     parser.add_argument(
-        "--video", type=Path, nargs="?", const="evaluation.mp4", help="film the run (default name: %(const)s)"
+        "--video", nargs="?", const=_DEFAULT_FILM, metavar="FILE.mp4", help="film the run (default name: %(const)s)"
     )
     parser.add_argument(
         "--paper-smoothing",
-        type=float,
         nargs="?",
-        const=PAPER_SMOOTHING,
+        const=str(PAPER_SMOOTHING),
         metavar="FACTOR",
         help="smooth the predictions before their errors are taken, as the papers do (default factor: %(const)s)",
     )
@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    _sort_out_optional_values(arguments)
     conditions = read_settings(arguments, Conditions)
     report = arguments.output or (None if arguments.json else _DEFAULT_REPORT)
     if report:
@@ -91,10 +92,35 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(evaluation.to_dict(), indent=2))
         return
     print(f"{arguments.model} on {evaluation.course.name}")
-    print_tables(evaluation)
-    print_verdict(evaluation.verdict)
-    print("Wrote " + " and ".join(map(str, written)))
+    print_evaluation(evaluation)
+    print(f"Wrote {' and '.join(map(str, written))}. Open the report in a browser: it explains every figure.")
     print_next_step(evaluation)
+
+
+def _sort_out_optional_values(arguments: argparse.Namespace) -> None:
+    """--video and --paper-smoothing need no value, so the word after one may be a recording or the model."""
+    strays = []
+    if arguments.video is not None:
+        film = Path(arguments.video)
+        has_road = arguments.recordings or given_options(arguments, TrackSettings)
+        is_input = film.is_dir() or film.suffix.lower() in (".zip", ".csv", *MODEL_SUFFIXES) or not has_road
+        if is_input and film.suffix != ".mp4":
+            strays.append(arguments.video)
+            film = Path(_DEFAULT_FILM)
+        arguments.video = film
+    if arguments.paper_smoothing is not None:
+        try:
+            arguments.paper_smoothing = float(arguments.paper_smoothing)
+        except ValueError:
+            if not Path(arguments.paper_smoothing).exists():
+                problem = f"{arguments.paper_smoothing} is neither a number for --paper-smoothing nor a recording"
+                raise GhostlapError(f"{problem}. Give a factor such as {PAPER_SMOOTHING}, or check the name.") from None
+            strays.append(arguments.paper_smoothing)
+            arguments.paper_smoothing = PAPER_SMOOTHING
+    for word in strays:
+        if Path(word).suffix in MODEL_SUFFIXES:
+            word, arguments.model = str(arguments.model), Path(word)
+        arguments.recordings = [word, *arguments.recordings]
 
 
 def _evaluate_acceleration(model: CompiledModel, arguments: argparse.Namespace) -> None:

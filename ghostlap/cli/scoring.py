@@ -1,42 +1,68 @@
-"""Printing an evaluation."""
+"""Printing an evaluation: the verdict, a few figures and the next step. The rest is on the page."""
 
 import textwrap
 
-from ghostlap.evaluation import Evaluation
+from ghostlap.evaluation import Evaluation, readings
 from ghostlap.evaluation.acceleration import AccelerationScores
-from ghostlap.evaluation.result import error_text, training_overlap_notes
+from ghostlap.evaluation.open_loop import Errors
 from ghostlap.evaluation.verdict import Verdict
 
 _WIDTH = 100
 
 
-def print_tables(evaluation: Evaluation) -> None:
-    _print(evaluation.tables(), evaluation.notes())
+def print_evaluation(evaluation: Evaluation, remark: str = "") -> None:
+    verdict, open_loop = evaluation.verdict, evaluation.open_loop
+    print()
+    overlap = f"{readings.overlap_of(evaluation).sentence} {remark}".strip()
+    for sentence in (verdict.headline, overlap, readings.conditions_line(evaluation)):
+        print_wrapped(sentence)
+    if evaluation.trace:
+        _print_rows("", {each.label: each.value for each in readings.driving_readings(evaluation) if each.is_key})
+    if not evaluation.trace or open_loop.smoothing:
+        _print_errors(readings.errors_title(open_loop), readings.error_rows(open_loop, by_size=False))
+    if evaluation.margins:
+        _print_rows(readings.sweep_method(evaluation), readings.margin_rows(evaluation))
+    _print_findings(verdict)
+    print()
 
 
 def print_acceleration(scores: AccelerationScores) -> None:
     rows = {f"All ({scores.errors.frames:,} frames)": scores.errors, "Always keeping the speed": scores.steady_errors}
-    table = {label: error_text(errors) for label, errors in rows.items()}
-    _print({"Acceleration error, in m/s^2": table}, training_overlap_notes(scores.trained_frames, scores.rows))
-
-
-def _print(sections: dict[str, dict[str, str]], remarks: list[str]) -> None:
-    for title, rows in sections.items():
-        print(f"\n{title}")
-        for label, value in rows.items():
-            print(f"  {label:34}{value}")
+    _print_errors("Acceleration error, in m/s^2", rows)
     print()
-    for remark in remarks:
-        print(textwrap.fill(remark, _WIDTH))
-
-
-def print_verdict(verdict: Verdict) -> None:
-    print("\n" + textwrap.fill(verdict.headline, _WIDTH))
-    for finding in verdict.findings:
-        text = f"{finding.cause} {finding.next_step}"
-        print(textwrap.fill(text, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
+    print_wrapped(readings.overlap(scores.trained_frames, scores.rows).sentence)
 
 
 def print_next_step(evaluation: Evaluation) -> None:
     if evaluation.verdict.next_command:
         print(f"Next: {evaluation.verdict.next_command}")
+
+
+def print_wrapped(text: str, first_indent: str = "") -> None:
+    """For sentences. A command is never wrapped, so that it can be pasted."""
+    indent = " " * len(first_indent)
+    for line in textwrap.TextWrapper(_WIDTH, first_indent, indent, break_long_words=False, break_on_hyphens=False).wrap(
+        text
+    ):
+        print(line)
+
+
+def _print_findings(verdict: Verdict) -> None:
+    if verdict.findings:
+        print()
+    for finding in verdict.findings:
+        print_wrapped(f"{finding.cause} {finding.next_step}", "- ")
+        if finding.command and finding.command != verdict.next_command:
+            print(f"    {finding.command}")
+
+
+def _print_errors(title: str, rows: dict[str, Errors]) -> None:
+    _print_rows(title, {label: f"MAE {each.mae:.4f}, RMSE {each.rmse:.4f}" for label, each in rows.items()})
+
+
+def _print_rows(title: str, rows: dict[str, str]) -> None:
+    print()
+    print_wrapped(title)
+    width = max(map(len, rows)) + 3
+    for label, value in rows.items():
+        print(f"  {label:{width}}{value}")

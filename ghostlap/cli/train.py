@@ -5,7 +5,7 @@ import numpy as np
 
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.scoring import print_acceleration, print_next_step, print_tables, print_verdict
+from ghostlap.cli.scoring import print_acceleration, print_evaluation, print_next_step, print_wrapped
 from ghostlap.cli.train_options import add_train_options, read_train_options
 from ghostlap.commands import command
 from ghostlap.evaluation import Evaluation
@@ -13,7 +13,8 @@ from ghostlap.files import check_output
 from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.training.planning import design
-from ghostlap.training.run import TrainResult, train
+from ghostlap.training.result import TrainResult
+from ghostlap.training.run import train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_output(arguments.output, *MODEL_SUFFIXES)
     laps = read_recordings(arguments)
     result = train(laps, arguments.output, weights=arguments.weights, must_resume=arguments.resume, **options)
-    if not result.plots:
+    if not result.is_saved:
         print("This worker is done. The chief writes the model.")
     elif result.interrupted:
         print("Repeat the command to go on training." + " Finished folds will train again." * bool(arguments.folds))
@@ -50,17 +51,17 @@ def _print_scores(result: TrainResult) -> None:
     if result.folds:
         _print_folds(result, result.info.data_set.steering_unit if steers else "m/s^2")
     elif isinstance(scores, Evaluation):
-        print("\nOn the held-out road:")
-        print_tables(scores)
+        print_evaluation(scores, "The validation loss and any errors are from held-out rows only.")
     elif scores:
         print_acceleration(scores)
+    if result.progress:
+        print_wrapped(result.progress.sentence)
 
     if not steers:
         print(f"Next: {command('drive', 'STEERING_MODEL', '--throttle-model', result.path)}")
     elif result.info.data_set != SIMULATOR or not isinstance(scores, Evaluation):
         print(f"Next: {command('evaluate', result.path, 'OTHER_LAPS')}")
     else:
-        print_verdict(scores.verdict)
         print_next_step(scores)
 
 

@@ -1,21 +1,22 @@
-"""Several models on the same road: one row each, and one chart."""
+"""Several models on the same road: one row each, the best first, and the winner."""
 
+import math
 import time
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ghostlap.charts import ACCENT_COLOUR, MODEL_COLOUR, new_chart, save_chart
 from ghostlap.evaluation.acceleration import score_acceleration
-from ghostlap.evaluation.closed_loop import Conditions, run
-from ghostlap.evaluation.evaluate import frames_trained_on
-from ghostlap.evaluation.open_loop import PAPER_SMOOTHING, measure
-from ghostlap.evaluation.scores import score
+from ghostlap.evaluation.evaluate import evaluate, frames_trained_on
+from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
+from ghostlap.evaluation.readings import least_room_m
 from ghostlap.pilot import CompiledModel
 from ghostlap.recordings import Recording
 from ghostlap.sim.replay import ReplayCourse
 
+ACCELERATION_UNIT = "m/s^2"
+# One run of training cannot tell errors apart that are closer than this.
+TIED_ERROR_SHARE = 0.02
 _TIMED_FRAMES = 60
 
 
@@ -36,25 +37,31 @@ class ComparisonRow:
     # The share of the scored frames that the model learned from.
     trained_share: float | None
     smoothed_rmse: float | None = None
+    will_drive: bool | None = None
+    verdict: str | None = None
     km: float | None = None
     interventions: int | None = None
     mean_offset_m: float | None = None
+    least_room_m: float | None = None
+    # From 1, among the models that answer the same question. Those in a tie share one.
+    place: int | None = None
 
 
 def score_for_comparison(name: str, model: CompiledModel, parameters: int, course: ReplayCourse) -> ComparisonRow:
     rows, trained = course.examples, frames_trained_on(model, course.examples)
+    training_s = model.info.training.get("seconds") if model.info else None
     costs = (
         parameters,
         latency_ms(model, rows),
-        model.info.training.get("seconds") if model.info else None,
+        training_s if isinstance(training_s, int | float) and math.isfinite(training_s) else None,
         None if trained is None else trained / len(rows),
     )
     if model.window.target == "acceleration":
         errors, steady, *_ = score_acceleration(model, rows)
-        return ComparisonRow(name, "m/s^2", errors.rmse, errors.mae, steady.rmse, steady.mae, *costs)
-    open_loop = measure(model, rows, with_recovery=False)
+        return ComparisonRow(name, ACCELERATION_UNIT, errors.rmse, errors.mae, steady.rmse, steady.mae, *costs)
+    evaluation = evaluate(model, course)
+    open_loop, scores, trace = evaluation.open_loop, evaluation.scores, evaluation.trace
     errors, straight = open_loop.errors, open_loop.straight_errors
-    driven = None if course.route.why_no_replay() else score(run(model, course, Conditions()))
     return ComparisonRow(
         name,
         rows.data_set.steering_unit,
@@ -64,7 +71,9 @@ def score_for_comparison(name: str, model: CompiledModel, parameters: int, cours
         straight.mae,
         *costs,
         open_loop.smoothed(PAPER_SMOOTHING, rows.runs()).errors.rmse,
-        *((driven.km, driven.interventions, driven.mean_offset_m) if driven else ()),
+        evaluation.verdict.will_drive,
+        evaluation.verdict.headline,
+        *((scores.km, scores.interventions, scores.mean_offset_m, least_room_m(trace)) if scores and trace else ()),
     )
 
 
@@ -78,61 +87,60 @@ def latency_ms(model: CompiledModel, recording: Recording) -> float:
     return float(np.median(times_s)) * 1000
 
 
-# Each column's heading, field and format.
-_COLUMNS = (
-    ("RMSE", "rmse", "{:.4f}"),
-    (f"Smoothed by {PAPER_SMOOTHING}", "smoothed_rmse", "{:.4f}"),
-    ("MAE", "mae", "{:.4f}"),
-    ("Interventions", "interventions", "{:d}"),
-    ("Mean offset (m)", "mean_offset_m", "{:.2f}"),
-    ("Parameters", "parameters", "{:,}"),
-    ("Latency (ms)", "latency_ms", "{:.1f}"),
-    ("Training (s)", "training_s", "{:.0f}"),
-)
+def is_clearly_fewer(interventions: int, other: int) -> bool:
+    """None beats some. Other counts must differ by more than they would by chance, which is about their sum's root."""
+    return other - interventions > (math.sqrt(interventions + other) if interventions else 0)
 
 
-def _filled_columns(rows: list[ComparisonRow]) -> list[tuple[str, list[float | None], list[str]]]:
-    columns = []
-    for heading, name, form in _COLUMNS:
-        values = [getattr(row, name) for row in rows]
-        if any(value is not None for value in values):
-            columns.append((heading, values, ["-" if value is None else form.format(value) for value in values]))
-    return columns
+def ranked(rows: list[ComparisonRow]) -> list[ComparisonRow]:
+    """By driving, or by the error where nothing drove. Acceleration models are ranked apart, after the others."""
+    result = []
+    for is_acceleration in (False, True):
+        group = sorted((row for row in rows if (row.error_unit == ACCELERATION_UNIT) == is_acceleration), key=_order)
+        leader = None
+        for place, row in enumerate(group, start=1):
+            if leader is None or _beats(leader, row):
+                leader = replace(row, place=place)
+            result.append(replace(row, place=leader.place))
+    return result
 
 
-def table(rows: list[ComparisonRow]) -> list[str]:
-    """Aligned lines, and then what a reader must know about them."""
-    columns = [["Model", *(row.name for row in rows)]]
-    columns += [[heading, *texts] for heading, _, texts in _filled_columns(rows)]
-    padded = [[text.rjust(max(map(len, column))) for text in column] for column in columns[1:]]
-    names = [name.ljust(max(map(len, columns[0]))) for name in columns[0]]
-    lines = ["  ".join(row) for row in zip(names, *padded, strict=True)]
-    for unit, example in {row.error_unit: row for row in rows}.items():
-        whose = ", ".join(each.name for each in rows if each.error_unit == unit)
-        subject = "Errors" if all(each.error_unit == unit for each in rows) else f"The errors of {whose}"
-        lines.append(
-            f"{subject} are in {unit}. Always answering 0 gives RMSE {example.baseline_rmse:.4f}, "
-            f"MAE {example.baseline_mae:.4f}."
-        )
-    if km := next((row.km for row in rows if row.km), None):
-        lines.append(f"Interventions and offsets are from a replay of {km:.2f} km.")
-    for row in rows:
-        if row.trained_share is None:
-            lines.append(f"{row.name} does not say what it was trained on. If on these frames, it looks too good.")
-        elif row.trained_share >= 0.01:
-            lines.append(f"{row.name} was trained on {row.trained_share:.0%} of these frames, so it looks too good.")
-    return lines
+def _order(row: ComparisonRow) -> tuple[float, ...]:
+    if row.interventions is None:
+        return (row.rmse,)
+    return (not row.will_drive, row.interventions, -(row.least_room_m or 0), row.mean_offset_m or 0)
 
 
-def plot(rows: list[ComparisonRow], path: Path) -> None:
-    columns = [column for column in _filled_columns(rows) if not column[0].startswith(("Smoothed", "MAE"))]
-    figure, panels = new_chart(1, len(columns), (1.5 + 2.1 * len(columns), 1.2 + 0.32 * len(rows)))
-    for panel, (heading, values, texts) in zip(panels, columns, strict=True):
-        colours = [ACCENT_COLOUR if each.error_unit != rows[0].error_unit else MODEL_COLOUR for each in rows]
-        bars = panel.barh(range(len(values)), [value or 0 for value in values], color=colours)
-        panel.bar_label(bars, texts, padding=3, size=8)
-        panel.set(title=heading, xticks=[], yticks=[], xlim=(0, 1.6 * max(value or 0 for value in values) or 1))
-        panel.spines["bottom"].set_visible(False)
-        panel.invert_yaxis()
-    panels[0].set_yticks(range(len(rows)), [row.name for row in rows], parse_math=False)
-    save_chart(figure, path)
+def _beats(row: ComparisonRow, other: ComparisonRow) -> bool:
+    if row.interventions is None or other.interventions is None:
+        return other.rmse > row.rmse * (1 + TIED_ERROR_SHARE)
+    return bool(row.will_drive and not other.will_drive) or is_clearly_fewer(row.interventions, other.interventions)
+
+
+def winners(rows: list[ComparisonRow]) -> list[str]:
+    """A sentence for the steering models, and one for the acceleration models. `rows` are ranked."""
+    units = dict.fromkeys(row.error_unit for row in rows)
+    return [_winner([row for row in rows if row.error_unit == unit], len(units) > 1) for unit in units]
+
+
+def _winner(rows: list[ComparisonRow], names_its_kind: bool) -> str:
+    best, first = rows[0], [row for row in rows if row.place == 1]
+    kind = f" for {'acceleration' if best.error_unit == ACCELERATION_UNIT else 'steering'}" * names_its_kind
+    if len(rows) == 1:
+        return f"No winner{kind}: {best.name} is the only model that was scored."
+    is_tie, names = len(first) > 1, listed([row.name for row in first])
+    if best.interventions is None:
+        reason = f"Their errors are within {TIED_ERROR_SHARE:.0%}." if is_tie else "It has the lowest error."
+    elif best.will_drive:
+        reason = f"{'Each' if is_tie else 'It alone'} passed, with no intervention in {best.km:.2f} km."
+    elif not best.interventions:
+        reason = f"{'Each' if is_tie else 'It'} needed no help, but this test cannot tell whether it will drive."
+    elif is_tie:
+        reason = "No model passed, and these needed help about equally often."
+    else:
+        reason = "It needed help least often, but no model passed."
+    return f"{'A tie' if is_tie else 'The winner'}{kind}: {names}. {reason}"
+
+
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

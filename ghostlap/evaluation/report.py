@@ -1,72 +1,136 @@
-"""The report, as HTML that needs nothing else: no script, no link, every picture inside it."""
+"""What fills an evaluation's page. The training page shows the drive in the same way."""
 
-import base64
-import io
-from pathlib import Path
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
 
-import jinja2
-import numpy as np
-from matplotlib.figure import Figure
-
-from ghostlap.charts import ACCENT_COLOUR, MODEL_COLOUR, PERSON_COLOUR, new_chart
+from ghostlap.charts import Chart, as_png, at_both_widths, for_page
 from ghostlap.evaluation.attention_maps import attention_maps
-from ghostlap.evaluation.closed_loop import Course, Trace
-from ghostlap.evaluation.open_loop import OpenLoop
+from ghostlap.evaluation.closed_loop import Intervention
+from ghostlap.evaluation.readings import (
+    Condition,
+    Overlap,
+    Reading,
+    conditions_line,
+    conditions_of,
+    driving_readings,
+    error_rows,
+    errors_title,
+    margin_rows,
+    overlap_of,
+    replay_notes,
+    road_steering,
+    steering_readings,
+    sweep_method,
+)
+from ghostlap.evaluation.report_charts import map_chart, road_chart, steering_chart
+from ghostlap.evaluation.result import Evaluation
+from ghostlap.evaluation.verdict import Verdict
+from ghostlap.pages import render
 from ghostlap.pilot import SteeringModel
+from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.sim.replay import ReplayCourse
 
-_MOST_FRAMES_PLOTTED = 2500
-_WORST_COLOURED_M = 3.0
+
+class Failure(NamedTuple):
+    number: int
+    is_clear: bool
+    what: str
+    where: str
+    # JPEG files, by their captions.
+    pictures: dict[str, bytes]
 
 
-def render(model: SteeringModel, course: Course, open_loop: OpenLoop, trace: Trace | None, **text: object) -> str:
-    """Draw the charts, and fill in report.html. The template escapes every text that it is given."""
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    is_replay, attention = isinstance(course, ReplayCourse), attention_maps(model, course.examples)
-    return environment.get_template("report.html").render(
-        map_png=trace and _png(_map(trace, is_replay)),
-        steering_png=_png(_steering(open_loop, is_replay)),
-        attention_png=attention and _png(attention),
-        interventions=trace.interventions if trace else [],
-        **text,
+class Drive(NamedTuple):
+    """The verdict and the drive behind it, ready for templates/parts.html. There are no charts if nothing drove."""
+
+    verdict: Verdict
+    is_replay: bool
+    overlap: Overlap
+    conditions: list[Condition]
+    conditions_line: str
+    readings: list[Reading]
+    notes: list[str]
+    failures: list[Failure]
+    road_chart: Chart | None
+    map_chart: Chart | None
+
+
+def page_content(evaluation: Evaluation) -> str:
+    open_loop, is_recording = evaluation.open_loop, isinstance(evaluation.course, ReplayCourse)
+    full_lock, errors = open_loop.data_set.full_lock, error_rows(open_loop, by_size=True)
+    recorded, predicted = open_loop.recorded * full_lock, open_loop.predicted * full_lock
+    wanted = ("smoothed", road_steering(open_loop) * full_lock) if is_recording else ("the road", recorded)
+    steering = partial(
+        steering_chart, recorded if is_recording else None, wanted, predicted, open_loop.data_set.axis_label
+    )
+    return render(
+        "evaluation.html",
+        name=evaluation.model.name,
+        about_model=_about(evaluation.model),
+        course=evaluation.course.name,
+        date=date_text(evaluation.made_at),
+        drive=drive_of(evaluation),
+        margins=margin_rows(evaluation),
+        sweep_method=sweep_method(evaluation),
+        frames=f"{len(predicted):,}",
+        is_recording=is_recording,
+        is_simulator_recording=is_recording and open_loop.data_set == SIMULATOR,
+        steering_chart=at_both_widths(steering),
+        steering_readings=steering_readings(open_loop),
+        errors_title=errors_title(open_loop),
+        errors=[(label, *(f"{value:.4f}" for value in each[1:])) for label, each in errors.items()],
+        attention_png=attention_png(evaluation),
     )
 
 
-def _map(trace: Trace, is_replay: bool) -> Figure:
-    figure, (panel,) = new_chart(1, 1, (6.4, 5.4))
-    x_m, z_m, offset_m = (trace.track[name] for name in ("x_m", "z_m", "offset_m"))
-    # Where laps overlap, the worst is drawn last.
-    order = np.argsort(np.abs(offset_m))
-    dots = panel.scatter(
-        x_m[order], z_m[order], 22, np.abs(offset_m[order]), cmap="viridis", vmin=0, vmax=_WORST_COLOURED_M
+def drive_of(evaluation: Evaluation) -> Drive:
+    trace, is_replay = evaluation.trace, isinstance(evaluation.course, ReplayCourse)
+    stops = trace.interventions if trace else []
+    return Drive(
+        evaluation.verdict,
+        is_replay,
+        overlap_of(evaluation),
+        conditions_of(evaluation),
+        conditions_line(evaluation),
+        driving_readings(evaluation),
+        replay_notes(evaluation),
+        [_failure(number, stop, is_replay) for number, stop in enumerate(stops, start=1)],
+        at_both_widths(partial(road_chart, trace)) if trace else None,
+        for_page(map_chart(trace)) if trace else None,
     )
-    figure.colorbar(dots, label="offset from the line (m)", shrink=0.8)
-    panel.annotate("start", (x_m[0], z_m[0]), (12, 12), textcoords="offset points", arrowprops={"arrowstyle": "-"})
-    badge = {"boxstyle": "circle,pad=0.2", "facecolor": ACCENT_COLOUR, "edgecolor": "white"}
-    for number, stop in enumerate((stop for stop in trace.interventions if stop.jpeg), start=1):
-        place = (stop.position.x_m, stop.position.z_m)
-        panel.text(*place, str(number), color="white", size=8, ha="center", va="center", bbox=badge)
-    panel.set(aspect="equal", xlabel="metres" + ("; rebuilt from the steering, so laps drift" if is_replay else ""))
-    panel.margins(0.08)
-    return figure
 
 
-def _steering(open_loop: OpenLoop, is_replay: bool) -> Figure:
-    figure, (panel,) = new_chart(1, 1, (11, 3.2))
-    recorded, predicted = (
-        values * open_loop.data_set.full_lock for values in (open_loop.recorded, open_loop.predicted)
+def attention_png(evaluation: Evaluation) -> bytes | None:
+    figure = attention_maps(evaluation.model, evaluation.course.examples)
+    return as_png(figure, dpi=110) if figure else None
+
+
+def date_text(moment: datetime) -> str:
+    return f"{moment.day} {moment:%B %Y} at {moment:%H:%M}"
+
+
+def _about(model: SteeringModel) -> str:
+    if model.info is None:
+        return ""
+    return f"Network: {model.info.architecture}." + (f" Pace: {model.pace_mph:.0f} mph." if model.pace_mph else "")
+
+
+def _failure(number: int, stop: Intervention, is_replay: bool) -> Failure:
+    at, is_clear = stop.position, getattr(stop, "is_clear", True)
+    side = "right" if at.right_edge_m - at.offset_m < at.offset_m - at.left_edge_m else "left"
+    if not is_clear:
+        what = f"Unsure: it may have left the road on the {side}"
+    elif at.left_edge_m < at.offset_m < at.right_edge_m:
+        what = f"It had to be put back from the {side} side of the road"
+    else:
+        what = f"It left the road on the {side}"
+    seen = "Synthesised: what the model saw" if is_replay else "What the model saw"
+    pictures = {"Real: the recorded frame here": stop.recorded_jpeg, seen: stop.jpeg}
+    return Failure(
+        number,
+        is_clear,
+        what,
+        f"At {stop.place}. Speed: {at.speed_mph:.0f} mph.",
+        {caption: jpeg for caption, jpeg in pictures.items() if jpeg},
     )
-    truth = "recorded" if is_replay else "what the road needs"
-    panel.plot(recorded[:_MOST_FRAMES_PLOTTED], color=PERSON_COLOUR, linewidth=0.8, label=truth)
-    panel.plot(predicted[:_MOST_FRAMES_PLOTTED], color=MODEL_COLOUR, linewidth=1.3, label="predicted")
-    shown = min(len(recorded), _MOST_FRAMES_PLOTTED)
-    panel.set(xlabel=f"frame ({shown:,} of {len(recorded):,})", ylabel=open_loop.data_set.axis_label)
-    panel.legend(frameon=False, ncols=2)
-    return figure
-
-
-def _png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
-    return buffer.getvalue()

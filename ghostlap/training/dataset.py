@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ghostlap.arrays import Floats
+from ghostlap.charts import as_png
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
 from ghostlap.networks import adopting, model_file
@@ -48,7 +49,7 @@ class Dataset(keras.utils.PyDataset):
         return f"<{self._size:,} samples in {len(self):,} batches: {self._pipeline.preprocessing.in_words}>"
 
     def _repr_png_(self) -> bytes | None:
-        return plots.as_png(plots.contact_sheet(self._pipeline, 8)) if self._is_training else None
+        return as_png(plots.contact_sheet(self._pipeline, 8), dpi=70) if self._is_training else None
 
     def on_epoch_end(self) -> None:
         if self._is_training:

@@ -1,71 +1,134 @@
 """Pictures of a run: what it learns from, and how it went."""
 
-import base64
-import io
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ghostlap.arrays import Floats
-from ghostlap.charts import ACCENT_COLOUR, MODEL_COLOUR, PERSON_COLOUR, new_chart, save_chart
+from ghostlap.arrays import Floats, Image
+from ghostlap.charts import (
+    ACCENT_COLOUR,
+    INK_COLOUR,
+    MODEL_COLOUR,
+    NARROW_PX,
+    PERSON_COLOUR,
+    WIDE_PX,
+    add_legend,
+    new_chart,
+    page_chart,
+    save_chart,
+)
+from ghostlap.evaluation.report_charts import steering_chart
 from ghostlap.geometry.camera import Camera
-from ghostlap.recordings import Recording
-from ghostlap.training.checkpoint import Checkpoint
+from ghostlap.training.checkpoint import EpochResult
 from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.result import TrainResult
 from ghostlap.training.samples import Classic, Samples
 
-_MOST_ROWS_PLOTTED = 1500
 _MOST_PICTURES_DRAWN = 10_000
 _SAMPLES_ACROSS = 3
 _HISTOGRAMS_ACROSS = 4
 _HISTOGRAM_BINS = 100
+_PAGE_HISTOGRAM_BINS = 41
 _NEEDLE_DEG_AT_FULL_LOCK = 60
+_LOSS_PLOT_PX = 640
 
 
-def plot_loss(checkpoint: Checkpoint, kept_epoch: int, loss: str, is_unseen: bool, path: Path) -> None:
-    figure, (panel,) = new_chart(1, 1, (8, 4.5))
-    epochs = range(1, len(checkpoint.history) + 1)
-    training = [epoch.training_loss for epoch in checkpoint.history]
-    validation = [epoch.validation_loss for epoch in checkpoint.history]
-    panel.plot(epochs, training, ".-", color=PERSON_COLOUR, label="training (augmented samples)")
-    road = "held-out road" if is_unseen else "road that it trains on"
-    panel.plot(epochs, validation, ".-", color=MODEL_COLOUR, label=f"validation ({road})")
-
-    panel.plot(kept_epoch, validation[kept_epoch - 1], "o", color=ACCENT_COLOUR, label=f"saved: epoch {kept_epoch}")
-    panel.set(xlabel="epoch", ylabel=f"loss ({loss.upper()})", ylim=(0, None))
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    panel.legend(frameon=False)
-    save_chart(figure, path)
+class ShownSample(NamedTuple):
+    row: int
+    camera: Camera
+    frame: Image
+    recorded: float
+    # How the view was moved, in words. Empty for a camera's own view.
+    pose: str
+    # After `augment`.
+    picture: Image
+    label: float
+    label_after: float
 
 
-def plot_predictions(validation: Recording, recorded: Floats, predicted: Floats, quantity: str, path: Path) -> None:
-    figure, (panel,) = new_chart(1, 1, (12, 4))
-    shown = validation.select(slice(_MOST_ROWS_PLOTTED))
-    for run in shown.runs():
-        rows, first = np.arange(run.start, run.stop), run.start == 0
-        panel.plot(rows, recorded[run], color=PERSON_COLOUR, linewidth=1, label="recorded" * first)
-        panel.plot(rows, predicted[run], color=MODEL_COLOUR, label="predicted" * first)
-        if not first:
-            panel.axvline(run.start - 0.5, color="black", linewidth=0.5, linestyle=":")
-    panel.set(
-        xlabel=f"held-out frames ({len(shown):,} of {len(validation):,}); dotted lines separate the stretches",
-        ylabel=quantity,
+def save_plots(result: TrainResult, pipeline: Pipeline, history: list[EpochResult]) -> tuple[Path, ...]:
+    kept_epoch, loss = result.info.training["best_epoch"], pipeline.settings.loss
+    figures = {".loss.png": loss_chart(history, kept_epoch, loss, pipeline.split.is_unseen, _LOSS_PLOT_PX)}
+    if result.evaluation:
+        figures[".predictions.png"] = predictions_chart(result, pipeline, WIDE_PX)
+    for suffix, figure in figures.items():
+        save_chart(figure, result.path.with_suffix(suffix))
+    return tuple(map(result.path.with_suffix, figures))
+
+
+def loss_chart(
+    history: list[EpochResult], kept_epoch: int, loss: str, is_unseen: bool, width_px: int = NARROW_PX
+) -> Figure:
+    figure, (panel,) = page_chart(width_px, 340)
+    epochs, (_, training, validation) = range(1, len(history) + 1), np.transpose(history)
+    panel.plot(epochs, training, ".-", color=PERSON_COLOUR, label="training")
+    panel.plot(epochs, validation, ".-", color=MODEL_COLOUR, label="validation" if is_unseen else "seen rows")
+    panel.plot(kept_epoch, validation[kept_epoch - 1], "o", color=ACCENT_COLOUR, label="saved")
+    panel.set(xlabel="epoch", ylabel=f"loss ({loss.upper()}); lower is better")
+    panel.set_ylim(0, 1.1 * max(*training, *validation) or 1)
+    panel.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    add_legend(figure, 3)
+    return figure
+
+
+def answers_chart(labels: Floats, answers: Floats) -> Figure:
+    figure, (panel,) = page_chart(NARROW_PX, 340)
+    reach = 1.05 * float(np.abs([labels, answers]).max()) or 1
+    panel.scatter(labels, answers, 9, MODEL_COLOUR, alpha=0.45, linewidths=0, label="sample")
+    panel.axline((0, 0), slope=1, color=INK_COLOUR, linewidth=1, label="perfect")
+    panel.set(xlabel="label", ylabel="the network's answer", xlim=(-reach, reach), ylim=(-reach, reach))
+    panel.locator_params(nbins=5)
+    add_legend(figure, 2)
+    return figure
+
+
+def predictions_chart(result: TrainResult, pipeline: Pipeline, width_px: int) -> Figure:
+    """The answers to the held-out rows' real frames, beside the label that the recipe gives each."""
+    (recorded, predicted), recipe, data_set = result.answers, pipeline.recipe, result.info.data_set
+    rows, steers = np.flatnonzero(pipeline.split.validation), pipeline.window.target == "steering"
+    if not steers:
+        labels = recorded
+    elif isinstance(recipe, Classic):
+        labels = recipe.driven(pipeline.split.validation)[rows] * data_set.full_lock
+    else:
+        labels = np.where(recipe.usable[rows], recipe.aim.steering(rows, *np.zeros((2, len(rows)))), np.nan)
+    differs = not np.allclose(labels, recorded, equal_nan=True)
+    # A gap shows where one held-out stretch ends and the next begins.
+    gaps = np.repeat([run.start for run in result.held_out.examples.runs()[1:]], 3).astype(int)
+    recorded, labels, predicted = (
+        np.insert(each.astype(float), gaps, np.nan) for each in (recorded, labels, predicted)
     )
-    panel.legend(frameon=False, ncols=2)
-    save_chart(figure, path)
+    quantity = data_set.axis_label if steers else "acceleration (m/s²)"
+    return steering_chart(recorded if differs else None, ("label", labels), predicted, quantity, width_px)
+
+
+def first_samples(pipeline: Pipeline, count: int) -> Iterator[ShownSample]:
+    rng, recording = pipeline.rng_for(1), pipeline.route.recording
+    samples = pipeline.training_samples(rng)
+    for index in range(min(count, len(samples))):
+        row, camera, label = samples.row[index], Camera(samples.camera[index]), samples.steering[index]
+        picture, steering = pipeline.augmented(pipeline.draw(samples, index), np.nan_to_num(label), row, rng)
+        pose = f"moved {samples.offset_m[index]:+z.1f} m, turned {math.degrees(samples.heading_rad[index]):+z.0f}°"
+        frame, recorded = recording.frame(row, camera), recording.steering[row]
+        yield ShownSample(row, camera, frame, recorded, pose * samples.is_moved(index), picture, label, steering)
+
+
+def needle_px(picture: Image, steering: float) -> Floats:
+    """The x of its foot and its tip, and then their y."""
+    (height, width, _), angle = picture.shape, math.radians(steering * _NEEDLE_DEG_AT_FULL_LOCK)
+    length = 0.7 * height
+    return np.array([[width / 2, width / 2 + length * math.sin(angle)], [height, height - length * math.cos(angle)]])
 
 
 def contact_sheet(pipeline: Pipeline, count: int) -> Figure:
     """The first epoch's first samples: the camera's frame, and beside it what the network is shown."""
-    rng, recording = pipeline.rng_for(1), pipeline.route.recording
-    samples = pipeline.training_samples(rng)
-    count = min(count, len(samples))
-    rows = math.ceil(count / _SAMPLES_ACROSS)
+    samples = list(first_samples(pipeline, count))
+    rows = math.ceil(len(samples) / _SAMPLES_ACROSS)
     figure, panels = new_chart(rows, 2 * _SAMPLES_ACROSS, (5.4 * _SAMPLES_ACROSS, 1.75 * rows + 0.7))
     figure.suptitle(
         f"The first training samples of the {pipeline.settings.recipe} recipe\n"
@@ -73,22 +136,41 @@ def contact_sheet(pipeline: Pipeline, count: int) -> Figure:
     )
     for panel in panels:
         panel.set_axis_off()
-    for index, original, shown in zip(range(count), panels[::2], panels[1::2], strict=False):
-        row, camera, label = samples.row[index], Camera(samples.camera[index]), samples.steering[index]
-        picture, steering = pipeline.augmented(pipeline.draw(samples, index), np.nan_to_num(label), row, rng)
-        original.imshow(recording.frame(row, camera))
-        original.set_title(
-            f"row {row + 1}, {camera.name.lower()} camera\nsteered {recording.steering[row]:+.2f}", size=9
-        )
-        pose = f"moved {samples.offset_m[index]:+.1f} m, turned {math.degrees(samples.heading_rad[index]):+.0f}°\n"
-        shown.imshow(picture)
-        shown.set_title(f"{pose * samples.is_moved(index)}label {label:+.2f}, after augment {steering:+.2f}", size=9)
-        (height, width, _), angle = picture.shape, math.radians(steering * _NEEDLE_DEG_AT_FULL_LOCK)
-        needle = (
-            width / 2 + np.array([0, 0.7 * height * math.sin(angle)]),
-            height * np.array([1, 1 - 0.7 * math.cos(angle)]),
-        )
+    for sample, original, shown in zip(samples, panels[::2], panels[1::2], strict=False):
+        original.imshow(sample.frame)
+        camera = sample.camera.name.lower()
+        original.set_title(f"row {sample.row + 1}, {camera} camera\nsteered {sample.recorded:+.2f}", size=9)
+        shown.imshow(sample.picture)
+        labels = f"label {sample.label:+.2f}, after augment {sample.label_after:+.2f}"
+        shown.set_title(f"{sample.pose}\n{labels}".strip(), size=9)
+        needle = needle_px(sample.picture, sample.label_after)
         shown.plot(*needle, color="#3ddc84", linewidth=2.5, scalex=False, scaley=False)
+    return figure
+
+
+def before_and_after(pipeline: Pipeline) -> dict[str, Floats]:
+    """The steering of the training rows, and the first epoch's labels."""
+    among, rng = pipeline.split.training, pipeline.rng_for(1)
+    table = pipeline.recipe.table(among, rng)
+    return {
+        "As recorded": pipeline.route.recording.steering[among],
+        "Before balancing": table.steering,
+        "After balancing": pipeline.balanced(table, among, rng).steering,
+    }
+
+
+def balance_chart(stages: dict[str, Floats], width_px: int) -> Figure:
+    count = len(stages)
+    figure, panels = page_chart(width_px, 240, 1, count) if width_px > NARROW_PX else page_chart(width_px, 460, count)
+    reach = max(float(np.abs(steering).max(initial=0.1)) for steering in stages.values())
+    for panel, colour, (name, steering) in zip(
+        panels, (PERSON_COLOUR, PERSON_COLOUR, MODEL_COLOUR), stages.items(), strict=True
+    ):
+        panel.stairs(*np.histogram(steering, _PAGE_HISTOGRAM_BINS, (-reach, reach)), fill=True, color=colour)
+        panel.set_title(f"{name}: {len(steering):,}", loc="left", size=11)
+        panel.locator_params(nbins=4)
+    figure.supxlabel("steering (negative is left)", size=10)
+    figure.supylabel("samples", size=10)
     return figure
 
 
@@ -142,13 +224,3 @@ def histograms(stages: dict[str, Floats], pipeline: Pipeline) -> Figure:
     figure.supxlabel("steering (negative is left)")
     figure.supylabel("samples")
     return figure
-
-
-def as_png(figure: Figure) -> bytes:
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=70)
-    return picture.getvalue()
-
-
-def as_html(paths: Iterable[Path]) -> str:
-    encoded = [base64.b64encode(path.read_bytes()).decode() for path in paths if path.is_file()]
-    return "".join(f'<img alt="A plot of the training" width="560" src="data:image/png;base64,{it}">' for it in encoded)

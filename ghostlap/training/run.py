@@ -1,84 +1,41 @@
-"""One training run, from laps to a model file, its plots and its verdict."""
+"""One training run, from laps to a model file, its verdict and its page."""
 
-import html
 import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.errors import BrokenInstall, GhostlapError, first_line
 from ghostlap.evaluation import Evaluation, evaluate
 from ghostlap.evaluation.acceleration import AccelerationScores, score_acceleration
 from ghostlap.files import check_output
 from ghostlap.networks import adopting
 from ghostlap.networks.architecture import FEATURES_LAYER
 from ghostlap.networks.imagenet import find_weights
-from ghostlap.networks.inspection import MODEL_SUFFIXES
+from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.own_code import Source
+from ghostlap.pages import save_page
 from ghostlap.pilot import load_compiled
-from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training import planning, plots
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.planning import Design, Laps
+from ghostlap.training.progress import progress_since, run_before, validation_id
+from ghostlap.training.report import page_content
+from ghostlap.training.result import TrainResult
 from ghostlap.training.settings import VIEWPOINTS
 from ghostlap.training.split import Split, folds_by_stretches
 
 Report = Callable[[str], None]
-
-
-@dataclass(frozen=True, repr=False)
-class TrainResult:
-    """It can stand wherever the model file's path can."""
-
-    path: Path
-    info: ModelInfo
-    # The stretches that were validated on, ready for `evaluate`.
-    held_out: ReplayCourse
-    interrupted: bool
-    # Empty on a cluster's other workers, which write nothing.
-    plots: tuple[Path, ...] = ()
-    # On the held-out road. None after Ctrl-C, and for a model that learned from all rows.
-    evaluation: Evaluation | AccelerationScores | None = None
-    folds: tuple["TrainResult", ...] = ()
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __repr__(self) -> str:
-        verdict = f". {self.evaluation.verdict.headline}" if isinstance(self.evaluation, Evaluation) else ""
-        return f"<{self.path}: {self.info.architecture}, trained for {self.info.training['epochs']} epochs{verdict}>"
-
-    def _repr_html_(self) -> str:
-        scores = self.evaluation._repr_html_() if isinstance(self.evaluation, Evaluation) else ""
-        return f"<p>Wrote <code>{html.escape(str(self.path))}</code></p>{plots.as_html(self.plots[:1])}{scores}"
-
-    @property
-    def held_out_mse(self) -> float:
-        """In the data set's units."""
-        return float(np.nanmean((self.answers[1] - self.answers[0]) ** 2))
-
-    @property
-    def straight_mse(self) -> float:
-        """The error of always answering 0."""
-        return float(np.nanmean(self.answers[0] ** 2))
-
-    @property
-    def answers(self) -> tuple[np.ndarray, np.ndarray]:
-        """The recorded value and the model's, for each held-out row."""
-        if self.evaluation is None:
-            raise GhostlapError(f"{self.path} was not scored on held-out rows. Score it with evaluate, on other laps.")
-        if isinstance(self.evaluation, AccelerationScores):
-            return self.evaluation.recorded, self.evaluation.predicted
-        open_loop, full_lock = self.evaluation.open_loop, self.info.data_set.full_lock
-        return open_loop.recorded * full_lock, open_loop.predicted * full_lock
 
 
 def train(
@@ -93,7 +50,7 @@ def train(
     report: Report = print,
     **settings: Any,
 ) -> TrainResult:
-    """Train a model on recorded laps, save it as `output`, and try it on the road that was held out.
+    """Train a model on recorded laps, save it as `output`, try it, and write its page beside it.
 
     `model` is a `build_model` function, a Keras model (which is trained in place), a network's name, or a model file
     to retrain. `augment` and `balance` are functions like those in augment.py and balance.py. `weights` is a folder
@@ -112,7 +69,8 @@ def train(
     weights_file = find_weights(backbone, Path(weights) if weights else None) if backbone else None
 
     def run(path: Path, split: Split, design: Design) -> TrainResult:
-        return _run(design, planning.plan_pipeline(route, split, design), path, weights_file, must_resume, report)
+        pipeline = planning.plan_pipeline(route, split, design)
+        return _run(design, pipeline, path, weights_file, must_resume, report, is_fold=path != output)
 
     if not folds:
         result = run(output, split, design)
@@ -135,7 +93,13 @@ def train(
 
 
 def _run(
-    design: Design, pipeline: Pipeline, output: Path, weights: Path | None, must_resume: bool, report: Report
+    design: Design,
+    pipeline: Pipeline,
+    output: Path,
+    weights: Path | None,
+    must_resume: bool,
+    report: Report,
+    is_fold: bool,
 ) -> TrainResult:
     split, parent = pipeline.split, design.parent_info
     report(f"Training on {split.training.sum():,} rows, validating on {split.validation.sum():,}.")
@@ -171,7 +135,7 @@ def _run(
     start = _find_checkpoint(checkpoint_path(output), fresh, must_resume, report)
     files = sum(int(sha256[:3], 16) for sha256 in origin["code"].values() if sha256)
     devices.check_agreement(int(start.data_id[:3], 16) + files + len(start.history))
-    is_chief = devices.worker == 0
+    is_chief, samples_id = devices.worker == 0, validation_id(pipeline)
     end, interrupted = fit(learner, pipeline, start, checkpoint_path(output) if is_chief else None, devices, report)
 
     kept = kept_epoch(end, pipeline.settings)
@@ -180,22 +144,40 @@ def _run(
         "best_epoch": kept,
         "samples_seen": sum(epoch.samples for epoch in end.history),
         "validation_loss": end.history[kept - 1].validation_loss,
+        "validation_id": samples_id,
         # A resumed run cannot tell how long its earlier part took.
         "seconds": None if start.history else round(time.perf_counter() - started_s, 1),
         "interrupted": interrupted,
     }
     info = replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=origin | results)
-    result = TrainResult(output, info, pipeline.held_out, interrupted)
+    result = TrainResult(output, info, pipeline.held_out, interrupted, is_saved=is_chief)
     if not is_chief:
         return result
+    before = run_before(output, design.parent)
     save_model(network, output, info)
     if not interrupted:
         checkpoint_path(output).unlink(missing_ok=True)
-    is_unseen = not (split.training & split.validation).any()
-    result = replace(result, plots=(output.with_suffix(".loss.png"),))
-    plots.plot_loss(end, kept, pipeline.settings.loss, is_unseen, result.plots[0])
-    report(f"Wrote {output} and {result.plots[0]}")
-    return _scored(result, report) if is_unseen and not interrupted else result
+    report(f"Wrote {output}")
+
+    if split.is_unseen and not interrupted:
+        result = replace(result, evaluation=_scores(output, pipeline, is_fold))
+    with _sparing_the_run("The plots could not be drawn", report):
+        result = replace(result, plots=plots.save_plots(result, pipeline, end.history))
+        report("Wrote " + " and ".join(map(str, result.plots)))
+    if is_fold:
+        return result
+    if not interrupted:
+        with _sparing_the_run("It could not be compared with the run before", report):
+            drive = result.evaluation if isinstance(result.evaluation, Evaluation) else None
+            progress = progress_since(before, info, pipeline, drive) if isinstance(before, ModelFile) else before
+            result = replace(result, progress=progress)
+    with _sparing_the_run("The page could not be written", report):
+        page = output.with_suffix(".report.html")
+        content = page_content(result, pipeline, end.history, network, partial(devices.predict, learner))
+        save_page(content, f"{output.name}: training report", page)
+        result = replace(result, page=page, page_content=content)
+        report(f"Wrote {page}. Open it in a browser to see what was learned.")
+    return result
 
 
 def _check_it_will_drive(network: Any, info: ModelInfo, suffix: str) -> None:
@@ -253,12 +235,17 @@ def _find_checkpoint(path: Path, fresh: Checkpoint, must_resume: bool, report: R
     return fresh
 
 
-def _scored(result: TrainResult, report: Report) -> TrainResult:
-    model, course, path = load_compiled(result.path), result.held_out, result.path.with_suffix(".predictions.png")
-    steers = model.window.target == "steering"
-    scores = evaluate(model, course) if steers else score_acceleration(model, course.examples)
-    result = replace(result, evaluation=scores, plots=(*result.plots, path))
-    quantity = result.info.data_set.axis_label if steers else "acceleration (m/s²)"
-    plots.plot_predictions(course.examples, *result.answers, quantity, path)
-    report(f"Wrote {path}")
-    return result
+def _scores(path: Path, pipeline: Pipeline, is_fold: bool) -> Evaluation | AccelerationScores:
+    model = load_compiled(path)
+    if model.window.target != "steering":
+        return score_acceleration(model, pipeline.held_out.examples)
+    return evaluate(model, pipeline.held_out if is_fold else getattr(pipeline, "trial", pipeline.held_out))
+
+
+@contextmanager
+def _sparing_the_run(problem: str, report: Report) -> Iterator[None]:
+    """The model is saved by now. What only describes it must not cost the user the result, or the next fold."""
+    try:
+        yield
+    except Exception as error:  # Matplotlib, Keras and the user's own functions all run in here.
+        report(f"{problem}, but the model is saved: {first_line(error)}")

@@ -24,6 +24,11 @@ class Split(NamedTuple):
     def of_all(cls, rows: int) -> Self:
         return cls(np.ones(rows, bool), np.ones(rows, bool))
 
+    @property
+    def is_unseen(self) -> bool:
+        """Whether no validation row is trained on."""
+        return not (self.training & self.validation).any()
+
 
 def split_by_stretches(recording: Recording, held_out_share: float, seen_frames: Indices | None = None) -> Split:
     """Hold out stretches from all through the recording. No seed is used, so that runs can be compared.

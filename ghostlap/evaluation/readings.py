@@ -1,0 +1,290 @@
+"""An evaluation's figures in words, for the terminal and the pages alike.
+
+`python -m benchmarks.good_ranges` shows how good and bad models fall on each side of the ranges here.
+"""
+
+from dataclasses import fields
+from typing import NamedTuple
+
+import numpy as np
+
+from ghostlap.arrays import Floats
+from ghostlap.evaluation.closed_loop import Conditions, Trace
+from ghostlap.evaluation.open_loop import Errors, OpenLoop
+from ghostlap.evaluation.result import Evaluation
+from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores
+from ghostlap.geometry.signals import smoothed
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.settings import option_name
+from ghostlap.sim import SECONDS_PER_INTERVENTION
+from ghostlap.sim.replay import ReplayCourse
+
+GOOD_ROOM_M = 0.5
+GOOD_OFFSET_M = 1.0
+GOOD_WEAVING_DEG = 4.0
+GOOD_JERK_MPS3 = 15.0
+GOOD_IN_LANE = 0.9
+GOOD_AGREEMENT = 0.8
+GOOD_RECOVERY = 0.04
+# Two recordings can share a few frames, such as those of the car at the start line.
+LEAST_OVERLAP = 0.01
+# Evens out key presses, to leave the road's own shape.
+_STEERING_SMOOTHING_ROWS = 4
+# Each condition's name, the form of its value, and what it does.
+_CONDITION_WORDS = {
+    "speed_mph": ("Speed", "{:g} mph", "The speed that the car aims for."),
+    "delay_s": ("Delay", "{:g} s", "The time from a frame to its command. A slow laptop has more."),
+    "darkness": ("Darkness", "{:.0%}", "The share of the light that is taken away."),
+    "start_offset_m": ("Start offset", "{:g} m", "The car is put this far off its line, at the start and every 100 m."),
+    "smoothing_s": ("Smoothing", "{:g} s", "The steering is evened out over this time."),
+}
+
+
+class Reading(NamedTuple):
+    label: str
+    value: str
+    meaning: str
+    good_range: str
+    # None where no value is good or bad in itself.
+    is_good: bool | None = None
+    # The terminal has room for a few.
+    is_key: bool = False
+
+
+class Condition(NamedTuple):
+    label: str
+    option: str
+    value: str
+    meaning: str
+    is_in_force: bool
+
+
+class Overlap(NamedTuple):
+    """Whether the model was trained on the frames that it is scored on. Both are empty if there is nothing to say."""
+
+    tag: str = ""
+    sentence: str = ""
+
+
+def room_m(trace: Trace) -> Floats:
+    """From the middle of the car to the nearer edge of the road, at each step."""
+    track = trace.track
+    return np.fmin(track["offset_m"] - track["left_edge_m"], track["right_edge_m"] - track["offset_m"])
+
+
+def least_room_m(trace: Trace) -> float:
+    return 0.0 if trace.interventions else max(0.0, float(np.nanmin(room_m(trace))))
+
+
+def road_steering(open_loop: OpenLoop) -> Floats:
+    return smoothed(open_loop.recorded, _STEERING_SMOOTHING_ROWS)
+
+
+def agreement(open_loop: OpenLoop) -> float | None:
+    """The correlation of the model's steering with the road's. None on a road with no bend."""
+    road, model = road_steering(open_loop), smoothed(open_loop.predicted, _STEERING_SMOOTHING_ROWS)
+    if road.std() < 1e-6:
+        return None
+    return float(np.corrcoef(road, model)[0, 1]) if model.std() > 1e-6 else 0.0
+
+
+def driving_readings(evaluation: Evaluation) -> list[Reading]:
+    scores, trace, course = evaluation.scores, evaluation.trace, evaluation.course
+    if scores is None or trace is None:
+        return []
+    room = least_room_m(trace)
+    readings = [
+        Reading(
+            "Distance",
+            f"{scores.km:.2f} km at {scores.mean_speed_mph:.0f} mph",
+            "How far it drove, and its mean speed. The verdict is about this road only."
+            + (f" A lap took {evaluation.lap_time_s:.1f} s." if evaluation.lap_time_s else ""),
+            "A whole lap is a good test.",
+            is_key=True,
+        ),
+        Reading(
+            "Interventions",
+            interventions_text(scores),
+            "How often the car left the road, so that a person would have had to put it back.",
+            "Good: 0",
+            False if scores.interventions else None if trace.interventions else True,
+            is_key=True,
+        ),
+        Reading(
+            "Room to the edge",
+            f"{room:.1f} m at the least",
+            "The distance from the middle of the car to the edge of the road, where it came nearest.",
+            f"Good: {GOOD_ROOM_M:g} m or more",
+            round(room, 1) >= GOOD_ROOM_M,
+            is_key=not scores.interventions,
+        ),
+        Reading(
+            "Autonomy",
+            f"{scores.autonomy:.0%}",
+            f"The share of the time that it drove alone, if an intervention takes {SECONDS_PER_INTERVENTION:g} s. "
+            "This is NVIDIA's measure.",
+            "Good: 100%",
+            not scores.interventions,
+            is_key=bool(scores.interventions),
+        ),
+        Reading(
+            "Offset",
+            f"{scores.mean_offset_m:.1f} m, at worst {scores.worst_offset_m:.1f} m",
+            "The mean distance from the line to follow, which is the lane or the middle of the road. "
+            "A model that prefers another line can still drive well.",
+            f"Good: a mean of {GOOD_OFFSET_M:g} m or less",
+            round(scores.mean_offset_m, 1) <= GOOD_OFFSET_M,
+        ),
+        Reading(
+            "Weaving",
+            f"{scores.weaving_deg:.1f} degrees",
+            "How much the car swings from side to side. A winding road adds to it.",
+            f"Good: {GOOD_WEAVING_DEG:g} degrees or less",
+            round(scores.weaving_deg, 1) <= GOOD_WEAVING_DEG,
+            is_key=True,
+        ),
+        Reading(
+            "Steering jerk",
+            f"{scores.steering_jerk_mps3:.0f} m/s³",
+            "How suddenly the sideways push on a passenger changes. It grows with the speed.",
+            f"Good: {GOOD_JERK_MPS3:g} m/s³ or less",
+            round(scores.steering_jerk_mps3) <= GOOD_JERK_MPS3,
+        ),
+    ]
+    if not isinstance(course, ReplayCourse) or scores.in_lane < 1:
+        meaning, value = "The share of the time that the car was in its own lane.", f"{scores.in_lane:.0%} of the time"
+        is_good = round(scores.in_lane, 2) >= GOOD_IN_LANE
+        readings.append(Reading("In lane", value, meaning, f"Good: {GOOD_IN_LANE:.0%} or more", is_good))
+    if isinstance(course, ReplayCourse):
+        if evaluation.at_limit:
+            readings.append(_strays(evaluation.at_limit, f"{course.limit_m:g}", "You chose this with --limit.", True))
+        if evaluation.nvidia and not (evaluation.at_limit and course.limit_m == 1):
+            remark = "NVIDIA counts these as interventions, but the simulator's roads are much wider than a lane."
+            readings.append(_strays(evaluation.nvidia, "1", remark, False))
+    return readings
+
+
+def interventions_text(scores: Scores) -> str:
+    unsure = getattr(scores, "unsure_exits", 0)
+    return f"{scores.interventions}" + (f", and {unsure} unsure" if unsure else "")
+
+
+def _strays(scores: Scores, metres: str, remark: str, is_key: bool) -> Reading:
+    return Reading(
+        f"Over {metres} m from the line",
+        "once" if scores.interventions == 1 else f"{scores.interventions} times",
+        f"A separate drive, in which the car is put back whenever it strays this far. {remark}",
+        "Fewer is tidier. It never changes the verdict.",
+        is_key=is_key,
+    )
+
+
+def steering_readings(open_loop: OpenLoop) -> list[Reading]:
+    readings = []
+    if (alike := agreement(open_loop)) is not None:
+        meaning = (
+            "The correlation of its steering with the road's bends. 1 is a perfect match, and 0 is none. "
+            "It is lower on laps where the driver swerved."
+        )
+        # The range was measured in the simulator.
+        is_good = round(alike, 2) >= GOOD_AGREEMENT if open_loop.data_set == SIMULATOR else None
+        good_range = "Higher is better." if is_good is None else f"Good: {GOOD_AGREEMENT:g} or more"
+        readings.append(Reading("Follows the bends", f"{alike:.2f}", meaning, good_range, is_good))
+    if recovery := open_loop.recovery:
+        meaning = (
+            "How much it steers back when it is shown a side camera's frame, as if the car had drifted. "
+            f"Full lock is 1. It steered the right way in {recovery.right_way_share:.0%} of the frames."
+        )
+        is_good = round(recovery.steering, 3) >= GOOD_RECOVERY if open_loop.data_set == SIMULATOR else None
+        good_range = "It should be above 0." if is_good is None else f"Good: {GOOD_RECOVERY:g} or more"
+        readings.append(Reading("Steers back", f"{recovery.steering:.3f}", meaning, good_range, is_good))
+    return readings
+
+
+def errors_title(open_loop: OpenLoop) -> str:
+    smoothing = f", smoothed by {open_loop.smoothing:g}" if open_loop.smoothing else ""
+    return f"Steering error, in {open_loop.data_set.steering_unit}{smoothing}"
+
+
+def error_rows(open_loop: OpenLoop, by_size: bool) -> dict[str, Errors]:
+    groups = {"all": open_loop.errors, **open_loop.errors_by_part, **(open_loop.errors_by_size if by_size else {})}
+    rows = {f"{name.capitalize()} ({errors.frames:,} frames)": errors for name, errors in groups.items()}
+    return rows | {"Always steering straight": open_loop.straight_errors}
+
+
+def conditions_of(evaluation: Evaluation) -> list[Condition]:
+    conditions = []
+    for spec in fields(Conditions):
+        (label, form, meaning), value = _CONDITION_WORDS[spec.name], getattr(evaluation.conditions, spec.name)
+        text = form.format(value) if value else "the model's own" if spec.name == "speed_mph" else "none"
+        option = option_name(spec.name, spec.metadata["flag"])
+        conditions.append(Condition(label, option, text, meaning, bool(value) or spec.name == "speed_mph"))
+    if isinstance(course := evaluation.course, ReplayCourse) and evaluation.at_limit:
+        meaning = "An extra count of how often the car strays this far from its line."
+        conditions.append(Condition("Limit", "--limit", f"{course.limit_m:g} m", meaning, True))
+    return conditions
+
+
+def conditions_line(evaluation: Evaluation) -> str:
+    """Empty if nothing was driven."""
+    in_force = [
+        "its own speed"
+        if each.option == "--speed" and not evaluation.conditions.speed_mph
+        else f"{each.label.lower()} {each.value}"
+        for each in conditions_of(evaluation)
+        if each.is_in_force
+    ]
+    return f"Conditions: {', '.join(in_force)}." if evaluation.trace else ""
+
+
+def overlap(trained_frames: int | None, frames: int) -> Overlap:
+    if trained_frames is None:
+        return Overlap(
+            "Training frames unknown",
+            "This model does not say which frames it was trained on. If on these, a new lap is a harder test.",
+        )
+    if (share := trained_frames / frames) >= LEAST_OVERLAP:
+        return Overlap(
+            f"Trained on {share:.0%} of these frames",
+            f"It was trained on {share:.0%} of these frames, so a new lap is a harder test.",
+        )
+    return Overlap("Not trained on these frames")
+
+
+def overlap_of(evaluation: Evaluation) -> Overlap:
+    if isinstance(evaluation.course, ReplayCourse):
+        return overlap(evaluation.trained_frames, evaluation.scored_frames)
+    return Overlap(sentence="The built-in tracks have painted scenery, so a model may fare otherwise on the real ones.")
+
+
+def replay_notes(evaluation: Evaluation) -> list[str]:
+    course, notes = evaluation.course, []
+    if isinstance(course, ReplayCourse) and evaluation.trace:
+        if left_out := course.route.left_out_text:
+            notes.append(f"Left out of the replay: where the person {left_out}.")
+        if None in course.route.yaw_scales:
+            notes.append("The images did not show how sharply the car turns, so the simulator's own figure was used.")
+    return notes
+
+
+def sweep_method(evaluation: Evaluation) -> str:
+    km = evaluation.scores.km if evaluation.scores else 0
+    road = f"only the first {SWEEP_M:,.0f} m of the {km:.2f} km" if km * 1000 > SWEEP_M else f"all {km:.2f} km"
+    return f"Each condition was made harder in steps, until the car left the road. Each step drove {road}."
+
+
+def margin_rows(evaluation: Evaluation) -> dict[str, str]:
+    return {_CONDITION_WORDS[name][0]: _margin_text(name, margin) for name, margin in evaluation.margins.items()}
+
+
+def _margin_text(name: str, margin: Margin) -> str:
+    label, form, _ = _CONDITION_WORDS[name]
+    if margin.fails is None:
+        return "not tried" if margin.survives is None else f"survives {form.format(margin.survives)}, the most tried"
+    if margin.survives is None:
+        if not margin.fails:
+            return f"no margin: it leaves the road even with no {label.lower()}"
+        return f"no margin: it leaves the road even at {form.format(margin.fails)}, the least tried"
+    if not margin.survives:
+        return f"survives only with none, and fails at {form.format(margin.fails)}"
+    return f"survives {form.format(margin.survives)}, fails at {form.format(margin.fails)}"

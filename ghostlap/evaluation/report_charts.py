@@ -1,0 +1,164 @@
+"""The charts of a drive: the car between the road's edges, the map, and the steering."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm, ListedColormap
+from matplotlib.figure import Figure
+
+from ghostlap.arrays import Floats
+from ghostlap.charts import (
+    ACCENT_COLOUR,
+    FAINT_COLOUR,
+    INK_COLOUR,
+    MODEL_COLOUR,
+    NARROW_PX,
+    PERSON_COLOUR,
+    add_legend,
+    page_chart,
+)
+from ghostlap.evaluation.closed_loop import MOST_PICTURES, Intervention, Trace
+from ghostlap.evaluation.readings import room_m
+
+_UNSURE_COLOUR = "#8a6100"
+_ROAD_COLOUR = "#e6eaef"
+# The road is cut into strips, like the lines of a text, so that it is not squeezed.
+_METRES_PER_PX, _MOST_STRIPS = 1.3, 5
+_FRAMES_PER_PX = 1.5
+_ROOM_STEPS_M, _ROOM_COLOURS = (0, 0.5, 1, 2, 3), (ACCENT_COLOUR, "#f2b134", "#7fc0d8", MODEL_COLOUR)
+_BADGE_POINTS = 19
+# Where a number may stand, in badge widths from its place: a near ring of spots, and a far one.
+_BADGE_RINGS = [
+    radius * np.array([(math.sin(turn), math.cos(turn)) for turn in np.arange(count) * 2 * math.pi / count])
+    for radius, count in ((0.9, 8), (1.9, 16))
+]
+# More failures than fit along a strip at this spacing get more strips.
+_PX_PER_FAILURE = 40
+
+
+def road_chart(trace: Trace, width_px: int) -> Figure:
+    track, length_m = trace.track, max(trace.distance_m, 1.0)
+    needed_px = max(length_m / _METRES_PER_PX, len(trace.interventions) * _PX_PER_FAILURE)
+    strips = min(math.ceil(needed_px / width_px), _MOST_STRIPS)
+    figure, panels = page_chart(width_px, 75 + 135 * strips, rows=strips)
+    distance_m, left_m, right_m = track["distance_m"], track["left_edge_m"], track["right_edge_m"]
+    # The line is broken wherever the car was put back.
+    breaks = np.flatnonzero(np.diff(trace.piece)) + 1
+    path = [np.insert(values, breaks, np.nan) for values in (distance_m, track["offset_m"])]
+    sides_m = np.concatenate([left_m, right_m, track["offset_m"]])
+    low_m, high_m = np.nanmin(sides_m), np.nanmax(sides_m)
+    margin_m = (high_m - low_m) * (0.35 if trace.interventions else 0.1)
+    starts_m = np.linspace(0, length_m, strips + 1)
+    for panel, start_m, end_m in zip(panels, starts_m, starts_m[1:], strict=False):
+        panel.fill_between(distance_m, left_m, right_m, color=_ROAD_COLOUR, linewidth=0, label="road")
+        panel.plot(distance_m, left_m, distance_m, right_m, color=PERSON_COLOUR, linewidth=0.8)
+        panel.axhline(0, color=PERSON_COLOUR, linewidth=0.7, linestyle=(0, (5, 5)), label="line to follow")
+        panel.plot(*path, color=MODEL_COLOUR, linewidth=1.6, label="car")
+        # Seen from above, the left of a car that drives to the right is up.
+        panel.set(xlim=(start_m, end_m), ylim=(high_m + margin_m, low_m - margin_m))
+        panel.locator_params(axis="y", nbins=4, integer=True)
+        panel.locator_params(axis="x", nbins=width_px // 75)
+        panel.yaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
+        panel.set_ylabel("right    left")
+    panels[-1].set_xlabel("metres along the road, and metres to each side")
+    add_legend(figure, 3)
+    _settle(figure)
+    places = [(stop.position.distance_m, stop.position.offset_m) for stop in trace.interventions]
+    strip_of = np.searchsorted(starts_m[1:-1], [place[0] for place in places])
+    for strip, panel in enumerate(panels):
+        _number_failures(panel, trace.interventions, places, np.flatnonzero(strip_of == strip).tolist(), path)
+    return figure
+
+
+def map_chart(trace: Trace) -> Figure:
+    figure, (panel,) = page_chart(NARROW_PX, 420)
+    x_m, z_m, room = trace.track["x_m"], trace.track["z_m"], np.clip(room_m(trace), 0, _ROOM_STEPS_M[-1])
+    # Where laps overlap, the worst is drawn last.
+    order, colours = np.argsort(-room), ListedColormap(list(_ROOM_COLOURS))
+    dots = panel.scatter(
+        x_m[order], z_m[order], 16, room[order], cmap=colours, norm=BoundaryNorm(_ROOM_STEPS_M, colours.N), linewidths=0
+    )
+    scale = figure.colorbar(
+        dots, location="bottom", label="room to the nearer edge of the road", shrink=0.85, aspect=30
+    )
+    scale.set_ticks(_ROOM_STEPS_M, labels=[*(f"{step:g} m" for step in _ROOM_STEPS_M[:-1]), "more"])
+    panel.plot(x_m[0], z_m[0], "o", color="white", markeredgecolor=INK_COLOUR, markeredgewidth=2, label="start")
+    panel.set_aspect("equal", "datalim")
+    panel.set_axis_off()
+    panel.margins(0.1)
+    add_legend(figure, 1)
+    _settle(figure)
+    places = [(stop.position.x_m, stop.position.z_m) for stop in trace.interventions]
+    _number_failures(panel, trace.interventions, places, range(len(places)), [x_m, z_m])
+    return figure
+
+
+def steering_chart(
+    recorded: Floats | None, wanted: tuple[str, Floats], predicted: Floats, quantity: str, width_px: int
+) -> Figure:
+    """`wanted` names and gives the line that the model should follow. NaN leaves a gap."""
+    figure, (panel,) = page_chart(width_px, 290)
+    shown = min(len(predicted), round(_FRAMES_PER_PX * width_px))
+    if recorded is not None:
+        panel.plot(recorded[:shown], color=FAINT_COLOUR, linewidth=0.9, label="recorded")
+    panel.plot(wanted[1][:shown], color=INK_COLOUR, linewidth=1.1, label=wanted[0])
+    panel.plot(predicted[:shown], color=MODEL_COLOUR, linewidth=1.5, label="model")
+    part = f" (the first {shown:,} of {len(predicted):,})" if shown < len(predicted) else ""
+    panel.set(xlabel=f"frame{part}", ylabel=quantity)
+    panel.margins(x=0)
+    add_legend(figure, 3)
+    return figure
+
+
+def _settle(figure: Figure) -> None:
+    """Lay the panels out for good, so that distances on the picture can be measured."""
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+
+
+def _number_failures(
+    panel: Axes,
+    stops: list[Intervention],
+    places: Sequence[tuple[float, float]],
+    which: Iterable[int],
+    path: list[Floats],
+) -> None:
+    """Each number stands beside its place, clear of the other numbers and as far from the car's path as it can."""
+    badge_px, taken = _BADGE_POINTS * panel.figure.dpi / 72, list[Floats]()
+    inside, path_px = panel.bbox.padded(-badge_px / 3), panel.transData.transform(np.column_stack(path))
+
+    def free_spots(place_px: Floats, ring: Floats) -> list[Floats]:
+        spots_px = [spot for spot in place_px + badge_px * ring if inside.contains(*spot)]
+        return [spot for spot in spots_px if all(math.dist(spot, other) >= badge_px for other in taken)]
+
+    for index in which:
+        is_clear = getattr(stops[index], "is_clear", True)
+        colour, place_px = ACCENT_COLOUR if is_clear else _UNSURE_COLOUR, panel.transData.transform(places[index])
+        panel.plot(*places[index], "o", color=colour, markersize=4, scalex=False, scaley=False, clip_on=False)
+        rings = _BADGE_RINGS if index < MOST_PICTURES else []
+        if not (spots_px := next(filter(None, (free_spots(place_px, ring) for ring in rings)), None)):
+            continue
+        taken.append(max(spots_px, key=lambda spot: np.nanmin(np.hypot(*(path_px - spot).T))))
+        panel.annotate(
+            str(index + 1),
+            places[index],
+            panel.transData.inverted().transform(taken[-1]).tolist(),
+            color="white" if is_clear else colour,
+            size=9,
+            weight="bold",
+            ha="center",
+            va="center",
+            bbox={"boxstyle": "circle,pad=0.18", "facecolor": colour if is_clear else "white", "edgecolor": colour},
+            # With no patch to clip against, the line is drawn much sooner. The badge hides its end.
+            arrowprops={
+                "arrowstyle": "-",
+                "color": colour,
+                "linewidth": 0.8,
+                "shrinkA": 0,
+                "shrinkB": 0,
+                "patchA": None,
+            },
+            annotation_clip=False,
+        )
