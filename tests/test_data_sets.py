@@ -152,7 +152,7 @@ def test_waymo_trains_acceleration_and_not_steering(tmp_path, capsys):
     assert (
         run_command("train", [data, "-o", model, "--arch", "accel-fusion", "--batch-size", "8", "--dropout", "0"]) == 0
     )
-    capsys.readouterr()
+    assert "model.report.html" in capsys.readouterr().out
     assert run_command("evaluate", [model, data, "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)
     assert scores["always_steady"]["mae"] == pytest.approx(2, abs=1e-3) and scores["mae"] < 1
@@ -183,7 +183,7 @@ def test_challenge_2_is_scored_in_radians_by_its_split_and_never_drives(tmp_path
     assert data.steering * -math.radians(375) == pytest.approx(radians)
     options = ["--batch-size", "8", "--dropout", "0", "--input-size", "64x64", "--epochs", "6"]
     assert run_command("train", [str(tmp_path / "train"), "-o", model, *options]) == 0
-    capsys.readouterr()
+    assert "model.report.html" in capsys.readouterr().out
     assert run_command("evaluate", [model, str(tmp_path / "train"), "--json"]) == 0
     learned = json.loads(capsys.readouterr().out)
     assert learned["always_straight"]["rmse"] == pytest.approx(np.sqrt(np.mean(radians**2)))

@@ -28,6 +28,7 @@ def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, mon
     weights = architecture.backbone and imagenet_weights(architecture.backbone)
     result = run.train(recording, path, weights=weights, **small_task(architecture))
     assert result.held_out_mse < result.straight_mse / 3
+    assert result.page and ("<h2>Attention" in result.page_content) == ("transformer" in name)
 
     info, in_batch = result.info, answers_in_batch(saved[-1], result.info, recording)
 

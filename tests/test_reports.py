@@ -50,6 +50,12 @@ def test_the_terminal_has_the_verdict_four_figures_and_commands_in_one_piece(fai
     assert text.count(CURE) == text.lower().count("autonomy") == 1 and "MSE" not in text and "MAE" not in text
 
 
+def test_several_commands_stand_one_under_the_other(failed, capsys):
+    both = replace(failed, verdict=Verdict(False, "It fails.", [], "ghostlap record a\nghostlap train a"))
+    assert printed(both, capsys)[-2:] == ["Next: ghostlap record a", "      ghostlap train a"]
+    assert ">ghostlap record a\nghostlap train a</pre>" in both._repr_html_()
+
+
 def test_without_a_next_command_there_is_no_next(failed, capsys):
     silent = replace(failed, verdict=Verdict(True, "It should drive.", []))
     assert "Next" not in "".join(printed(silent, capsys)) + text_of(silent._repr_html_())

@@ -1,5 +1,6 @@
 """The page that training writes, and its comparison with the run before."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -146,3 +147,30 @@ def test_a_long_network_with_a_shortcut_is_drawn_in_bounded_rows():
     assert len(blocks) == MOST_ROWS and blocks[-1].sources == (0, MOST_ROWS - 2)
     assert sum(block.weights for block in blocks) == 60 * 20
     assert [block.sources for block in blocks[1:-1]] == [(row,) for row in range(MOST_ROWS - 2)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"model": tiny_network, "recipe": "classic", "smooth_labels_s": 0.3}, "copies to mirror"),
+        ({"model": "accel-mlp"}, "predicts acceleration"),
+        ({"model": "pilotnet-lstm", "input_size": "64x64"}, "Augmented pictures"),
+        ({"model": tiny_network, "folds": 2}, "learned from all rows"),
+    ],
+)
+def test_every_kind_of_run_gets_one_page(settling, tmp_path, options, words):
+    result = train(settling, tmp_path / "model.keras", epochs=1, **options)
+    assert list(tmp_path.glob("*.html")) == [result.page] and words in text_of(result.page_content)
+    assert not re.search(r"\b(nan|None)\b", text_of(result.page_content))
+
+
+@pytest.mark.slow
+def test_a_stopped_run_replaces_the_earlier_page_and_gives_no_verdict(laps, tmp_path):
+    def stop(line):
+        if line.startswith("Epoch 1"):
+            raise KeyboardInterrupt
+
+    (tmp_path / "model.report.html").write_text("about another model")
+    result = train(laps, tmp_path / "model.h5", model=tiny_network, report=stop)
+    assert "No verdict Training was stopped" in text_of(result.page.read_text(encoding="utf-8"))

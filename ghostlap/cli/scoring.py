@@ -35,7 +35,7 @@ def print_acceleration(scores: AccelerationScores) -> None:
 
 def print_next_step(evaluation: Evaluation) -> None:
     if evaluation.verdict.next_command:
-        print(f"Next: {evaluation.verdict.next_command}")
+        print("Next:", evaluation.verdict.next_command.replace("\n", "\n" + " " * len("Next: ")))
 
 
 def print_wrapped(text: str, first_indent: str = "") -> None:
@@ -53,7 +53,7 @@ def _print_findings(verdict: Verdict) -> None:
     for finding in verdict.findings:
         print_wrapped(f"{finding.cause} {finding.next_step}", "- ")
         if finding.command and finding.command != verdict.next_command:
-            print(f"    {finding.command}")
+            print(textwrap.indent(finding.command, " " * 4))
 
 
 def _print_errors(title: str, rows: dict[str, Errors]) -> None:

@@ -18,7 +18,7 @@ def attention_maps(model: SteeringModel, examples: Examples) -> Figure | None:
     window, by_steering = model.window, np.argsort(examples.steering, kind="stable")
     if window.steps == 1 or not isinstance(model, CompiledModel):
         return None
-    figure = Figure(figsize=(12, 5.2), layout="constrained")
+    figure = Figure(figsize=(9.7, 5), layout="constrained")
     for band, (name, percentile) in zip(
         np.ravel(np.array(figure.subfigures(3, 1))), _SHOWN_PERCENTILES.items(), strict=True
     ):
@@ -37,15 +37,19 @@ def attention_maps(model: SteeringModel, examples: Examples) -> Figure | None:
         ):
             frame = frames[np.abs(ago_s - offset_s).argmin()][0]
             panel.imshow(highlighted(frame, _above_its_middle(looks(frame))))
-            panel.set_title(f"{offset_s:.1f} s: {weight:.0%} of attention", size=8)
+            panel.set_title(f"{offset_s:.1f} s: {weight:.0%}", size=9)
         layers = len(matrices) // len(window.streams)
         titles = [f"{stream}\nlayer {number + 1}" for stream in sorted(window.streams) for number in range(layers)]
         for panel, matrix, title in zip(panels[window.steps :], matrices, titles, strict=True):
             panel.imshow(matrix, vmin=0, vmax=1)
-            panel.set_title(title, size=8)
+            panel.set_title(title, size=9)
         for panel in panels:
             panel.set_axis_off()
-    figure.supxlabel("Squares: how much each step (row) attends to each earlier one (column). Yellow is all.", size=9)
+    figure.supxlabel(
+        "Frames: the time, and the share of the attention.\n"
+        "Squares: how much each step (row) attends to each earlier one (column). Yellow is all.",
+        size=9,
+    )
     return figure
 
 

@@ -3,6 +3,7 @@
 `python -m benchmarks.good_ranges` shows how good and bad models fall on each side of the ranges here.
 """
 
+import math
 from dataclasses import fields
 from typing import NamedTuple
 
@@ -19,13 +20,6 @@ from ghostlap.settings import option_name
 from ghostlap.sim import SECONDS_PER_INTERVENTION
 from ghostlap.sim.replay import ReplayCourse
 
-GOOD_ROOM_M = 0.5
-GOOD_OFFSET_M = 1.0
-GOOD_WEAVING_DEG = 4.0
-GOOD_JERK_MPS3 = 15.0
-GOOD_IN_LANE = 0.9
-GOOD_AGREEMENT = 0.8
-GOOD_RECOVERY = 0.04
 # Two recordings can share a few frames, such as those of the car at the start line.
 LEAST_OVERLAP = 0.01
 # Evens out key presses, to leave the road's own shape.
@@ -49,6 +43,64 @@ class Reading(NamedTuple):
     is_good: bool | None = None
     # The terminal has room for a few.
     is_key: bool = False
+    # That of `value`, where there is a good range.
+    number: float = math.nan
+
+
+class Gauge(NamedTuple):
+    """A figure that has a good range."""
+
+    label: str
+    form: str
+    meaning: str
+    least: float = -math.inf
+    most: float = math.inf
+
+    def read(self, number: float, is_key: bool = False, remark: str = "") -> Reading:
+        bound, way = (self.least, "more") if math.isfinite(self.least) else (self.most, "less")
+        value, limit = self.form.format(number), self.form.format(bound)
+        # A value that is rounded to the bound must not be called outside it.
+        is_good = bool(self.least <= number <= self.most) or value == limit
+        meaning = f"{self.meaning} {remark}".strip()
+        return Reading(self.label, value, meaning, f"Good: {limit} or {way}", is_good, is_key, number)
+
+
+ROOM = Gauge(
+    "Room to the edge",
+    "{:.1f} m",
+    "The distance from the middle of the car to the edge of the road, where it came nearest.",
+    least=0.5,
+)
+OFFSET = Gauge(
+    "Mean offset",
+    "{:.1f} m",
+    "The distance from the line to follow, which is the lane or the middle of the road. "
+    "A model that prefers another line can still drive well.",
+    most=1.0,
+)
+WEAVING = Gauge(
+    "Weaving", "{:.1f} degrees", "How much the car swings from side to side. A winding road adds to it.", most=4.0
+)
+JERK = Gauge(
+    "Steering jerk",
+    "{:.0f} m/s³",
+    "How suddenly the sideways push on a passenger changes. It grows with the speed.",
+    most=15,
+)
+IN_LANE = Gauge("In lane", "{:.0%}", "The share of the time that the car was in its own lane.", least=0.9)
+AGREEMENT = Gauge(
+    "Follows the bends",
+    "{:z.2f}",
+    "The correlation of its steering with the road's bends. 1 is a perfect match, and 0 is none. "
+    "It is lower on laps where the driver swerved.",
+    least=0.8,
+)
+RECOVERY = Gauge(
+    "Steers back",
+    "{:z.3f}",
+    "How much it steers back when it is shown a side camera's frame, as if the car had drifted. Full lock is 1.",
+    least=0.04,
+)
 
 
 class Condition(NamedTuple):
@@ -92,7 +144,6 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
     scores, trace, course = evaluation.scores, evaluation.trace, evaluation.course
     if scores is None or trace is None:
         return []
-    room = least_room_m(trace)
     readings = [
         Reading(
             "Distance",
@@ -109,15 +160,9 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
             "Good: 0",
             False if scores.interventions else None if trace.interventions else True,
             is_key=True,
+            number=scores.interventions,
         ),
-        Reading(
-            "Room to the edge",
-            f"{room:.1f} m at the least",
-            "The distance from the middle of the car to the edge of the road, where it came nearest.",
-            f"Good: {GOOD_ROOM_M:g} m or more",
-            round(room, 1) >= GOOD_ROOM_M,
-            is_key=not scores.interventions,
-        ),
+        ROOM.read(least_room_m(trace), is_key=not scores.interventions),
         Reading(
             "Autonomy",
             f"{scores.autonomy:.0%}",
@@ -126,35 +171,15 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
             "Good: 100%",
             not scores.interventions,
             is_key=bool(scores.interventions),
+            number=scores.autonomy,
         ),
-        Reading(
-            "Offset",
-            f"{scores.mean_offset_m:.1f} m, at worst {scores.worst_offset_m:.1f} m",
-            "The mean distance from the line to follow, which is the lane or the middle of the road. "
-            "A model that prefers another line can still drive well.",
-            f"Good: a mean of {GOOD_OFFSET_M:g} m or less",
-            round(scores.mean_offset_m, 1) <= GOOD_OFFSET_M,
-        ),
-        Reading(
-            "Weaving",
-            f"{scores.weaving_deg:.1f} degrees",
-            "How much the car swings from side to side. A winding road adds to it.",
-            f"Good: {GOOD_WEAVING_DEG:g} degrees or less",
-            round(scores.weaving_deg, 1) <= GOOD_WEAVING_DEG,
-            is_key=True,
-        ),
-        Reading(
-            "Steering jerk",
-            f"{scores.steering_jerk_mps3:.0f} m/s³",
-            "How suddenly the sideways push on a passenger changes. It grows with the speed.",
-            f"Good: {GOOD_JERK_MPS3:g} m/s³ or less",
-            round(scores.steering_jerk_mps3) <= GOOD_JERK_MPS3,
-        ),
+        OFFSET.read(scores.mean_offset_m, remark=f"At worst it was {scores.worst_offset_m:.1f} m away."),
+        WEAVING.read(scores.weaving_deg, is_key=True),
+        JERK.read(scores.steering_jerk_mps3),
     ]
+    # In a replay of a person who keeps to no lane, the car is never out of it.
     if not isinstance(course, ReplayCourse) or scores.in_lane < 1:
-        meaning, value = "The share of the time that the car was in its own lane.", f"{scores.in_lane:.0%} of the time"
-        is_good = round(scores.in_lane, 2) >= GOOD_IN_LANE
-        readings.append(Reading("In lane", value, meaning, f"Good: {GOOD_IN_LANE:.0%} or more", is_good))
+        readings.append(IN_LANE.read(scores.in_lane))
     if isinstance(course, ReplayCourse):
         if evaluation.at_limit:
             readings.append(_strays(evaluation.at_limit, f"{course.limit_m:g}", "You chose this with --limit.", True))
@@ -180,25 +205,14 @@ def _strays(scores: Scores, metres: str, remark: str, is_key: bool) -> Reading:
 
 
 def steering_readings(open_loop: OpenLoop) -> list[Reading]:
-    readings = []
-    if (alike := agreement(open_loop)) is not None:
-        meaning = (
-            "The correlation of its steering with the road's bends. 1 is a perfect match, and 0 is none. "
-            "It is lower on laps where the driver swerved."
-        )
-        # The range was measured in the simulator.
-        is_good = round(alike, 2) >= GOOD_AGREEMENT if open_loop.data_set == SIMULATOR else None
-        good_range = "Higher is better." if is_good is None else f"Good: {GOOD_AGREEMENT:g} or more"
-        readings.append(Reading("Follows the bends", f"{alike:.2f}", meaning, good_range, is_good))
+    readings = [] if (alike := agreement(open_loop)) is None else [AGREEMENT.read(alike)]
     if recovery := open_loop.recovery:
-        meaning = (
-            "How much it steers back when it is shown a side camera's frame, as if the car had drifted. "
-            f"Full lock is 1. It steered the right way in {recovery.right_way_share:.0%} of the frames."
-        )
-        is_good = round(recovery.steering, 3) >= GOOD_RECOVERY if open_loop.data_set == SIMULATOR else None
-        good_range = "It should be above 0." if is_good is None else f"Good: {GOOD_RECOVERY:g} or more"
-        readings.append(Reading("Steers back", f"{recovery.steering:.3f}", meaning, good_range, is_good))
-    return readings
+        remark = f"It steered the right way in {recovery.right_way_share:.0%} of the frames."
+        readings.append(RECOVERY.read(recovery.steering, remark=remark))
+    if open_loop.data_set == SIMULATOR:
+        return readings
+    # The ranges were measured in the simulator.
+    return [each._replace(good_range="Higher is better.", is_good=None) for each in readings]
 
 
 def errors_title(open_loop: OpenLoop) -> str:

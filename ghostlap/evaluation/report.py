@@ -103,7 +103,7 @@ def drive_of(evaluation: Evaluation) -> Drive:
 
 def attention_png(evaluation: Evaluation) -> bytes | None:
     figure = attention_maps(evaluation.model, evaluation.course.examples)
-    return as_png(figure, dpi=110) if figure else None
+    return as_png(figure) if figure else None
 
 
 def date_text(moment: datetime) -> str:
