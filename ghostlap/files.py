@@ -31,6 +31,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("ghostlap"))
 
 
+def shipped_models_folder() -> Path:
+    """In a wheel the models are inside the package, and in a checkout beside it."""
+    package = Path(__file__).parent
+    return package / "models" if (package / "models").is_dir() else package.parent / "models"
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """`replacing` for the user's outputs. A file that was there is kept in the folder `previous`."""

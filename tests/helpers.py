@@ -1,9 +1,11 @@
+import io
 import queue
 import re
 import subprocess
 import sys
 import threading
 import time
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -72,6 +74,20 @@ def write_recording(folder, steering, cameras=("center", "left", "right"), start
             controls = f"{value:.4f}", 1, 0, 24.5 if speeds_mph is None else f"{speeds_mph[row]:.4f}"
             print(*(rf"C:\Users\user\laps\IMG\{name}" for name in names), *controls, sep=",", file=log)
     return folder
+
+
+def write_files(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
 
 
 def imagenet_weights(backbone):

@@ -9,7 +9,9 @@ import pytest
 from tests.helpers import ROOT
 
 # Each imports only from those before it. The modules beside them, such as `files`, come before all.
-ORDER = "geometry recordings samples networks foreign pilot sim importing film evaluation training server cli".split()  # noqa: SIM905
+ORDER = """
+geometry recordings samples networks foreign pilot sim importing film evaluation grading training server cli
+""".split()  # noqa: SIM905
 # These stand above the packages, and nothing imports them.
 FRONT_DOORS = {"__init__", "__main__"}
 MODULES = [path.relative_to(ROOT).with_suffix("").parts for path in sorted((ROOT / "ghostlap").rglob("*.py"))]

@@ -23,6 +23,7 @@ COMMANDS = {
     "drive": "Drive the simulator's car with a model.",
     "evaluate": "Find out whether a model will drive, by replaying laps or on a built-in track.",
     "compare": "Train or take several models, and set their errors, driving and costs side by side.",
+    "grade": "Drive a whole class's models under the same conditions, and rank them.",
     "video": "Make an H.264 film of a run or a recording.",
     "record": "Have a scripted driver record laps of a built-in track.",
     "sim": "Connect the built-in simulator to a server on this machine.",

@@ -1,0 +1,68 @@
+import argparse
+import sys
+from pathlib import Path
+
+from ghostlap.cli.options import add_settings, given_options, read_settings
+from ghostlap.cli.reading import read_recordings
+from ghostlap.errors import GhostlapError
+from ghostlap.grading.contents import STATEMENT_NAME
+from ghostlap.grading.gradebook import PAGE_NAME, TABLE_NAME, Row
+from ghostlap.grading.run import Grading, grade_class
+from ghostlap.grading.settings import Allowance, Exam
+from ghostlap.sim.track import TRACK_NAMES, is_track_name
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "submissions", nargs="?", metavar="FOLDER", help="holds one folder, zip or model file for each student"
+    )
+    parser.add_argument(
+        "--track",
+        dest="tracks",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="TRACK",
+        help=f"one or more of {TRACK_NAMES} (default: {Exam.tracks[0]})",
+    )
+    parser.add_argument(
+        "--recording", metavar="REC", help=f"laps on which to find the preprocessing of those with no {STATEMENT_NAME}"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, default="grades", metavar="FOLDER", help="for the results (default: %(default)s)"
+    )
+    parser.add_argument("--no-films", action="store_true", help="make no films, which is much quicker")
+    add_settings(parser, "conditions, the same for everybody", Exam)
+    add_settings(parser, "limits", Allowance)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    folder, tracks = _folder_and_tracks(arguments)
+    exam = Exam(tuple(dict.fromkeys(tracks)) or Exam.tracks, **given_options(arguments, Exam))
+    allowance, output = read_settings(arguments, Allowance), arguments.output
+    recording = read_recordings(arguments, [arguments.recording]) if arguments.recording else None
+    try:
+        rows = grade_class(folder, Grading(output, exam, allowance, recording, not arguments.no_films), print)
+    except KeyboardInterrupt:
+        print("The finished submissions are kept. Run the same command again to go on.", file=sys.stderr)
+        raise
+    _print_ranking(rows)
+    print(f"Wrote {output / PAGE_NAME} and {output / TABLE_NAME}")
+
+
+def _folder_and_tracks(arguments: argparse.Namespace) -> tuple[Path, list[str]]:
+    """In `--track lake submissions`, the option has taken the folder as well."""
+    if arguments.submissions:
+        return Path(arguments.submissions), arguments.tracks
+    folders = [word for word in arguments.tracks if not is_track_name(word) and Path(word).is_dir()]
+    if len(folders) != 1:
+        raise GhostlapError("Name the folder that holds one folder, zip or model file for each student.")
+    return Path(folders[0]), [word for word in arguments.tracks if word != folders[0]]
+
+
+def _print_ranking(rows: list[Row]) -> None:
+    print("\nRank  Interventions  Mean offset  Name")
+    for row in rows:
+        scores = f"{row.rank:4}{row.interventions:15}{row.mean_offset_m:11.2f} m" if row.rank else f"{'not graded':>32}"
+        copy = f"  (same weights as {', '.join(row.same_weights_as[:3])})" if row.same_weights_as else ""
+        print(f"{scores}  {row.name}{copy}")

@@ -1,0 +1,214 @@
+"""What matters in one submission: finding it, copying it out, and reading the student's preprocessing.
+
+A model is only ever opened from the copy, which holds no code, links or devices.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+from striprtf.striprtf import rtf_to_text
+
+from ghostlap.errors import GhostlapError, first_line
+from ghostlap.grading.roster import Submission
+from ghostlap.networks.guards import MAX_MODEL_BYTES
+from ghostlap.networks.inspection import CONFIG_MEMBER, WEIGHTS_MEMBER
+from ghostlap.recordings.driving_log import read_text
+
+STATEMENT_NAME = "preprocessing.txt"
+MAX_FILES = 200_000
+# Of the models and zips in one submission, and again of all that is unpacked from those zips.
+MAX_BYTES = 4_000_000_000
+MAX_STATEMENT_BYTES = 20_000
+MAX_ZIP_DEPTH = 3
+# Learned weights hardly shrink in a zip. The allowance is for untrained ones.
+_MAX_ZIP_GROWTH, _ZIP_ALLOWANCE_BYTES = 20, 100_000_000
+# Notepad adds a second ending, TextEdit its own, and a browser or a platform a number.
+_STATEMENT = re.compile(r"preprocess(ing)?([-_ ]?\(?\d+\)?)?(\.txt|\.rtf)*", re.IGNORECASE)
+_MODEL_PART = re.compile(
+    r".*\.(h5|hdf5|hd5|keras|json|onnx|onnx[._]data|pb|index|data-\d+-of-\d+|pth?|ckpt|meta|tflite|pkl|safetensors)",
+    re.IGNORECASE,
+)
+_OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
+_SKIPPED_FOLDERS = {"__MACOSX", "IMG", "site-packages", "node_modules"}
+_NOT_IN_A_FILE_NAME = re.compile(r'[\x00-\x1f<>:"|?*\\]')
+# What an editor makes of a typed minus, x or space. \x96 is the dash of Windows' older encoding.
+_AS_TYPED = str.maketrans("\u2013\u2014\u2212\x96\u00d7\u00a0\u2028", "----x \n")
+
+
+class Contents(NamedTuple):
+    # By their paths in the copy.
+    files: dict[Path, Path]
+    # Sentences about what may have held a model, and was not opened.
+    skipped: list[str]
+    # It changes whenever anything above does.
+    sha256: str
+
+
+def look_through(submission: Submission) -> Contents:
+    """This reads bytes and parses none, so it is safe outside the child process."""
+    files, skipped, size_bytes = {}, [], 0
+    for inner, path in _files_of(submission):
+        # The teacher's own entries may be links. What a student made may not.
+        is_entry = len(inner.parts) == 1
+        status = path.stat(follow_symlinks=is_entry)
+        if stat.S_ISLNK(status.st_mode):
+            if _matters(inner) or not inner.suffix:
+                skipped.append(f"{inner} is a link, and links are not followed. Hand in the file itself.")
+        elif inner.suffix.lower() in _OTHER_ARCHIVES:
+            skipped.append(f"{inner} is an archive, but not a zip. Unpack it, or hand in a zip.")
+        elif _matters(inner) or (is_entry and len(submission.entries) == 1):
+            if not stat.S_ISREG(status.st_mode):
+                skipped.append(f"{inner} is not an ordinary file. Hand it in again.")
+            elif status.st_size > MAX_MODEL_BYTES and not _is_zip(inner):
+                skipped.append(_too_large(inner))
+            elif (size_bytes := size_bytes + status.st_size) > MAX_BYTES:
+                raise GhostlapError(
+                    f"Its models and zips take over {MAX_BYTES // 10**9} GB, which is the limit. Hand in one model."
+                )
+            else:
+                files[inner] = path
+    digest = hashlib.sha256(ascii(skipped).encode())
+    for inner, path in files.items():
+        with path.open("rb") as file:
+            digest.update(ascii(inner.parts).encode() + hashlib.file_digest(file, "sha256").digest())
+    return Contents(files, skipped, digest.hexdigest())
+
+
+def _files_of(submission: Submission) -> Iterator[tuple[Path, Path]]:
+    """Each file's path in the copy, and its real one."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for number, path in enumerate(submission.statements):
+        yield Path(f"preprocessing ({number + 1}).txt" if number else STATEMENT_NAME), path
+    count = 0
+    for name, entry in submission.entries.items():
+        if not entry.is_dir():
+            yield Path(name), entry
+            continue
+        for parent, folders, names in os.walk(entry, onerror=refuse):
+            if (count := count + len(names) + len(folders)) > MAX_FILES:
+                raise GhostlapError(f"It holds over {MAX_FILES:,} files, which is the limit. Hand in only the model.")
+            folders[:] = sorted(folder for folder in folders if not _is_clutter(folder))
+            links = [folder for folder in folders if Path(parent, folder).is_symlink()]
+            for each in sorted(each for each in names + links if not each.startswith(".")):
+                yield Path(name, Path(parent).relative_to(entry), each), Path(parent, each)
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in _SKIPPED_FOLDERS
+
+
+def _matters(inner: PureWindowsPath | Path) -> bool:
+    return bool(_is_zip(inner) or _MODEL_PART.fullmatch(inner.name) or _STATEMENT.fullmatch(inner.name))
+
+
+def _is_zip(inner: PureWindowsPath | Path) -> bool:
+    return inner.suffix.lower() == ".zip"
+
+
+def _too_large(inner: object) -> str:
+    return f"{inner} is over the limit of {MAX_MODEL_BYTES // 10**9} GB. Hand in a smaller model."
+
+
+def copy_out(contents: Contents, copy: Path) -> list[str]:
+    """A zip becomes a folder of the same name. Returns the sentences about all that was skipped."""
+    copier = _Copier(contents.skipped)
+    for inner, path in contents.files.items():
+        (copy / inner).parent.mkdir(parents=True, exist_ok=True)
+        if _is_zip(inner):
+            copier.unpack(path, copy / inner, depth=1)
+        else:
+            shutil.copyfile(path, copy / inner)
+    return copier.skipped
+
+
+class _Copier:
+    """All the zips of one submission share the limits."""
+
+    def __init__(self, skipped: list[str]) -> None:
+        self.skipped, self._bytes_left, self._files_left = list(skipped), MAX_BYTES, MAX_FILES
+
+    def unpack(self, source: Path, folder: Path, depth: int) -> None:
+        """A zip that cannot be used is only skipped. It may be the student's recording, beside a sound model."""
+        try:
+            with zipfile.ZipFile(source) as archive:
+                self._unpack(archive, source, folder, depth)
+            return
+        except GhostlapError as error:
+            self.skipped.append(f"{folder} {error}")
+        except Exception as error:  # Each way of compressing has its own kind of error.
+            self.skipped.append(f"{folder} cannot be unpacked ({first_line(error)}). Pack it again, or unpack it.")
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def _unpack(self, archive: zipfile.ZipFile, source: Path, folder: Path, depth: int) -> None:
+        if depth > MAX_ZIP_DEPTH:
+            raise GhostlapError(f"lies inside {MAX_ZIP_DEPTH} other zips, which is the limit. Hand in one zip.")
+        members = self._members(archive, folder)
+        size_bytes = sum(member.file_size for member in members.values())
+        if size_bytes > min(self._bytes_left, _ZIP_ALLOWANCE_BYTES + _MAX_ZIP_GROWTH * source.stat().st_size):
+            raise GhostlapError(f"would unpack to {size_bytes // 10**6:,} MB, which is too much. Hand in one model.")
+        self._bytes_left -= size_bytes
+        folder.mkdir()
+        # A .keras file is a zip, and some browsers rename it so.
+        if {CONFIG_MEMBER, WEIGHTS_MEMBER} <= set(archive.namelist()):
+            shutil.copyfile(source, folder / "model.keras")
+            return
+        for target, member in members.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            packed = target.with_name(target.name + ".packed") if _is_zip(target) else target
+            with archive.open(member) as stream, packed.open("xb") as file:
+                shutil.copyfileobj(stream, file)
+            if _is_zip(target):
+                self.unpack(packed, target, depth + 1)
+                packed.unlink()
+
+    def _members(self, archive: zipfile.ZipFile, folder: Path) -> dict[Path, zipfile.ZipInfo]:
+        self._files_left -= len(archive.infolist())
+        if self._files_left < 0:
+            raise GhostlapError(f"takes it over {MAX_FILES:,} files, which is the limit. Hand in only the model.")
+        members = {}
+        for member in archive.infolist():
+            # Some Windows programs write backslashes.
+            inner = PureWindowsPath(member.filename)
+            if inner.anchor or ".." in inner.parts:
+                raise GhostlapError(f"holds {member.filename[:80]!r}, which points outside it. Pack it again.")
+            if member.is_dir() or not _matters(inner) or any(map(_is_clutter, inner.parts)):
+                continue
+            target = folder.joinpath(*(_NOT_IN_A_FILE_NAME.sub("_", part) for part in inner.parts))
+            if member.flag_bits & 1:
+                raise GhostlapError("has a password. Pack it again without one.")
+            if stat.S_ISLNK(member.external_attr >> 16):
+                self.skipped.append(f"{target} is a link, and links are not followed. Hand in the file itself.")
+            elif member.file_size > MAX_MODEL_BYTES and not _is_zip(inner):
+                self.skipped.append(_too_large(target))
+            else:
+                members[target] = member
+        return members
+
+
+def stated_steps(copy: Path, model: Path) -> str | None:
+    """The student's text. A file beside the model counts before those elsewhere in the submission."""
+    files = [path for path in sorted(copy.rglob("*")) if _STATEMENT.fullmatch(path.name) and path.is_file()]
+    files = [path for path in files if path.parent == model.parent] or files
+    texts = {_read_statement(path) for path in files} - {""}
+    if len(texts) > 1:
+        raise GhostlapError(f"{files[0]} and {files[-1]} state different preprocessing. Keep one of them.")
+    return next(iter(texts), None)
+
+
+def _read_statement(path: Path) -> str:
+    if path.stat().st_size > MAX_STATEMENT_BYTES:
+        raise GhostlapError(f"{path} is over {MAX_STATEMENT_BYTES // 1000} kB. Write only the steps in it.")
+    text = read_text(path)
+    # TextEdit saves rich text unless it is told otherwise.
+    text = rtf_to_text(text, errors="replace") if text.startswith("{\\rtf") else text
+    return "\n".join(text.translate(_AS_TYPED).splitlines()).strip()

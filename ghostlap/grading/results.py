@@ -1,0 +1,58 @@
+"""What was found for one student, and the file that lets a stopped run resume."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+RESULT_NAME = "result.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Drive:
+    """On one track."""
+
+    track: str
+    interventions: int
+    km: float
+    seconds: float
+    mean_offset_m: float
+    will_drive: bool | None
+    verdict: str
+    # Files in the student's folder.
+    report: str
+    film: str | None
+
+
+@dataclass(frozen=True)
+class Result:
+    """It has either drives or a problem."""
+
+    drives: list[Drive] = field(default_factory=list)
+    problem: str = ""
+    model_file: str = ""
+    # "own file", "stated", "searched" or "raw frame", and a line about it for people.
+    preprocessing_from: str = ""
+    preprocessing: str = ""
+    weights_digest: str = ""
+    notes: list[str] = field(default_factory=list)
+    # All that decided it. It is used again only while each of these is the same.
+    depends_on: dict[str, Any] = field(default_factory=dict)
+
+
+def save_result(result: Result, folder: Path) -> None:
+    """The folder is still a scratch one, which is moved into place when it is whole."""
+    text = json.dumps({"format_version": FORMAT_VERSION} | asdict(result), indent=1)
+    (folder / RESULT_NAME).write_text(text, encoding="utf-8")
+
+
+def load_result(folder: Path) -> Result | None:
+    """None if it is missing, damaged or of a later version. The student is then graded again."""
+    try:
+        saved = json.loads((folder / RESULT_NAME).read_bytes())
+        if saved.pop("format_version") != FORMAT_VERSION:
+            return None
+        return Result(**saved | {"drives": [Drive(**drive) for drive in saved["drives"]]})
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None

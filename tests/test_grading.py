@@ -1,0 +1,342 @@
+"""Grading a class. The quick tests stand in for the child processes, and the slow ones run the command whole."""
+
+import csv
+import json
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import av
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ghostlap import evaluate
+from ghostlap.cli import run_command
+from ghostlap.commands import child_environment
+from ghostlap.errors import GhostlapError
+from ghostlap.grading import run, worker
+from ghostlap.grading.contents import look_through
+from ghostlap.grading.gradebook import as_text, ranked, save_gradebook
+from ghostlap.grading.limits import Ending
+from ghostlap.grading.results import RESULT_NAME, Drive, Result, load_result, save_result
+from ghostlap.grading.roster import Submission, read_roster
+from ghostlap.grading.settings import Exam
+from ghostlap.importing.submissions import weights_digest
+from ghostlap.pilot import load_model
+from tests.helpers import LAKE_MODEL, ROOT, eventually, write_files, zipped
+
+ODD_NAMES = ['=HYPERLINK("x")', "<img src=x onerror=alert(1)>", "Zoë #1 50% & 李"]
+SHORT = ("--laps", "0.04")
+
+
+def drove(interventions, offset_m=0.5, track="lake", seconds=100.0):
+    return Drive(track, interventions, 1.0, seconds, offset_m, not interventions, "", "lake.html", "lake.mp4")
+
+
+def rows_of(results):
+    return ranked([(Submission(name, {}, []), result) for name, result in results.items()])
+
+
+def table(output):
+    with (output / "grades.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {row["name"]: row for row in csv.DictReader(file)}
+
+
+def test_the_ranking_follows_its_rule():
+    rows = rows_of(
+        {
+            "broken": Result(problem="No."),
+            "once": Result([drove(1, 0.1)]),
+            "wide": Result([drove(0, 0.9)]),
+            "equal": Result([drove(0, 0.304)]),
+            "equal too": Result([drove(0, 0.299)]),
+            "two tracks": Result([drove(0, 0.2, seconds=300), drove(0, 1.0, "jungle")]),
+        }
+    )
+    expected = [("equal", 1), ("equal too", 1), ("two tracks", 3), ("wide", 4), ("once", 5), ("broken", None)]
+    assert [(row.name, row.rank) for row in rows] == expected
+    assert rows[2].mean_offset_m == 0.4
+
+
+def test_identical_weights_are_pointed_out_and_unknown_ones_are_not():
+    digests = {"a": "1", "b": "1", "c": "2", "d": "", "e": "", "f": weights_digest(LAKE_MODEL)}
+    rows = rows_of({name: Result(problem="No.", weights_digest=digest) for name, digest in digests.items()})
+    assert [row.same_weights_as for row in rows] == [["b"], ["a"], [], [], [], ["ghostlap's own lake.h5"]]
+
+
+@pytest.mark.parametrize(
+    "cell", ["=1+1", "+1", "-a", "@SUM(A1)", " =1", "007", "1-2", "1E5", "123456789012", "March 3", "1.10", "TRUE"]
+)
+def test_what_a_spreadsheet_would_run_or_convert_is_marked_as_text(cell):
+    assert as_text(cell) == f"'{cell}"
+
+
+@pytest.mark.parametrize("cell", ["Ada", "May", "Mark 2", "20261234", "O'Neil, Jo-Ann", "李雷", "a@b.org", ""])
+def test_ordinary_names_are_left_alone(cell):
+    assert as_text(cell) == cell
+
+
+@given(st.text('=+-@;,"\t\r\n a1', max_size=12))
+def test_no_cell_begins_a_formula_even_where_semicolons_separate(cell):
+    assert not any(part.lstrip(' "').startswith(tuple("=+-@\t\r\n")) for part in as_text(cell).split(";"))
+
+
+def test_a_result_of_version_1_is_read_and_a_later_or_damaged_one_is_not(tmp_path):
+    text = (ROOT / "tests" / "data" / "grade-result-1.json").read_text()
+    (tmp_path / RESULT_NAME).write_text(text)
+    result = load_result(tmp_path)
+    assert (result.drives[0].interventions, result.preprocessing_from) == (2, "stated")
+    save_result(result, tmp_path)
+    assert json.loads((tmp_path / RESULT_NAME).read_text()) == json.loads(text)
+    for bad in (text.replace('version": 1', 'version": 2'), text[:99], "[]", "null"):
+        (tmp_path / RESULT_NAME).write_text(bad)
+        assert load_result(tmp_path) is None
+
+
+@pytest.fixture
+def school(tmp_path, monkeypatch):
+    """A class of three. In place of a child, a model file's text says how it does."""
+    school = SimpleNamespace(folder=tmp_path / "class", output=tmp_path / "grades", jobs=[])
+    write_files(school.folder, {"ada.h5": b"0", "bo.h5": b"1", "cy.h5": b"2"})
+
+    def run_limited(launches, *_):
+        for key, launch in launches:
+            school.jobs.append(job := pickle.loads((launch.log.parent / "job").read_bytes()))
+            text = next(iter(job.contents.files.values())).read_text()
+            launch.log.write_text("Segmentation fault\n")
+            if text == "stop":
+                raise KeyboardInterrupt
+            if text.isdigit():
+                drive = replace(drove(int(text)), film="lake.mp4" if job.with_films else None)
+                write_files(job.output, dict.fromkeys(filter(None, (drive.report, drive.film)), text.encode()))
+                source = "searched" if job.name == "bo" else "own file"
+                save_result(Result([drive], preprocessing_from=source), job.output)
+            yield key, Ending(0 if text.isdigit() else -11, text if text in ("time", "memory", "idle") else None)
+
+    def grade(*options, exit_code=0, **files):
+        """Returns the names of those that were started."""
+        write_files(school.folder, {f"{name}.h5": text.encode() for name, text in files.items()})
+        school.jobs.clear()
+        assert run_command("grade", [*map(str, options), str(school.folder), "-o", str(school.output)]) == exit_code
+        return [job.name for job in school.jobs]
+
+    monkeypatch.setattr(run, "run_limited", run_limited)
+    monkeypatch.setattr("ghostlap.grading.gradebook.weights_digest", str)
+    school.grade = grade
+    return school
+
+
+def test_a_stopped_run_resumes(school, capsys):
+    assert school.grade(bo="stop", exit_code=130) == ["ada", "bo"]
+    assert "Run the same command again" in capsys.readouterr().err
+    assert not (school.output / ".unfinished").exists()
+    assert school.grade(bo="1") == ["bo", "cy"]
+    assert [row["interventions"] for row in table(school.output).values()] == ["0", "1", "2"]
+    assert school.grade() == []
+    assert not (school.output / "previous").exists()
+
+
+def test_a_changed_submission_is_graded_again_and_its_old_report_is_put_away(school):
+    school.grade()
+    report = school.output / table(school.output)["ada"]["report"]
+    assert school.grade(ada="5", di="0") == ["ada", "di"]
+    assert (list(table(school.output)), report.read_text()) == (["di", "bo", "cy", "ada"], "5")
+    school.grade(ada="crash")
+    assert not report.exists()
+    assert sorted(path.read_text() for path in school.output.glob("previous/ada*/lake.html")) == ["0", "5"]
+
+
+@pytest.mark.parametrize(
+    "change", [("--speed", 9), ("--track", "jungle"), ("--laps", 2), ("--delay", 0.3), ("--light", "dusk")]
+)
+def test_other_conditions_grade_everybody_again(school, change):
+    school.grade()
+    assert school.grade(*change) == ["ada", "bo", "cy"]
+    assert school.grade(*change) == []
+
+
+def test_only_those_whom_a_change_concerns_are_graded_again(school, laps):
+    school.grade("--no-films", cy="time")
+    assert school.grade("--no-films", "--jobs", 1) == []
+    assert school.grade("--no-films", "--time-limit", 99) == ["cy"]
+    assert school.grade(cy="2") == ["ada", "bo", "cy"]
+    assert school.grade("--no-films") == []
+    assert school.grade("--recording", laps) == ["bo"]
+    (school.output / table(school.output)["cy"]["film"]).unlink()
+    assert school.grade("--recording", laps) == ["cy"]
+
+
+def test_each_failure_has_its_reason_and_the_rest_go_on(school):
+    school.grade(a="time", b="memory", c="idle", d="crash")
+    rows = table(school.output)
+    causes = {"a": "20 minutes of processor", "b": "4 GB of memory", "c": "hung", "d": "-11 (Segmentation fault)"}
+    assert all(cause in rows[name]["problem"] for name, cause in causes.items())
+    assert [(row["rank"], row["interventions"]) for row in rows.values()][2:] == [("3", "2"), *[("", "")] * 4]
+    # These two may have been the computer's fault.
+    assert school.grade() == ["c", "d"]
+
+
+def test_tracks_can_be_listed_or_repeated_before_the_folder(school):
+    school.grade("--track", "jungle", "--track", "lake", "random:1", "lake")
+    assert school.jobs[0].exam.tracks == ("jungle", "lake", "random:1")
+
+
+def test_results_among_the_submissions_are_no_student(school):
+    for name in ("first", "second", "second"):
+        school.output = school.folder / name
+        school.grade()
+    assert list(table(school.output)) == ["ada", "bo", "cy"]
+
+
+def test_what_cannot_work_is_refused_before_anybody_is_graded(school, capsys):
+    assert school.grade("--track", "moon", exit_code=1) == []
+    with run._claiming(school.output):
+        assert school.grade(exit_code=1) == []
+    school.output = school.folder
+    assert school.grade(exit_code=1) == []
+    said = capsys.readouterr().err
+    assert all(cause in said for cause in ("no track 'moon'", "Another run is grading", "would mix the results"))
+
+
+def test_the_spreadsheet_is_as_excel_wants_it_and_names_stay_text(tmp_path):
+    results = {name: Result([drove(0)], model_file=name, weights_digest="1") for name in ODD_NAMES}
+    save_gradebook(rows_of(results | {"x": Result(problem="=1, <b>")}), ["<i>"], Exam(), "<u>", tmp_path)
+    assert (tmp_path / "grades.csv").read_bytes().startswith(b"\xef\xbb\xbfname,rank,interventions,problem,")
+    rows = table(tmp_path)
+    assert list(rows) == [f"'{ODD_NAMES[0]}", *ODD_NAMES[1:], "x"]
+    assert not any(cell.startswith("=") for row in rows.values() for cell in row.values())
+    page = (tmp_path / "grades.html").read_text(encoding="utf-8")
+    assert not any(tag in page for tag in ("<img", "<b>", "<i>", "<u>"))
+
+
+@pytest.mark.slow
+def test_in_a_browser_names_are_text_and_links_lead_to_the_reports(browser, tmp_path):
+    rows = rows_of({name: Result([drove(0)], weights_digest="1") for name in ODD_NAMES})
+    save_gradebook(rows, [], Exam(), "class", tmp_path)
+    write_files(tmp_path, {f"{rows[-1].folder}/lake.html": b"<p>the last report"})
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto((tmp_path / "grades.html").as_uri())
+    assert page.locator(".ranking tbody th").all_inner_texts() == ODD_NAMES
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.goto(page.locator(".ranking a", has_text="Report").last.evaluate("link => link.href"))
+    assert page.inner_text("p") == "the last report"
+
+
+def job_for(folder, files, **changes):
+    [submission] = read_roster(write_files(folder / "class", files)).submissions
+    copy, output = folder / "copy", folder / "output"
+    copy.mkdir(), output.mkdir()
+    return worker.Job("ada", look_through(submission), Exam(), None, True, 1200, copy, output)._replace(**changes)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"ada/drive.py": b"", "ada/laps/driving_log.csv": b""}, "It holds no model file."),
+        ({"ada.zip": zipped({"essay.pdf": b""})}, "It holds no model file."),
+        ({"ada.zip": b"PK"}, "ada.zip cannot be unpacked"),
+        ({"ada.rar": b"Rar!"}, "ada.rar is an archive, but not a zip"),
+        ({"ada/model.h5": LAKE_MODEL.read_bytes()[:9999]}, f"{Path('ada/model.h5')} is damaged"),
+        ({"ada/1.h5": b"1", "ada/2.h5": b"2"}, "The submission holds several models"),
+        ({"ada.ipynb": b"{}"}, "ada.ipynb is"),
+    ],
+    ids=range(7),
+)
+def test_a_problem_names_the_students_own_files(tmp_path, files, cause):
+    result = worker.grade_submission(job_for(tmp_path, files))
+    assert cause in result.problem
+    assert str(tmp_path) not in result.problem
+    assert not result.drives
+
+
+def test_what_was_not_opened_beside_a_model_is_noted_briefly(tmp_path):
+    job = job_for(tmp_path, {"ada/model.h5": b"", **{f"ada/{number}.rar": b"" for number in range(9)}})
+    notes = worker.grade_submission(job).notes
+    assert notes[0].startswith(f"Not opened: {Path('ada/0.rar')} is an archive")
+    assert notes[5:] == ["Not opened: 4 more."]
+
+
+def test_a_model_that_could_not_finish_in_time_is_refused_at_once(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now_s=0.0)
+    monkeypatch.setattr(worker, "time", SimpleNamespace(process_time=lambda: clock.now_s))
+    model = load_model(lambda _: setattr(clock, "now_s", clock.now_s + 0.5) or 0.0)
+    job = job_for(tmp_path, {"ada.h5": b""})
+    worker._refuse_if_too_slow(model, job._replace(with_films=False))
+    with pytest.raises(GhostlapError, match=r"takes 0\.5 s for one frame.* 20 minutes"):
+        worker._refuse_if_too_slow(model, job)
+
+
+def grading_process(folder, *options):
+    command = [sys.executable, "-m", "ghostlap", "grade", "class", *SHORT, *options]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
+    return subprocess.Popen(command, cwd=folder, env=child_environment(), start_new_session=True, **pipes)
+
+
+@pytest.mark.slow
+def test_a_real_class_from_end_to_end(tmp_path):
+    from ghostlap.networks.inspection import inspect_model
+    from ghostlap.networks.model_file import load_network
+
+    # The shipped network without its preprocessing is what a student would save.
+    own = inspect_model(LAKE_MODEL)
+    load_network(own).save(tmp_path / "bare.h5")
+    bare, steps = (tmp_path / "bare.h5").read_bytes(), "crop 60:135, yuv, resize 66x200, x/127.5 - 1"
+    expected = evaluate(LAKE_MODEL, "lake", laps=0.04, speed_mph=20).scores
+    trap = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
+    files = {
+        "Zoë/work/model.h5": LAKE_MODEL.read_bytes(),
+        "Zoë/work/checkpoints/epoch-1.h5": b"old",
+        **{f"Zoë/work/{name}.py": trap for name in ("model", "drive", "sitecustomize", "keras")},
+        "=bo.zip": zipped({"p/model.h5": bare, "p/preprocessing.txt": steps.encode("utf-16")}),
+        "cy.h5": bare,
+    }
+    write_files(tmp_path / "class", files)
+    with grading_process(tmp_path) as process:
+        said = process.communicate()[0]
+    assert process.returncode == 0, said
+
+    rows, output = table(tmp_path / "grades"), tmp_path / "grades"
+    zoe, bo, cy = rows["Zoë"], rows["'=bo"], rows["cy"]
+    assert (zoe["interventions"], float(zoe["mean_offset_m"])) == ("0", round(expected.mean_offset_m, 2))
+    assert (zoe["preprocessing_from"], bo["preprocessing_from"]) == ("own file", "stated")
+    assert float(bo["mean_speed_mph"]) == pytest.approx(float(zoe["mean_speed_mph"]), abs=0.5)
+    assert zoe["same_weights_as"] == "ghostlap's own lake.h5 | =bo | cy"
+    assert cy["rank"] == ""
+    assert "preprocessing.txt" in cy["problem"]
+    for row in (zoe, bo):
+        assert ".unfinished" not in (output / row["report"]).read_text(encoding="utf-8")
+        with av.open(str(output / row["film"])) as film:
+            assert film.duration / av.time_base == pytest.approx(expected.seconds, abs=0.5)
+    assert not (tmp_path / "ran").exists()
+    assert ".unfinished" not in said
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without a signal")
+@pytest.mark.parametrize("how", ["Ctrl-C", "kill"])
+def test_after_a_real_stop_nothing_runs_on_and_the_run_resumes(tmp_path, how):
+    load_model(LAKE_MODEL)
+    (tmp_path / "class").mkdir()
+    for name in ("ada", "bo"):
+        shutil.copyfile(LAKE_MODEL, tmp_path / "class" / f"{name}.h5")
+    with grading_process(tmp_path, "--jobs", "1", "--no-films") as process:
+        assert any(line.startswith("[1/2] ada") for line in process.stdout)
+        eventually(psutil.Process(process.pid).children)
+        [child] = psutil.Process(process.pid).children()
+        os.killpg(process.pid, signal.SIGINT) if how == "Ctrl-C" else process.kill()
+        assert "Traceback" not in process.stdout.read()
+    eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, timeout_s=120)
+    with grading_process(tmp_path, "--no-films") as process:
+        said = process.communicate()[0]
+    assert "[2/2] bo: 0 interventions" in said
+    assert "] ada" not in said
+    assert [row["rank"] for row in table(tmp_path / "grades").values()] == ["1", "1"]
+    assert not (tmp_path / "grades" / ".unfinished").exists()
