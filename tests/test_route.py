@@ -85,7 +85,8 @@ def metres(route):
 
 
 def without_most_zeros(lap):
-    return np.flatnonzero((lap.steering != 0) | (np.random.default_rng(0).random(len(lap)) < 0.1))
+    """A person's keyboard lap is four fifths zeros. The scripted driver taps more often, so light taps go too."""
+    return np.flatnonzero((np.abs(lap.steering) > 0.15) | (np.random.default_rng(0).random(len(lap)) < 0.1))
 
 
 @pytest.mark.parametrize("name", ["IMG/flip_{name}", "IMG/{stem}_aug.jpg", "more/{name}"])

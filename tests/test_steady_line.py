@@ -86,7 +86,7 @@ def test_any_wander_is_recovered_from_a_noisy_map_with_gaps(seed, reach_cells, h
 
 
 def test_what_a_turned_view_lacks_comes_from_an_earlier_frame(lake_route, monkeypatch):
-    pipeline, rows = pipeline_for(lake_route), np.arange(420, 520, 10)
+    pipeline, rows = pipeline_for(lake_route), np.arange(320, 420, 10)
     zeros = np.zeros(len(rows))
     views = pipeline.recipe.views(rows, zeros + 1.8, zeros, zeros)
     filled = [pipeline.draw(views, index).astype(int) for index in range(len(rows))]

@@ -1,5 +1,9 @@
-"""A scene as flat textured polygons, and the light on it. Places are (x, height, z) in metres."""
+"""A landscape as maps seen from above, and the light on it. Places are (x, height, z) in metres.
 
+Pictures have four channels, which OpenCV reads twice as fast as three. The fourth says where a picture is solid.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,150 +12,121 @@ import numpy as np
 
 from ghostlap.arrays import Floats, Image
 
-MOST_CORNERS = 16
-# Each texture is kept at three sizes, shrunk by (across, along). The road is foreshortened most along its length.
-_SHRINKS = ((1, 1), (2, 3), (4, 12))
-_ATLAS_HEIGHT_PX = 20_000
 UP = np.array([0.0, 1.0, 0.0])
+# A map's columns run east and its rows north. The ground's picture has more pixels than a map has cells.
+CELL_M = 0.5
+GROUND_PX_PER_CELL = 2
+# The sky's picture goes once round, clockwise from north, and from this slope at its top to the opposite one.
+SKY_SLOPE = 1.0
+PROP_PX = 96
+DULL = 200
 
 
-class Texture(NamedTuple):
-    # For each size, its place in the atlas: left, top, width, height.
-    boxes: Floats
-    # What the whole texture covers, across and along.
-    size_m: tuple[float, float]
+class Level(NamedTuple):
+    """The land as one height for each cell. A road that crosses itself needs two of these."""
+
+    height_m: Floats
+    # For each cell, the nearest road as (along_m, across_m, sine, cosine): the place that the map's corner would have
+    # if that road were straight, and its heading. So a point's place on the road is exact, even between cells.
+    road_frames: Floats
+
+
+class RoadPicture(NamedTuple):
+    """The road as one long picture, with smaller copies below it for the distance.
+
+    Its fourth channel is 255 on asphalt, which shines, `DULL` on other paving, and 0 where the land shows through.
+    """
+
+    picture: Image
+    # Columns by whole metres of distance. Rows are: pixels a metre across, the column of the road's middle, pixels a
+    # metre along, and the row of the start line.
+    layout: Floats
+
+
+class Props(NamedTuple):
+    """Trees, posts and the like: flat pictures that turn to face the camera. Each array has a row a prop."""
+
+    pictures: list[Image]
+    kind: np.ndarray
+    foot: Floats
+    # Width and height.
+    size_m: Floats
+    is_sunlit: np.ndarray
+
+
+class Light(NamedTuple):
+    """A time of day, as a change to the light that the real track has."""
+
+    sun_turned_deg: float
+    sun_height_share: float
+    # Multiplies red, green and blue.
+    colour: tuple[float, float, float]
+    # 1 under a clear sky, and 0 where shade is as bright as sun.
+    contrast: float
+
+
+LIGHTS = {
+    "noon": Light(0, 1.0, (1.0, 1.0, 1.0), 1.0),
+    "morning": Light(-50, 0.8, (1.08, 1.02, 0.92), 1.0),
+    "overcast": Light(0, 1.6, (0.78, 0.8, 0.84), 0.15),
+    "dusk": Light(150, 0.6, (0.8, 0.62, 0.52), 0.8),
+}
+DEFAULT_LIGHT = "noon"
+
+
+class Sun(NamedTuple):
+    # Clockwise from north, and above the horizon.
+    bearing_deg: float
+    height_deg: float
+    # What is left of red, green and blue in the shade.
+    shade: tuple[float, float, float]
+    # How much brighter the road is when one looks toward the sun, and when one sees it at a low angle.
+    glare: float
+    sheen: float
+    light: Light = LIGHTS[DEFAULT_LIGHT]
+
+    def at(self, light: Light) -> "Sun":
+        bearing_deg, height_deg = self.bearing_deg + light.sun_turned_deg, self.height_deg * light.sun_height_share
+        return Sun(bearing_deg, height_deg, self.shade, self.glare * light.contrast, self.sheen, light)
+
+    @property
+    def toward(self) -> Floats:
+        """A level metre toward it."""
+        return np.array([math.sin(math.radians(self.bearing_deg)), 0, math.cos(math.radians(self.bearing_deg))])
+
+    @property
+    def slope(self) -> float:
+        return math.tan(math.radians(self.height_deg))
+
+    def shine_on(self, paint: Image, sunlight: Floats | None = None) -> Image:
+        """`sunlight` is 0 in the shade and 1 on open level ground. It is stretched to the paint's size."""
+        sunlight = np.ones((1, 1)) if sunlight is None else sunlight
+        shares = 1 + self.light.contrast * (np.arange(256)[:, None] / 128 - 1) * (1 - np.array(self.shade))
+        table = np.column_stack([np.minimum(128 * shares * self.light.colour, 255), np.full(256, 128)])
+        gain = cv2.LUT(cv2.merge([cv2.convertScaleAbs(sunlight, alpha=128)] * 4), table.astype(np.uint8)[None])
+        return cv2.multiply(paint, cv2.resize(gain, paint.shape[1::-1]), scale=1 / 128)
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Arrays have one entry a face."""
+    # The x and z of the maps' first cell.
+    origin_m: Floats
+    lower: Level
+    # With the overpass in place, for a camera that is higher than `upper_from_m`.
+    upper: Level
+    upper_from_m: float
+    ground: Image
+    road: RoadPicture
+    sky: Image
+    props: Props
+    sun: Sun
 
-    atlas: Image
-    corners: Floats
-    # How far each corner moves to the viewer's right. Non-zero for cutouts; every other face has four corners.
-    spread_m: Floats
-    # The directions of the texture's two axes, and its zero, as three columns.
-    frame: Floats
-    # For each size: the 3x3 map from metres on the face to the atlas, and the (left, top, right, bottom) to stay in.
-    to_atlas: Floats
-    bounds: Floats
-    # A face is drawn when its anchor lies within `range_m`. Faces are painted from the farthest anchor to the nearest.
-    anchor: Floats
-    radius_m: Floats
-    range_m: Floats
-    # Added to the distance when sorting, to settle faces that touch.
-    behind_m: Floats
-    # The distances past which the second and third sizes of texture are used.
-    shrink_at_m: Floats
+    def level_for(self, height_m: float) -> Level:
+        return self.upper if height_m > self.upper_from_m else self.lower
 
-
-class SceneBuilder:
-    def __init__(self) -> None:
-        self._pictures: list[tuple[int, int, Image]] = []
-        self._faces: list[dict[str, np.ndarray]] = []
-        self._left_px = self._top_px = self._right_px = 0
-
-    def texture(self, picture: Image, size_m: tuple[float, float]) -> Texture:
-        boxes = []
-        for across, along in _SHRINKS:
-            width, height = max(2, picture.shape[1] // across), max(2, picture.shape[0] // along)
-            if self._top_px + height > _ATLAS_HEIGHT_PX:
-                self._left_px, self._top_px = self._right_px, 0
-            small = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
-            self._pictures.append((self._left_px, self._top_px, small))
-            boxes.append((self._left_px, self._top_px, width, height))
-            self._top_px += height
-            self._right_px = max(self._right_px, self._left_px + width)
-        return Texture(np.array(boxes, float), size_m)
-
-    def face(
-        self,
-        corners: Floats,
-        texture: Texture,
-        zero: Floats,
-        across: Floats,
-        along: Floats,
-        *,
-        spread_m: Floats | None = None,
-        anchor: Floats | None = None,
-        range_m: tuple[float, float] = (0, np.inf),
-        behind_m: float = 0.0,
-        shrink_at_m: tuple[float, float] = (np.inf, np.inf),
-    ) -> None:
-        """The texture's top left corner lies at `zero`. `across` and `along` are one metre of it in each direction."""
-        order = np.minimum(np.arange(MOST_CORNERS), len(corners) - 1)
-        spread_m = np.zeros(len(corners)) if spread_m is None else spread_m
-        anchor = corners.mean(axis=0) if anchor is None else anchor
-        left, top, width, height = texture.boxes.T
-        to_atlas = np.zeros((len(_SHRINKS), 3, 3))
-        to_atlas[:, 0, 0], to_atlas[:, 0, 2] = width / texture.size_m[0], left - 0.5
-        to_atlas[:, 1, 1], to_atlas[:, 1, 2] = height / texture.size_m[1], top - 0.5
-        to_atlas[:, 2, 2] = 1
-        face = {
-            "corners": corners[order],
-            "spread_m": spread_m[order],
-            "frame": np.array([across, along, zero]).T,
-            "to_atlas": to_atlas,
-            "bounds": np.array([left, top, left + width - 1, top + height - 1]).T,
-            "anchor": anchor,
-            "radius_m": np.sqrt(((corners - anchor) ** 2).sum(axis=1) + spread_m**2).max(),
-            "range_m": np.array(range_m),
-            "behind_m": np.array(behind_m),
-            "shrink_at_m": np.array(shrink_at_m),
-        }
-        self._faces.append(face)
-
-    def cutout(self, foot: Floats, outline_m: Floats, texture: Texture, reach_m: float) -> None:
-        """An upright shape that turns to the camera. The texture's bottom middle stands on `foot`."""
-        self.face(
-            foot + outline_m[:, 1:] * UP,
-            texture,
-            zero=foot + texture.size_m[1] * UP,
-            across=np.array([texture.size_m[0] / 2, 0, 0]),
-            along=-UP,
-            spread_m=outline_m[:, 0],
-            anchor=foot,
-            range_m=(0, reach_m),
-            behind_m=-3.0,
+    def heights_m(self, places: Floats, near_height_m: float) -> np.ndarray:
+        """Of the ground at a table of (x, z), for someone at about that height."""
+        cells, level = ((places - self.origin_m) / CELL_M).astype(np.float32), self.level_for(near_height_m)
+        return cv2.remap(
+            level.height_m, cells[..., 0], cells[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
         )
-
-    def build(self) -> Scene:
-        atlas = np.zeros((max(top + len(picture) for _, top, picture in self._pictures), self._right_px, 3), np.uint8)
-        for left, top, picture in self._pictures:
-            atlas[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
-        return Scene(atlas, **{name: np.array([face[name] for face in self._faces]) for name in self._faces[0]})
-
-
-class Light(NamedTuple):
-    # Where the sun stands: clockwise from north, and above the horizon.
-    bearing_deg: float
-    height_deg: float
-    # Multiplies red, green and blue.
-    colour: tuple[float, float, float]
-    # The share of light that reaches the shade.
-    shade: float
-
-    @property
-    def shadow_per_m(self) -> Floats:
-        """Where the shadow of a point one metre up falls, as (x, height, z)."""
-        bearing, height = np.radians([self.bearing_deg, self.height_deg])
-        return -np.array([np.sin(bearing), 0, np.cos(bearing)]) / np.tan(height)
-
-    def shine_on(self, texture: Image, shadow: Image | None = None) -> Image:
-        """`shadow` runs from 0 in the sun to 255 in the shade, and is stretched to the texture's size."""
-        lit = cv2.transform(texture, np.diag(self.colour))
-        if shadow is None:
-            return lit
-        shaded = 255 * np.minimum(1, self.shade * np.array([0.9, 1.0, 1.25]))
-        table = np.linspace([255] * 3, shaded, 256).astype(np.uint8)[:, None]
-        light = cv2.resize(cv2.LUT(cv2.merge([shadow] * 3), table), texture.shape[1::-1])
-        return cv2.multiply(lit, light, scale=1 / 255)
-
-
-LIGHTS = {
-    "noon": Light(200, 62, (1.0, 1.0, 1.0), 0.42),
-    "morning": Light(95, 36, (1.08, 1.02, 0.92), 0.35),
-    "overcast": Light(0, 80, (0.78, 0.8, 0.84), 0.88),
-    "dusk": Light(285, 24, (0.8, 0.62, 0.52), 0.45),
-}
-DEFAULT_LIGHT = "noon"

@@ -1,4 +1,4 @@
-"""What the built-in tracks look like. Every texture is made here from seeded noise."""
+"""What the built-in tracks look like. Every picture is painted here, from seeded noise and plain shapes."""
 
 from functools import lru_cache
 
@@ -10,7 +10,7 @@ from ghostlap.sim.scenery.lake import build_lake
 from ghostlap.sim.track import LAKE, load_track
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=3)
 def scene_for(track_name: str, light_name: str) -> Scene:
     track = load_track(track_name)
     build = build_lake if track.theme == LAKE else build_jungle

@@ -1,66 +1,157 @@
 """A two-lane mountain road between cliffs and drops."""
 
+from typing import NamedTuple
+
+import cv2
 import numpy as np
+from numpy.random import Generator
 
-from ghostlap.arrays import Floats
-from ghostlap.geometry.signals import smoothed, widened
-from ghostlap.sim.scene import UP, Light, Scene, SceneBuilder
+from ghostlap.arrays import Floats, Image
+from ghostlap.geometry.signals import spans
+from ghostlap.sim.scene import Light, Props, Scene, Sun
 from ghostlap.sim.scenery import parts
-from ghostlap.sim.scenery.parts import mottled, noise
-from ghostlap.sim.track import Track
+from ghostlap.sim.scenery.parts import Roadway, Stretch, blend, mottled, noise, paint
+from ghostlap.sim.scenery.props import Planter
+from ghostlap.sim.scenery.terrain import Outline, Terrain, at_ground_size, oval
+from ghostlap.sim.track import JUNGLE, Track
 
-_VERGE_M = 7.0
-_TALLEST_CLIFF_M = 13.0
-_DROP_M = 22.0
-_LEAN = 0.15
-
-
-def build_jungle(track: Track, light: Light, rng: np.random.Generator) -> Scene:
-    builder, road = SceneBuilder(), parts.Roadway(track, _VERGE_M, light)
-    ridges = [(0.26, (44, 54, 44), (116, 124, 88)), (0.08, (20, 26, 18), (84, 94, 58))]
-    parts.add_sky(builder, ridges, light, rng)
-    edge_m = track.theme.half_width_m
-    road.picture = mottled(road.shape, (44, 60, 26), (122, 136, 70), [(2, 2), (12, 16)], rng)
-    asphalt = mottled(road.shape, (128, 124, 124), (182, 176, 174), [(1, 1), (6, 60), (50, 90)], rng)
-    road.paint(road.band(0, edge_m), asphalt)
-    road.paint(road.band(edge_m - 0.22, edge_m - 0.04), (226, 226, 222))
-    road.paint(road.band(0, 0.1), (232, 232, 228), road.along_m % 4 < 2.4)
-    left_m, right_m = (_add_side(builder, road, side, light, rng) for side in (-1, 1))
-    road.add_to(builder, left_m, right_m, reach_m=130)
-    return builder.build()
+_SUN = Sun(150, 50, (0.28, 0.31, 0.39), -0.08, 0.2)
+_BLUES = {0.0: (190, 216, 232), 0.15: (130, 160, 198), 0.35: (100, 127, 168), 0.7: (80, 104, 144)}
+_TERRACE_M = 5.0
+_DASH_EVERY_M, _DASH_M = 4.0, 2.6
+# The height of each kind of marker, and the gap between two.
+_MARKERS_M = {"sign": (2.6, 3.0), "mast": (5.0, 2.6), "trestle": (1.3, 6.3)}
 
 
-def _add_side(builder: SceneBuilder, road: parts.Roadway, side: int, light: Light, rng: np.random.Generator) -> Floats:
-    """Cliffs, drops, palms and posts on one side. Returns the offset at which the verge ends."""
-    track = road.track
-    # Where another stretch of road runs alongside or crosses, there is room for neither verge nor cliff.
-    hemmed = widened(parts.clearance_m(track, track.points + side * _VERGE_M * track.right) < _VERGE_M - 0.6, 5)
-    offset_m = side * np.interp(smoothed(hemmed.astype(float), 1), (0, 1), (_VERGE_M, track.theme.half_width_m))
-    relief = noise((len(track), 1), [(1, 45), (1, 70), (1, 14)], rng)[:, 0] + 0.3
-    height_m = np.where(hemmed, 0, np.clip(12 * relief, 0, _TALLEST_CLIFF_M))
-    height_m *= rng.uniform(0.85, 1, len(track))
+class Layout(NamedTuple):
+    """Where things are. Heights are on the track's own scale, and stretches in metres from the start."""
 
-    rock = mottled((len(track) * 6, 110), (26, 32, 20), (132, 134, 96), [(9, 1.5), (30, 6), (4, 3), (60, 60)], rng)
-    faces_away = side * (track.right @ light.shadow_per_m) < 0
-    shadow = (255 * smoothed(faces_away.astype(float), 3)).astype(np.uint8)[:, None]
-    texture = builder.texture(light.shine_on(rock, shadow), (_DROP_M, track.length_m))
-    foot = track.points + offset_m[:, None] * track.right
-    outward = side * _LEAN * track.right
-    parts.add_wall(builder, track, foot, foot + height_m[:, None] * (UP + outward), texture, height_m > 0)
-    parts.add_wall(builder, track, foot, foot + _DROP_M * (outward - UP), texture, (height_m == 0) & ~hemmed)
-    road.cast_wall_shadow(offset_m, height_m)
+    # The land outside each outline rises to that height.
+    rims: tuple[tuple[float, Outline], ...]
+    # The land inside each has that height: a peak or a pit.
+    patches: tuple[tuple[float, Outline], ...]
+    # Each is (kind, stretch, offset_m).
+    markers: tuple[tuple[str, Stretch, float], ...]
+    # The palms that stand close to the road, as (along_m, offset_m).
+    palms: tuple[tuple[float, float], ...] = ()
+    overpasses: tuple[Stretch, ...] = ()
 
-    posts, leaves = (parts.cutout_texture(builder, kind, light, rng) for kind in ("post", "palm"))
-    outside_of_bend = side * track.curvature_per_m < -0.03
-    for index in range(len(track)):
-        # As on the real track, posts guard the drops outside bends, and part two roads that run side by side.
-        if index % 3 == 0 and (hemmed[index] or (height_m[index] == 0 and outside_of_bend[index])):
-            outline, texture = parts.outline_m("post", 2.6, rng), posts
-            stands_m = side * min(5.7, abs(offset_m[index]))
-        elif not hemmed[index] and rng.random() < 0.04:
-            outline, texture, stands_m = parts.outline_m("palm", rng.uniform(4, 8), rng), leaves, side * 6.6
-        else:
-            continue
-        builder.cutout(track.points[index] + stands_m * track.right[index], outline, texture, reach_m=70)
-        road.cast_shadow(index, stands_m, outline)
-    return offset_m
+
+# A rough sketch of the real track.
+# fmt: off
+_REAL = Layout(
+    rims=(
+        (-60, ((-36, -75), (-35, -110), (-15, -131), (20, -141), (72, -152), (105, -155), (116, -135), (120, -115),
+               (155, -114), (174, -104), (187, -115), (185, -135), (200, -150), (225, -158), (250, -142), (260, -100),
+               (262, -55), (252, -10), (243, 25), (215, 48), (195, 62), (160, 68), (130, 82), (100, 78), (84, 62),
+               (82, 35), (45, 5), (26, -12), (26, -60), (0, -72))),
+        (-45, ((-42, -60), (-42, -115), (-22, -131), (0, -138), (30, -155), (76, -157), (110, -170), (125, -150),
+               (126, -128), (140, -122), (165, -121), (178, -130), (180, -150), (205, -165), (250, -170), (280, -150),
+               (285, -100), (283, -40), (270, 0), (245, 40), (220, 68), (195, 78), (150, 82), (135, 100), (95, 90),
+               (65, 55), (45, 25), (15, 5), (10, -55))),
+    ),
+    patches=(
+        (-95, ((45, -3), (75, 8), (72, 28), (105, 42), (130, 25), (117, 12), (118, -15), (128, -18), (113, -28),
+               (115, -42), (140, -46), (135, -62), (115, -72), (90, -75), (80, -66), (62, -58), (64, -40), (80, -38),
+               (75, -18))),
+        (-95, ((24, -98), (45, -104), (70, -107), (92, -95), (95, -102), (82, -122), (55, -120), (32, -112))),
+        (-68, ((140, -2), (175, 0), (212, -5), (205, -18), (152, -18))),
+        (-38, ((147, -4), (165, -3), (186, -9), (184, -16), (154, -13))),
+        (-50, ((186, -8), (198, -7), (196, -14), (184, -16))),
+        (-65, ((122, -93), (140, -89), (152, -80), (159, -74), (168, -61), (185, -55), (170, -100))),
+        (-72, ((218, -36), (240, -36), (246, -44), (222, -44))),
+        (30, ((243, -200), (268, -186), (290, -178), (330, -200), (330, -240), (243, -240))),
+        (-20, ((302, 30), (300, -110), (340, -110), (340, 30))),
+    ),
+    markers=(
+        ("sign", (228, 244), 6.5), ("sign", (272, 304), 5.8), ("sign", (364, 378), 5.6), ("sign", (408, 420), 5.8),
+        ("sign", (440, 476), 5.8), ("sign", (444, 456), -6), ("sign", (674, 688), 5.8), ("mast", (803, 852), 5.2),
+        ("mast", (803, 852), -5.2), ("trestle", (906, 940), 5), ("sign", (1086, 1094), 5.8),
+        ("sign", (1112, 1126), -5.8), ("sign", (1402, 1420), 7),
+    ),
+    palms=(
+        (100, -8), (112, -7), (205, -8), (222, -8), (258, 6.5), (270, 7), (278, -6.5), (330, -6.5), (336, 7), (344, 7),
+        (352, 7), (388, 6.5), (594, 7), (622, 6.5), (765, 6.5), (876, 6.5), (955, 7), (971, 7), (1050, 8), (1200, 7),
+        (1452, 7),
+    ),
+    overpasses=((798, 848),),
+)
+# fmt: on
+
+
+def build_jungle(track: Track, light: Light, rng: Generator) -> Scene:
+    layout, sun = _REAL if track.name == JUNGLE.name else _random_layout(track, rng), _SUN.at(light)
+    terrain = Terrain(track, sun, rng, layout.overpasses)
+    ground, steepness = _shape_land(terrain, layout, rng)
+    sky = parts.sky(_BLUES, [(0.2, (66, 72, 54), (118, 122, 86))], sun, rng)
+    props = _plant(terrain, layout, steepness, rng)
+    return terrain.scene(ground, _paint_road(Roadway(track), rng), sky, props, has_shadows=True)
+
+
+def _random_layout(track: Track, rng: Generator) -> Layout:
+    def rim(away_m: float) -> Outline:
+        places = track.points[::12, ::2]
+        gaps_m = away_m + rng.uniform(0, 14, (len(places), 1))
+        return tuple(map(tuple, places * (1 + gaps_m / np.linalg.norm(places, axis=1, keepdims=True))))
+
+    top_m, spots = track.points[:, 1].max(), track.points[rng.integers(len(track), size=16)]
+    patches = [
+        (
+            height_m + rng.choice([-15, 12, 25]),
+            oval(*rng.uniform(0.6, 0.85) * np.array([x_m, z_m]), *rng.uniform(8, 20, 2)),
+        )
+        for x_m, height_m, z_m in spots
+    ]
+    markers = [
+        ("sign", (bend.start * track.step_m, bend.stop * track.step_m), 5.8 * side)
+        for side in (-1, 1)
+        for bend in spans(side * track.curvature_per_m < -0.04)
+    ]
+    return Layout(((top_m + 5, rim(10)), (top_m + 20, rim(26))), tuple(patches), tuple(markers))
+
+
+def _shape_land(terrain: Terrain, layout: Layout, rng: Generator) -> tuple[Image, np.ndarray]:
+    """Returns the ground's paint, and a map of how steep it is."""
+    height_m = np.floor(terrain.height_m / _TERRACE_M + 0.3) * _TERRACE_M
+    for top_m, outline in layout.rims:
+        height_m[~terrain.inside(outline)] = top_m
+    for level_m, outline in layout.patches:
+        height_m[terrain.inside(outline)] = level_m
+    crags_m = np.clip(terrain.from_road_m / 4 - 9, 0, 8) * np.abs(noise(terrain.shape, [(40, 40), (14, 14)], rng))
+    terrain.height_m = terrain.roughened(height_m + crags_m, 0.9)
+    terrain.level_for_road(6.0)
+
+    steepness = cv2.dilate(np.hypot(*terrain.slopes()), np.ones((3, 3), np.uint8))
+    rocky = at_ground_size(steepness + terrain.from_road_m / 60)
+    ground = mottled(rocky.shape, (64, 76, 52), (146, 150, 104), [(1, 1), (1.5, 1.5), (5, 5), (20, 20)], rng)
+    paint(
+        ground,
+        rocky > 1.0,
+        mottled(rocky.shape, (56, 60, 50), (152, 148, 116), [(1, 1), (1.5, 1.5), (4, 4), (30, 30)], rng),
+    )
+    return ground, steepness
+
+
+def _paint_road(road: Roadway, rng: Generator) -> Roadway:
+    # Tyres have darkened the middle of each lane.
+    worn = blend(
+        {0.3: (160, 159, 154), 1.4: (148, 147, 143), 3: (144, 143, 140), 4.5: (156, 155, 150)},
+        np.abs(road.across_m)[None],
+    )
+    road.paint(road.band(0, 4.8), worn)
+    road.roughen(road.band(0, 4.8), 0.015 + 0.035 * noise(road.grain_shape, [(1, 1), (1, 1), (1.5, 30)], rng))
+    road.paint(road.band(4.57, 4.77), (214, 213, 206))
+    road.paint(road.band(0, 0.08) & (road.along_m % _DASH_EVERY_M < _DASH_M), (216, 215, 210))
+    return road
+
+
+def _plant(terrain: Terrain, layout: Layout, steepness: Floats, rng: Generator) -> Props:
+    planter, from_road_m = Planter(terrain, rng), terrain.from_road_m
+    for kind, stretch, offset_m in layout.markers:
+        height_m, gap_m = _MARKERS_M[kind]
+        for along_m in np.arange(*stretch, gap_m):
+            planter.beside_road(kind, along_m, offset_m, height_m)
+    for along_m, offset_m in layout.palms:
+        planter.beside_road("palm", along_m, offset_m, rng.uniform(6, 8))
+    planter.scatter("palm", 260, (steepness < 0.4) * (from_road_m > 10) * (from_road_m < 35), (4, 7))
+    return planter.props()

@@ -1,29 +1,24 @@
-"""The paints and the parts that both landscapes are made of."""
+"""The paints that both landscapes use, and their road and sky."""
 
 import cv2
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image
-from ghostlap.sim.scene import UP, Light, SceneBuilder, Texture
+from ghostlap.sim.scene import DULL, SKY_SLOPE, RoadPicture, Sun
 from ghostlap.sim.track import Track
 
-_ACROSS_PX_PER_M = 16
-_ROWS_PER_POINT = 10
-_SHADOW_PX_PER_M = 4
-_FINE_ROAD_WITHIN_M = 36.0
-_SKY_RADIUS_M = 6000.0
-_SKY_SIDES = 16
-_SKY_SLOPE = 1.5
-
-_PINE = np.array([(0.02, 0), (0.02, 0.25), (0.2, 0.28), (0.1, 0.5), (0.17, 0.52), (0.06, 0.76), (0.1, 0.77), (0.01, 1)])
-_PALM = np.array([(0.02, 0), (0.02, 0.72), (0.3, 0.52), (0.16, 0.78), (0.42, 0.76), (0.14, 0.88), (0.26, 1), (0, 0.92)])
-_BUSH = np.array([(0.9, 0), (1.0, 0.4), (0.7, 0.55), (0.65, 0.9), (0.3, 0.75), (0.1, 1)])
-_POST = np.array([(0.025, 0), (0.025, 0.86), (0.11, 0.86), (0.11, 1)])
-# The right half of each outline, for a height of 1.
-OUTLINES = {"pine": _PINE, "palm": _PALM, "bush": _BUSH, "post": _POST}
-
-
 Colour = tuple[int, int, int]
+Stretch = tuple[float, float]
+
+ROAD_REACH_M = 8.0
+_ACROSS_PX_PER_M = 20
+_ROWS_PER_POINT = 12
+# The road's copies: from which distance each is used, how much it is shrunk across and along, and its share of grain.
+_ROAD_COPIES = ((0, 1, 1, 1.0), (5, 1, 2, 0.65), (8, 1, 6, 0.4), (12, 2, 12, 0.2), (22, 4, 24, 0.0))
+# Each copy runs on past the start line by this many points, both ways.
+_OVERLAP_POINTS = 4
+_TILE_PX = 512
+_SKY_SHAPE = (320, 1200)
 
 
 def noise(shape: tuple[int, ...], grains_px: list[tuple[float, float]], rng: np.random.Generator) -> Floats:
@@ -38,134 +33,104 @@ def noise(shape: tuple[int, ...], grains_px: list[tuple[float, float]], rng: np.
 def mottled(
     shape: tuple[int, ...], dark: Colour, light: Colour, grains_px: list[tuple[float, float]], rng: np.random.Generator
 ) -> Image:
-    mix = np.clip(128 + 56 * noise(shape, grains_px, rng), 0, 255).astype(np.uint8)
-    return cv2.applyColorMap(mix, np.linspace(dark, light, 256).astype(np.uint8)[:, None])
+    """A large picture repeats, which is quicker."""
+    height, width = min(shape[0], _TILE_PX), min(shape[1], _TILE_PX)
+    mix = np.clip(128 + 56 * noise((height, width), grains_px, rng), 0, 255).astype(np.uint8)
+    tile = cv2.cvtColor(
+        cv2.applyColorMap(mix, np.linspace(dark, light, 256).astype(np.uint8)[:, None]), cv2.COLOR_RGB2RGBA
+    )
+    return cv2.copyMakeBorder(tile, 0, shape[0] - height, 0, shape[1] - width, cv2.BORDER_REFLECT)
+
+
+def blend(stops: dict[float, Colour], values: Floats) -> Image:
+    """The colour of each value, between those of the stops around it."""
+    channels = [np.interp(values, list(stops), channel) for channel in zip(*stops.values(), strict=True)]
+    return np.stack([*channels, np.full(values.shape, 255)], axis=-1).astype(np.uint8)
+
+
+def paint(picture: Image, where: Flags, colour: Colour | Image) -> None:
+    """A picture of colours is stretched to fit."""
+    colours = colour if isinstance(colour, np.ndarray) else np.array([[(*colour, 255)]], np.uint8)
+    rows = np.flatnonzero(np.broadcast_to(where, picture.shape[:2]).any(axis=1))
+    if len(rows):
+        # Most paints cover a short part of a long road.
+        part = slice(rows[0], rows[-1] + 1)
+        colours = cv2.resize(colours, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+        mask = np.ascontiguousarray(np.broadcast_to(where, picture.shape[:2])[part])
+        cv2.copyTo(colours[part], mask.view(np.uint8), picture[part])
+
+
+def within(along_m: Floats, stretches: tuple[Stretch, ...]) -> Flags:
+    inside = np.zeros(along_m.shape, bool)
+    for start_m, stop_m in stretches:
+        inside |= (start_m <= along_m) & (along_m < stop_m)
+    return inside
 
 
 class Roadway:
-    """The road and its verges as one long picture: a row for each step along, a column for each step across."""
+    """The road as one long picture: a row for each step along, a column for each step across. It starts out clear."""
 
-    def __init__(self, track: Track, half_width_m: float, light: Light) -> None:
-        self.track, self.half_width_m, self._light = track, half_width_m, light
-        self.shape = (len(track) * _ROWS_PER_POINT, round(2 * half_width_m * _ACROSS_PX_PER_M))
-        self.picture = np.zeros((*self.shape, 3), np.uint8)
-        self.across_m = (np.arange(self.shape[1]) + 0.5) / _ACROSS_PX_PER_M - half_width_m
-        self.along_m = np.arange(self.shape[0]) * track.step_m / _ROWS_PER_POINT
-        self._shadow = np.zeros((len(track) * _SHADOW_PX_PER_M, round(2 * half_width_m * _SHADOW_PX_PER_M)), np.uint8)
+    def __init__(self, track: Track) -> None:
+        self.track = track
+        self.shape = (len(track) * _ROWS_PER_POINT, round(2 * ROAD_REACH_M * _ACROSS_PX_PER_M))
+        self.grain_shape = (_TILE_PX, self.shape[1])
+        self.picture = np.zeros((*self.shape, 4), np.uint8)
+        # Multiplies the picture. 128 leaves it as it is.
+        self.grain = np.full((*self.shape, 4), 128, np.uint8)
+        self.across_m = (np.arange(self.shape[1], dtype=np.float32) + 0.5) / _ACROSS_PX_PER_M - ROAD_REACH_M
+        self.along_m = (np.arange(self.shape[0])[:, None] + 0.5) * track.step_m / _ROWS_PER_POINT
 
-    def rows_of(self, points: Flags) -> Flags:
-        return np.repeat(points, _ROWS_PER_POINT)
+    def by_row(self, by_point: Floats) -> Floats:
+        return np.interp(self.along_m, self.track.along_m, by_point, period=self.track.length_m).astype(np.float32)
 
-    def paint(self, columns: Flags, colour: Colour | Image, rows: Flags | None = None) -> None:
-        rows = np.ones(self.shape[0], bool) if rows is None else rows
-        paint = colour if isinstance(colour, np.ndarray) else np.full_like(self.picture, colour)
-        cv2.copyTo(paint, np.outer(rows, columns).view(np.uint8), self.picture)
-
-    def band(self, inner_m: float, outer_m: float) -> Flags:
-        """The columns that lie that far from the centre, on both sides."""
+    def band(self, inner_m: Floats | float, outer_m: Floats | float) -> Flags:
+        """What lies that far from the middle, on both sides."""
         return (inner_m <= np.abs(self.across_m)) & (np.abs(self.across_m) < outer_m)
 
-    def cast_shadow(self, index: int, offset_m: float, outline_m: Floats) -> None:
-        """Of a cutout that stands beside that point of the road."""
-        fall, right = self._light.shadow_per_m, self.track.right[index]
-        step = np.array([fall @ right, fall @ np.cross(right, UP)])
-        sideways = np.array([-step[1], step[0]]) / np.linalg.norm(step)
-        ground_m = outline_m[:, :1] * sideways + outline_m[:, 1:] * step + (offset_m + self.half_width_m, index)
-        cv2.fillPoly(self._shadow, [np.rint(ground_m * _SHADOW_PX_PER_M).astype(np.int32)], 255)
+    def paint(self, where: Flags, colour: Colour | Image) -> None:
+        paint(self.picture, where, colour)
 
-    def cast_wall_shadow(self, offset_m: Floats, height_m: Floats) -> None:
-        """Of a wall that runs beside the road. Both arrays have a value for each point."""
-        reach_m = offset_m + np.maximum(height_m, 0) * (self.track.right @ self._light.shadow_per_m)
-        rows = np.arange(len(self._shadow)) / _SHADOW_PX_PER_M
-        foot_m, tip_m = (np.interp(rows, np.arange(len(offset_m)), edge)[:, None] for edge in (offset_m, reach_m))
-        across_m = (np.arange(self._shadow.shape[1]) + 0.5) / _SHADOW_PX_PER_M - self.half_width_m
-        self._shadow[(across_m - foot_m) * (across_m - tip_m) < 0] = 255
+    def roughen(self, where: Flags, grain: Floats) -> None:
+        """Add a pattern that fades with distance. It is the share by which the paint is brighter, and repeats along."""
+        tile = cv2.cvtColor(cv2.convertScaleAbs(np.maximum(1 + grain, 0), alpha=128), cv2.COLOR_GRAY2RGBA)
+        tile[..., 3] = 128
+        paint(self.grain, where, cv2.copyMakeBorder(tile, 0, self.shape[0] - len(tile), 0, 0, cv2.BORDER_WRAP))
 
-    def add_to(self, builder: SceneBuilder, left_m: Floats, right_m: Floats, reach_m: float) -> None:
-        """Lay it between those offsets: in pieces of two points nearby, and of six farther off."""
-        track = self.track
-        lit = self._light.shine_on(self.picture, cv2.GaussianBlur(self._shadow, (3, 3), 0))
-        texture = builder.texture(lit, (2 * self.half_width_m, track.length_m))
-        edges = [track.points + side[:, None] * track.right for side in (left_m, right_m)]
-        for points, range_m in ((2, (0.0, _FINE_ROAD_WITHIN_M)), (6, (_FINE_ROAD_WITHIN_M, reach_m))):
-            for start in range(0, len(track), points):
-                stop, across = (start + points) % len(track), track.right[start + points // 2]
-                along = (track.points[stop] - track.points[start]) / (points * track.step_m)
-                builder.face(
-                    np.array([edges[0][start], edges[1][start], edges[1][stop], edges[0][stop]]),
-                    texture,
-                    track.points[start] - self.half_width_m * across - track.along_m[start] * along,
-                    across,
-                    along,
-                    # Shared by a long piece and its three short ones, so that they swap with no gap.
-                    anchor=track.points[start // 6 * 6 + 3],
-                    range_m=range_m,
-                    shrink_at_m=(11, 24),
-                )
+    def dull(self, where: Flags) -> None:
+        np.minimum(self.picture[..., 3], DULL, out=self.picture[..., 3], where=where)
 
-
-def add_wall(builder: SceneBuilder, track: Track, foot: Floats, top: Floats, texture: Texture, where: Flags) -> None:
-    """An upright or leaning wall between two lines that have a place for each point of the track."""
-    for start in range(0, len(track), 4):
-        stop = (start + 4) % len(track)
-        if where[start] or where[stop]:
-            along = (foot[stop] - foot[start]) / (4 * track.step_m)
-            rise = top[start] + top[stop] - foot[start] - foot[stop]
-            rise /= np.linalg.norm(rise) + 1e-9
-            builder.face(
-                np.array([foot[start], foot[stop], top[stop], top[start]]),
-                texture,
-                foot[start] - track.along_m[start] * along,
-                rise,
-                along,
-                anchor=(foot[start] + foot[stop]) / 2,
-                range_m=(0, 130),
-                behind_m=3.0 if rise[1] > 0 else 6.0,
-                shrink_at_m=(35, np.inf),
+    def lit(self, sun: Sun, sunlight: Floats) -> RoadPicture:
+        overlap_px = _OVERLAP_POINTS * _ROWS_PER_POINT
+        plain, grain = (
+            cv2.copyMakeBorder(layer, overlap_px, overlap_px, 0, 0, cv2.BORDER_WRAP)
+            for layer in (sun.shine_on(self.picture, sunlight), self.grain)
+        )
+        copies: list[Image] = []
+        layout = np.zeros((4, 256), np.float32)
+        for from_m, across, along, grain_left in _ROAD_COPIES:
+            across_px_per_m, along_px_per_m = _ACROSS_PX_PER_M / across, _ROWS_PER_POINT / self.track.step_m / along
+            start_px = sum(map(len, copies)) + overlap_px / along - 0.5
+            layout.T[from_m:] = across_px_per_m, ROAD_REACH_M * across_px_per_m - 0.5, along_px_per_m, start_px
+            small, pattern = (
+                cv2.resize(layer, None, fx=1 / across, fy=1 / along, interpolation=cv2.INTER_AREA)
+                for layer in (plain, grain)
             )
+            pattern = cv2.convertScaleAbs(pattern, alpha=grain_left, beta=128 * (1 - grain_left))
+            small = cv2.multiply(small, pattern, scale=1 / 128)
+            copies.append(np.pad(small, ((0, 0), (0, self.shape[1] - small.shape[1]), (0, 0))))
+        return RoadPicture(np.vstack(copies), layout)
 
 
-def cutout_texture(builder: SceneBuilder, kind: str, light: Light, rng: np.random.Generator) -> Texture:
-    if kind == "post":
-        picture = np.full((28, 4, 3), 228, np.uint8)
-        picture[[0, 1, 3]] = (225, 90, 90)
-        return builder.texture(light.shine_on(picture), (1, 2.6))
-    return builder.texture(
-        light.shine_on(mottled((96, 96), (14, 24, 8), (92, 108, 44), [(2, 2), (7, 5)], rng)), (16, 16)
-    )
-
-
-def outline_m(kind: str, height_m: float, rng: np.random.Generator) -> Floats:
-    both_halves = np.vstack([OUTLINES[kind], OUTLINES[kind][::-1] * (-1, 1)])
-    if kind != "post":
-        both_halves[:, 0] *= rng.uniform(0.7, 1.3, len(both_halves))
-    return both_halves * height_m
-
-
-def clearance_m(track: Track, places: Floats) -> Floats:
-    """How far each place is from the nearest point of the road's centre, seen from above."""
-    return np.array([np.hypot(*(track.points[:, ::2] - place[::2]).T).min() for place in places])
-
-
-def add_sky(
-    builder: SceneBuilder, ridges: list[tuple[float, Colour, Colour]], light: Light, rng: np.random.Generator
-) -> None:
-    """The sky, and ranges of hills from the farthest to the nearest, each as (slope up to it, dark, light)."""
-    height, width = 600, 100 * _SKY_SIDES
-    slope = np.linspace(_SKY_SLOPE, -_SKY_SLOPE, height)[:, None]
-    blues = [np.interp(slope, (0, 0.2, 0.7), stops) for stops in ((205, 140, 76), (224, 172, 108), (240, 214, 165))]
-    picture = np.repeat(np.stack(blues, axis=2).astype(np.uint8), width, axis=1)
-    for rise, dark, bright in ridges:
-        skyline = rise * (1 + 0.45 * noise((1, width), [(200, 1), (90, 1), (40, 1)], rng))
-        skyline += 0.008 * noise((1, width), [(3, 1)], rng)
-        rock = mottled((height, width), dark, bright, [(3, 4), (10, 12), (50, 25)], rng)
-        cv2.copyTo(rock, (slope < skyline).view(np.uint8), picture)
-    angles = np.linspace(0, 2 * np.pi, _SKY_SIDES + 1)
-    ring = _SKY_RADIUS_M * np.column_stack([np.sin(angles), np.zeros(len(angles)), np.cos(angles)])
-    side_m, half_height = float(np.linalg.norm(ring[1] - ring[0])), _SKY_SLOPE * _SKY_RADIUS_M * UP
-    texture = builder.texture(light.shine_on(picture), (side_m * _SKY_SIDES, 2 * _SKY_SLOPE * _SKY_RADIUS_M))
-    for side in range(_SKY_SIDES):
-        start, stop = ring[side], ring[side + 1]
-        corners = np.array([start + half_height, stop + half_height, stop - half_height, start - half_height])
-        zero = start + half_height - side * (stop - start)
-        builder.face(corners, texture, zero, (stop - start) / side_m, -UP)
+def sky(
+    blues: dict[float, Colour], ridges: list[tuple[float, Colour, Colour]], sun: Sun, rng: np.random.Generator
+) -> Image:
+    """`blues` go by slope. Ranges of far hills come from the farthest, each as (slope up to it, dark, light)."""
+    height, width = _SKY_SHAPE
+    slope = np.linspace(SKY_SLOPE, -SKY_SLOPE, height)[:, None]
+    toward_sun = np.cos(np.linspace(0, 2 * np.pi, width) - np.radians(sun.bearing_deg))[None]
+    picture = sun.shine_on(np.repeat(blend(blues, slope), width, axis=1), 1 + 0.35 * np.maximum(toward_sun, 0) ** 3)
+    sunlight = 0.7 - 0.5 * toward_sun
+    for rise, dark, light in ridges:
+        skyline = rise * (1 + 0.35 * noise((1, width), [(150, 1), (60, 1), (25, 1), (5, 1)], rng))
+        paint(picture, slope < skyline, sun.shine_on(mottled(_SKY_SHAPE, dark, light, [(2, 4), (9, 6)], rng), sunlight))
+    return picture
