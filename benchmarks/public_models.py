@@ -1,17 +1,24 @@
-"""Other people's models: what the recipe search finds for each, and how each drives with its author's recipe."""
+"""Other people's models: whether each, imported with nothing stated, steers as its author's does, and how it drives."""
 
 import argparse
+import json
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from benchmarks.harness import ROOT
+from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.open_loop import measure
-from ghostlap.foreign.steps import in_words
+from ghostlap.geometry.camera import Camera
 from ghostlap.importing.importer import import_model
+from ghostlap.networks.inspection import ONNX_SUFFIX
 from ghostlap.pilot import CompiledModel, load_compiled
-from ghostlap.recordings import load_recordings
+from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
@@ -27,39 +34,96 @@ DOCUMENTED = {
     "thais/model-024.keras": "crop 60:135, yuv, area",
     "sunchit/self_driving_model.keras": "crop 60:135, yuv, blur 3, x/255",
 }
+HARD = {
+    "tmssmith/model.h5": "rgb",
+    "mez/model.h5": "crop 70:140, resize 64x64, hsv, channel 1",
+    "xslittle/model.h5": "hsv, channel 1, resize 16x32",
+    "dventi/model.h5": "rgb",
+    "yuiry/model.0.0109.17.h5": "crop 69:138, rgb, (y - 0.5) * 2.4175",
+    "slevin": "crop 60:135, yuv, blur 3, x/255",
+}
 _WIDER_LIMIT_M = 4.0
+_COMPARED_ROWS = 100
+
+
+class Agreement(NamedTuple):
+    correlation: float
+    # The root mean square, as a share of the spread of the author's steering.
+    difference: float
+
+    @property
+    def is_close(self) -> bool:
+        return self.correlation >= 0.95 and self.difference <= 0.35
+
+
+def agreement(model: CompiledModel, authors: CompiledModel, recording: Recording) -> Agreement:
+    rows = np.linspace(0, len(recording) - 1, _COMPARED_ROWS).astype(int)
+    frames = [recording.frame(row, camera) for row in rows for camera in Camera if recording.has_camera(camera)[row]]
+    ours, theirs = (np.array([each(frame) for frame in frames]) for each in (model, authors))
+    return Agreement(np.corrcoef(ours, theirs)[0, 1], np.sqrt(np.mean((ours - theirs) ** 2)) / theirs.std())
+
+
+def compare_imports(models: dict[Path, str], searched_on: Recording, compared_on: Recording, folder: Path) -> None:
+    outcomes = Counter[str]()
+    for path, steps in models.items():
+        stated, found = (folder / f"{name}{ONNX_SUFFIX if path.suffix == ONNX_SUFFIX else '.h5'}" for name in "ab")
+        try:
+            import_model(path, stated, preprocess=steps)
+            outcomes["imported with the author's steps"] += 1
+            words = import_model(path, found, recording=searched_on).training["imported_from"]["preprocess"]
+        except GhostlapError as error:
+            outcome, detail = "refused", str(error)
+        else:
+            result = agreement(load_compiled(found), load_compiled(stated), compared_on)
+            outcome = "found, and steers as the author's" if result.is_close else "WRITTEN WRONG"
+            detail = f"{words}; correlation {result.correlation:.3f}, difference {result.difference:.2f}"
+        outcomes[outcome] += 1
+        print(f"{path.parent.name}/{path.name}: {outcome}: {detail}", flush=True)
+    print(f"Of {len(models)}: " + "; ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
+
+
+def compare_driving(models: dict[Path, str], ours: list[Path], recordings: list[Recording], folder: Path) -> None:
+    replays, track = [ReplayCourse(survey(each), each) for each in recordings], TrackCourse(TrackSettings())
+
+    def report(label: str, model: CompiledModel) -> None:
+        usual = [len(run(model, each, Conditions()).interventions) for each in replays]
+        wider = [len(run(model, replace(each, limit_m=_WIDER_LIMIT_M), Conditions()).interventions) for each in replays]
+        open_loop, built_in = measure(model, recordings[0]), run(model, track, Conditions(speed_mph=15))
+        print(
+            f"{label}: interventions {usual}, at {_WIDER_LIMIT_M:g} m {wider}, built-in lake "
+            f"{len(built_in.interventions)}; MSE {open_loop.errors.mse:.3f}, {open_loop.recovery}",
+            flush=True,
+        )
+
+    for path, steps in models.items():
+        import_model(path, folder / "imported.h5", preprocess=steps)
+        report(f"{path.parent.name}/{path.name} with {steps}", load_compiled(folder / "imported.h5"))
+    for path in ours:
+        report(path.name, load_compiled(path))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, help="a folder with a folder for each author")
-    parser.add_argument("recordings", nargs="+", help="the search uses the first")
+    parser.add_argument(
+        "models", type=Path, help="a folder with a folder for each author; hard_models may be beside it"
+    )
+    parser.add_argument("recordings", nargs="+", help="the search uses the first, and steering is compared on the last")
+    parser.add_argument(
+        "--recipes", type=Path, help="other models: JSON from each one's path in that folder to its steps"
+    )
+    parser.add_argument("--drive", action="store_true", help="drive each with its author's recipe instead")
     parser.add_argument("--ours", nargs="*", type=Path, default=[ROOT / "models" / "lake.h5"])
     arguments = parser.parse_args()
     recordings = [load_recordings(path) for path in arguments.recordings]
-    replays, track = [ReplayCourse(survey(each), each) for each in recordings], TrackCourse(TrackSettings())
-
-    def report(label: str, model: CompiledModel, in_full: bool = True) -> None:
-        line = f"{label}: interventions {[len(run(model, each, Conditions()).interventions) for each in replays]}"
-        if in_full:
-            wider = [run(model, replace(each, limit_m=_WIDER_LIMIT_M), Conditions()) for each in replays]
-            open_loop, built_in = measure(model, recordings[0]), run(model, track, Conditions(speed_mph=15))
-            line += (
-                f", at {_WIDER_LIMIT_M:g} m {[len(each.interventions) for each in wider]}, built-in lake "
-                f"{len(built_in.interventions)}; MSE {open_loop.errors.mse:.3f}, {open_loop.recovery}"
-            )
-        print(line, flush=True)
-
+    recipes = json.loads(arguments.recipes.read_bytes()) if arguments.recipes else DOCUMENTED
+    models = {arguments.models / name: steps for name, steps in recipes.items()}
+    if not arguments.recipes and (hard := arguments.models.parent / "hard_models").is_dir():
+        models |= {hard / name: steps for name, steps in HARD.items()}
     with tempfile.TemporaryDirectory() as folder:
-        ours = Path(folder, "imported.h5")
-        for name, steps in [*DOCUMENTED.items(), ("naoki/model.h5", "crop 60:135, yuv")]:
-            import_model(arguments.models / name, ours, preprocess=steps)
-            report(f"{name} with {steps}", load_compiled(ours))
-            if steps == DOCUMENTED[name]:
-                found = import_model(arguments.models / name, ours, recording=recordings[0], report=print)
-                report(f"  found {in_words(found.preprocessing)}", load_compiled(ours), in_full=False)
-    for path in arguments.ours:
-        report(path.name, load_compiled(path))
+        if arguments.drive:
+            compare_driving(models, arguments.ours, recordings, Path(folder))
+        else:
+            compare_imports(models, recordings[0], recordings[-1], Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,46 +1,34 @@
 """Reading other people's files."""
 
 import base64
-import contextlib
+import gzip
 import json
 import marshal
+import pickle
 import shutil
+import zipfile
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.bytecode import read_function
-from ghostlap.foreign.steps import NotPlain, in_words, read_arithmetic, stated_preprocessing
 from ghostlap.foreign.their_files import open_model
 from ghostlap.foreign.upgrading import upgrade_layer
-from ghostlap.importing.importer import USUAL_SHAPES, open_networks
+from ghostlap.importing.importer import USUAL_SHAPES
+from ghostlap.importing.their_networks import open_networks
 from ghostlap.networks.backend import keras
 from ghostlap.networks.model_file import load_model
 
 OLD = Path(__file__).parent / "data" / "old_keras"
-FUNCTIONS = json.loads((OLD / "functions.json").read_text())
 OUTPUTS = json.loads((OLD / "outputs.json").read_text())
-PLAIN = {
-    "x/127.5 - 1": (1 / 127.5, -1),
-    "(x - 128)/128": (1 / 128, -1),
-    "-x * (1.0/255) + 1": (-1 / 255, 1),
-    "several statements": (2 / 255, -1),
-    "a closure": (1 / 255, 0),
-    "a default": (1 / 200, 0),
-}
 
 
 def outputs_of(path, lambdas=None):
     [network] = open_networks(path, lambdas or {}, USUAL_SHAPES)
     pictures = np.random.RandomState(0).randint(0, 256, (2, *network.shape)).astype(np.float32)
-    outputs = np.ravel(network.model(pictures))
-    assert np.ravel([network.steer(picture) for picture in pictures]) == pytest.approx(outputs, abs=1e-3)
-    return outputs
+    return np.ravel([network.outputs(picture) for picture in pictures])
 
 
 def edit_config(path, change):
@@ -50,44 +38,9 @@ def edit_config(path, change):
         file.attrs["model_config"] = json.dumps(config)
 
 
-@pytest.mark.parametrize("python", FUNCTIONS)
-def test_arithmetic_is_read_from_every_pythons_bytecode_and_nothing_else_is(python):
-    for name, saved in FUNCTIONS[python].items():
-        if name in PLAIN:
-            assert read_function(saved, {}) == pytest.approx(PLAIN[name])
-        else:
-            with pytest.raises(NotPlain):
-                read_function(saved, {})
-
-
-@given(st.sampled_from(sorted(FUNCTIONS)), st.integers(0, 60), st.binary(min_size=1, max_size=4))
-def test_damaged_bytecode_is_read_or_refused(python, place, damage):
-    code = bytearray(base64.b64decode(FUNCTIONS[python]["x/127.5 - 1"][0]))
-    code[place : place + len(damage)] = damage
-    with contextlib.suppress(NotPlain):
-        assert np.isfinite(read_function(base64.b64encode(code).decode(), {})).all()
-
-
-@given(
-    st.recursive(
-        st.sampled_from(["x", "2", "0.5", "255"]),
-        lambda part: st.builds("({}{}{})".format, part, st.sampled_from("+-*/"), part),
-        max_leaves=6,
-    )
-)
-def test_what_is_read_from_text_or_bytecode_is_what_the_function_does(expression):
-    function = eval(f"lambda x: {expression}")
-    saved = base64.b64encode(marshal.dumps(function.__code__)).decode()
-    for read in (lambda: read_arithmetic(expression), lambda: read_function(saved, {})):
-        with contextlib.suppress(NotPlain):
-            scale, offset = read()
-            assert [scale * x + offset for x in (3.0, 170.0)] == pytest.approx([function(3.0), function(170.0)])
-
-
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_old_files_give_what_their_own_keras_gave(name):
-    lambdas = {"prepare": "crop 60:-25, grey, x/255"} if name == "keras2_code.h5" else None
-    assert outputs_of(OLD / name, lambdas) == pytest.approx(OUTPUTS[name], abs=2e-4)
+    assert outputs_of(OLD / name) == pytest.approx(OUTPUTS[name], abs=2e-4)
 
 
 def test_an_upgraded_file_is_not_upgraded_again(tmp_path):
@@ -191,15 +144,89 @@ def test_files_that_are_no_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["rgb", "crop 50:140, old-yuv, blur 3, resize 66x200, area, x/127.5-1", "crop 70:135, grey"]
+    ("name", "content", "words"),
+    [
+        (
+            "model.h5",
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+            "Git LFS pointer.*git lfs pull",
+        ),
+        ("model.h5", b"\n\n<!DOCTYPE html>\n<html>class_name", "saved web page.*Download raw file"),
+        ("model.json", b'{"payload":{"rawLines":["class_name"]}}', "saved web page"),
+        ("model.json", b'{"format": "layers-model", "modelTopology": {"class_name": "Sequential"}}', "TensorFlow.js"),
+        ("model.bin", b"\x1c\0\0\0TFL3", "LiteRT.*tf2onnx"),
+        ("model.ckpt.data-00000-of-00001", b"\x01\x02", "TensorFlow checkpoint"),
+        ("model.ckpt.meta", b"\n\x02", "TensorFlow checkpoint"),
+        ("checkpoint", b'model_checkpoint_path: "model.ckpt"', "TensorFlow checkpoint"),
+        ("frozen.pb", b"\n\x02", "frozen TensorFlow graph"),
+        ("model.p", pickle.dumps([1]), "pickle"),
+        ("model.safetensors", b'\x10\0\0\0\0\0\0\0{"a"', "safetensors"),
+        ("model.h5", gzip.compress(b"x"), "archive"),
+        ("model.h5", b"", "is empty"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_printed_recipe_can_be_typed_back(text):
-    assert in_words(stated_preprocessing(text, None)) == text
+def test_every_other_file_is_named_for_what_it_is(name, content, words, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(GhostlapError, match=words):
+        open_model(tmp_path / name)
 
 
+def test_a_checkpoint_is_known_by_the_start_of_its_files_names(tmp_path):
+    (tmp_path / "model.ckpt.index").write_bytes(b"\0\0")
+    with pytest.raises(GhostlapError, match="TensorFlow checkpoint"):
+        open_model(tmp_path / "model.ckpt")
+
+
+class Acts:
+    def __init__(self, witness):
+        self.witness = witness
+
+    def __reduce__(self):
+        return open, (str(self.witness), "w")
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
 @pytest.mark.parametrize(
-    "text", ["hsv", "x*x", "crop 135:60", "yuv, rgb", "resize 66x200, crop 10:60", "x/255, yuv", "x/0", ""]
+    ("keys", "line"),
+    [
+        (["conv.weight"], 'map_location="cpu", weights_only=True))'),
+        (
+            ["optimizer_state_dict", "state", "model_state_dict", "conv.weight", "net_loss"],
+            'weights_only=True)["model_state_dict"])',
+        ),
+        (["training", "_parameters", "model"], "weights_only=False)  #"),
+    ],
 )
-def test_a_recipe_that_cannot_be_followed_is_refused(text):
-    with pytest.raises(GhostlapError):
-        stated_preprocessing(text, None)
+def test_a_pytorch_file_is_never_unpickled_and_gets_the_lines_that_suit_it(keys, line, is_zip, tmp_path):
+    path, pickled = tmp_path / "net.pth", pickle.dumps(dict.fromkeys(keys, Acts(tmp_path / "ran")), 2)
+    if is_zip:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("net/data.pkl", pickled)
+    else:
+        path.write_bytes(b"".join(pickle.dumps(each, 2) for each in (0x1950A86A20F9469CFC6C, 1001, {})) + pickled)
+    with pytest.raises(GhostlapError, match="PyTorch") as refusal:
+        open_model(path)
+    assert line in str(refusal.value) and "torch.onnx.export" in str(refusal.value) and not (tmp_path / "ran").exists()
+
+
+def test_a_saved_model_opens_by_any_of_its_names_and_its_graph_is_not_read(tmp_path):
+    folder = Path(shutil.copytree(OLD / "keras2_saved_model", tmp_path / "mine"))
+    (folder / "saved_model.pb").write_bytes(b"no graph")
+    assert len({open_model(path).sha256 for path in (folder, folder / "saved_model.pb", tmp_path)}) == 1
+    (folder / "variables" / "variables.data-00000-of-00001").write_bytes(b"cut")
+    with pytest.raises(GhostlapError, match="variables are damaged"):
+        open_model(folder)
+    (folder / "keras_metadata.pb").write_bytes(b"")
+    with pytest.raises(GhostlapError, match="no list of Keras layers"):
+        open_model(folder)
+
+
+def test_names_with_a_slash_stay_apart(tmp_path):
+    layers, picture = keras.layers, keras.Input((4, 4, 3))
+    sides = [layers.Dense(2, name=name)(layers.Flatten()(picture)) for name in ("aSLASHb", "a_b")]
+    (model := keras.Model(picture, layers.Dense(1)(layers.Subtract()(sides)))).save(path := tmp_path / "model.h5")
+    with h5py.File(path, "r+") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace("SLASH", "/")
+    expected = np.ravel(model(np.random.RandomState(0).randint(0, 256, (2, 4, 4, 3)).astype(np.float32)))
+    assert outputs_of(path) == pytest.approx(expected, abs=1e-2)

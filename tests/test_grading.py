@@ -246,7 +246,7 @@ def job_for(folder, files, **changes):
         ({"ada.rar": b"Rar!"}, "ada.rar is an archive, but not a zip"),
         ({"ada/model.h5": LAKE_MODEL.read_bytes()[:9999]}, f"{Path('ada/model.h5')} is damaged"),
         ({"ada/1.h5": b"1", "ada/2.h5": b"2"}, "The submission holds several models"),
-        ({"ada.ipynb": b"{}"}, "ada.ipynb is"),
+        ({"ada.ipynb": b"{}"}, "ada.ipynb: it is a notebook"),
     ],
     ids=range(7),
 )

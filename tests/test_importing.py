@@ -2,23 +2,28 @@
 
 import argparse
 import errno
+import shutil
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from benchmarks.public_models import HARD, agreement
 from ghostlap.cli import run_command
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.foreign.steps import in_words
+from ghostlap.foreign.steps import in_words, stated_recipe
 from ghostlap.foreign.their_files import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import ready_to_use
+from ghostlap.importing.submissions import model_candidates, prepare_model, weights_digest
 from ghostlap.networks.backend import keras
-from ghostlap.networks.model_file import load_model, load_network
+from ghostlap.networks.model_file import load_model, load_network, with_preprocessing
 from ghostlap.networks.runtime import Runtime
 from ghostlap.pilot.compiled import load_compiled
 from ghostlap.recordings import load_recordings
@@ -147,7 +152,9 @@ def test_a_full_disk_gets_one_line_and_loses_nothing(action, name, limit_bytes, 
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limits[1]))
     try:
-        status = run_command("model", [str(source), action, "-o", str(output)])
+        status = run_command(
+            "model", [str(source), action, "-o", str(output), *(["--preprocess", "unchecked"] * (action == "--import"))]
+        )
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     [line] = capsys.readouterr().err.splitlines()
@@ -169,12 +176,10 @@ def test_the_original_is_never_written_over(theirs):
         import_model(theirs, theirs, preprocess="rgb")
 
 
-def test_a_search_that_finds_nothing_writes_nothing(theirs, laps, tmp_path):
-    model = load_model(open_model(theirs))
-    model.set_weights([-each for each in model.get_weights()])
-    model.save(tmp_path / "backward.h5")
-    with pytest.raises(GhostlapError, match="No known recipe"):
-        import_model(tmp_path / "backward.h5", tmp_path / "out.h5", recording=load_recordings(laps))
+def test_a_search_that_finds_nothing_writes_nothing(laps, tmp_path):
+    blind = linear_model(tmp_path / "blind.h5", np.full((8, 16, 3, 1), 1e-4))
+    with pytest.raises(GhostlapError, match="no known recipe"):
+        import_model(blind, tmp_path / "out.h5", recording=load_recordings(laps))
     assert not (tmp_path / "out.h5").exists()
 
 
@@ -186,6 +191,160 @@ def test_an_import_can_be_retrained(theirs, lake_route, tmp_path):
     before, after = (load_network(open_model(tmp_path / name)).get_weights()[0] for name in ("ours.h5", "next.h5"))
     assert 0 < np.abs(after - before).max() < 1e-4
     assert (info.architecture, info.training["recipe"], info.trained_elsewhere) == ("imported", "viewpoints", True)
+
+
+def linear_model(path, kernel, bias=0.0, first=()):
+    """`kernel` is height x width x channels x outputs."""
+    layers, outputs = keras.layers, kernel.shape[-1]
+    model = keras.Sequential([keras.Input(kernel.shape[:3]), *first, layers.Flatten(), layers.Dense(outputs)])
+    model.set_weights([kernel.reshape(-1, outputs), np.zeros(outputs) + bias])
+    model.save(path)
+    return path
+
+
+def road_kernel(height, width, weights):
+    """With weights that favour the road's colour, a model with it follows the drawn road."""
+    kernel = np.linspace(-1, 1, width)[:, None, None] * np.reshape(weights, (-1, 1)) / (height * width)
+    return kernel * (np.arange(height) >= height * 3 // 8)[:, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("bias", "steps", "cause"),
+    [
+        (0, "x/255, x/255", "flat"),
+        (0, "rgb", "senseless.*full lock"),
+        (0.5, "x/255", "offset"),
+        (np.nan, "x/255", "not a number"),
+        (0, "x/255, output 1", "numbered from 0 to 0"),
+    ],
+)
+def test_flat_or_senseless_output_is_refused(bias, steps, cause, laps, tmp_path):
+    path = linear_model(tmp_path / "theirs.h5", road_kernel(16, 32, [0, 0, 15]), bias)
+    with pytest.raises(GhostlapError, match=cause):
+        import_model(path, tmp_path / "out.h5", preprocess=steps, recording=load_recordings(laps))
+    assert not (tmp_path / "out.h5").exists()
+
+
+def test_with_no_recording_the_built_in_tracks_check_it(theirs, tmp_path):
+    with pytest.raises(GhostlapError, match=r"flat: on .* frames of the built-in lake"):
+        import_model(theirs, tmp_path / "out.h5", preprocess="x/25500")
+    assert import_model(theirs, tmp_path / "out.h5", preprocess="x/25500, unchecked")
+
+
+def test_one_of_several_outputs_steers_with_its_scale_and_offset(laps, tmp_path):
+    kernel = road_kernel(16, 32, [0, 0, 15]) * [0, 1, -1]
+    path, recording = linear_model(tmp_path / "theirs.h5", kernel, [0.9, 0.5, 0]), load_recordings(laps)
+    with pytest.raises(GhostlapError, match="output N"):
+        import_model(path, tmp_path / "out.h5", preprocess="x/255")
+    import_model(path, tmp_path / "out.h5", preprocess="x/255, output 1, (y - 0.5) * 2", recording=recording)
+    frame = road_frame(0.2)
+    expected = 2 * np.sum(prepared(frame, (0, 160), (32, 16)) / 255 * kernel[..., 1])
+    assert load_compiled(tmp_path / "out.h5")(frame) == pytest.approx(expected, abs=2e-3) and 0.1 < expected < 1
+
+
+def test_a_guess_that_is_not_clear_is_not_written(laps, tmp_path):
+    """This model follows the road under several scales, each with steering of another size."""
+    path, lines = linear_model(tmp_path / "theirs.h5", road_kernel(16, 32, [1.5, 1.5, 1.5])), []
+    with pytest.raises(GhostlapError, match="no recipe clearly wins"):
+        import_model(path, tmp_path / "out.h5", recording=load_recordings(laps), report=lines.append)
+    assert "steers otherwise" in "".join(lines) and not (tmp_path / "out.h5").exists()
+
+
+@pytest.mark.slow
+def test_a_model_of_the_frames_size_keeps_the_raw_frame_unless_another_recipe_clearly_wins(laps, tmp_path):
+    recording, output = load_recordings(laps), tmp_path / "out.h5"
+    raw = linear_model(tmp_path / "raw.h5", road_kernel(160, 320, [0.1, 0.1, 0.1]))
+    assert in_words(import_model(raw, output, recording=recording).preprocessing) == "rgb"
+    # The drawn road is far less saturated than the grass, and differs from it in no other way that this model sees.
+    weights = np.array([0, -0.05, 0])
+    by_saturation = linear_model(tmp_path / "hsv.h5", road_kernel(160, 320, weights))
+    assert import_model(by_saturation, output, recording=recording).preprocessing.colour != "rgb"
+
+
+RECIPES = [
+    "rgb",
+    "crop 50:140, old-yuv, blur 3, resize 66x200, area, x/127.5-1",
+    "crop 70:135, columns 10:310, grey",
+    "crop 70:130, ycrcb, resize 64x64, area",
+    "hsv, channel 1, resize 16x32",
+    "crop 60:140, bgr-hls, resize 40x80, x/255",
+    "crop 70:140, resize 64x64, hsv, channel 2",
+    "crop 60:135, rgb, resize 66x200, imagenet",
+]
+
+
+@pytest.mark.parametrize("steps", RECIPES)
+def test_a_recipe_can_be_typed_back_and_its_layers_do_what_opencv_does(steps):
+    recipe = stated_recipe(text := f"{steps}, output 1, y*2.5-1.25", None)
+    assert str(recipe) == text
+    frame, preprocessing = np.random.default_rng(0).integers(0, 256, (160, 320, 3), np.uint8), recipe.preprocessing
+    in_file = with_preprocessing(keras.layers.Identity(), preprocessing)(np.float32([frame]))[0]
+    # OpenCV rounds after each step, and a hue just under 180 rounds to 0.
+    errors = np.abs(in_file - preprocessing.prepare(frame)) / np.max(preprocessing.gain)
+    assert np.quantile(errors, 0.99) < 1.5 and errors.mean() < 0.6
+
+
+@given(st.integers(0, 100), st.integers(16, 60), st.integers(8, 90), st.integers(8, 340), st.booleans())
+def test_the_matrices_blur_and_resize_as_opencv_does(top, rows, height, width, by_area):
+    steps = f"crop {top}:{top + rows}, columns 200:, blur 5, resize {height}x{width}" + ", area" * by_area
+    preprocessing = stated_recipe(steps, None).preprocessing
+    frame = np.random.default_rng(0).uniform(0, 255, (160, 320, 3)).astype(np.float32)
+    along_rows, along_columns = preprocessing.axis_filters
+    expected = preprocessing.crop_and_resize(frame)[..., 0]
+    assert np.abs(along_rows @ frame[preprocessing.kept][..., 0] @ along_columns.T - expected).max() < 0.5
+
+
+def test_a_crop_may_follow_the_resize():
+    assert str(stated_recipe("resize 80x160, crop 30:70", None)) == "crop 60:140, rgb, resize 40x160"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["lab", "x*x", "x*y", "crop 135:60", "yuv, rgb", "x/255, yuv", "x/0", "", "grey, channel 1", "x/2, imagenet"],
+)
+def test_a_recipe_that_cannot_be_followed_is_refused(text):
+    with pytest.raises(GhostlapError):
+        stated_recipe(text, None)
+
+
+def test_a_submission_is_found_prepared_and_known_again(theirs, tmp_path):
+    (folder := tmp_path / "student" / "project").mkdir(parents=True)
+    for name in ("notes.py", "old.pth", "._model.h5"):
+        (folder / name).write_text("")
+    shutil.copy(LAKE_MODEL, folder / "checkpoint-1.h5")
+    assert prepare_model(folder.parent, tmp_path).decided_by == "own file"
+    load_model(open_model(theirs)).save(folder / "checkpoint-2.keras")
+    with pytest.raises(GhostlapError, match="several models"):
+        prepare_model(folder.parent, tmp_path)
+    shutil.copy(theirs, folder / "model.h5")
+    assert [path.name for path in model_candidates(folder)] == ["model.h5", "checkpoint-1.h5", "checkpoint-2.keras"]
+    ready = prepare_model(folder.parent, tmp_path, "crop 60:135,  # the road\nblur\n")
+    assert (ready.source.name, ready.statement) == ("model.h5", "stated: crop 60:135, rgb, blur 3, resize 8x16")
+    copies = {weights_digest(path) for path in (theirs, folder / "checkpoint-2.keras", ready.model.path)}
+    assert len(copies) == 1 and weights_digest(LAKE_MODEL) not in copies
+
+
+@pytest.mark.slow
+@needs_shared
+@pytest.mark.parametrize("name", ["mez/model.h5", "dventi/model.h5", "tmssmith/model.h5"])
+def test_the_search_finds_what_steers_as_the_author_does(name, lake, tmp_path):
+    path = SHARED / "hard_models" / name
+    import_model(path, tmp_path / "found.h5", recording=lake)
+    import_model(path, tmp_path / "stated.h5", preprocess=HARD[name])
+    assert agreement(*(load_compiled(tmp_path / each) for each in ("found.h5", "stated.h5")), lake).is_close
+
+
+@pytest.mark.slow
+@needs_shared
+def test_the_known_traps(lake, tmp_path):
+    hard, output = SHARED / "hard_models", tmp_path / "out.h5"
+    with pytest.raises(GhostlapError, match="flat"):
+        import_model(hard / "tmssmith" / "model.h5", output, lambdas={"lambda_3": "resize 66x200, x/255"})
+    with pytest.raises(GhostlapError, match="offset"):
+        import_model(hard / "yuiry" / "model.0.0109.17.h5", output, preprocess="crop 69:138")
+    assert import_model(SHARED / "faults" / "slash.h5", output)
+    found = import_model(MODELS / "sunchit" / "self_driving_model.keras", output, recording=lake).preprocessing
+    assert in_words(found) == "crop 60:135, yuv, blur 3, resize 66x200, x/255"
 
 
 def test_exports_steer_as_their_source(tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ STEERED = {
     1: [[-0.60508, 0.09766], [-0.25936, 0.16539], [-0.42334, 0.27891]],
     2: [[-0.24018, 0.37812], [-0.69122, 0.39121], [0.74765, 0.64942]],
 }
+STEERED_IN_FORMAT_3 = [0.20658, 0.20017, -0.14978]
 
 
 def saved(path, middle):
@@ -104,6 +105,17 @@ def test_older_files_steer_as_they_did(version, suffix):
     follow = pilot.load_model(TINY_MODEL.with_name(f"format-{version}-steers{suffix}")).follow()
     answers = np.array([follow(road_frame(bend), 0.0) for bend in (-0.6, 0, 0.6)])
     assert answers == pytest.approx(np.array(STEERED[version]), abs=1e-4)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_format_3_opens_whole_and_steers_as_it_did_here_and_in_plain_keras(suffix):
+    path, frames = TINY_MODEL.with_name(f"format-3-steers{suffix}"), [road_frame(bend) for bend in (-0.6, 0, 0.6)]
+    model = pilot.load_model(path)
+    it = model.info.preprocessing
+    assert (it.colour, it.channel, it.colour_first, it.crop_left_px, it.crop_right_px) == ("hsv", 1, True, 10, 30)
+    assert [model(frame) for frame in frames] == pytest.approx(STEERED_IN_FORMAT_3, abs=1e-4)
+    in_keras = np.ravel(keras.models.load_model(path)(np.float32(frames)))
+    assert in_keras == pytest.approx(STEERED_IN_FORMAT_3, abs=1e-4)
 
 
 NETWORKS = {
@@ -219,7 +231,7 @@ def test_code_in_a_model_is_refused(tmp_path, suffix):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(None, "does not exist"), (b"", "not a Keras model"), (TINY_MODEL.read_bytes()[:3000], "cut off")],
+    [(None, "does not exist"), (b"", "is empty"), (TINY_MODEL.read_bytes()[:3000], "cut off")],
     ids=["missing", "empty", "cut"],
 )
 def test_a_bad_model_gets_one_line(tmp_path, capsys, content, cause):

@@ -7,20 +7,21 @@ from ghostlap.cli.train_options import own_file
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
-from ghostlap.foreign.steps import in_words
-from ghostlap.foreign.their_files import open_model, require_raw_frame
+from ghostlap.foreign.their_files import import_suffixes, open_model, read_model, require_raw_frame
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import add_foreign_options, ready_to_use, stated_lambdas
 from ghostlap.networks import adopting
 from ghostlap.networks.architecture import Architecture, Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
+from ghostlap.networks.inspection import ONNX_SUFFIX
+from ghostlap.networks.onnx_file import count_weights
 from ghostlap.own_code import OwnFunction
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import STREAMS
 from ghostlap.training.planning import preprocessing_for
 from ghostlap.training.settings import TrainSettings
 
-_EXPORT_SUFFIXES = {"litert": ".tflite", "keras": ".keras"}
+_EXPORT_SUFFIXES = {"litert": ".tflite", "keras": ".keras", "onnx": ONNX_SUFFIX}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="",
         choices=("", *_EXPORT_SUFFIXES),
-        metavar="litert|keras",
+        metavar="litert|keras|onnx",
         help="write MODEL for other programs (default: as -o's name says, or else litert)",
     )
     parser.add_argument("-o", "--output", type=Path, help="(default: in this folder, named after MODEL)")
@@ -85,15 +86,17 @@ def _summarise(name: str, lambdas: dict[str, str]) -> None:
         network.summary()
         return
     file = open_model(name, lambdas)
+    if file.suffix == ONNX_SUFFIX:
+        print(f"{name} is an ONNX model with {count_weights(file.content):,} weights.")
+    else:
+        from ghostlap.networks.export import load_bounded
 
-    from ghostlap.networks.export import load_bounded
-
-    load_bounded(file).summary(expand_nested=True)
+        load_bounded(file).summary(expand_nested=True)
     print(json.dumps(file.info.description(), indent=2) if file.info else "ghostlap did not make this model.")
 
 
 def _import(source: Path, arguments: argparse.Namespace) -> None:
-    output = arguments.output or Path(f"{source.stem}.imported.h5")
+    output = arguments.output or Path(f"{source.stem}.imported{import_suffixes(read_model(source)[1])[0]}")
     info = import_model(
         source,
         output,
@@ -103,7 +106,7 @@ def _import(source: Path, arguments: argparse.Namespace) -> None:
         report=print,
         progress=True,
     )
-    print(f'Wrote {output}, with the preprocessing "{in_words(info.preprocessing)}".')
+    print(f'Wrote {output}, with the preprocessing "{info.training["imported_from"]["preprocess"]}".')
     print("Next:", command("evaluate", output, arguments.recording or "YOUR_LAPS"))
 
 
@@ -116,7 +119,7 @@ def _export(source: Path, arguments: argparse.Namespace) -> None:
     file = open_model(ready_to_use(source, arguments))
     require_raw_frame(file)
 
-    from ghostlap.networks.export import export_keras, export_litert
+    from ghostlap.networks.export import export_keras, export_litert, export_onnx
 
-    written = (export_keras if output.suffix == ".keras" else export_litert)(file, output)
+    written = {".keras": export_keras, ".tflite": export_litert, ONNX_SUFFIX: export_onnx}[output.suffix](file, output)
     print(f"Wrote {', '.join(map(str, written))}. Its outputs agree with those of {source}.")

@@ -4,19 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.steps import Affine, NotPlain, Step, combine, constant, of_the_input, read_steps
-from ghostlap.samples.preprocessing import COLOURS
+from ghostlap.foreign.code_layers import CODE_LAYERS, MAX_CODE_LAYERS, Entry, replace_code
 
-MAX_CODE_LAYERS = 200
-CODE_LAYERS = ("Lambda", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
-# What Keras 2 saved for arithmetic that was written straight on a tensor.
-_TENSOR_OPERATORS = {
-    "__operators__.add": "+",
-    "math.add": "+",
-    "math.subtract": "-",
-    "math.multiply": "*",
-    "math.truediv": "/",
-}
 _CLASS_NAMES = {
     "Convolution2D": "Conv2D",
     "AtrousConvolution2D": "Conv2D",
@@ -40,12 +29,12 @@ _KEYS = {
 _IDLE_KEYS = {"init", "input_dim", "input_dtype", "input_length", "batch_input_shape", "ragged", "dtype", "time_major"}
 _IDLE_ENDINGS = ("_initializer", "_regularizer", "_constraint", "_init")
 
-# One layer, or one model, in that JSON.
-Entry = dict[str, Any]
 Shape = tuple[int, ...]
 
 
-def upgrade(model: Entry, is_keras_3: bool, stated: Mapping[str, str], input_shape: Shape) -> None:
+def upgrade(
+    model: Entry, is_keras_3: bool, is_tensorflow_1: bool, stated: Mapping[str, str], input_shape: Shape
+) -> None:
     """`stated` says, by name, what layers do. `input_shape` is written in as the model's own."""
     layers = list(_layers_of(model))
     if sum(layer["class_name"] in CODE_LAYERS for layer in layers) > MAX_CODE_LAYERS:
@@ -58,13 +47,14 @@ def upgrade(model: Entry, is_keras_3: bool, stated: Mapping[str, str], input_sha
     for entry in [*layers, model]:
         config = entry["config"]
         if entry["class_name"] in CODE_LAYERS or config.get("name") in stated:
-            _replace_code(entry, stated.get(config["name"]))
+            replace_code(entry, stated.get(config["name"]), is_tensorflow_1)
         elif entry["class_name"] == "InputLayer":
             if "batch_input_shape" in config:
                 entry["config"] = {"name": config["name"], "batch_shape": config["batch_input_shape"]}
         elif not is_keras_3:
             upgrade_layer(entry)
     _set_input(model, input_shape)
+    _drop_slashes(model, {str(entry["config"].get("name")) for entry in [*layers, model]})
 
 
 def _set_input(model: Entry, shape: Shape) -> None:
@@ -101,61 +91,23 @@ def stored_input_shape(model: Entry) -> tuple[int | None, ...] | None:
     return tuple(shape["items"] if isinstance(shape, dict) else shape)[1:] if shape else None
 
 
-def _replace_code(entry: Entry, stated: str | None) -> None:
-    """Rewrite one layer of a model's JSON, as the user stated or else as its own arithmetic says."""
-    name = entry["config"]["name"]
-    try:
-        steps = [Step("scale", _own_arithmetic(entry))] if stated is None else read_steps(stated)
-    except NotPlain as error:
-        raise GhostlapError(
-            f"its layer {name[:60]!r} is Python code that is more than plain arithmetic, and ghostlap never runs "
-            f'code from a model file. State what it does, as in --lambda "{name[:60]}=resize 66x200, x/255".'
-        ) from error
-    if entry["class_name"].endswith("OpLambda"):
-        entry["inbound_nodes"] = [[[*node[:3], {}]] for node in entry["inbound_nodes"]]
-    layers = [layer for step in steps for layer in _layers_for(step)] or [("Identity", {})]
-    has_modules = "module" in entry
-    parts = [
-        {"class_name": kind, "config": config | {"name": f"{name}_{number}"}}
-        | ({"module": "keras.layers"} if has_modules else {})
-        for number, (kind, config) in enumerate(layers)
-    ]
-    whole = {"class_name": "Sequential", "config": {"layers": parts}} | ({"module": "keras"} if has_modules else {})
-    for stale in ("build_config", "registered_name"):
-        entry.pop(stale, None)
-    entry |= parts[0] if len(parts) == 1 else whole
-    entry["config"]["name"] = name
+def _drop_slashes(model: Entry, names: set[str]) -> None:
+    """Keras 3 allows none in a name. Weights are matched to layers by their order, so theirs can stay."""
+    new_names = {}
+    for name in sorted(name for name in names if "/" in name):
+        new_names[name] = name.replace("/", "_")
+        while new_names[name] in names:
+            new_names[name] += "_"
+        names.add(new_names[name])
 
+    def rename(value: Any) -> None:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, dict | list):
+                rename(item)
+            elif isinstance(item, str):
+                value[key] = new_names.get(item, item)
 
-def _own_arithmetic(entry: Entry) -> Affine:
-    config = entry["config"]
-    if entry["class_name"] == "Lambda":
-        from ghostlap.foreign.bytecode import read_function
-
-        return read_function(config.get("function"), config.get("arguments") or {})
-    match entry.get("inbound_nodes"):
-        case [[str(source), _, _, {"y": number}]] if source != "_CONSTANT_VALUE":
-            return of_the_input(combine(_TENSOR_OPERATORS.get(config.get("function"), ""), Affine(), constant(number)))
-    raise NotPlain
-
-
-def _layers_for(step: Step) -> list[tuple[str, dict[str, Any]]]:
-    """None of these has weights, so the file's own weights still line up with its layers."""
-    match step:
-        case Step("scale", Affine(scale, offset)):
-            return [("Rescaling", {"scale": scale, "offset": offset})]
-        case Step("resize", (height, width)):
-            return [("Resizing", {"height": height, "width": width})]
-        case Step("crop", (top, bottom)) if bottom <= 0:
-            return [("Cropping2D", {"cropping": [[top, -bottom], [0, 0]]})]
-        case Step("colour", "grey"):
-            swap = ("Permute", {"dims": [1, 3, 2]})
-            weighed = ("Rescaling", {"scale": (3 * COLOURS["grey"][0][0]).tolist(), "offset": 0.0})
-            return [weighed, swap, ("AveragePooling2D", {"pool_size": [1, 3]}), swap]
-    raise GhostlapError(
-        "--lambda takes arithmetic on x, resize HEIGHTxWIDTH, grey, none, and a crop whose end counts from the "
-        "bottom, as in crop 60:-25. State any other step in --preprocess."
-    )
+    rename(model)
 
 
 def upgrade_layer(entry: dict[str, Any]) -> None:

@@ -1,56 +1,35 @@
-"""One import, from their file to an ordinary ghostlap model."""
+"""One import, from their file to an ordinary ghostlap model. It is written only if its preprocessing is sure."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-from ghostlap.arrays import Floats
-from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output, writing
-from ghostlap.foreign.steps import EXAMPLE, in_words, stated_preprocessing
-from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
-from ghostlap.foreign.upgrading import Shape
+from ghostlap.foreign.steps import FORM, Recipe, is_unchecked, stated_recipe, states_the_picture
+from ghostlap.foreign.their_files import TheirFile, import_suffixes, open_model, require_raw_frame
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.importing.search import LEAST_BELIEVABLE_SCORE, Ranking, search
-from ghostlap.networks.architecture import NETWORK_LAYER
-from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import MODEL_SUFFIXES, blaming
-from ghostlap.networks.lazy import keras
+from ghostlap.importing.exam import BUILT_IN_TRACKS, Exam, built_in_exam
+from ghostlap.importing.recipes import RAW_FRAME
+from ghostlap.importing.search import CLEAR_CHANCE, Ranking, Trial, search, steer_alike
+from ghostlap.importing.their_networks import TheirNetwork, open_networks
+from ghostlap.networks.inspection import WHICH_OUTPUT, blaming
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.runtime import Runtime
 from ghostlap.recordings import Recording
 
 IMPORTED = "imported"
 # For a file that stores none. The sizes of its weights mostly leave one.
 USUAL_SHAPES = (FRAME_SHAPE, (66, 200, 3), (64, 64, 3), (80, 160, 3), (32, 128, 3), (32, 32, 3), (224, 224, 3))
-_CHANNEL_COUNTS = (1, 3)
 _RANKS_SHOWN = 5
-_CLEAR_SHARE = 0.95
+# Steering, throttle, brake and speed. More outputs are classes of angles, or the like.
+_MOST_OUTPUTS_SEARCHED = 4
+_RULED_OUT_CHANCE = 0.02
+# On painted frames, only a fit this good shows that a recipe is better than the raw frame.
+_CONVINCING_FIT = 0.8
+# How far the spread of the steering may be from the recording's before the script must have scaled it.
+_SPREAD_RATIOS = (0.2, 4.0)
+_STATE_IT = f'Find its steps in the author\'s script, and state them: --preprocess "{FORM}".'
 
-
-class TheirNetwork:
-    """Someone else's model as a network from one prepared picture, with its channels last, to the steering."""
-
-    def __init__(self, file: TheirFile) -> None:
-        from ghostlap.networks.export import load_bounded
-        from ghostlap.networks.model_file import check_output_is_steering
-
-        theirs, shape = load_bounded(file), file.input_shape
-        self._channels_first = shape[0] in _CHANNEL_COUNTS and shape[2] not in _CHANNEL_COUNTS
-        self.shape = (*shape[1:], shape[0]) if self._channels_first else shape
-        with blaming(file.path):
-            if self.shape[2] not in _CHANNEL_COUNTS:
-                raise GhostlapError(f"its input of shape {shape} is not one picture. Use a model of single frames.")
-            check_output_is_steering(theirs)
-        self._runtime = Runtime(with_tensorflow("ghostlap.networks.export:check_as_it_is", file, True))
-        picture, theirs.name = keras.Input(self.shape, name="picture"), "imported"
-        [steering] = keras.tree.flatten(
-            theirs(keras.layers.Permute((3, 1, 2))(picture) if self._channels_first else picture)
-        )
-        self.model = keras.Model(picture, keras.layers.Reshape((1,))(steering), name=NETWORK_LAYER)
-
-    def steer(self, picture: Floats) -> Floats:
-        return self._runtime.run(picture.transpose(2, 0, 1) if self._channels_first else picture)
+Report = Callable[[str], None]
 
 
 def import_model(
@@ -60,23 +39,22 @@ def import_model(
     recording: Recording | None = None,
     preprocess: str | None = None,
     lambdas: Mapping[str, str] | None = None,
-    report: Callable[[str], None] = lambda _: None,
+    report: Report = lambda _: None,
     progress: bool = False,
 ) -> ModelInfo:
     """Its preprocessing is stated, or searched for on a recording, or else it must take the raw frame."""
-    check_output(output, *MODEL_SUFFIXES)
-    stated_shape = stated_preprocessing(preprocess, None).input_shape if preprocess else FRAME_SHAPE
+    steps, is_stated = preprocess or "none", states_the_picture(preprocess)
+    stated_shape = stated_recipe(steps, None).preprocessing.input_shape
     file = open_model(source, lambdas, stated_shape)
     if not isinstance(file, TheirFile):
         raise GhostlapError(f"{source} is a ghostlap model, and knows its own preprocessing. Use it as it is.")
+    check_output(output, *import_suffixes(file))
     if output.exists() and any(output.samefile(each) for each in file.sources):
         raise GhostlapError(f"{output} is the original, which is never changed. Choose another name with -o.")
-    if not (preprocess or recording):
+    if not (is_stated or recording):
         require_raw_frame(file)
-
-    from ghostlap.networks.model_file import save_model
-
-    shapes = USUAL_SHAPES if recording else (stated_shape,)
+    exam = Exam.of_recording(recording) if recording else None
+    shapes = USUAL_SHAPES if exam and not is_stated else (stated_shape,)
     networks = {each.shape: each for each in open_networks(source, lambdas or {}, shapes)}
     remarks: list[str] = []
 
@@ -86,66 +64,108 @@ def import_model(
 
     if not file.shape_is_stored:
         remark(f"{source.name} stores no input shape. Its weights fit {', '.join(f'{h}x{w}' for h, w, _ in networks)}.")
-    if recording:
-        rankings = {shape: search(each.steer, shape, recording, progress) for shape, each in networks.items()}
-        shape, ranking = max(rankings.items(), key=lambda item: item[1].winner.score)
-        _report_ranking(ranking, remark)
-        preprocessing, how = ranking.winner.preprocessing, {"score": ranking.winner.score}
-    else:
-        [shape] = networks
-        preprocessing, how = stated_preprocessing(preprocess or "none", shape), {}
-    if preprocessing.input_shape != shape:
-        raise GhostlapError(
-            f"--preprocess makes pictures of shape {preprocessing.input_shape}, and {source} takes {shape}. "
-            "Mend its resize step or its colour."
-        )
-    origin: dict[str, Any] = {"name": source.name, "sha256": file.sha256, "preprocess": in_words(preprocessing), **how}
-    origin["remarks"] = remarks
-    info = ModelInfo(IMPORTED, preprocessing, training={"imported_from": origin}, trained_elsewhere=True)
+    with blaming(source):
+        network, *_ = networks.values()
+        recipe, decided_by = stated_recipe(steps, network.shape), "stated" if is_stated else "raw frame"
+        if exam and not is_stated:
+            _require_output(network, recipe, _MOST_OUTPUTS_SEARCHED)
+            recipe, decided_by = _decide(search(list(networks.values()), exam, recipe, progress), recipe, remark)
+            network = networks[recipe.preprocessing.input_shape]
+        _require_output(network, recipe)
+        if recipe.preprocessing.input_shape != network.shape:
+            raise GhostlapError(
+                f"--preprocess makes pictures of shape {recipe.preprocessing.input_shape}, and it takes "
+                f"{network.shape}. Mend the resize step, the colour or the channel."
+            )
+        if not is_unchecked(steps) and not _check(network, recipe, exam, remark) and not (exam or is_stated):
+            _refuse_if_not_raw(network, recipe)
+    origin = {"name": source.name, "sha256": file.sha256, "preprocess": str(recipe), "decided_by": decided_by}
+    training = {"imported_from": origin | {"remarks": remarks}}
+    info = ModelInfo(IMPORTED, recipe.preprocessing, training=training, trained_elsewhere=True)
     with writing(output) as scratch:
-        save_model(networks[shape].model, scratch, info)
+        network.save(scratch, info, recipe)
     return info
 
 
-def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, ...]) -> Iterator[TheirNetwork]:
-    """With the file's own input shape, or else with each of those that fits its weights."""
-    errors = []
-    for shape in shapes:
-        file = open_model(path, lambdas, shape)
-        assert isinstance(file, TheirFile)
-        try:
-            yield TheirNetwork(file)
-        except GhostlapError as error:
-            if file.shape_is_stored or isinstance(error, BrokenInstall):
-                raise
-            errors.append(error)
-        if file.shape_is_stored:
-            return
-    if len(errors) == len(shapes):
+def _require_output(network: TheirNetwork, recipe: Recipe, most_unstated: int = 1) -> None:
+    if recipe.output is None and network.output_count > most_unstated:
+        raise GhostlapError(WHICH_OUTPUT)
+    if (recipe.output or 0) >= network.output_count:
+        raise GhostlapError(f"its outputs are numbered from 0 to {network.output_count - 1}. Mend the output step.")
+
+
+def _decide(ranking: Ranking, stated: Recipe, report: Report) -> tuple[Recipe, str]:
+    """The recipe to write, and what decided it."""
+    exam, winner = ranking.exam, ranking.winner
+    _report_ranking(ranking, report)
+    is_believable, certainty = exam.follows_the_road(winner.answers), ranking.certainty(winner)
+    is_clear = is_believable and certainty >= CLEAR_CHANCE
+    raw = _raw_trial(ranking)
+    if raw and not is_clear and (not is_believable or ranking.certainty(raw) > _RULED_OUT_CHANCE):
+        report("No recipe clearly wins, so it keeps the raw frame, which is the size that it takes.")
+        return stated._replace(preprocessing=RAW_FRAME), "raw frame"
+    if not is_believable:
         raise GhostlapError(
-            f"{path} stores no input shape, and its weights fit none that was tried. State it, as in --preprocess "
-            f'"crop 60:135, resize 66x200". ({errors[0]})'
+            f"no known recipe makes it steer like the recording. Try laps of the track that it learned. Or: {_STATE_IT}"
         )
+    if not is_clear:
+        raise GhostlapError(
+            f"no recipe clearly wins, so nothing is written. The likeliest, with {certainty:.0%}, is "
+            f'"{winner.recipe}", but others steer otherwise. {_STATE_IT}'
+        )
+    ratio = winner.answers.std() / exam.wanted.std()
+    problem = exam.objection(winner.answers, winner is raw)
+    if problem or not _SPREAD_RATIOS[0] < ratio < _SPREAD_RATIOS[1]:
+        problem = problem or f"it steers {ratio:.2g} times as much as the recording. Its script may scale the output"
+        raise GhostlapError(f'it follows the road best with "{winner.recipe}", but {problem}.')
+    report(f"The winner is clear: it and the recipes that steer alike have a chance of {certainty:.0%}.")
+    return winner.recipe, "searched"
 
 
-def _report_ranking(ranking: Ranking, report: Callable[[str], None]) -> None:
-    winner, rival = ranking.winner, ranking.rival
+def _raw_trial(ranking: Ranking) -> Trial | None:
+    return next((trial for trial in ranking.trials if trial.recipe.preprocessing == RAW_FRAME), None)
+
+
+def _report_ranking(ranking: Ranking, report: Report) -> None:
+    winner = ranking.winner
+    rival = next((trial for trial, _ in ranking.in_order if not steer_alike(winner, trial)), None)
+    report(f"Tried {ranking.recipes_tried} recipes on {ranking.exam.wanted.size} frames. A fit of 1 is perfect.")
+    report("  Chance   Fit  Recipe")
+    for rank, (trial, chance) in enumerate(ranking.in_order):
+        if rank < _RANKS_SHOWN or trial is rival or trial is winner:
+            likeness = "steers alike" if steer_alike(winner, trial) else "steers otherwise"
+            report(f"{chance:8.0%}{trial.fit:6.2f}  {trial.recipe}  ({'the winner' if trial is winner else likeness})")
+
+
+def _check(network: TheirNetwork, recipe: Recipe, given: Exam | None, report: Report) -> bool:
+    """Refuse flat or senseless steering, and say whether it follows a road. One built-in track is enough."""
+    objections = []
+    for exam in [given] if given else map(built_in_exam, BUILT_IN_TRACKS):
+        answers = recipe.steering(exam.outputs(network.outputs, recipe.preprocessing))
+        objections.append(exam.objection(answers, recipe.preprocessing == RAW_FRAME))
+        if exam.follows_the_road(answers):
+            if objections[-1]:
+                objections = objections[-1:]
+                break
+            return True
+    if all(objections):
+        way_on = "Compare the steps with the author's script" + (
+            "" if given else ", or name real laps with --recording"
+        )
+        raise GhostlapError(f'with "{recipe}", {objections[0]}. {way_on}.')
+    where = given.name if given else "the built-in tracks"
     report(
-        f"Tried {len(ranking.trials)} recipes on {ranking.frames} frames. A score of 0 is no better than not steering."
+        f"It hardly follows the road on {where}. It may be weak, or need other steps. Evaluate it before you trust it."
     )
-    for rank, trial in enumerate(ranking.trials, start=1):
-        if rank <= _RANKS_SHOWN or trial is rival:
-            remark = (
-                "" if trial is winner else "  (steers alike)" if ranking.steers_alike(trial) else "  (steers otherwise)"
-            )
-            report(f"{rank:4}. {trial.score:6.3f}  {in_words(trial.preprocessing)}{remark}")
-    if winner.score < LEAST_BELIEVABLE_SCORE:
+    return False
+
+
+def _refuse_if_not_raw(network: TheirNetwork, recipe: Recipe) -> None:
+    """Nothing was stated, and the size of its input is all that speaks for the raw frame."""
+    ranking = search([network], built_in_exam(BUILT_IN_TRACKS[0]), recipe)
+    raw = _raw_trial(ranking)
+    if raw and ranking.winner.fit >= _CONVINCING_FIT and ranking.certainty(raw) < _RULED_OUT_CHANCE:
         raise GhostlapError(
-            "No known recipe makes this model steer like the recording. Try laps of the track that it learned, or "
-            f'find its script and state the steps, as in --preprocess "{EXAMPLE}".'
+            "it takes pictures of the frame's size, but follows a road only when their colours or their scale are "
+            "changed. Have the steps found with --recording YOUR_LAPS, or state them with --preprocess."
         )
-    won = ranking.share_won_against(rival) if rival else 1.0
-    clearness = "The winner is clear" if won >= _CLEAR_SHARE else "The winner is NOT clear"
-    report(f"{clearness}: it beats the best recipe that steers otherwise in {won:.0%} of resamplings of the frames.")
-    if won < _CLEAR_SHARE:
-        raise GhostlapError("No recipe clearly wins. State the model's own steps with --preprocess.")

@@ -11,33 +11,35 @@ from pathlib import Path
 
 from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, check_output
-from ghostlap.foreign.steps import EXAMPLE, in_words, stated_preprocessing
-from ghostlap.foreign.their_files import open_model
-from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.foreign.steps import FORM, stated_recipe
+from ghostlap.foreign.their_files import import_suffixes, open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import inspect_model
 from ghostlap.recordings import load_recordings
+
+# Raise this when the same options would give another import.
+_IMPORT_VERSION = 2
 
 
 def add_foreign_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("someone else's model")
-    either = group.add_mutually_exclusive_group()
-    either.add_argument("--recording", metavar="REC", help="find its preprocessing by trying recipes on these laps")
-    either.add_argument("--preprocess", metavar="STEPS", help=f'state its preprocessing, as in "{EXAMPLE}"')
+    group.add_argument(
+        "--recording", metavar="REC", help="laps on which to find its preprocessing, or to check what you state"
+    )
+    group.add_argument("--preprocess", metavar="STEPS", help=f'state what its script did, as in "{FORM}"')
     group.add_argument(
         "--lambda",
         dest="lambdas",
         action="append",
         default=[],
         metavar="LAYER=STEPS",
-        help='state what a layer of code does, as in "lambda_1=resize 66x200"',
+        help="state what a layer of code does, where ghostlap cannot read that",
     )
 
 
 def stated_lambdas(arguments: argparse.Namespace) -> dict[str, str]:
     if any("=" not in each for each in arguments.lambdas):
-        raise GhostlapError('--lambda takes a layer\'s name and its steps, as in "lambda_1=x/255 - 0.5".')
+        raise GhostlapError('--lambda takes a layer\'s name and its steps, as in "LAYER=resize HEIGHTxWIDTH".')
     return dict(each.split("=", 1) for each in arguments.lambdas)
 
 
@@ -46,33 +48,34 @@ def ready_to_use(path: Path, arguments: argparse.Namespace) -> Path:
     laps, preprocess, lambdas = arguments.recording, arguments.preprocess, stated_lambdas(arguments)
     if not (laps or preprocess or lambdas):
         return path
-    shape = stated_preprocessing(preprocess, None).input_shape if preprocess else FRAME_SHAPE
-    digest = hashlib.sha256(json.dumps([open_model(path, lambdas, shape).sha256, preprocess, lambdas]).encode())
+    file = open_model(path, lambdas, stated_recipe(preprocess or "none", None).preprocessing.input_shape)
+    digest = hashlib.sha256(json.dumps([_IMPORT_VERSION, file.sha256, preprocess, lambdas]).encode())
     if laps:
         recording = load_recordings(laps)
         digest.update(recording.fingerprint.tobytes() + recording.steering.tobytes())
-    imported = cache_folder() / "imported" / digest.hexdigest()[:24] / f"{path.stem}.h5"
+    imported = cache_folder() / "imported" / digest.hexdigest()[:24] / f"{path.stem}{import_suffixes(file)[0]}"
     # What is said goes to the error stream when the output is JSON.
     stream = sys.stderr if getattr(arguments, "json", False) else sys.stdout
     try:
-        info = inspect_model(imported).info
+        info = open_model(imported).info
     except (GhostlapError, OSError):
         imported = _writable(imported)
         lines, error = with_tensorflow(f"{__name__}:_import", path, imported, laps, preprocess, lambdas)
         if error:
             stream.writelines(f"{line}\n" for line in lines)
             raise error from None
-        info = inspect_model(imported).info
+        info = open_model(imported).info
     assert info
-    stream.writelines(f"{line}\n" for line in info.training["imported_from"]["remarks"])
-    print(f'Using {path} with --preprocess "{in_words(info.preprocessing)}".', file=stream)
+    origin = info.training["imported_from"]
+    stream.writelines(f"{line}\n" for line in origin["remarks"])
+    print(f'Using {path} with --preprocess "{origin["preprocess"]}".', file=stream)
     return imported
 
 
 def _writable(entry: Path) -> Path:
     """A cache that cannot be written costs only time."""
     try:
-        check_output(entry, ".h5")
+        check_output(entry, entry.suffix)
         entry.unlink(missing_ok=True)
         return entry
     except (GhostlapError, OSError):

@@ -1,141 +1,150 @@
-"""Finding the preprocessing that a model learned with, by trying the known recipes on a recording."""
+"""Finding the preprocessing that a model learned with, by trying the known recipes on frames of a road.
 
-from collections.abc import Callable, Iterable
+The recipe that follows the road best is often not the author's, if only by a little. So each recipe gets a chance of
+being the author's: from how well it follows, how plausible the size of its steering is, and how common it is.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from ghostlap.arrays import Floats
-from ghostlap.errors import GhostlapError
-from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_SHAPE, Camera
-from ghostlap.recordings import Recording
-from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.recordings.recording import STANDING_BELOW_MPH
-from ghostlap.samples.labels import smooth_steering
+from ghostlap.foreign.steps import Recipe
+from ghostlap.importing.exam import Exam
+from ghostlap.importing.recipes import KnownRecipes
+from ghostlap.importing.their_networks import TheirNetwork
 from ghostlap.samples.preprocessing import Preprocessing
 
-# The first row kept and the first not kept, as courses and public projects have them.
-CROPS = (
-    (60, 135), (50, 140), (0, 160), (60, 140), (70, 135), (65, 135), (55, 135), (50, 135), (40, 140), (32, 135),
-    (20, 140), (70, 140), (80, 140), (60, 160), (80, 160),
-)  # fmt: skip
-_FIRST_CROPS = 3
-_COLOURS = ("rgb", "bgr", "yuv", "old-yuv")
-_SCALES = ((1.0, 0.0), (1 / 255, 0.0), (1 / 255, -0.5), (1 / 127.5, -1.0))
-_FILTERS = tuple(product((1, 3), (False, True)))
-_ROWS, _FEWEST_ROWS = 120, 30
-_ROAD_SMOOTHING_S = 0.3
-# The usual correction for a side camera, in `Camera`'s order.
-_CORRECTIONS = np.array([0, 0.15, -0.15])
-# Authors scale their steering up or down, but not by more than this.
-_GAINS = (0.5, 2.0)
-LEAST_BELIEVABLE_SCORE = 0.25
-_RESAMPLINGS = 1000
-# Recipes whose steering differs by less, as a share of its spread, drive alike.
-_ALIKE_WITHIN = 0.35
+CLEAR_CHANCE = 0.8
+# Recipes whose steering differs by less, as a share of its spread, drive alike. That is a correlation of 0.9.
+_ALIKE_WITHIN = 0.45
+# A fit that is better by this makes a recipe e times as likely.
+_FIT_STEP = 0.025
+# Models with their own recipes stray this far from the recording: in the logarithm of their spread, and in their mean.
+_SPREAD_DEVIATION, _MEAN_DEVIATION = 0.45, 0.08
+# A few scripts scale or shift the output, so no spread or mean rules a recipe out.
+_LEAST_LIKELIHOOD = 0.003
+# The author's recipe may be none of the known ones. So a rare recipe needs more than a barely believable fit.
+_UNKNOWN_SHARE = 0.005
+_RESAMPLINGS = 50
+_FIRST_CROPS, _FIRST_ROUND_STEP, _SHORTLIST, _LEADERS = 2, 4, 8, 3
 
 
 class Trial(NamedTuple):
-    preprocessing: Preprocessing
-    # The share of the steering that the model's answers explain: 1 is all, and 0 is no better than driving straight.
-    score: float
+    recipe: Recipe
     # For each row and camera.
     answers: Floats
-    # For each row.
-    squared_errors: Floats
+    fit: float
+    # The logarithm of all else that speaks for it.
+    plausibility: float
+
+    @property
+    def merit(self) -> float:
+        return self.fit / _FIT_STEP + self.plausibility
+
+
+def difference(answers: Floats, others: Floats) -> float:
+    """As a share of the spread of the first."""
+    return float(np.sqrt(np.mean((others - answers) ** 2)) / (answers.std() + 1e-12))
 
 
 @dataclass(frozen=True)
 class Ranking:
-    # Best first.
+    exam: Exam
     trials: list[Trial]
-    frames: int
+    recipes_tried: int
 
-    @property
+    @cached_property
+    def chances(self) -> Floats:
+        """Of each trial. The rows are drawn again and again, so that luck in the choice of frames counts as doubt."""
+        rows = len(self.exam.road)
+        draws = np.random.default_rng(0).integers(rows, size=(_RESAMPLINGS, rows))
+        merits = np.array(
+            [[self.exam.fit(it.answers, draw) / _FIT_STEP + it.plausibility for it in self.trials] for draw in draws]
+        )
+        unknown = self.exam.believable_fit / _FIT_STEP + np.log(_UNKNOWN_SHARE)
+        totals = np.logaddexp(np.logaddexp.reduce(merits, axis=1, keepdims=True), unknown)
+        return np.asarray(np.exp(merits - totals).mean(axis=0))
+
+    @cached_property
+    def in_order(self) -> list[tuple[Trial, float]]:
+        return sorted(zip(self.trials, self.chances.tolist(), strict=True), key=lambda pair: -pair[1])
+
+    @cached_property
     def winner(self) -> Trial:
-        return self.trials[0]
+        """The likeliest, unless it lies at the edge of the likely ones and one of those that steer like it is clear."""
+        first = self.in_order[0][0]
+        near = (trial for trial, _ in self.in_order[:_SHORTLIST] if steer_alike(first, trial))
+        return next((trial for trial in near if self.certainty(trial) >= CLEAR_CHANCE), first)
 
-    def steers_alike(self, trial: Trial) -> bool:
-        return bool(
-            np.sqrt(np.mean((trial.answers - self.winner.answers) ** 2)) <= _ALIKE_WITHIN * self.winner.answers.std()
-        )
-
-    @property
-    def rival(self) -> Trial | None:
-        """The best of the recipes that make the model steer differently."""
-        return next((trial for trial in self.trials if not self.steers_alike(trial)), None)
-
-    def share_won_against(self, rival: Trial) -> float:
-        """How often the winner is still ahead when the rows are drawn again at random."""
-        lead = rival.squared_errors - self.winner.squared_errors
-        return float(np.mean(np.random.default_rng(0).choice(lead, (_RESAMPLINGS, len(lead))).mean(axis=1) > 0))
+    def certainty(self, trial: Trial) -> float:
+        """The chance that the author's recipe steers like this one."""
+        return sum(chance for other, chance in self.in_order if steer_alike(trial, other))
 
 
-def search(
-    steer: Callable[[Floats], Floats], shape: tuple[int, ...], recording: Recording, progress: bool = False
-) -> Ranking:
-    """`steer` answers one prepared picture of that shape."""
-    frames, wanted = _exam(recording)
-    trials: dict[Preprocessing, Trial] = {}
+def steer_alike(trial: Trial, other: Trial) -> bool:
+    return trial is other or difference(trial.answers, other.answers) <= _ALIKE_WITHIN
 
-    def best_after(candidates: Iterable[Preprocessing], count: int) -> list[Preprocessing]:
+
+def search(networks: Sequence[TheirNetwork], exam: Exam, stated: Recipe, progress: bool = False) -> Ranking:
+    """The networks are one model with each input shape that it may have. Only the output of `stated` is used."""
+    searches = [_Search(network, stated, progress) for network in networks]
+    trials = [trial for each in searches for trial in each.run(exam)]
+    return Ranking(exam, trials, sum(len(each.tried) for each in searches))
+
+
+class _Search:
+    def __init__(self, network: TheirNetwork, stated: Recipe, progress: bool) -> None:
+        self._network, self._stated, self._progress = network, stated, progress
+        self._known = KnownRecipes(network.shape)
+        self.tried: set[Preprocessing] = set()
+
+    def run(self, exam: Exam) -> list[Trial]:
+        """Trying every mixture would take minutes. Colour and scale matter most, so they are settled first."""
+        known, trials = self._known, dict[Preprocessing, Trial]()
+        first = [known.cropped(tone, rows) for tone, rows in product(known.tones, known.crops[:_FIRST_CROPS])]
+        likeliest = max(first, key=known.share)
+        shortlist = self._best_after(first, exam.thinned(_FIRST_ROUND_STEP), {})[:_SHORTLIST]
+        ranked = self._best_after([likeliest, *shortlist], exam, trials)
+        leaders = list(dict.fromkeys(known.cropped(each, known.crops[0]) for each in ranked))[:_LEADERS]
+        best, *_ = self._best_after((known.cropped(*pair) for pair in product(leaders, known.crops)), exam, trials)
+        rows = (best.kept[0].start, best.kept[0].stop)
+        rivals = [
+            *shortlist,
+            *(tone for tone in known.tones if (tone.colour, tone.channel) == (best.colour, best.channel)),
+        ]
+        best, *_ = self._best_after((known.cropped(each, rows) for each in rivals), exam, trials)
+        if best.input_shape[:2] != (best.kept_rows, best.kept_columns):
+            self._best_after([replace(best, by_area=True)], exam, trials)
+        return list(trials.values())
+
+    def _best_after(
+        self, candidates: Iterable[Preprocessing], exam: Exam, trials: dict[Preprocessing, Trial]
+    ) -> list[Preprocessing]:
+        """Add their trials to the others, and rank them all."""
         new = [each for each in dict.fromkeys(candidates) if each not in trials]
-        for each in tqdm(new, unit=" recipes", leave=False, disable=not progress):
-            answers = [steer(each.to_channels(each.crop_and_resize(frame))) for frame in frames]
-            trials[each] = _trial(each, np.reshape(answers, wanted.shape), wanted)
-        return sorted(trials, key=lambda each: -trials[each].score)[:count]
+        outputs = range(self._network.output_count)
+        choices = [self._stated.output] if self._stated.output is not None or len(outputs) == 1 else outputs
+        for each in tqdm(new, unit=" recipes", leave=False, disable=not self._progress):
+            answers = exam.outputs(self._network.outputs, each)
+            recipes = (Recipe(each, output, self._stated.line) for output in choices)
+            trials[each] = max((self._trial(it, it.steering(answers), exam) for it in recipes), key=lambda it: it.merit)
+        self.tried.update(new)
+        return sorted(trials, key=lambda each: -trials[each].merit)
 
-    def cropped(preprocessing: Preprocessing, rows: tuple[int, int]) -> Preprocessing:
-        return replace(preprocessing, crop_top_px=rows[0], crop_bottom_px=FRAME_HEIGHT_PX - rows[1])
-
-    height, width, channels = shape
-    colours = _COLOURS if channels == 3 else ("grey",)
-    tones: list[dict[str, Any]] = [
-        {"colour": colour, "gain": (gain,), "bias": (bias,)} for colour, (gain, bias) in product(colours, _SCALES)
-    ]
-    crops = list(CROPS)
-    if width == FRAME_SHAPE[1]:
-        # At the frame's own width, a picture was most likely cropped and not resized.
-        tops = (top for top in (60, 70, 65, 55, 50, 40, 80, 135 - height, 140 - height, FRAME_HEIGHT_PX - height))
-        unscaled = [(top, top + height) for top in tops if 0 <= top <= FRAME_HEIGHT_PX - height and height >= 16]
-        crops = unscaled if height == FRAME_HEIGHT_PX else unscaled + crops
-    plain = Preprocessing(height_px=height, width_px=width)
-    # Trying every mixture would take minutes. Colour and scale matter most, so they are settled first.
-    leaders = best_after(
-        (cropped(replace(plain, **tone), rows) for tone, rows in product(tones, crops[:_FIRST_CROPS])), 3
-    )
-    leaders = best_after((cropped(leader, rows) for leader, rows in product(leaders, crops)), 1)
-    leaders = best_after((replace(leaders[0], **tone) for tone in tones), 2)
-    if shape[:2] != FRAME_SHAPE[:2]:
-        best_after(
-            (replace(leader, blur_px=blur, by_area=area) for leader, (blur, area) in product(leaders, _FILTERS)), 1
-        )
-    return Ranking(sorted(trials.values(), key=lambda trial: -trial.score), len(frames))
+    def _trial(self, recipe: Recipe, answers: Floats, exam: Exam) -> Trial:
+        answers = answers if np.isfinite(answers).all() else np.zeros_like(answers)
+        likelihoods = np.exp(-(np.array(_strangeness(answers, exam)) ** 2) / 2) + _LEAST_LIKELIHOOD
+        plausibility = np.log(likelihoods).sum() + np.log(self._known.share(recipe.preprocessing))
+        return Trial(recipe, answers, exam.fit(answers), float(plausibility))
 
 
-def _exam(recording: Recording) -> tuple[list[np.ndarray], Floats]:
-    """Frames from all through the recording, and the steering that each calls for, as rows x cameras."""
-    if recording.data_set != SIMULATOR:
-        raise GhostlapError(
-            f"The recipes are for the simulator's frames, not {recording.data_set.title}. Record a lap."
-        )
-    road = smooth_steering(recording, _ROAD_SMOOTHING_S)
-    usable = ~(recording.speed_mph < STANDING_BELOW_MPH)
-    with_sides = usable & recording.has_camera(Camera.LEFT) & recording.has_camera(Camera.RIGHT)
-    cameras = list(Camera) if with_sides.sum() >= _FEWEST_ROWS else [Camera.CENTRE]
-    rows = np.flatnonzero(with_sides if len(cameras) > 1 else usable)
-    if len(rows) < _FEWEST_ROWS or (len(cameras) == 1 and road[rows].std() < 0.01):
-        raise GhostlapError("The recording has too little driving to tell recipes apart. Record a whole lap.")
-    rows = np.unique(rows[np.linspace(0, len(rows) - 1, _ROWS * len(Camera) // len(cameras)).astype(int)])
-    frames = [recording.frame(row, camera) for row, camera in product(rows.tolist(), cameras)]
-    return frames, road[rows, None] + _CORRECTIONS[: len(cameras)]
-
-
-def _trial(preprocessing: Preprocessing, answers: Floats, wanted: Floats) -> Trial:
-    answers = np.clip(np.nan_to_num(answers.astype(float)), -1, 1)
-    gain = np.clip(np.sum(answers * wanted) / (np.sum(answers**2) + 1e-12), *_GAINS)
-    squared_errors = np.mean((gain * answers - wanted) ** 2, axis=1)
-    return Trial(preprocessing, float(1 - squared_errors.mean() / np.mean(wanted**2)), answers, squared_errors)
+def _strangeness(answers: Floats, exam: Exam) -> tuple[float, float]:
+    """How many deviations their spread and their mean are from those of the steering that the frames call for."""
+    spread = np.log((answers.std() + 1e-12) / exam.wanted.std())
+    return float(spread / _SPREAD_DEVIATION), float((answers.mean() - exam.wanted.mean()) / _MEAN_DEVIATION)

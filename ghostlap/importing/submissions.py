@@ -13,10 +13,11 @@ import h5py
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.steps import in_words
-from ghostlap.foreign.their_files import whole_contents
+from ghostlap.foreign.saved_model import GRAPH_FILE
+from ghostlap.foreign.their_files import import_suffixes, open_model, read_model
 from ghostlap.importing.importer import import_model
-from ghostlap.networks.inspection import blaming, contents_of, read_file
+from ghostlap.networks.inspection import ONNX_SUFFIX, Contents, blaming
+from ghostlap.networks.onnx_file import weights_of
 from ghostlap.pilot import CompiledModel, load_compiled, require_steering
 from ghostlap.recordings import Recording
 
@@ -25,6 +26,7 @@ _USABLE_SUFFIXES = (".h5", ".hdf5", ".hd5", ".keras", ".onnx")
 # Opening one of these gives a message that says what it is.
 _OTHER_SUFFIXES = (".pth", ".pt", ".ckpt", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
 _SKIPPED_FOLDERS = {"__MACOSX", "IMG", "previous", "site-packages"}
+_STATEMENTS = {"stated": "stated: {}", "searched": "searched, and clear: {}", "raw frame": "it takes the raw frame"}
 _LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
 # A tensor with no more values than this may only mix or normalise the colours.
 _MOST_COLOUR_WEIGHTS = 16
@@ -48,28 +50,24 @@ def prepare_model(
     `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
     """
     source = _the_model_in(source) if source.is_dir() else source
-    with blaming(source):
-        is_own = bool(contents_of(read_file(source)).info)
-    if is_own:
+    _, contents, _ = read_model(source)
+    if contents.info or (contents.suffix == ONNX_SUFFIX and open_model(source).info):
         model = load_compiled(source, check=require_steering)
         return PreparedModel(model, source, "own file", "the model file holds its preprocessing")
     lines = [text for line in (steps or "").splitlines() if (text := line.partition("#")[0].strip(" \t,"))]
     lambdas = {found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))}
     stated = ", ".join(line for line in lines if not _LAYER_LINE.fullmatch(line))
-    output = folder / "imported.h5"
-    info = import_model(source, output, recording=None if stated else recording, preprocess=stated, lambdas=lambdas)
-    model, words = load_compiled(output), in_words(info.preprocessing)
-    if stated:
-        return PreparedModel(model, source, "stated", f"stated: {words}")
-    if recording:
-        return PreparedModel(model, source, "searched", f"searched, and clear: {words}")
-    return PreparedModel(model, source, "raw frame", "it takes the raw frame")
+    output = folder / f"imported{import_suffixes(contents)[0]}"
+    info = import_model(source, output, recording=recording, preprocess=stated, lambdas=lambdas)
+    origin = info.training["imported_from"]
+    statement = _STATEMENTS[origin["decided_by"]].format(origin["preprocess"])
+    return PreparedModel(load_compiled(output), source, origin["decided_by"], statement)
 
 
 def model_candidates(folder: Path) -> list[Path]:
     """The files at any depth that look like models, likeliest first. Links are not followed, and nothing is opened."""
     files = [path for path in _files_in(folder) if path.suffix.lower() in _USABLE_SUFFIXES + _OTHER_SUFFIXES]
-    usable = [path for path in files if path.suffix.lower() in _USABLE_SUFFIXES]
+    usable = [path for path in files if path.suffix.lower() in _USABLE_SUFFIXES or path.name == GRAPH_FILE]
     return sorted(usable or files, key=lambda path: (*_unlikeliness(path), path))
 
 
@@ -102,9 +100,9 @@ def _the_model_in(folder: Path) -> Path:
 
 def weights_digest(path: Path) -> str:
     """Equal for copies of a model, even if they were renamed, saved in another format, or imported."""
-    content = read_file(path)
+    _, contents, _ = read_model(path)
     with blaming(path):
-        tensors = [np.sort(each.astype(np.float32), axis=None) for each in _weights(path, content)]
+        tensors = [np.sort(each.astype(np.float32), axis=None) for each in _weights(contents)]
     # An import adds a small layer that mixes the colours, and may add two of mostly zeros that resize.
     learned = [each for each in tensors if each.size > _MOST_COLOUR_WEIGHTS and np.count_nonzero(each) > each.size / 2]
     return hashlib.sha256(
@@ -112,13 +110,15 @@ def weights_digest(path: Path) -> str:
     ).hexdigest()
 
 
-def _weights(path: Path, content: bytes) -> list[np.ndarray]:
+def _weights(contents: Contents) -> list[np.ndarray]:
+    if contents.suffix == ONNX_SUFFIX:
+        return weights_of(contents.weights)
     tensors = []
 
     def keep(name: str, item: object) -> None:
         if isinstance(item, h5py.Dataset) and item.dtype.kind == "f" and not name.startswith(("optimizer", "metrics")):
             tensors.append(np.asarray(item))
 
-    with h5py.File(io.BytesIO(whole_contents(path, content)[0].weights)) as file:
+    with h5py.File(io.BytesIO(contents.weights)) as file:
         file.visititems(keep)
     return tensors

@@ -19,13 +19,19 @@ from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, explaining_broken_install, first_line
 from ghostlap.files import cannot_write, writing
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.networks import guards
+from ghostlap.networks import guards, onnx_file
 from ghostlap.networks.architecture import HEAD_LAYER, NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.bend_head import with_bend_head
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import ModelFile, blaming, contents_of
-from ghostlap.networks.model_file import check_output_is_steering, load_model, with_preprocessing, write_model
+from ghostlap.networks.model_file import (
+    check_output_is_steering,
+    joined_outputs,
+    load_model,
+    with_preprocessing,
+    write_model,
+)
 from ghostlap.networks.parts import encoder_of, head_of, remade
 from ghostlap.networks.quiet import native_logs_hidden
 from ghostlap.networks.runtime import WHOLE, Parts, Runtime
@@ -38,8 +44,9 @@ with explaining_broken_install(), native_logs_hidden():
 # A twentieth of a degree at the wheels.
 TOLERANCE = 2e-3
 _PROBES = 4
-# Keras adds a few variables that it does not save.
-_UNSAVED_VALUES = 100_000
+_ONNX_OPSET = 17
+# Keras adds a few variables that it does not save, and the layers that replace a Lambda may have fixed weights.
+_UNSAVED_VALUES = 2_000_000
 
 
 def compile_model(file: ModelFile, with_bends: bool = True) -> Parts:
@@ -96,7 +103,10 @@ def check_as_it_is(file: ModelFile, and_compile: bool = False) -> bytes:
     with _leaving_no_trace():
         model = load_bounded(file)
         with blaming(file.path):
-            traced = _trace(model, [given.shape[1:] for given in model.inputs])
+            shapes = [given.shape[1:] for given in model.inputs]
+            if and_compile:
+                model = keras.Model(picture := keras.Input(shapes[0]), joined_outputs(model, picture))
+            traced = _trace(model, shapes)
             return _convert(traced)[0] if and_compile else b""
 
 
@@ -108,6 +118,45 @@ def export_litert(file: ModelFile, path: Path) -> list[Path]:
         with writing(target) as scratch:
             scratch.write_bytes(parts[name])
     return list(paths.values())
+
+
+def export_onnx(file: ModelFile, path: Path) -> list[Path]:
+    """From the raw frame to the steering, with the model's description."""
+    if file.info and not file.info.window.is_single_frame:
+        raise GhostlapError(f"{file.path} is not a model of single frames, as ONNX needs. Export it to LiteRT.")
+    onnx_file.library("onnxruntime")
+    content, frames, expected = with_tensorflow(f"{__name__}:as_onnx", file)
+    if file.info:
+        content = onnx_file.with_metadata(content, {onnx_file.INFO_KEY: replace(file.info, bend_head=None).to_json()})
+    try:
+        runtime = onnx_file.OnnxRuntime(onnx_file.checked_graph(content, frames.shape[1:]).content)
+    except GhostlapError as error:
+        raise GhostlapError(f"ONNX cannot hold every layer of {file.path}. Export it to LiteRT instead.") from error
+    if not np.allclose(np.ravel([runtime.run(frame) for frame in frames]), expected, TOLERANCE, TOLERANCE):
+        raise GhostlapError(f"As ONNX, {file.path} gives other outputs. Export it to LiteRT instead.")
+    with writing(path) as scratch:
+        scratch.write_bytes(content)
+    return [path]
+
+
+def as_onnx(file: ModelFile) -> tuple[bytes, Floats, Floats]:
+    """The graph, and made-up frames with the steering that Keras gives for them. Call it through `with_tensorflow`."""
+    tf2onnx = onnx_file.library("tf2onnx")
+    with _leaving_no_trace():
+        model = load_bounded(file)
+        with blaming(file.path):
+            check_output_is_steering(model)
+            model = remade(model) if "float16" in model.to_json() else model
+            traced = _trace(model, shapes := _input_shapes(model, file))
+            frames = np.concatenate([frame for [frame] in _probes(shapes, file)])
+            signature = [tf.TensorSpec((1, *shapes[0]), name="frame")]
+            logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+            try:
+                function = tf.function(lambda frame: {"steering": traced(frame)}, signature, autograph=False)
+                graph, _ = tf2onnx.convert.from_function(function, signature, opset=_ONNX_OPSET)
+            except Exception as error:  # The converter has no common error type.
+                raise GhostlapError(f"ONNX cannot hold it ({first_line(error)}). Export it to LiteRT.") from error
+            return graph.SerializeToString(), frames, np.ravel([traced(frame[None]) for frame in frames])
 
 
 def export_keras(file: ModelFile, path: Path) -> list[Path]:

@@ -7,15 +7,17 @@ from typing import Any
 
 import h5py
 
-from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.files import writing
 from ghostlap.networks.adopting import described, refuse_code
 from ghostlap.networks.architecture import NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
-from ghostlap.networks.inspection import INFO_ATTRIBUTE, INFO_MEMBER, ModelFile
+from ghostlap.networks.fixed_layers import filtered, in_hue_space
+from ghostlap.networks.inspection import INFO_ATTRIBUTE, INFO_MEMBER, ONNX_SUFFIX, WHICH_OUTPUT, ModelFile
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.networks.onnx_file import count_weights
+from ghostlap.networks.stand_ins import StandIn, without_stand_ins
+from ghostlap.samples.preprocessing import HUE_SPACES, Preprocessing
 
 _SPARE_BYTES = 2_000_000
 
@@ -24,26 +26,20 @@ def with_preprocessing(network: keras.Model, preprocessing: Preprocessing) -> ke
     layers = keras.layers
     frame = keras.Input(preprocessing.frame_shape, name="frame")
     rows = (preprocessing.crop_top_px, preprocessing.crop_bottom_px)
-    picture = layers.Cropping2D((rows, (0, 0)), name="crop")(frame)
+    picture = layers.Cropping2D((rows, (preprocessing.crop_left_px, preprocessing.crop_right_px)), name="crop")(frame)
+    if preprocessing.colour in HUE_SPACES and preprocessing.colour_first:
+        picture = in_hue_space(picture, preprocessing.colour)
     if preprocessing.axis_filters is None:
         picture = layers.Resizing(preprocessing.height_px, preprocessing.width_px, name="resize")(picture)
     else:
-        picture = _filtered(picture, *preprocessing.axis_filters)
+        picture = filtered(picture, *preprocessing.axis_filters, names=("resize_rows", "resize_columns"))
+    if preprocessing.colour in HUE_SPACES and not preprocessing.colour_first:
+        picture = in_hue_space(picture, preprocessing.colour)
     matrix = preprocessing.colour_matrix
     colour = layers.Conv2D(len(matrix), 1, trainable=False, name="colour")
     steering = network(colour(picture))
     colour.set_weights([matrix[:, :3].T[None, None], matrix[:, 3]])
     return keras.Model(frame, steering, name="ghostlap")
-
-
-def _filtered(picture: Any, rows: Floats, columns: Floats) -> Any:
-    """Keras has no blur, and its area resize neither matches OpenCV's nor compiles. Two matrices do both."""
-    layers = keras.layers
-    for name, matrix, order in (("resize_rows", rows, (2, 3, 1)), ("resize_columns", columns, (3, 2, 1))):
-        along_last_axis = layers.Dense(len(matrix), use_bias=False, trainable=False, name=name)
-        picture = along_last_axis(layers.Permute(order)(picture))
-        along_last_axis.set_weights([matrix.T])
-    return layers.Permute((1, 3, 2))(picture)
 
 
 def save_model(network: keras.Model, path: Path, info: ModelInfo | None = None) -> None:
@@ -73,12 +69,16 @@ def write_model(model: keras.Model, info: ModelInfo | None, path: Path) -> None:
 
 
 def load_model(file: ModelFile) -> keras.Model:
+    if file.suffix == ONNX_SUFFIX:
+        raise GhostlapError(f"{file.path} is an ONNX model, and this needs a Keras model. Use one of those.")
     with tempfile.TemporaryDirectory() as folder:
         # Keras picks its reader by the suffix, and must see the very bytes that were inspected.
         copy = Path(folder, "model" + file.suffix)
         copy.write_bytes(file.content)
         try:
-            return keras.models.load_model(copy, compile=False, safe_mode=True)
+            if file.info:
+                return keras.models.load_model(copy, compile=False, safe_mode=True)
+            return without_stand_ins(keras.models.load_model(copy, {"StandIn": StandIn}, compile=False, safe_mode=True))
         except Exception as error:  # Keras raises many kinds for a file that it cannot read.
             raise GhostlapError(
                 f"Keras cannot load {file.path} ({first_line(error)}). "
@@ -88,7 +88,13 @@ def load_model(file: ModelFile) -> keras.Model:
 
 def check_output_is_steering(model: keras.Model) -> None:
     if [tuple(tensor.shape[1:]) for tensor in model.outputs] not in ([(1,)], [()]):
-        raise GhostlapError("its output is not one steering value. Use a model with a single output.")
+        raise GhostlapError(WHICH_OUTPUT)
+
+
+def joined_outputs(model: keras.Model, given: Any) -> Any:
+    """All of its outputs for that input, side by side."""
+    outputs = [keras.layers.Reshape((-1,))(each) for each in keras.tree.flatten(model(given))]
+    return keras.layers.Concatenate()(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def load_network(file: ModelFile) -> keras.Model:
@@ -102,4 +108,6 @@ def load_network(file: ModelFile) -> keras.Model:
 
 def count_parameters(file: ModelFile) -> int:
     """Those of the network, without the fixed ones that preprocess."""
+    if file.suffix == ONNX_SUFFIX:
+        return count_weights(file.content)
     return int((load_network(file) if file.info else load_model(file)).count_params())

@@ -13,7 +13,7 @@ from ghostlap.recordings.data_sets import DATA_SETS, SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import SINGLE_FRAME, Window
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OUTPUT_UNITS = {"steering": "share of full lock (25 degrees), positive right", "acceleration": "m/s^2, forward"}
 
 

@@ -15,13 +15,15 @@ from ghostlap.pilot.models import CompiledModel
 
 _COLOUR_CHANNELS = 3
 _HIGHLIGHT = np.array([255, 60, 200], np.uint8)
-_NOT_A_FEATURE_MAP = re.compile("zero_padding|permute|resize_")
+_NOT_A_FEATURE_MAP = re.compile("zero_padding|permute|resize_|fixed_")
 
 
 class Attention:
     """Reads the feature maps out of the compiled model, so it needs no TensorFlow. For one thread at a time."""
 
     def __init__(self, model: CompiledModel) -> None:
+        if not model.parts:
+            raise GhostlapError(f"{model.name} is an ONNX model, so its attention cannot be drawn.")
         if model.info is None:
             raise GhostlapError(f"{model.name} does not say how it crops, so its attention cannot be drawn.")
         self._preprocessing, self._takes_raw_frame = model.info.preprocessing, WHOLE in model.parts
@@ -60,7 +62,7 @@ class Attention:
         mask = _spread_back(mask, crop.input_shape)
         picture = np.zeros(crop.frame_shape[:2], np.uint8)
         scaled = cv2.convertScaleAbs(mask, alpha=255 / (float(mask.max()) or 1))
-        picture[crop.crop_top_px :][: crop.kept_rows] = cv2.resize(scaled, (crop.frame_width_px, crop.kept_rows))
+        picture[crop.kept] = cv2.resize(scaled, (crop.kept_columns, crop.kept_rows))
         return picture
 
 

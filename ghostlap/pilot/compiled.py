@@ -14,9 +14,9 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, replacing
 from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import ModelFile
+from ghostlap.networks.inspection import ONNX_SUFFIX, ModelFile
 from ghostlap.networks.runtime import pack, unpack
-from ghostlap.pilot.models import CompiledModel, FunctionModel, SteeringModel
+from ghostlap.pilot.models import CompiledModel, FunctionModel, OnnxModel, SteeringModel
 
 MAX_CACHED_MODELS = 50
 # Raise this when the same model file would compile to something else.
@@ -70,6 +70,8 @@ def load_compiled(
     require_raw_frame(file)
     if isinstance(file, TheirFile) and not file.shape_is_stored:
         report(f"{file.path} stores no input size, so it gets the raw frame. If it needs another, use --preprocess.")
+    if file.suffix == ONNX_SUFFIX:
+        return OnnxModel(file)
     packed = _read_entry(_entry_for(file))
     if packed is None:
         report(f"Compiling {file.path}. This happens once for each model.")

@@ -10,13 +10,17 @@ import numpy as np
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError, first_line
+from ghostlap.foreign.steps import stated_recipe
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.networks.inspection import ModelFile
+from ghostlap.networks.inspection import WHICH_OUTPUT, ModelFile, blaming
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.onnx_file import OnnxRuntime
 from ghostlap.networks.runtime import WHOLE, Parts, Runtime
 from ghostlap.pilot.history import History
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.windows import SINGLE_FRAME
+
+_FULL_LOCK = 0.999
 
 
 class Prediction(NamedTuple):
@@ -117,6 +121,33 @@ class CompiledModel(SteeringModel):
                 f"{self.name} takes one raw RGB frame of shape {self._frame_shape}, not {np.shape(frame)}."
             )
         return _in_range(*self.run(WHOLE, frame).tolist())
+
+
+class OnnxModel(CompiledModel):
+    """ONNX Runtime takes the place of LiteRT. An import also has steps to take around its graph."""
+
+    def __init__(self, file: ModelFile) -> None:
+        super().__init__(file, {})
+        with blaming(file.path):
+            self._runtime = OnnxRuntime(file.content)
+            self._recipe = stated_recipe(self._runtime.steps, None) if self._runtime.steps else None
+            if not self._recipe and self._runtime.output_count != 1:
+                raise GhostlapError(WHICH_OUTPUT)
+            # Steps that do not fit the graph fail here, and not on the road.
+            answers = [self.run(WHOLE, np.full(self._frame_shape, grey, np.uint8)) for grey in (90, 130, 170)]
+            if not file.info and np.abs(answers).min() > _FULL_LOCK:
+                raise GhostlapError(
+                    "it steers at full lock on plain frames, so its script probably scaled them first, as most do with "
+                    "PyTorch. State the steps with --preprocess, or have them found with --recording YOUR_LAPS."
+                )
+
+    def follow(self) -> Follower:
+        return self._predict
+
+    def run(self, part: str, example: np.ndarray) -> Floats:
+        if self._recipe is None:
+            return self._runtime.run(example)
+        return self._recipe.steering(self._runtime.run(self._recipe.preprocessing.prepare(example)))[None]
 
 
 class _Runtimes(threading.local):

@@ -27,9 +27,22 @@ COLOURS = {
     "old-yuv": (_RGB_TO_YUV[:, ::-1], (0, 128, 128)),
     "grey": (_LUMA[None], (0,)),
 }
+# Only imported models have these. "bgr-" is what a script gets by converting an RGB frame as if it were BGR.
+_MIXINGS = COLOURS | {
+    "bgr-grey": (_LUMA[None, ::-1], (0,)),
+    "ycrcb": (np.array([_LUMA, 0.713 * ([1, 0, 0] - _LUMA), 0.564 * ([0, 0, 1] - _LUMA)]), (0, 128, 128)),
+}
+# As OpenCV has them for bytes: the hue runs to 180, and the others to 255.
+HUE_SPACES = {
+    "hsv": cv2.COLOR_RGB2HSV,
+    "hls": cv2.COLOR_RGB2HLS,
+    "bgr-hsv": cv2.COLOR_BGR2HSV,
+    "bgr-hls": cv2.COLOR_BGR2HLS,
+}
+ALL_COLOURS = (*_MIXINGS, *HUE_SPACES)
 CENTRED = {"gain": (1 / 255,), "bias": (-0.5,)}
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-IMAGENET = {
+IMAGENET: dict[str, Any] = {
     "colour": "rgb",
     "gain": tuple((1 / 255 / _IMAGENET_DEVIATION).tolist()),
     "bias": tuple((-_IMAGENET_MEAN / _IMAGENET_DEVIATION).tolist()),
@@ -43,7 +56,7 @@ class Preprocessing(Settings):
 
     crop_top_px: int = setting(SIMULATOR.crop_px[0], "rows of sky to cut off", (0, 460), flag="--crop-top")
     crop_bottom_px: int = setting(SIMULATOR.crop_px[1], "rows of bonnet to cut off", (0, 460), flag="--crop-bottom")
-    colour: str = setting("yuv", "the colour space that the network sees", choices=tuple(COLOURS))
+    colour: str = setting("yuv", "the colour space that the network sees", choices=ALL_COLOURS)
     height_px: int = 66
     width_px: int = 200
     # A road's colours fill little of their range. Stretched to a spread near 1, they are learned sooner.
@@ -51,17 +64,23 @@ class Preprocessing(Settings):
     # Each channel, from 0 to 255, is multiplied by its gain and gets its bias. One value serves all channels.
     gain: tuple[float, ...] = CENTRED["gain"]
     bias: tuple[float, ...] = CENTRED["bias"]
-    # The side of a Gaussian kernel, and whether to resize by averaging. Only imported models have these.
-    blur_px: int = 1
-    by_area: bool = False
     frame_height_px: int = FRAME_HEIGHT_PX
     frame_width_px: int = FRAME_WIDTH_PX
+    # Only imported models have the rest. First the side of a Gaussian kernel, and whether to resize by averaging.
+    blur_px: int = 1
+    by_area: bool = False
+    crop_left_px: int = 0
+    crop_right_px: int = 0
+    # The one channel of the colour space that is kept.
+    channel: int | None = None
+    # Whether the colour space changes before the blur and the resize. The order matters only for `HUE_SPACES`.
+    colour_first: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.kept_rows < _MIN_ROWS:
             raise GhostlapError(f"--crop-top and --crop-bottom leave under {_MIN_ROWS} rows. Crop less.")
-        if not all(0 < side <= MAX_SIDE_PX for side in (*self.input_shape, *self.frame_shape)):
+        if not all(0 < side <= MAX_SIDE_PX for side in (*self.input_shape, *self.frame_shape, self.kept_columns)):
             raise GhostlapError(f"A picture's sides must be from 1 to {MAX_SIDE_PX} pixels. Choose another size.")
 
     @classmethod
@@ -80,12 +99,22 @@ class Preprocessing(Settings):
         return self.frame_height_px - self.crop_top_px - self.crop_bottom_px
 
     @property
+    def kept_columns(self) -> int:
+        return self.frame_width_px - self.crop_left_px - self.crop_right_px
+
+    @property
+    def kept(self) -> tuple[slice, slice]:
+        """The part of the frame that the network sees."""
+        top, left = self.crop_top_px, self.crop_left_px
+        return slice(top, top + self.kept_rows), slice(left, left + self.kept_columns)
+
+    @property
     def frame_shape(self) -> tuple[int, int, int]:
         return (self.frame_height_px, self.frame_width_px, 3)
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        return (self.height_px, self.width_px, len(COLOURS[self.colour][0]))
+        return (self.height_px, self.width_px, len(self.colour_matrix))
 
     @property
     def in_words(self) -> str:
@@ -96,41 +125,60 @@ class Preprocessing(Settings):
     @cached_property
     def input_to_frame(self) -> Floats:
         """The 3x3 map from an input pixel to the place in the frame that it shows."""
-        scale_x, scale_y = self.frame_width_px / self.width_px, self.kept_rows / self.height_px
-        return np.array(
-            [[scale_x, 0, (scale_x - 1) / 2], [0, scale_y, (scale_y - 1) / 2 + self.crop_top_px], [0, 0, 1]]
-        )
+        scale_x, scale_y = self.kept_columns / self.width_px, self.kept_rows / self.height_px
+        left, top = (scale_x - 1) / 2 + self.crop_left_px, (scale_y - 1) / 2 + self.crop_top_px
+        return np.array([[scale_x, 0, left], [0, scale_y, top], [0, 0, 1]])
 
     @cached_property
     def colour_matrix(self) -> Floats:
-        """The map from (R, G, B, 1) to the network's channels, one row each."""
-        mixing, offset = COLOURS[self.colour]
+        """The map from (R, G, B, 1), or from a hue space's channels and 1, to the network's channels, one row each."""
+        mixing, offset = _MIXINGS["rgb" if self.colour in HUE_SPACES else self.colour]
         gain = np.array(self.gain)
         stretch = np.where(offset, 12, 4)[:, None] if self.stretched else 1
-        return (stretch * np.column_stack([mixing * gain[:, None], offset * gain + self.bias])).astype(np.float32)
+        matrix = (stretch * np.column_stack([mixing * gain[:, None], offset * gain + self.bias])).astype(np.float32)
+        return matrix if self.channel is None else matrix[[self.channel]]
 
     @cached_property
     def axis_filters(self) -> tuple[Floats, Floats] | None:
         """Blurring and resizing as a matrix for the rows and one for the columns. None for a plain resize."""
         if self.blur_px == 1 and not self.by_area:
             return None
-        method = cv2.INTER_AREA if self.by_area else cv2.INTER_LINEAR
+        # OpenCV averages otherwise along both axes when either of them grows.
+        growth = 2 if self.by_area and (self.height_px > self.kept_rows or self.width_px > self.kept_columns) else 1
 
         def along(before: int, after: int) -> Floats:
             blurred = cv2.GaussianBlur(np.eye(before, dtype=np.float32), (1, self.blur_px), 0)
-            return np.asarray(cv2.resize(blurred, (before, after), interpolation=method), np.float32)
+            resized = cv2.resize(blurred, (before * growth, after), interpolation=self._interpolation)
+            return np.asarray(resized, np.float32)[:, ::growth]
 
-        return along(self.kept_rows, self.height_px), along(self.frame_width_px, self.width_px)
+        return along(self.kept_rows, self.height_px), along(self.kept_columns, self.width_px)
+
+    def prepare(self, frame: Image) -> Floats:
+        """All the steps. Training takes them in two halves, and augments the picture between them."""
+        if self.colour_first:
+            return self._mixed(self.crop_and_resize(self._in_hue_space(frame)))
+        return self.to_channels(self.crop_and_resize(frame))
 
     def crop_and_resize(self, frame: Image) -> Image:
         if frame.shape != self.frame_shape:
             frame = cv2.resize(frame, (self.frame_width_px, self.frame_height_px))
-        road = frame[self.crop_top_px : self.frame_height_px - self.crop_bottom_px]
-        if self.axis_filters is None:
-            return cv2.resize(road, (self.width_px, self.height_px), interpolation=cv2.INTER_LINEAR)
-        rows, columns = self.axis_filters
-        return np.asarray(rows @ road.transpose(2, 0, 1).astype(np.float32) @ columns.T).transpose(1, 2, 0)
+        road = frame[self.kept]
+        if self.blur_px > 1:
+            road = cv2.GaussianBlur(np.ascontiguousarray(road), (self.blur_px, self.blur_px), 0)
+        return cv2.resize(road, (self.width_px, self.height_px), interpolation=self._interpolation)
 
     def to_channels(self, resized: Image) -> Floats:
-        channels = cv2.transform(resized.astype(np.float32, order="C"), self.colour_matrix)
+        return self._mixed(self._in_hue_space(resized))
+
+    @property
+    def _interpolation(self) -> int:
+        return cv2.INTER_AREA if self.by_area else cv2.INTER_LINEAR
+
+    def _in_hue_space(self, picture: Image) -> Image:
+        if self.colour not in HUE_SPACES:
+            return picture
+        return cv2.cvtColor(np.clip(picture, 0, 255).astype(np.uint8), HUE_SPACES[self.colour])
+
+    def _mixed(self, picture: Image) -> Floats:
+        channels = cv2.transform(picture.astype(np.float32, order="C"), self.colour_matrix)
         return np.asarray(channels, np.float32).reshape(self.input_shape)

@@ -150,7 +150,7 @@ def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
 
     if parent:
         # Training pictures are drawn by one warp, with no blur, and the model learns them so.
-        preprocessing = replace(parent.preprocessing, blur_px=1, by_area=False)
+        preprocessing = replace(parent.preprocessing, blur_px=1, by_area=False, colour_first=False)
     else:
         usual = Preprocessing.for_data(recording.data_set)
         if isinstance(recipe, Viewpoints):

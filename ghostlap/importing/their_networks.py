@@ -1,0 +1,86 @@
+"""Someone else's model, from Keras or ONNX, as a network that answers one prepared picture and can be saved."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ghostlap.arrays import Floats
+from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.foreign.arithmetic import Affine
+from ghostlap.foreign.steps import FORM, Recipe
+from ghostlap.foreign.their_files import TheirFile, open_model
+from ghostlap.foreign.upgrading import Shape
+from ghostlap.networks.architecture import NETWORK_LAYER
+from ghostlap.networks.child import with_tensorflow
+from ghostlap.networks.inspection import ONNX_SUFFIX, blaming
+from ghostlap.networks.lazy import keras
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.onnx_file import INFO_KEY, STEPS_KEY, OnnxRuntime, is_channels_first, with_metadata
+from ghostlap.networks.runtime import Runtime
+
+
+class KerasNetwork:
+    def __init__(self, file: TheirFile) -> None:
+        from ghostlap.networks.export import load_bounded
+
+        self._theirs, shape = load_bounded(file), file.input_shape
+        self._channels_first = is_channels_first(shape)
+        # With the channels last.
+        self.shape = (*shape[1:], shape[0]) if self._channels_first else shape
+        with blaming(file.path):
+            if self.shape[2] not in (1, 3):
+                raise GhostlapError(f"its input of shape {shape} is not one picture. Use a model of single frames.")
+        self._runtime = Runtime(with_tensorflow("ghostlap.networks.export:check_as_it_is", file, True))
+        self.output_count = len(self.outputs(np.zeros(self.shape, np.float32)))
+
+    def outputs(self, picture: Floats) -> Floats:
+        return self._runtime.run(picture.transpose(2, 0, 1) if self._channels_first else picture)
+
+    def save(self, path: Path, info: ModelInfo, recipe: Recipe) -> None:
+        from ghostlap.networks.fixed_layers import mixed
+        from ghostlap.networks.model_file import joined_outputs, save_model
+
+        picture, self._theirs.name = keras.Input(self.shape, name="picture"), "imported"
+        given = keras.layers.Permute((3, 1, 2))(picture) if self._channels_first else picture
+        steering = joined_outputs(self._theirs, given)
+        if self.output_count > 1:
+            steering = mixed(steering, np.eye(1, self.output_count, recipe.output or 0))
+        if recipe.line != Affine():
+            steering = keras.layers.Rescaling(*recipe.line)(steering)
+        save_model(keras.Model(picture, steering, name=NETWORK_LAYER), path, info)
+
+
+class OnnxNetwork:
+    def __init__(self, file: TheirFile) -> None:
+        with blaming(file.path):
+            runtime = OnnxRuntime(file.content)
+        self._content, self.shape = file.content, file.input_shape
+        self.outputs, self.output_count = runtime.run, runtime.output_count
+
+    def save(self, path: Path, info: ModelInfo, recipe: Recipe) -> None:
+        path.write_bytes(with_metadata(self._content, {INFO_KEY: info.to_json(), STEPS_KEY: str(recipe)}))
+
+
+TheirNetwork = KerasNetwork | OnnxNetwork
+
+
+def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, ...]) -> Iterator[TheirNetwork]:
+    """With the file's own input shape, or else with each of those that fits its weights."""
+    errors = []
+    for shape in shapes:
+        file = open_model(path, lambdas, shape)
+        assert isinstance(file, TheirFile)
+        try:
+            yield OnnxNetwork(file) if file.suffix == ONNX_SUFFIX else KerasNetwork(file)
+        except GhostlapError as error:
+            if file.shape_is_stored or isinstance(error, BrokenInstall):
+                raise
+            errors.append(error)
+        if file.shape_is_stored:
+            return
+    if len(errors) == len(shapes):
+        raise GhostlapError(
+            f"{path} stores no input shape, and its weights fit none that was tried. State it with --preprocess "
+            f'"{FORM}". ({errors[0]})'
+        )
