@@ -13,11 +13,8 @@ import cv2
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
-from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, BONNET_ROW, FRAME_WIDTH_PX, RAY_TO_PIXEL, Camera
-from ghostlap.geometry.car import relative_to
 from ghostlap.geometry.signals import smoothed
-from ghostlap.parallel import map_in_threads
-from ghostlap.recordings.images import read_small
+from ghostlap.recordings.ground_map import ACROSS_M, CELL_M, UNDER_THE_CAR, cheapest_path, ground_map
 
 if TYPE_CHECKING:
     from ghostlap.recordings.route import Route
@@ -27,12 +24,7 @@ SHORTEST_DRIVE_M = 200.0
 _SHORTEST_PIECE_M = 30.0
 # A long drive is mapped in parts, which bounds the memory.
 _MOST_PIECE_ROWS = 10_000
-_CELL_M = 0.2
-_ACROSS_M = np.arange(-50, 51) * _CELL_M
 _SLIDES = np.arange(-25, 26)
-_UNDER_THE_CAR = np.abs(_ACROSS_M) <= 1
-# The nearest view is the truest, and the farthest the widest.
-_SEEN_FROM_M = (8.0, 6.0, 4.0)
 # Differences of log colour that count as wholly unlike: of hue against the road, and between neighbouring cells.
 _OTHER_HUE, _SHARP_EDGE = 0.12, 0.5
 # Costs, as log odds: for each cell squared of sliding more than the metre before, and of sliding at all.
@@ -67,9 +59,9 @@ def steady_line(route: "Route") -> SteadyLine:
     line = SteadyLine.unknown(len(route.recording))
     for pieces in _drives(route):
         places_m = [np.arange(route.distance_m[rows.start], route.distance_m[rows.stop - 1]) for rows in pieces]
-        maps = [_ground_map(route, rows, along_m) for rows, along_m in zip(pieces, places_m, strict=True)]
+        maps = [ground_map(route, rows, along_m) for rows, along_m in zip(pieces, places_m, strict=True)]
         slides, usual = _aligned(*_features(*map(np.concatenate, zip(*maps, strict=True))))
-        right_m, middle_m = smoothed(slides * _CELL_M, _SMOOTHING_M), _middle_m(usual[:, 0])
+        right_m, middle_m = smoothed(slides * CELL_M, _SMOOTHING_M), _middle_m(usual[:, 0])
         keeps_a_lane = abs(middle_m) > _LANE_FROM_MIDDLE_M and right_m.std() < _MOST_WANDER_IN_A_LANE_M
         for rows in pieces:
             line.is_known[rows], line.middle_m[rows], line.keeps_a_lane[rows] = True, middle_m, keeps_a_lane
@@ -97,36 +89,9 @@ def _drives(route: "Route") -> Iterator[list[slice]]:
 
 def _middle_m(unlike_road: Floats) -> float:
     """Halfway between the nearest cells on each side that are usually not road. Where none is, the map's end counts."""
-    beside_m = np.concatenate([_ACROSS_M[(unlike_road > 0.5) & ~_UNDER_THE_CAR], _ACROSS_M[[0, -1]]])
+    beside_m = np.concatenate([ACROSS_M[(unlike_road > 0.5) & ~UNDER_THE_CAR], ACROSS_M[[0, -1]]])
     middle_m = (beside_m[beside_m < 0].max() + beside_m[beside_m > 0].min()) / 2
     return float(np.clip(middle_m, -_FARTHEST_MIDDLE_M, _FARTHEST_MIDDLE_M))
-
-
-def _ground_map(route: "Route", run: slice, along_m: Floats) -> tuple[Floats, Floats]:
-    """The colour of each cell, and 1 where a frame showed it. The first axis is along the path."""
-    recorded_m = route.distance_m[run]
-    x_m, z_m, heading_rad = (np.interp(along_m, recorded_m, route.poses[run, axis]) for axis in range(3))
-    colours, seen = np.zeros((len(along_m), len(_ACROSS_M), 3), np.float32), np.zeros((len(along_m), len(_ACROSS_M)))
-
-    def fill(metre: int) -> None:
-        east_m = x_m[metre] + _ACROSS_M * np.cos(heading_rad[metre])
-        north_m = z_m[metre] - _ACROSS_M * np.sin(heading_rad[metre])
-        for behind_m in _SEEN_FROM_M:
-            row = run.start + int(np.searchsorted(recorded_m, along_m[metre] - AHEAD_OF_REAR_AXLE_M - behind_m))
-            if not route.driving[row]:
-                continue
-            car, (tilt, down, forward) = route.pose(row), route.plane(row).normal
-            right_m, ahead_m = relative_to(east_m - car.x_m, north_m - car.z_m, car.heading_rad)
-            ahead_m -= AHEAD_OF_REAR_AXLE_M
-            *pixel, depth = RAY_TO_PIXEL @ [right_m, (1 - tilt * right_m - forward * ahead_m) / down, ahead_m]
-            column, line = pixel / np.maximum(depth, 0.1)
-            shown = (depth > 1) & (column > 0) & (column < FRAME_WIDTH_PX - 1) & (line > 0) & (line < BONNET_ROW - 1)
-            half_size = read_small(route.recording.image_paths[row, Camera.CENTRE], 2, "rgb")
-            colours[metre, shown] = half_size[(line[shown] / 2).astype(int), (column[shown] / 2).astype(int)]
-            seen[metre, shown] = 1
-
-    map_in_threads(fill, range(len(along_m)), label="Mapping the road")
-    return colours, seen.astype(np.float32)
 
 
 def _features(colours: Floats, seen: Floats) -> tuple[Floats, Floats]:
@@ -135,9 +100,9 @@ def _features(colours: Floats, seen: Floats) -> tuple[Floats, Floats]:
     # Over three metres of the path, which evens out the road's grain.
     log = cv2.blur(log, (1, 3)) / np.maximum(cv2.blur(seen, (1, 3)), 1e-3)[..., None]
     hue = log - log.mean(axis=2, keepdims=True)
-    unlike_road = np.linalg.norm(hue - np.median(hue[:, _UNDER_THE_CAR], axis=1, keepdims=True), axis=2) / _OTHER_HUE
+    unlike_road = np.linalg.norm(hue - np.median(hue[:, UNDER_THE_CAR], axis=1, keepdims=True), axis=2) / _OTHER_HUE
     edge = np.pad(np.linalg.norm(log[:, 2:] - log[:, :-2], axis=2), ((0, 0), (1, 1))) / _SHARP_EDGE
-    known = cv2.erode(seen, np.ones((1, 3), np.uint8)) * seen[:, _UNDER_THE_CAR].min(axis=1, keepdims=True)
+    known = cv2.erode(seen, np.ones((1, 3), np.uint8)) * seen[:, UNDER_THE_CAR].min(axis=1, keepdims=True)
     return np.minimum(np.dstack([unlike_road, edge]), 1), known
 
 
@@ -158,7 +123,7 @@ def _aligned(features: Floats, known: Floats) -> tuple[Indices, Floats]:
         if_1, if_0 = np.log(usual / anywhere) * trust, np.log((1 - usual) / (1 - anywhere)) * trust
         odds = known @ _at_every_slide(if_0.sum(axis=1))
         odds += sum(features[..., each] @ _at_every_slide((if_1 - if_0)[:, each]) for each in range(2))
-        slides = _cheapest_path(_STRAY_COST * _SLIDES**2 - odds)
+        slides = _SLIDES[cheapest_path(_STRAY_COST * _SLIDES**2 - odds, _SWERVE_COST)]
         slides -= round(np.median(slides))
     return slides, np.where(trust > 0.1, usual, 0)
 
@@ -167,16 +132,3 @@ def _at_every_slide(values: Floats) -> Floats:
     """Cells x slides."""
     reach = _SLIDES[-1]
     return np.pad(values, reach)[np.arange(len(values))[:, None] - _SLIDES + reach]
-
-
-def _cheapest_path(costs: Floats) -> Indices:
-    """One slide for each metre, by Viterbi's method."""
-    swerves, totals, came_from = _SWERVE_COST * (_SLIDES[:, None] - _SLIDES) ** 2, costs[0], []
-    for cost in costs[1:]:
-        ways = totals + swerves
-        came_from.append(ways.argmin(axis=1).astype(np.uint8))
-        totals = ways.min(axis=1) + cost
-    path = [int(totals.argmin())]
-    for before in reversed(came_from):
-        path.append(int(before[path[-1]]))
-    return _SLIDES[path[::-1]]
