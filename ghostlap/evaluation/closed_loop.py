@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from ghostlap.arrays import Floats, Image, Indices
+from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.pilot import Command, Pilot, PilotSettings, SteeringModel
 from ghostlap.recordings.images import encode_frame
 from ghostlap.settings import Settings, setting
@@ -20,14 +21,20 @@ from ghostlap.sim.track_world import TrackCourse, TrackWorld
 Course = ReplayCourse | TrackCourse
 MOST_PICTURES = 48
 _PUSH_EVERY_M = 100.0
+# The views from two seconds to half a second before an exit are what led to it. These are a replay's steps.
+_LEAD_UP = slice(-20, -5)
+# A car that comes this near an edge that was found in the frames may have crossed the true one.
+_CLOSE_CALL_M = 0.3
 
 
 @dataclass(frozen=True)
 class Conditions(Settings):
     speed_mph: float | None = setting(
-        None, "the speed (default: the recorded one in a replay, the model's on a track)", (1, 100), flag="--speed"
+        None, "the speed on the straight (default: the model's own)", (1, 100), flag="--speed"
     )
-    delay_s: float = setting(0.0, "seconds from a frame to its command, such as 0.1", (0, 2), flag="--delay")
+    delay_s: float = setting(
+        0.06, "seconds from a frame to its command; a slow laptop has 0.1 or more", (0, 2), flag="--delay"
+    )
     darkness: float = setting(0.0, "share of the light to take away", (0, 1))
     start_offset_m: float = setting(
         0.0, "start this far off the line, and again every 100 m on alternate sides", (0, 5), flag="--start-offset"
@@ -43,6 +50,13 @@ class Intervention(NamedTuple):
     jpeg: bytes | None
     # In a replay that view is synthesised, and this is the frame that the camera took there.
     recorded_jpeg: bytes | None = None
+    # A replay is unsure of an exit that follows distorted views, and of a close call: the car ran along the edge.
+    is_distorted: bool = False
+    is_close_call: bool = False
+
+    @property
+    def is_clear(self) -> bool:
+        return not (self.is_distorted or self.is_close_call)
 
 
 @dataclass(frozen=True)
@@ -54,8 +68,18 @@ class Trace:
     step_s: Floats
     # Goes up whenever the car is moved by hand, so that the jump is not taken for driving.
     piece: Indices
+    # In order. The pages and the verdict number them from 1.
     interventions: list[Intervention]
     distance_m: float
+
+    @property
+    def clear_interventions(self) -> list[Intervention]:
+        return [stop for stop in self.interventions if stop.is_clear]
+
+    @property
+    def from_middle_m(self) -> Floats:
+        """To the right of the road's middle."""
+        return self.track["offset_m"] - (self.track["left_edge_m"] + self.track["right_edge_m"]) / 2
 
 
 class _DelayLine:
@@ -75,6 +99,40 @@ class _DelayLine:
         return [*pieces, (self._held, end_s - now_s)]
 
 
+class _Exits:
+    """Notes where the car leaves the road, and how sure that is."""
+
+    def __init__(self, world: Replay | TrackWorld) -> None:
+        self.found: list[Intervention] = []
+        self._world, self._distortions = world, list[float]()
+        self._is_in_doubt = isinstance(world, Replay) and world.judges_by_edges
+        self._close_call: Intervention | None = None
+
+    def look(self, seen_from: Position, frame: Image) -> bool:
+        """Call it after each step, with what the model saw. Returns whether the car must be put back."""
+        world = self._world
+        self._distortions.append(seen_from.distortion)
+        if not world.finished and world.needs_intervention:
+            self.found.append(self._here(frame))
+            self._close_call = None
+            return True
+        if self._is_in_doubt and not world.finished and world.position.room_m < _CLOSE_CALL_M:
+            self._close_call = self._close_call or self._here(frame)
+        elif self._close_call:
+            if not self._close_call.is_distorted:
+                self.found.append(self._close_call._replace(is_close_call=True))
+            self._close_call = None
+        return False
+
+    def _here(self, frame: Image) -> Intervention:
+        world, lead_up = self._world, self._distortions[_LEAD_UP]
+        stop = Intervention(len(self._distortions) - 1, world.place, world.position, None)
+        if len(self.found) < MOST_PICTURES:
+            recorded_jpeg = encode_frame(world.recorded_frame()) if isinstance(world, Replay) else None
+            stop = stop._replace(jpeg=encode_frame(frame), recorded_jpeg=recorded_jpeg)
+        return stop._replace(is_distorted=self._is_in_doubt and sum(lead_up) > len(lead_up))
+
+
 def run(model: SteeringModel, course: Course, conditions: Conditions, most_m: float = math.inf) -> Trace:
     return drive(model, course.start(conditions.speed_mph, most_m), conditions)
 
@@ -88,11 +146,11 @@ def drive(
     """`watch` is shown each frame, its command, how long it lasts, and the interventions so far."""
     pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
     steps: list[tuple[float, ...]] = []
-    interventions: list[Intervention] = []
+    exits = _Exits(world)
     now_s, piece, pushes, was_moved = 0.0, 0, 0, True
     while not world.finished:
         if conditions.start_offset_m and world.position.distance_m >= pushes * _PUSH_EVERY_M:
-            world.put_back(conditions.start_offset_m * (1 if pushes % 2 else -1))
+            world.put_back(_on_the_road_m(conditions.start_offset_m * (1 if pushes % 2 else -1), world.position))
             pushes, was_moved = pushes + 1, True
         position = world.position
         if was_moved or world.has_jumped:
@@ -105,13 +163,16 @@ def drive(
         command, seconds = pilot.step(frame, position.speed_mph, now_s), world.seconds_to_next_frame()
         steps.append((*position, command.steering, seconds, piece))
         if watch:
-            watch(frame, command, seconds, len(interventions))
+            watch(frame, command, seconds, len(exits.found))
         world.advance(line.commands(command, now_s, seconds))
         now_s += seconds
-        if was_moved := not world.finished and world.needs_intervention:
-            jpeg = encode_frame(frame) if len(interventions) < MOST_PICTURES else None
-            interventions.append(Intervention(len(steps) - 1, world.place, world.position, jpeg))
+        if was_moved := exits.look(position, frame):
             world.put_back()
     *columns, steering, step_s, pieces = np.array(steps).T
     track = dict(zip(Position._fields, columns, strict=True))
-    return Trace(track, steering, step_s, pieces.astype(int), interventions, world.position.distance_m)
+    return Trace(track, steering, step_s, pieces.astype(int), exits.found, world.position.distance_m)
+
+
+def _on_the_road_m(offset_m: float, at: Position) -> float:
+    """A start that is already a failure would not be the model's."""
+    return min(max(offset_m, min(at.left_edge_m + HALF_TRACK_M, 0)), max(at.right_edge_m - HALF_TRACK_M, 0))

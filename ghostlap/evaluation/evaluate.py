@@ -10,6 +10,7 @@ import numpy as np
 
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, Course, run
+from ghostlap.evaluation.findings import Trial
 from ghostlap.evaluation.open_loop import measure
 from ghostlap.evaluation.result import Evaluation
 from ghostlap.evaluation.scores import find_margins, score
@@ -21,15 +22,15 @@ from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.load import Paths, load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.settings import Settings, setting, settings_from
-from ghostlap.sim.replay import DEFAULT_LIMIT_M, NVIDIA_LIMIT_M, ReplayCourse
+from ghostlap.sim.replay import NVIDIA_LIMIT_M, ReplayCourse
 from ghostlap.sim.track import TRACK_NAMES, is_track_name
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
 
 
 @dataclass(frozen=True)
 class ReplaySettings(Settings):
-    limit_m: float = setting(
-        DEFAULT_LIMIT_M, "count an intervention this far from the line that should be driven", (0.1, 6), flag="--limit"
+    limit_m: float | None = setting(
+        None, "also count how often the car strays this far from its line", (0.1, 6), flag="--limit"
     )
     paper_smoothing: float | None = None
 
@@ -94,20 +95,30 @@ def _evaluate(
     model: SteeringModel, course: Course, conditions: Conditions, smoothing: float | None, sweep: bool
 ) -> Evaluation:
     require_steering(model, course.examples.data_set if isinstance(course, ReplayCourse) else SIMULATOR)
-    open_loop = shown = measure(model, course.examples)
-    courses, trained_frames = [course], None
-    if isinstance(course, ReplayCourse):
-        trained_frames = frames_trained_on(model, course.examples)
-        shown = open_loop.smoothed(smoothing, course.examples.runs()) if smoothing else open_loop
-        if reason := course.route.why_no_replay():
-            return Evaluation(
-                model, course, conditions, shown, judge_without_driving(open_loop, reason), trained_frames
-            )
-        courses.append(replace(course, limit_m=NVIDIA_LIMIT_M))
-    trace, *strict = map_in_threads(lambda each: run(model, each, conditions), courses, chunk=1)
-    verdict = judge(model, course, conditions, trace, open_loop)
-    nvidia, margins = score(strict[0]) if strict else None, find_margins(model, course, conditions) if sweep else {}
-    return Evaluation(model, course, conditions, shown, verdict, trained_frames, trace, nvidia, margins)
+    open_loop = measure(model, course.examples)
+    if isinstance(course, TrackCourse):
+        trace = run(model, course, conditions)
+        verdict = judge(Trial(model, course, conditions, trace, open_loop))
+        margins = find_margins(model, course, conditions) if sweep else {}
+        return Evaluation(model, course, conditions, open_loop, verdict, None, trace, margins=margins)
+    shown = open_loop.smoothed(smoothing, course.examples.runs()) if smoothing else open_loop
+    if reason := course.route.why_no_replay():
+        verdict = judge_without_driving(model, course.route.recording, open_loop, reason)
+        return Evaluation(model, course, conditions, shown, verdict, frames_trained_on(model, course.examples))
+    # The verdict goes by the road's edges, whatever limit was asked for.
+    driven, by_edges = course.driven, replace(course, limit_m=None)
+    limits_m = list(dict.fromkeys([None, NVIDIA_LIMIT_M, course.limit_m]))
+    traces = map_in_threads(lambda limit_m: run(model, replace(by_edges, limit_m=limit_m), conditions), limits_m, 1)
+    by_limit = dict(zip(limits_m, map(score, traces), strict=True))
+    return Evaluation(
+        *(model, course, conditions, shown, judge(Trial(model, by_edges, conditions, traces[0], open_loop))),
+        trained_frames=frames_trained_on(model, driven),
+        scored_frames=len(driven),
+        trace=traces[0],
+        nvidia=by_limit[NVIDIA_LIMIT_M],
+        at_limit=by_limit[course.limit_m] if course.limit_m else None,
+        margins=find_margins(model, by_edges, conditions) if sweep else {},
+    )
 
 
 def frames_trained_on(model: SteeringModel, recording: Recording) -> int | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
+from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import SteeringModel
 from ghostlap.recordings import Recording
@@ -18,6 +19,7 @@ Examples = Recording | TrackExamples
 PAPER_SMOOTHING = 0.35
 STEERING_SIZES = {"straight": (0.0, 0.05), "gentle": (0.05, 0.25), "sharp": (0.25, np.inf)}
 _MOST_SIDE_PAIRS = 200
+_ROAD_SMOOTHING_ROWS = 4
 
 
 class Errors(NamedTuple):
@@ -54,6 +56,19 @@ class OpenLoop:
             for row in range(run.start + 1, run.stop):
                 predicted[row] = factor * predicted[row] + (1 - factor) * predicted[row - 1]
         return replace(self, predicted=predicted, smoothing=factor)
+
+    @property
+    def road(self) -> Floats:
+        """The recorded steering with the key presses evened out, which leaves the road's own shape."""
+        return smoothed(self.recorded, _ROAD_SMOOTHING_ROWS)
+
+    @property
+    def agreement(self) -> float | None:
+        """The correlation of the model's steering with the road's. None on a road with no bend."""
+        road, model = self.road, smoothed(self.predicted, _ROAD_SMOOTHING_ROWS)
+        if road.std() < 1e-6:
+            return None
+        return float(np.corrcoef(road, model)[0, 1]) if model.std() > 1e-6 else 0.0
 
     @property
     def errors(self) -> Errors:

@@ -28,6 +28,8 @@ class Scores:
     km: float
     seconds: float
     interventions: int
+    # Close calls, and exits after distorted views. They are not interventions.
+    unsure_exits: int
     interventions_per_km: float
     km_between_interventions: float | None
     autonomy: float
@@ -40,12 +42,13 @@ class Scores:
 
 
 def score(trace: Trace) -> Scores:
-    seconds, km, count = float(trace.step_s.sum()), trace.distance_m / 1000, len(trace.interventions)
+    seconds, km, count = float(trace.step_s.sum()), trace.distance_m / 1000, len(trace.clear_interventions)
     offset_m = np.abs(trace.track["offset_m"])
     return Scores(
         km=km,
         seconds=seconds,
         interventions=count,
+        unsure_exits=len(trace.interventions) - count,
         interventions_per_km=count / km,
         km_between_interventions=km / count if count else None,
         autonomy=autonomy(count, seconds),
@@ -87,9 +90,7 @@ def find_margins(model: SteeringModel, course: Course, conditions: Conditions) -
     def margin(name: str) -> Margin:
         survives = None
         for value in SWEEP_STEPS[name]:
-            if name == "start_offset_m" and value >= course.room_m:
-                break
-            if run(model, course, replace(conditions, **{name: value}), SWEEP_M).interventions:
+            if run(model, course, replace(conditions, **{name: value}), SWEEP_M).clear_interventions:
                 return Margin(survives, value)
             survives = value
         return Margin(survives, None)

@@ -21,7 +21,8 @@ _MARGIN_S = 2.0
 # In a hairpin the bonnet points over the edge line for a moment, while the wheels stay on the road.
 _LEAST_OFF_ROAD_S = 0.4
 # These complete "where the person ...".
-REASONS = ("stood", "reversed", "left the road")
+LEFT_THE_ROAD = "left the road"
+REASONS = ("stood", "reversed", LEFT_THE_ROAD)
 UNCONNECTED = "did not drive on from the row before"
 
 

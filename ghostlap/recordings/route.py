@@ -15,6 +15,7 @@ from ghostlap.recordings.calibration import check_turns, road_planes
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.leaving_out import rows_to_leave_out
 from ghostlap.recordings.recording import Recording
+from ghostlap.recordings.road import Road, find_road
 from ghostlap.recordings.steady_line import SteadyLine, steady_line
 
 # A shorter piece ends before a bad model could stray from it.
@@ -49,6 +50,10 @@ class Route:
     def stretches(self) -> list[slice]:
         """The unbroken pieces of driving that are long enough to replay."""
         return [rows for rows in self.recording.pieces(self.driving) if self.length_m(rows) >= MIN_STRETCH_M]
+
+    @cached_property
+    def road(self) -> Road:
+        return find_road(self)
 
     @property
     def left_out_text(self) -> str:

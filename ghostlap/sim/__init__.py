@@ -30,3 +30,10 @@ class Position(NamedTuple):
     # From the line to drive to each edge of the road. The left one is negative.
     left_edge_m: float
     right_edge_m: float
+    # Of a synthesised view. Up to 1, models steer on it much as they do on the true view.
+    distortion: float = 0.0
+
+    @property
+    def room_m(self) -> float:
+        """From the car's centre to the nearer edge. It is negative off the road."""
+        return min(self.offset_m - self.left_edge_m, self.right_edge_m - self.offset_m)

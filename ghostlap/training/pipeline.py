@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ from ghostlap.training.viewpoints import Viewpoints
 _BATCHES_AHEAD = 3
 # Beyond these, so much of a view lies outside its frame that an earlier frame must fill it.
 _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
+# The jungle, the longer of the simulator's tracks, is 1,520 m round.
+_TRIAL_M = 1600.0
 
 # The value of each of the network's inputs, and the labels. A batch has the same form, with one more axis.
 Example = tuple[list[Floats], Floats]
@@ -68,11 +70,19 @@ class Pipeline:
 
     @property
     def held_out(self) -> ReplayCourse:
-        """The held-out road, judged by the line that training follows."""
-        route, recording = self.route.within(self.split.validation), self.route.recording
-        if isinstance(self.recipe, Viewpoints):
-            route = replace(route, line=route.line._replace(keeps_a_lane=~self.recipe.is_mirrored))
-        return ReplayCourse(route, recording.select(self.split.validation))
+        return ReplayCourse(
+            self.route.within(self.split.validation), self.route.recording.select(self.split.validation)
+        )
+
+    @property
+    def trial(self) -> ReplayCourse:
+        """About a lap of each recording, to drive. The steering errors are still taken on the held-out rows."""
+        route, recording = self.route, self.route.recording
+        driven_m, lap = np.diff(route.distance_m, prepend=0) * route.driving, ~recording.is_correction
+        for source in np.unique(recording.source):
+            rows = recording.source == source
+            lap[rows] &= np.cumsum((driven_m * lap)[rows]) <= _TRIAL_M
+        return ReplayCourse(route.within(lap), recording.select(self.split.validation))
 
     @property
     def may_mirror_a_lane(self) -> bool:

@@ -216,6 +216,7 @@ def _origin(design: Design, pipeline: Pipeline, output: Path) -> dict[str, Any]:
         "parent": parent,
         "code": {each.name: each.sha256 for each in (design.build_model, design.augment, design.balance) if each},
         "settings": asdict(pipeline.settings),
+        "chosen": sorted(design.given),
     }
 
 
@@ -239,7 +240,7 @@ def _scores(path: Path, pipeline: Pipeline, is_fold: bool) -> Evaluation | Accel
     model = load_compiled(path)
     if model.window.target != "steering":
         return score_acceleration(model, pipeline.held_out.examples)
-    return evaluate(model, pipeline.held_out if is_fold else getattr(pipeline, "trial", pipeline.held_out))
+    return evaluate(model, pipeline.held_out if is_fold else pipeline.trial)
 
 
 @contextmanager
