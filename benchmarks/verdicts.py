@@ -5,9 +5,10 @@ Every third pair was set aside before the verdict's rules were made, and is repo
 
 import argparse
 import importlib
+import re
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from benchmarks.model_set import MODELS, model_path, rank_correlation, route_of,
 from ghostlap import evaluate
 from ghostlap.arrays import Floats
 from ghostlap.geometry.signals import smoothed
-from ghostlap.recordings.route import Route
 from ghostlap.sim.replay import ReplayCourse
 
 RECORDINGS = {
@@ -56,11 +56,69 @@ PAIRS += [_pair(model, "jungle", skip) for model in _MADE_FOR_THE_JUNGLE for ski
 SET_ASIDE = PAIRS[::3]
 
 
+class Outcome(NamedTuple):
+    will_drive: bool | None
+    interventions_per_km: float
+    # The centre images of the places that the verdict names.
+    images: list[str]
+    # On the recording's frames, against its recorded steering.
+    mse: float
+
+
+def judged(folder: Path, pair: Pair) -> Outcome:
+    route = route_of(folder, pair.recording)
+    result = evaluate(model_path(folder, pair.model), ReplayCourse(route, route.recording))
+    assert result.scores
+    causes = " ".join(finding.cause for finding in result.verdict.findings)
+    images = re.findall(r"center_[\d_]+\.jpg", causes)
+    return Outcome(result.verdict.will_drive, result.scores.interventions_per_km, images, result.open_loop.errors.mse)
+
+
+def summary(folder: Path, outcomes: dict[Pair, Outcome]) -> str:
+    laps = {pair: true_lap(folder, pair.model, pair.track) for pair in outcomes}
+    counts = {pair: lap["interventions"] for pair, lap in laps.items()}
+    on_bad = [outcome.will_drive for pair, outcome in outcomes.items() if counts[pair] >= 2]
+    on_clean = [outcome.will_drive for pair, outcome in outcomes.items() if counts[pair] == 0]
+    hits = [
+        (counts[pair], _is_near(places_on_track_m(folder, pair.recording, pair.track)[image], pair.track, laps[pair]))
+        for pair, outcome in outcomes.items()
+        for image in outcome.images
+    ]
+    # With many exits, every place is near one.
+    hard = [is_near for count, is_near in hits if count <= _FEW_EXITS]
+    lines = [
+        f"passed {on_bad.count(True)} of {len(on_bad)} with two interventions or more",
+        f"false alarms: {on_clean.count(False)} of {len(on_clean)} with none",
+        f"cannot tell: {[outcome.will_drive for outcome in outcomes.values()].count(None)} of {len(outcomes)}",
+        f"named places within {_NEAR_M} m of a true exit: {sum(is_near for _, is_near in hits)} of {len(hits)}",
+        f"the same, for models with at most {_FEW_EXITS} exits: {sum(hard)} of {len(hard)}",
+    ]
+    for track in RECORDINGS:
+        rows = [(counts[pair], o.interventions_per_km, o.mse) for pair, o in outcomes.items() if pair.track == track]
+        truth, replay, mse = np.array(rows).T
+        lines.append(
+            f"{track}, rank correlation with the true interventions: "
+            f"replay {rank_correlation(replay, truth):.2f}, MSE {rank_correlation(mse, truth):.2f}"
+        )
+    return "\n".join(f"  {line}" for line in lines)
+
+
+def _is_near(place_m: float, track: str, lap: dict[str, Any]) -> bool:
+    length_m = len(_true_curvature_per_m(track))
+    gaps_m = [(place_m - stop["at_m"]) % length_m for stop in lap["intervention_places"]]
+    return any(min(gap_m, length_m - gap_m) <= _NEAR_M for gap_m in gaps_m)
+
+
+@cache
+def _true_curvature_per_m(track: str) -> Floats:
+    curvature = importlib.import_module("reference_tracks.track").load_track(track).road().curvature
+    return smoothed(np.tile(curvature, 3), 4).reshape(3, -1)[1]
+
+
 @cache
 def places_on_track_m(folder: Path, recording: str, track: str) -> dict[str, float]:
     """For each centre image, its place on the reference track, found by matching the bends along the way."""
-    route, table = route_of(folder, recording), importlib.import_module("reference_tracks.track").load_track(track)
-    true_per_m = smoothed(np.tile(table.road().curvature, 3), 4).reshape(3, -1)[1]
+    route, true_per_m = route_of(folder, recording), _true_curvature_per_m(track)
     places_m = np.full(len(route.recording), np.nan)
     for rows in route.road.stretches:
         along_m = np.arange(route.distance_m[rows.start], route.distance_m[rows.stop - 1])
@@ -80,3 +138,19 @@ def _matched(seen: Floats, loop: Floats) -> Floats:
     for move in moves[:0:-1]:
         path.append(path[-1] - move[path[-1] % len(loop)])
     return np.array(path[::-1], float)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    folder, outcomes = parser.parse_args().folder, {}
+    for pair in PAIRS:
+        outcomes[pair] = outcome = judged(folder, pair)
+        truth = true_lap(folder, pair.model, pair.track)["interventions"]
+        print(f"{pair.model} on {pair.recording}: truly {truth} interventions; {outcome}", flush=True)
+    for title, pairs in (("Set aside", SET_ASIDE), ("The others", set(PAIRS) - set(SET_ASIDE)), ("All", PAIRS)):
+        print(f"{title}:\n{summary(folder, {pair: outcomes[pair] for pair in pairs})}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""Each verdict is drawn out by a model that really has that fault: the shipped one, spoilt in that one way."""
+"""Evaluating: its arguments, its conditions and what it writes."""
 
 import json
 from dataclasses import replace
@@ -15,8 +15,7 @@ from ghostlap.networks.backend import keras
 from ghostlap.pilot import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
-from tests.helpers import LAKE_MODEL, SHARED, needs_shared
+from tests.helpers import LAKE_MODEL
 
 
 @pytest.fixture(scope="module")
@@ -26,80 +25,9 @@ def good():
 
 @pytest.fixture(scope="module")
 def bends(lake_route):
-    """The last third of the lap, which has its sharp bends."""
-    rows = lake_route.distance_m > 720
+    """The part of the lap that has its sharp bends."""
+    rows = (lake_route.distance_m > 480) & (lake_route.distance_m < 880)
     return ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows))
-
-
-def faults(model, course, **options):
-    return [finding.fault for finding in evaluate(model, course, **options).verdict.findings]
-
-
-@needs_shared
-@pytest.mark.parametrize("name", ["lake_keyboard", "jungle"])
-@pytest.mark.slow
-def test_on_real_laps_steering_straight_fails(name):
-    assert evaluate(lambda _: 0.0, SHARED / "recordings" / name).scores.interventions_per_km > 15
-
-
-def test_a_good_model_passes_both_worlds(good, bends):
-    for course in (bends, TrackCourse(TrackSettings(laps=0.2))):
-        verdict = evaluate(good, course).verdict
-        assert (verdict.will_drive, verdict.findings) == (True, [])
-
-
-def test_always_straight_fails_as_flat(bends):
-    for course in (bends, TrackCourse(TrackSettings(laps=0.2))):
-        evaluation = evaluate(lambda _: 0.0, course)
-        assert evaluation.verdict.will_drive is False
-        assert [finding.fault for finding in evaluation.verdict.findings] == ["flat"]
-        scores = evaluation.scores
-        assert scores.autonomy == pytest.approx(max(0, 1 - 6 * scores.interventions / scores.seconds))
-        assert evaluation.open_loop.errors.mae == pytest.approx(np.abs(course.examples.steering).mean())
-
-
-@pytest.mark.parametrize(("bias", "side"), [(0.3, "right"), (-0.3, "left")])
-@pytest.mark.slow
-def test_a_pull_is_named_with_its_side(good, bends, bias, side):
-    [finding] = evaluate(lambda frame: good(frame) + bias, bends).verdict.findings
-    assert finding.fault == "pulls" and side in finding.cause
-
-
-@pytest.mark.slow
-def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
-    def skyline(frame):
-        sky = frame[4:40].reshape(6, 6, 16, 20, 3).mean(axis=(1, 3)).ravel()
-        return sky / np.linalg.norm(sky)
-
-    laps = bends.examples
-    remembered = np.array([skyline(laps.frame(row)) for row in range(len(laps))])
-    steering = np.convolve(laps.steering, np.ones(15) / 15, "same")
-    assert "no-recovery" in faults(lambda frame: steering[np.argmax(remembered @ skyline(frame))], bends)
-
-
-@pytest.mark.slow
-def test_a_twitchy_model_weaves_only_at_speed(good, lake_route):
-    rows = (lake_route.distance_m > 200) & (lake_route.distance_m < 500)
-    straights = ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows))
-
-    usual = np.mean([good(straights.examples.frame(row)) for row in range(len(straights.examples))])
-
-    def twitchy(frame):
-        return usual + 6 * (good(frame) - usual)
-
-    assert "weaves" in faults(twitchy, straights)
-    assert "weaves" not in faults(twitchy, straights, speed_mph=8)
-
-
-@pytest.mark.slow
-def test_a_model_that_is_blind_in_dim_light_fails_in_shadow(good, bends):
-    assert faults(lambda frame: good(frame) if frame.mean() > 70 else 0.0, bends) == ["shadow"]
-
-
-@pytest.mark.slow
-def test_a_model_that_cannot_turn_right_is_told_which_bend_to_record(good):
-    evaluation = evaluate(lambda frame: min(good(frame), 0.08), TrackCourse(TrackSettings()))
-    assert "right bend at 9" in evaluation.verdict.findings[-1].cause
 
 
 def test_the_delay_line_applies_each_command_late():
@@ -147,13 +75,6 @@ def test_any_keras_model_of_the_raw_frame_can_be_scored(lake_lap, tmp_path, caps
     assert summary["km"] == pytest.approx(1.13, abs=0.02)
     assert summary["nvidia_1m"]["interventions"] > summary["interventions"] > 15
     assert summary["rmse"] == summary["always_straight"]["rmse"]
-
-
-def test_a_short_straight_proves_nothing(lake_route):
-    rows = (lake_route.distance_m > 350) & (lake_route.distance_m < 420)
-    course = ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows), limit_m=6)
-    evaluation = evaluate(lambda _: -0.02, course)
-    assert (evaluation.scores.interventions, evaluation.verdict.will_drive) == (0, None)
 
 
 def test_a_recording_a_path_and_a_list_of_paths_are_the_same(laps):

@@ -14,7 +14,6 @@ from ghostlap.recordings.route import survey
 from ghostlap.sim import driver
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.renderer import Renderer
-from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track_world import TrackSettings
 from ghostlap.training.look_ahead import look_ahead
 from ghostlap.training.split import Split, split_by_stretches
@@ -43,35 +42,29 @@ def wandering(tmp_path_factory):
 
 def test_a_wandering_driver_gives_the_roads_middle(wandering):
     route, true_m = wandering
-    line_m = (true_m + route.line.best_m)[route.driving][30:]
+    line_m = (true_m + route.line.right_m + route.line.middle_m)[route.driving][30:]
     assert true_m.std() > 0.7 and not route.line.keeps_a_lane.any()
     assert abs(line_m.mean()) < 0.3 and line_m.std() < 0.4 * true_m.std()
 
 
-def test_labels_and_the_replay_follow_that_line_and_not_the_driver(wandering, monkeypatch):
+def test_labels_follow_that_line_and_not_the_driver(wandering):
     route, true_m = wandering
     rows = np.flatnonzero(route.driving & (np.abs(true_m) > 0.8))
     zeros, recipe = np.zeros(len(rows)), pipeline_for(route).recipe
     as_driven = pipeline_for(replace(route, line=steady_line.SteadyLine.unknown(len(true_m)))).recipe
     more_right = recipe.aim.steering(rows, zeros, zeros) - as_driven.aim.steering(rows, zeros, zeros)
     assert np.corrcoef(more_right, true_m[rows])[0, 1] < -0.7
-    # A driver who strays less than the line may be off is trusted.
-    monkeypatch.setattr("ghostlap.sim.replay._LINE_ERROR_M", 2 * true_m.std())
-    assert np.ptp(ReplayCourse(route, route.recording).line[:, 0]) < 1e-6
-    monkeypatch.setattr("ghostlap.sim.replay._LINE_ERROR_M", 0.3)
-    replay = ReplayCourse(route.within(np.arange(len(true_m)) >= rows[len(rows) // 2]), route.recording).start()
-    assert true_m[replay.row] + replay.viewpoint.offset_m == pytest.approx(0, abs=0.6)
 
 
 @pytest.mark.slow
 def test_a_driver_who_keeps_to_a_lane_is_left_in_it(tmp_path):
     route, true_m = recorded(tmp_path / "lap", "jungle", 0.25)
     assert route.line.keeps_a_lane.all() and route.line.middle_m[0] == pytest.approx(-true_m.mean(), abs=0.7)
-    assert np.mean(true_m + route.line.best_m) == pytest.approx(true_m.mean(), abs=0.3)
+    assert np.mean(true_m + route.line.right_m) == pytest.approx(true_m.mean(), abs=0.3)
 
 
 def test_a_short_drive_keeps_its_own_path(wandering):
-    assert not survey(wandering[0].recording.select(slice(120))).line.best_m.any()
+    assert not survey(wandering[0].recording.select(slice(120))).line.right_m.any()
 
 
 @settings(max_examples=15)
@@ -114,7 +107,7 @@ def test_standing_and_pauses_do_not_hide_the_line(wandering):
     third = len(lap) // 3
     paused = survey(replace(lap, time_s=lap.time_s + 2.0 * (np.arange(len(lap)) // (third + 1))))
     assert len(paused.recording.runs()) == 3 and paused.line.is_known[: 2 * third].all()
-    assert (true_m + paused.line.best_m)[30 : 2 * third].std() < 0.5 * true_m.std()
+    assert (true_m + paused.line.right_m)[30 : 2 * third].std() < 0.5 * true_m.std()
     waiting = lap.select(np.concatenate([np.zeros(600, int), np.arange(len(lap))]))
     waiting = replace(waiting, time_s=np.arange(len(waiting)) * np.median(np.diff(lap.time_s)))
     assert survey(waiting).line.is_known.all()
@@ -136,7 +129,7 @@ def test_a_lane_is_judged_as_it_is_taught_and_a_flip_of_it_is_noticed(lake_route
     route = replace(lake_route, line=line)
     for mirror, line_m in (("auto", 0), ("on", -2)):
         pipeline = pipeline_for(route, mirror=mirror)
-        assert (pipeline.held_out.line[:, 0] == line_m).all() and not pipeline.may_mirror_a_lane
+        assert (pipeline.recipe.line_m == line_m).all() and not pipeline.may_mirror_a_lane
     assert pipeline_for(route, augment=lambda image, steering, rng: (image[:, ::-1], -steering)).may_mirror_a_lane
 
 

@@ -98,9 +98,7 @@ def warnings(trial: Trial) -> list[Finding]:
     return list(filter(None, [_wrong_lane(trial), _weaves(trial, late, delayed), _shadow(trial, dimmed)]))
 
 
-def open_loop_findings(
-    model: SteeringModel, where: Course | Recording, open_loop: OpenLoop, only_flat: bool = False
-) -> list[Finding]:
+def open_loop_findings(model: SteeringModel, where: Course | Recording, open_loop: OpenLoop) -> list[Finding]:
     road, predicted, recovery = open_loop.road, open_loop.predicted, open_loop.recovery
     if predicted.std() <= _FLAT_SHARE * road.std():
         return [_retrain("flat", f"Its output is flat: about {predicted.mean():+.2f} whatever it sees.", model, where)]
@@ -113,7 +111,7 @@ def open_loop_findings(
     if recovery and recovery.steering < _WEAK_RECOVERY:
         cause = f"It does not recover: 0.8 m off the line, it steers back by only {recovery.steering:.3f}."
         findings.append(_retrain("no-recovery", cause, model, where))
-    return [] if only_flat else findings
+    return findings
 
 
 def driving_command(trial: Trial, speed_mph: float | None = None) -> str | None:
@@ -161,14 +159,9 @@ def _too_fast(trial: Trial) -> Finding | None:
 
 def _hard_places(trial: Trial) -> Finding:
     model, course = trial.model, trial.course
-    if (
-        isinstance(course, ReplayCourse)
-        and model.info
-        and not (model.info.trained_elsewhere or _has_learned(model, course))
-    ):
-        return _retrain(
-            "unlearned-road", "It was not trained on these laps, and misreads parts of them.", model, course
-        )
+    lists_its_frames = model.info and not model.info.trained_elsewhere
+    if isinstance(course, ReplayCourse) and lists_its_frames and not _has_learned(model, course):
+        return _retrain("unlearned-road", "It was not trained on these laps, and misreads some places.", model, course)
     return _retrain("places", "It follows the bends, but misreads some places.", model, course)
 
 
@@ -209,7 +202,7 @@ def _shadow(trial: Trial, dimmed: Scores) -> Finding | None:
 
 
 def _places(trace: Trace) -> str:
-    places = []
+    places: list[str] = []
     for number, stop in enumerate(trace.interventions, start=1):
         if stop.is_clear and len(places) < _PLACES_NAMED:
             road = float(trace.track["road_steering"][max(0, stop.step - 12) : stop.step + 1].mean())
@@ -233,9 +226,7 @@ def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recor
         how = " ".join(options) or "the default settings"
         return Finding(fault, cause, f"Train again, with {how}.", command("train", *laps, *options))
     further = command("train", *laps, "--from", *model.named_as[:1], "--held-out", "0.02", "--epochs", "4")
-    step = (
-        "Train it further, on the held-out stretches too. If that fails, undo your changes to model.py and augment.py."
-    )
+    step = "Train it further, with the held-out rows. If that fails, undo any changes to model.py and augment.py."
     return Finding(fault, cause, step, further if model.named_as else None)
 
 

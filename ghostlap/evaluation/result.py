@@ -95,15 +95,16 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         open_loop, replay = self.open_loop, self.course if isinstance(self.course, ReplayCourse) else None
+        # Someone who sets a limit asks for the scores at that limit.
+        scores = self.at_limit or self.scores
         return {
             "course": self.course.name,
             "conditions": asdict(self.conditions),
-            **(asdict(self.scores) if self.scores else dict.fromkeys(spec.name for spec in fields(Scores))),
+            **(asdict(scores) if scores else dict.fromkeys(spec.name for spec in fields(Scores))),
+            "road_exits": self.scores and self.scores.interventions,
             "lap_time_s": self.lap_time_s,
             "limit_m": replay and replay.limit_m,
             "nvidia_1m": self.nvidia and {"interventions": self.nvidia.interventions, "autonomy": self.nvidia.autonomy},
-            "at_limit": self.at_limit
-            and {"interventions": self.at_limit.interventions, "autonomy": self.at_limit.autonomy},
             **open_loop.errors._asdict(),
             "error_unit": open_loop.data_set.steering_unit,
             "paper_smoothing": open_loop.smoothing,

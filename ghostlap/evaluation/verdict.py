@@ -37,7 +37,8 @@ def judge_without_driving(model: SteeringModel, laps: Recording, open_loop: Open
 def judge(trial: Trial) -> Verdict:
     scores = trial.scores
     if reason := _why_it_cannot_tell(trial):
-        findings = open_loop_findings(trial.model, trial.course, trial.open_loop, only_flat=True)
+        findings = open_loop_findings(trial.model, trial.course, trial.open_loop)
+        findings = [finding for finding in findings if finding.fault == "flat"]
         # Driving is the test that is left.
         command = findings[0].command if findings else driving_command(trial)
         return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, command)

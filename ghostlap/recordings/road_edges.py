@@ -54,7 +54,8 @@ def find_band(colours: Floats, seen: Flags, is_on_road: Flags, pieces: list[slic
         aside = np.abs(_CELLS - middle[:, None])
         return seen & (aside < half - _WELL_INSIDE), seen & (aside > half + 1) & (aside < half + _VERGE)
 
-    odds, line_odds = colour_odds(under_the_car, seen & _FAR_ASIDE), np.zeros((len(seen), len(_MIDDLES)))
+    odds = colour_odds(under_the_car, seen & _FAR_ASIDE)
+    line_odds: Floats = np.zeros((len(seen), len(_MIDDLES)))
     from_the_car = np.abs(ACROSS_M[_MIDDLES]) / CELL_M
     for _ in range(_ROUNDS):
         totals = np.cumsum(odds, axis=1)

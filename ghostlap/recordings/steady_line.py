@@ -49,11 +49,6 @@ class SteadyLine(NamedTuple):
     def unknown(cls, rows: int) -> Self:
         return cls(np.zeros(rows, bool), np.zeros(rows), np.zeros(rows), np.zeros(rows, bool))
 
-    @property
-    def best_m(self) -> Floats:
-        """The person's lane if they keep to one, and otherwise the road's middle."""
-        return self.right_m + self.middle_m * ~self.keeps_a_lane
-
 
 def steady_line(route: "Route") -> SteadyLine:
     line = SteadyLine.unknown(len(route.recording))

@@ -62,6 +62,12 @@ class ReplayCourse:
 class Replay:
     """The car takes its own line at its own speed. The road is taken to be level, so hills do not slow it."""
 
+    # The row that the car has reached, in the stretch that it is on.
+    row: int
+    _rows: slice
+    _car: Pose
+    _drivetrain: Drivetrain
+
     def __init__(self, course: ReplayCourse, starting_mph: float, most_m: float) -> None:
         self._route, self._road, self._limit_m = course.route, course.route.road, course.limit_m
         self._starting_mph, self._most_m = starting_mph, most_m
