@@ -131,7 +131,8 @@ def test_the_limit_is_counted_and_never_changes_the_verdict(good, bends):
 def test_a_start_beyond_the_edge_is_not_charged_to_the_model(good, lake_route):
     for course in (part_of(lake_route, 20, 250), TrackCourse(TrackSettings(laps=0.2))):
         trace = run(good, course, Conditions(speed_mph=10, start_offset_m=5), 30)
-        assert 2.5 < -trace.track["offset_m"][0] < 4.2 and not trace.clear_interventions
+        assert trace.track["offset_m"][0] - trace.track["left_edge_m"][0] == pytest.approx(1, abs=0.2)
+        assert not trace.clear_interventions
 
 
 @pytest.mark.parametrize(("bias", "side"), [(0.4, "right"), (-0.4, "left")])
@@ -168,7 +169,7 @@ def test_the_cure_is_never_what_the_model_has_already_had(good, bends, lake_lap,
         good, lambda _, steering: min(steering, 0.04), bends if has_learned else None, **training
     )
     verdict = evaluate(cannot_turn_right, bends).verdict
-    assert verdict.findings[0].fault == fault and "place 1, a right bend" in verdict.findings[0].cause
+    assert verdict.findings[0].fault == fault and "failure 1, a right bend" in verdict.findings[0].cause
     assert words_after("train", verdict.next_command)[: 1 + len(options)] == [str(lake_lap), *options]
     assert ("--from" in verdict.next_command) == bool(options)
 
@@ -178,7 +179,7 @@ def test_a_model_of_another_road_is_told_so_and_a_straight_is_not_called_a_bend(
     [finding] = evaluate(
         spoilt(good, lambda _, steering: 0.1 - steering), part_of(lake_route, 420, 520)
     ).verdict.findings
-    assert finding.fault == "unlearned-road" and "place 1, a straight" in finding.cause
+    assert finding.fault == "unlearned-road" and "failure 1, a straight" in finding.cause
 
 
 @pytest.mark.slow

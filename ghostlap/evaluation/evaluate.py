@@ -101,6 +101,8 @@ def _evaluate(
         verdict = judge(Trial(model, course, conditions, trace, open_loop))
         margins = find_margins(model, course, conditions) if sweep else {}
         return Evaluation(model, course, conditions, open_loop, verdict, None, trace, margins=margins)
+    if not course.route.why_no_replay():
+        open_loop = replace(open_loop, needed=course.needed_steering())
     shown = open_loop.smoothed(smoothing, course.examples.runs()) if smoothing else open_loop
     if reason := course.route.why_no_replay():
         verdict = judge_without_driving(model, course.route.recording, open_loop, reason)

@@ -35,7 +35,7 @@ _WEAK_RECOVERY = 0.02
 _FEW_SAMPLES = 20_000
 # Two recordings can share a few frames, and a model that learned these laps has seen most of them.
 _LEARNED_SHARE = 0.3
-# Models that lap a track follow its bends better than this, even on a sloppy recording.
+# Models that lap a track follow it better than this.
 _READS_THE_ROAD = 0.5
 # With more interventions than this, a lower speed is no cure, and is not tried.
 _HOPELESS_PER_KM = 8.0
@@ -80,7 +80,7 @@ def why_it_fails(trial: Trial) -> list[Finding]:
     """The first names the cause to cure first, and the places. Any others are what else was seen."""
     seen = open_loop_findings(trial.model, trial.course, trial.open_loop)
     sides = [stop.position.offset_m > 0 for stop in trial.trace.interventions]
-    # A model that keeps to a lane seems to pull against a person who does not. A true pull leaves on one side.
+    # A model that keeps to a line of its own seems to pull. A true pull leaves the road on one side.
     if max(np.mean(sides), 1 - np.mean(sides)) < _ONE_SIDED_SHARE:
         seen = [finding for finding in seen if finding.fault != "pulls"]
     if seen and seen[0].fault == "flat":
@@ -105,7 +105,7 @@ def open_loop_findings(model: SteeringModel, where: Course | Recording, open_loo
     findings = []
     # Steering too much or too little in every bend is not a pull, so the fit takes that part out.
     bias = np.linalg.lstsq(np.column_stack([np.ones(len(road)), road]), predicted)[0][0]
-    if min(abs(bias), abs(np.mean(predicted - open_loop.recorded))) >= _PULL_STEERING:
+    if min(abs(bias), abs(np.mean(predicted - road))) >= _PULL_STEERING:
         cause = f"It pulls to the {'right' if bias > 0 else 'left'}, by {abs(bias):.2f} of full lock."
         findings.append(_retrain("pulls", cause, model, where))
     if recovery and recovery.steering < _WEAK_RECOVERY:
@@ -207,7 +207,7 @@ def _places(trace: Trace) -> str:
         if stop.is_clear and len(places) < _PLACES_NAMED:
             road = float(trace.track["road_steering"][max(0, stop.step - 12) : stop.step + 1].mean())
             shape = "straight" if abs(road) < _BEND_STEERING else f"{'right' if road > 0 else 'left'} bend"
-            places.append(f"place {number}, a {shape} ({stop.place})")
+            places.append(f"failure {number}, a {shape} ({stop.place})")
     more = len(trace.clear_interventions) - len(places)
     return "It leaves the road at " + "; ".join(places) + (f"; and {more} more." if more else ".")
 

@@ -48,6 +48,8 @@ class OpenLoop:
     parts: dict[str, Flags] = field(default_factory=dict)
     # The weight of each new prediction in a running mean. None for no smoothing.
     smoothing: float | None = None
+    # The steering that leads from each frame's place to the line to drive. NaN where the road is not known.
+    needed: Floats | None = None
 
     def smoothed(self, factor: float, runs: Iterable[slice]) -> Self:
         """As in the papers: from one row to the next, whatever the time between them."""
@@ -59,8 +61,9 @@ class OpenLoop:
 
     @property
     def road(self) -> Floats:
-        """The recorded steering with the key presses evened out, which leaves the road's own shape."""
-        return smoothed(self.recorded, _ROAD_SMOOTHING_ROWS)
+        """What the road asks for. Where it is not known, the recorded steering with the key presses evened out."""
+        recorded = smoothed(self.recorded, _ROAD_SMOOTHING_ROWS)
+        return recorded if self.needed is None else np.where(np.isnan(self.needed), recorded, self.needed)
 
     @property
     def agreement(self) -> float | None:

@@ -74,7 +74,7 @@ def _why_it_cannot_tell(trial: Trial) -> str | None:
     near = [str(number) for number, stop in enumerate(trace.interventions, start=1) if stop.is_close_call]
     if near:
         return (
-            f"it ran along the road's edge at place {', '.join(near[:3])}, too near to call. "
+            f"it ran along the road's edge at failure {', '.join(near[:3])}, too near to call. "
             "Record another lap, and score it on that too."
         )
     is_doubtful = scores.unsure_exits > max(1, scores.km / _KM_FOR_EACH_UNSURE_EXIT) and not _holds_its_line(trial)

@@ -25,6 +25,8 @@ _WELL_INSIDE, _VERGE = 3, 15
 _COLOUR_BINS = (np.linspace(2.4, 5.6, 17)[1:-1], np.linspace(-0.6, 0.6, 25)[1:-1], np.linspace(-0.2, 0.3, 17)[1:-1])
 # The band is moved by up to this many cells to where its marks are symmetric, if they are at least this much so.
 _MOST_OFF_CENTRE, _LEAST_LIKENESS = 12, 0.3
+# The kinds of `_marks` that are lines, and not borders.
+_PAINTED = slice(6)
 # One cell's colour never proves more than this, as log odds.
 _SUREST = 1.0
 # Costs, as log odds: of the road's middle moving by a cell in a metre, and of its lying a cell from the car, both
@@ -64,7 +66,7 @@ def find_band(colours: Floats, seen: Flags, is_on_road: Flags, pieces: list[slic
         costs += _OFF_ROAD_COST * is_on_road[:, None] * np.maximum(from_the_car + _WELL_INSIDE - half, 0)
         middle = _MIDDLES[np.concatenate([cheapest_path(costs[piece], _SWERVE_COST) for piece in pieces])]
         # A grey verge would draw the band to its side, but a road's lines are alike on both.
-        middle = np.clip(middle + _off_centre(marks, middle, half), _MIDDLES[0], _MIDDLES[-1])
+        middle = np.clip(middle + _off_centre(marks[..., _PAINTED], middle, half), _MIDDLES[0], _MIDDLES[-1])
         odds, line_odds = colour_odds(*road_and_verge(middle, half)), _line_odds(marks, middle, reach=half + 5)
     road, verge = road_and_verge(middle, half)
     contrast = np.mean(odds[road] > 0) - np.mean(odds[verge] > 0) if road.any() and verge.any() else 0.0

@@ -17,6 +17,7 @@ from ghostlap.geometry.car import (
     MPS_PER_MPH,
     TURN_SHARE,
     Pose,
+    pursuit_curvature,
     relative_to,
     steering_for,
 )
@@ -33,6 +34,7 @@ EDGE_ERROR_M = 0.5
 _FRAMES_PER_S = 10
 _STARTING_MPH = 10.0
 _LOOKS_AHEAD_M = 6.0
+_AIM_M = 10.0
 # Past this the camera looks at what was never recorded.
 _MOST_HEADING_ERROR_RAD = math.radians(60)
 
@@ -54,6 +56,19 @@ class ReplayCourse:
         """The rows whose frames the drive is made from."""
         rows = [np.arange(rows.start, rows.stop) for rows in self.route.road.stretches]
         return self.route.recording.select(np.concatenate(rows)) if rows else self.examples
+
+    def needed_steering(self) -> Floats:
+        """For each of the examples, the steering that aims at the line to drive. NaN where the road is not known."""
+        route, road = self.route, self.route.road
+        needed = np.full(len(route.recording), np.nan)
+        for rows in road.stretches:
+            (x_m, z_m, heading_rad), lane_m, along_m = road.poses[rows].T, road.lane_m[rows], route.distance_m[rows]
+            line = (x_m + lane_m * np.cos(heading_rad), z_m - lane_m * np.sin(heading_rad))
+            east_m, north_m = (np.interp(along_m + _AIM_M, along_m, axis, right=np.nan) for axis in line)
+            car = route.poses[rows].T
+            needed[rows] = steering_for(pursuit_curvature(*relative_to(east_m - car[0], north_m - car[1], car[2])))
+        by_image = dict(zip(route.recording.image_paths[:, Camera.CENTRE], needed, strict=True))
+        return np.array([by_image.get(path, np.nan) for path in self.examples.image_paths[:, Camera.CENTRE]])
 
     def start(self, speed_mph: float | None = None, most_m: float = math.inf) -> "Replay":
         return Replay(self, min(speed_mph or _STARTING_MPH, _STARTING_MPH), most_m)
