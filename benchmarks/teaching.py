@@ -47,12 +47,12 @@ def take_over_the_bend(model: CompiledModel, course: TrackCourse, folder: Path) 
     server, world = started.get(timeout=10), course.start()
     world.car.place(RIGHT_BEND_M[0] - 30, 0)
     world.car.velocity_mps = 13.0
-    headers = {"Origin": server.cockpit_url.rstrip("/"), "Content-Type": "application/json"}
+    headers = {"Origin": server.url.rstrip("/"), "Content-Type": "application/json"}
     with SimulatorWire(server.port) as wire:
         while world.car.along_m < RIGHT_BEND_M[1]:
             steering = ideal_steering(world.car, 0, 8) if world.car.along_m > RIGHT_BEND_M[0] else None
             body = json.dumps({"page": "script", "order": time.monotonic_ns(), "steering": steering}).encode()
-            urllib.request.urlopen(urllib.request.Request(f"{server.cockpit_url}api/wheel", body, headers)).close()
+            urllib.request.urlopen(urllib.request.Request(f"{server.url}api/wheel", body, headers)).close()
             wire.send(wire.telemetry(world.jpeg(), world.car.speed_mph))
             answer = wire.receive(10)
             assert answer and answer.steering is not None

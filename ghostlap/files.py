@@ -121,7 +121,7 @@ def _replace_patiently(scratch: Path, target: Path) -> None:
 
 def _keep_previous(path: Path, scratch: Path) -> None:
     written_at = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(path.stat().st_mtime))
-    kept = _free_name(path.parent / PREVIOUS_FOLDER / f"{written_at}_{path.name}")
+    kept = free_name(path.parent / PREVIOUS_FOLDER / f"{written_at}_{path.name}")
     try:
         with replacing(kept) as copy:
             shutil.copyfile(path, copy)
@@ -134,13 +134,13 @@ def _keep_previous(path: Path, scratch: Path) -> None:
 
 
 def _rescued(scratch: Path, path: Path, problem: str) -> GhostlapError:
-    other = _free_name(scratch.with_name(f"{path.stem}.new{path.suffix}"))
+    other = free_name(scratch.with_name(f"{path.stem}.new{path.suffix}"))
     _replace_patiently(scratch, other)
     return GhostlapError(
         f"The new file is saved as {other}. It cannot replace {path}: {problem}, and rename the new one."
     )
 
 
-def _free_name(path: Path) -> Path:
+def free_name(path: Path) -> Path:
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     return next(name for name in itertools.chain([path], numbered) if not name.exists())

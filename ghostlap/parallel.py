@@ -1,8 +1,10 @@
 """Long work: on several threads, and with its progress shown."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -11,14 +13,35 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 4
 _QUIET_S = 0.5
+_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
 
 
 def progress(items: Iterable[Item], label: str | None, unit: str, total: int | None = None) -> Iterable[Item]:
     """A bar on the error stream, once the work has lasted long enough to need one. Without a label there is none."""
     if label is None:
         return items
+    if listener := _listener.get():
+        return _telling(listener, items, label, len(items) if isinstance(items, Sized) else total)
     # All bars share one line, because a notebook cannot move the cursor up.
     return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=_QUIET_S, mininterval=_QUIET_S, position=0)
+
+
+@contextmanager
+def progress_told_to(listener: Callable[[str, float], None]) -> Iterator[None]:
+    """On this thread, it is given each label and the share that is done, in place of a bar. It may raise, to cancel."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def _telling(
+    listener: Callable[[str, float], None], items: Iterable[Item], label: str, total: int | None
+) -> Iterator[Item]:
+    for done, item in enumerate(items):
+        listener(label, done / total if total else 0.0)
+        yield item
 
 
 def map_in_threads(

@@ -66,6 +66,15 @@ def browser(request):
         yield opened
 
 
+@pytest.fixture
+def open_page(browser):
+    """Opens a server's page. The test fails if a script does, or if a page asks anything of another address."""
+    from tests.pages import opening_pages
+
+    with opening_pages(browser) as open_one:
+        yield open_one
+
+
 @pytest.fixture(autouse=True)
 def _no_progress_bars(monkeypatch):
     """On a busy machine they would appear among the messages that tests compare."""

@@ -1,5 +1,4 @@
 import io
-import queue
 import re
 import subprocess
 import sys
@@ -13,7 +12,9 @@ import cv2
 import numpy as np
 import psutil
 import pytest
+import requests
 
+from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.imagenet import find_weights
 from ghostlap.recordings.frame_names import stamp_for
@@ -90,6 +91,14 @@ def zipped(files):
     return buffer.getvalue()
 
 
+def write_grey_recording(folder, speeds_mph):
+    """Straight ahead, in plain frames that show no turn."""
+    write_recording(folder, [0] * len(speeds_mph), speeds_mph=speeds_mph)
+    for row, path in enumerate(sorted(folder.glob("IMG/center*"))):
+        path.write_bytes(grey_jpeg(50 + row))
+    return folder
+
+
 def imagenet_weights(backbone):
     try:
         return find_weights(backbone, None)
@@ -113,20 +122,10 @@ def eventually(condition, timeout_s=20):
 
 
 @contextmanager
-def serving(model, settings=None, host="127.0.0.1", **options):
-    """A server on a thread. Its messages gather in `server.lines`."""
-    lines, started = [], queue.Queue()
-
-    def serve():
-        server = DriveServer(Session(model, settings, lines.append, **options), Address(host, 0))
-        server.lines = lines
-        started.put(server)
-        server.run()
-        server.session.close()
-
-    thread = threading.Thread(target=serve, daemon=True)
+def running(server):
+    """Any page's server, on a thread."""
+    thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
-    server = started.get(timeout=10)
     try:
         yield server
     finally:
@@ -134,12 +133,37 @@ def serving(model, settings=None, host="127.0.0.1", **options):
         thread.join(10)
 
 
-@contextmanager
+def serving(model, settings=None, host="127.0.0.1", **options):
+    """The drive server. Its messages gather in `server.lines`."""
+    lines = []
+    server = DriveServer(Session(model, settings, lines.append, **options), Address(host, 0))
+    server.lines = lines
+    return running(server)
+
+
+def post(server, route, **fields):
+    """As the server's own page does."""
+    origin = f"http://127.0.0.1:{server.port}"
+    return requests.post(f"{origin}/api/{route}", json=fields, headers={"Origin": origin}, timeout=30)
+
+
+def get(server, route, **query):
+    return requests.get(f"http://127.0.0.1:{server.port}/api/{route}", query, timeout=30).json()
+
+
 def drive_process(*arguments, cwd=None):
-    """drive.py as a process. Yields it and its port."""
-    with subprocess.Popen(
-        script("drive", *arguments, "--port", 0), stdout=subprocess.PIPE, text=True, cwd=cwd
-    ) as process:
+    return _server_process(script("drive", *arguments), cwd)
+
+
+def command_process(*arguments, cwd=None):
+    return _server_process(child_command("ghostlap", *arguments), cwd)
+
+
+@contextmanager
+def _server_process(words, cwd):
+    """Yields the process and its port."""
+    words = [*words, "--port", "0"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, cwd=cwd, env=child_environment()) as process:
         try:
             port = next(int(found[1]) for line in process.stdout if (found := re.search(r"127.0.0.1:(\d+)", line)))
             yield process, port

@@ -4,24 +4,27 @@ import base64
 import math
 import socket
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import requests
 
-from ghostlap.pilot import PilotSettings, load_compiled
+from ghostlap.pilot import Command, PilotSettings, load_compiled
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings import load_recordings
-from ghostlap.server.session import TAKEOVER_EXPIRES_S, Takeover
+from ghostlap.server.corrections import CorrectionRecorder
+from ghostlap.server.road_watch import RoadWatch
 from ghostlap.server.stats import DriveStats, Sample
+from ghostlap.server.takeovers import WHEEL_EXPIRES_S, Takeovers, Wheel
+from ghostlap.server.telemetry import Telemetry
+from ghostlap.sim.driver import ideal_steering
+from ghostlap.sim.live import LinkSettings, LiveSimulator
+from ghostlap.sim.track import load_track
 from ghostlap.sim.track_world import TrackCourse, TrackSettings
-from ghostlap.sim.wire import SimulatorWire
-from tests.helpers import LAKE_MODEL, ask, grey_jpeg, serving, stream
-
-
-def post(server, route, **fields):
-    origin = f"http://127.0.0.1:{server.port}"
-    return requests.post(f"{origin}/api/{route}", json=fields, headers={"Origin": origin}, timeout=10)
+from ghostlap.sim.vehicle import Vehicle
+from ghostlap.sim.wire import SimulatorWire, TrackPlace
+from tests.helpers import LAKE_MODEL, ask, eventually, get, grey_jpeg, post, serving, stream
 
 
 def test_controls_act_on_the_car(tmp_path, monkeypatch):
@@ -31,9 +34,9 @@ def test_controls_act_on_the_car(tmp_path, monkeypatch):
         post(server, "controls", speed_mph=28, recording=True)
         assert ask(wire, grey_jpeg(), 20).throttle > 0
         post(server, "controls", halted=True, recording=False)
-        assert ask(wire, grey_jpeg(), 2)[1:] == (0.1, 0)
-        state = requests.get(f"{server.cockpit_url}api/state", timeout=10).json()
-    assert (state["link"], base64.b64decode(state["frame"]["jpeg"])) == ("stopped", grey_jpeg())
+        assert ask(wire, grey_jpeg(), 2)[1:] == (0.1, 0, False)
+        state = requests.get(f"{server.url}api/state", timeout=10).json()
+    assert (state["link"], base64.b64decode(state["frame"]["jpeg"])) == ("stopping", grey_jpeg())
     assert len(list(tmp_path.glob("runs/*/*.jpg"))) == 1
 
 
@@ -51,28 +54,7 @@ def test_controls_act_on_the_car(tmp_path, monkeypatch):
 def test_bad_controls_change_nothing(route, fields):
     with serving(lambda _: 0.1) as server:
         assert post(server, route, **fields).status_code == 400
-    assert (server.session.settings, server.session.recorder) == (PilotSettings(), None)
-
-
-@pytest.mark.parametrize(
-    "headers", [{}, {"Origin": "http://site.example"}, {"Origin": "http://a.example", "Host": "a.example"}]
-)
-def test_only_the_page_can_change_things(headers):
-    with serving(lambda _: 0.1) as server:
-        response = requests.post(
-            f"{server.cockpit_url}api/controls", json={"halted": True}, headers=headers, timeout=10
-        )
-        assert (response.status_code, server.session.halted) == (403, False)
-
-
-def test_beyond_loopback_the_printed_token_is_needed():
-    with serving(lambda _: 0.1, host="0.0.0.0") as server:
-        bare = f"http://127.0.0.1:{server.port}/"
-        for url in (bare, f"{bare}api/state", f"{bare}api/state?token=wrong"):
-            assert requests.get(url, timeout=10).status_code == 403
-        assert post(server, "controls", halted=True).status_code == 403
-        assert requests.get(server.cockpit_url, timeout=10).status_code == 200
-        assert any(server.token in line for line in server.lines)
+    assert (server.session.settings, server.session.takes) == (PilotSettings(), [])
 
 
 def test_only_the_persons_steering_becomes_a_label(tmp_path):
@@ -83,20 +65,20 @@ def test_only_the_persons_steering_becomes_a_label(tmp_path):
                 post(server, "wheel", page="a", order=order, steering=steering)
                 assert (ask(wire, grey_jpeg()).steering == -0.3) == (steering is not None)
                 time.sleep(0.07)
-        assert server.session.stats.takeovers == 1
+        assert server.session.takeovers.count == 1
     corrections = load_recordings(folder)
     assert list(corrections.steering) == [-0.3] * 3
     assert corrections.runs()[-1] == slice(2, 3)
 
 
 def test_a_takeover_ends_in_silence_and_a_late_request_does_not_revive_it():
-    takeover = Takeover()
-    takeover.hear("a", 1, 0.5, now_s=0)
-    takeover.hear("b", 1, -0.5, now_s=0)
-    assert (takeover.steering(0.1), takeover.steering(TAKEOVER_EXPIRES_S)) == (0.5, None)
-    takeover.hear("a", 3, None, now_s=1)
-    takeover.hear("a", 2, 0.5, now_s=1)
-    assert takeover.steering(1) is None
+    wheel = Wheel()
+    wheel.hear("a", 1, 0.5, now_s=0)
+    wheel.hear("b", 1, -0.5, now_s=0)
+    assert (wheel.steering(0.1), wheel.steering(WHEEL_EXPIRES_S)) == (0.5, None)
+    wheel.hear("a", 3, None, now_s=1)
+    wheel.hear("a", 2, 0.5, now_s=1)
+    assert wheel.steering(1) is None
 
 
 def test_a_page_that_never_reads_does_not_hold_up_the_car():
@@ -113,6 +95,7 @@ def test_a_page_that_never_reads_does_not_hold_up_the_car():
     [
         (lambda t: 0.3 * math.sin(t / 2), 20, 0.002, []),
         (lambda t: 0.3 * math.sin(4 * t), 20, 0.002, ["weaving"]),
+        (lambda t: 0.15 * math.sin(1.7 * t), 30, 0.002, ["weaving"]),
         (lambda t: 0.1, 0.1, 0.002, ["stuck"]),
         (lambda t: 0.1, 20, 0.002, ["flat"]),
         (lambda t: 0.3 * math.sin(t / 2), 20, 0.09, ["slow"]),
@@ -142,7 +125,115 @@ def test_attention_lies_on_the_roads_edges_and_moves_with_them():
 
 def test_a_run_that_a_person_steered_throughout_has_no_autonomy():
     stats = DriveStats()
-    stats.takeovers = 1
     for time_s in np.arange(0, 300, 0.1):
         stats.observe(Sample(time_s, 0, 0.5, 20, 20, True))
-    assert stats.summary()["Autonomy"] == "0%"
+    assert stats.summary(takeovers=1)["Autonomy"] == "0%"
+
+
+def test_later_takes_go_beside_the_named_folder(tmp_path):
+    with serving(lambda _: 0.1, image_folder=tmp_path / "run") as server, SimulatorWire(server.port) as wire:
+        for recording in (True, False, True, True):
+            post(server, "controls", recording=recording)
+            ask(wire, grey_jpeg())
+    assert {path.name: len(list(path.glob("*.jpg"))) for path in tmp_path.iterdir()} == {"run": 1, "run-2": 2}
+
+
+@pytest.mark.parametrize(("speed_mph", "halted"), [(0, False), (0, True), (25, True)])
+def test_steering_a_car_that_stands_or_stops_is_no_takeover(tmp_path, monkeypatch, speed_mph, halted):
+    monkeypatch.setattr("ghostlap.server.takeovers.WHEEL_EXPIRES_S", 60)
+    with serving(lambda _: 0.1, corrections_folder=tmp_path) as server, SimulatorWire(server.port) as wire:
+        post(server, "controls", halted=halted)
+        post(server, "wheel", page="a", order=1, steering=1)
+        assert ask(wire, grey_jpeg(), speed_mph).steering == 1
+    assert (server.session.takeovers.count, list(tmp_path.iterdir())) == (0, [])
+
+
+def test_steering_with_no_simulator_is_no_takeover():
+    with serving(lambda _: 0.1) as server:
+        post(server, "wheel", page="a", order=1, steering=1)
+        assert get(server, "state")["takeovers"] == 0
+
+
+def test_leaving_the_road_drops_the_end_of_a_takeover_and_discarding_spares_the_one_before(tmp_path):
+    clock = SimpleNamespace(time_s=1.7e9)
+    recorder, takeovers = CorrectionRecorder(tmp_path, print, lambda: clock.time_s), Takeovers()
+
+    def steer(steering, frames):
+        for _ in range(frames):
+            clock.time_s += 0.25
+            takeovers.teach(recorder, Telemetry(0, 0, 20, grey_jpeg()), Command(steering, 0.2), clock.time_s)
+
+    steer(0.1, 24)
+    takeovers.note_leaving_the_road(clock.time_s + 1)
+    steer(0.2, 4)
+    takeovers.let_go()
+    steer(0.3, 4)
+    takeovers.discard_last()
+    takeovers.let_go()
+    steer(0.4, 2)
+    takeovers.note_leaving_the_road(clock.time_s + 3)
+    recorder.close()
+    assert list(load_recordings(tmp_path).steering) == [0.1] * 4 + [0.4] * 2
+    assert (takeovers.count, recorder.saved_frames, len(list(tmp_path.glob("IMG/*")))) == (3, 6, 6)
+
+
+def test_with_no_position_leaving_the_road_is_seen_in_the_picture_or_the_speed():
+    road, sand = np.full((160, 320, 3), 100, np.uint8), np.full((160, 320, 3), (170, 140, 90), np.uint8)
+
+    def exits_s(*spans):
+        watch, frames = RoadWatch(), [(frame, mph) for frame, mph, count in spans for _ in range(count)]
+        seen = (watch.has_just_left(Telemetry(0, 0, mph, b""), frame, n / 8) for n, (frame, mph) in enumerate(frames))
+        return [number / 8 for number, has_left in enumerate(seen) if has_left]
+
+    assert exits_s((road, 20, 16), (sand, 20, 4), (road, 20, 16)) == []
+    assert exits_s((road, 20, 16), (sand, 20, 80)) == [2.875]
+    assert exits_s((road, 20, 16), (road, 3, 16)) == [2]
+
+
+@pytest.mark.parametrize("knows_offset", [True, False])
+@pytest.mark.parametrize(
+    ("track", "speed_mps", "smoothing_s", "weaves"),
+    [("lake", 13.4, 1, True), ("lake", 13.4, 0, False), ("jungle", 8, 0, False)],
+)
+def test_steering_late_is_weaving_and_a_winding_road_is_not(track, speed_mps, smoothing_s, weaves, knows_offset):
+    car, stats, steering, step_s = Vehicle(load_track(track)), DriveStats(), 0.0, 0.1
+    for time_s in np.arange(0, 70, step_s):
+        wanted = ideal_steering(car, car.track.theme.lane_offset_m, 0.7 * speed_mps)
+        steering += (wanted - steering) * (-math.expm1(-step_s / smoothing_s) if smoothing_s else 1)
+        car.velocity_mps = speed_mps
+        car.advance(Command(steering, 0.2), step_s)
+        if car.is_off_road:
+            car.place(car.along_m, 0)
+        stats.observe(Sample(time_s, steering, 0.2, car.speed_mph, 30, False), car.offset_m if knows_offset else None)
+    assert stats.weaving_s > 10 if weaves else stats.weaving_s == 0
+
+
+@pytest.mark.slow
+def test_a_stopped_car_stands_on_a_hill_for_as_long_as_it_is_told(monkeypatch):
+    clock, places_m, lines = SimpleNamespace(now_s=0.0), [], []
+
+    def sleep(seconds):
+        clock.now_s += seconds
+        places_m.append(car.along_m)
+        server.session.halted = clock.now_s < 40
+        eventually(lambda: server.session.stats.frames)
+
+    monkeypatch.setattr("ghostlap.sim.live.time", SimpleNamespace(monotonic=lambda: clock.now_s, sleep=sleep))
+    course = TrackCourse(TrackSettings("hilly:1"))
+    with serving(lambda _: ideal_steering(car, course.track.theme.lane_offset_m, 6)) as server:
+        server.session.halted = True
+        simulator = LiveSimulator(course, LinkSettings(server.port, fps=10, patience_s=3600), lines.append)
+        car, steepest_m = simulator._world.car, course.track.along_m[np.diff(course.track.points[:, 1]).argmax()]
+        car.place(steepest_m, course.track.theme.lane_offset_m)
+        car.velocity_mps, simulator._world._length_m = 5, steepest_m + 8
+        assert simulator.run().interventions == 0
+    assert places_m[200] == places_m[390] < places_m[-1] and lines == []
+
+
+def test_the_built_in_simulators_exits_are_warned_of_and_counted():
+    with serving(lambda _: 0.1) as server, SimulatorWire(server.port) as wire:
+        for interventions in (2, 2, 3):
+            assert server.session.stats.warnings(time.perf_counter()) == {}
+            ask(wire, grey_jpeg(), 20, track=TrackPlace("lake", 0, 0, 0, 0, interventions))
+        assert server.session.stats.warnings(time.perf_counter()) == {"off the road": "The car left the road."}
+        assert server.session.stats.put_back == 3

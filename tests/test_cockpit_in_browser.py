@@ -1,82 +1,226 @@
+import re
 import shutil
+import signal
 import sys
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from ghostlap.pilot import PilotSettings
 from ghostlap.recordings import load_recordings
-from tests.helpers import LAKE_MODEL, drive_process
-
-expect = pytest.importorskip("playwright.sync_api").expect
+from ghostlap.server.drive_server import Address, DriveServer
+from ghostlap.server.session import Demo, Session
+from ghostlap.sim.wire import MANUAL_TELEMETRY, SimulatorWire, TrackPlace
+from tests.helpers import LAKE_MODEL, drive_process, eventually, grey_jpeg, running, serving
+from tests.pages import LAPTOP, SIDEWAYS, UPRIGHT, assert_in_view, box, expect, picture, says
 
 pytestmark = pytest.mark.slow
 NAME = "it's &amp;.h5" if sys.platform == "win32" else "<img src=x onerror=alert(1)>.h5"
-PIXELS = "document.getElementById('camera').toDataURL()"
+ON_THE_LAKE = TrackPlace("lake", 0, 0, 0, 0, 0)
 
 
-@pytest.fixture(scope="module")
-def demo(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    shutil.copy(LAKE_MODEL, folder / NAME)
-    with drive_process(NAME, "--demo", "--laps", 20, cwd=folder) as (_, port):
-        yield browser, f"http://127.0.0.1:{port}/", folder
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # On a busy machine, a page may miss its turn without having gone.
+    monkeypatch.setattr("ghostlap.server.takeovers.WHEEL_EXPIRES_S", 5)
+
+
+@contextmanager
+def simulator(port, **fields):
+    """It keeps sending whatever the test puts in the object that it yields."""
+    car = SimpleNamespace(**{"speed_mph": 20, "jpeg": grey_jpeg(), "track": None, "is_manual": False} | fields)
+    done = threading.Event()
+
+    def send_all():
+        with suppress(OSError), SimulatorWire(port) as wire:
+            while not done.wait(0.07):
+                frame = wire.telemetry(car.jpeg, car.speed_mph, track=car.track)
+                wire.send(MANUAL_TELEMETRY if car.is_manual else frame)
+                wire.receive(60)
+
+    thread = threading.Thread(target=send_all)
+    thread.start()
+    try:
+        yield car
+    finally:
+        done.set()
+        thread.join()
 
 
 @pytest.fixture
-def page(demo):
-    browser, url, _ = demo
-    page, errors = browser.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: request.url.startswith((url, "data:")) or errors.append(request.url))
-    expect.set_options(timeout=30_000)
-    page.goto(url)
-    expect(page.locator("#link")).to_have_text("Model driving")
-    yield page
-    page.close()
-    assert not errors
+def cockpit(open_page):
+    """A model that holds a left bend, on a car that the test moves."""
+    with serving(lambda _: -0.5) as server, simulator(server.port, track=ON_THE_LAKE) as car:
+        page = open_page(server.port)
+        says(page, "link", "Model driving")
+        yield page, car, server.session
 
 
-def test_frames_arrive_with_the_map_and_names_stay_text(page):
-    expect(page.locator("#model")).to_have_text(NAME)
+def hold_until_saved(page, key):
+    page.keyboard.down(key)
+    says(page, "last-takeover", re.compile(r"has \d\d+ frames saved in demo-corrections"))
+
+
+def test_it_shows_the_frames_and_says_what_the_car_does(cockpit):
+    page, car, _ = cockpit
     expect(page.locator("#map")).to_be_visible()
-    pictures = set()
-    for _ in range(50):
-        pictures.add(page.evaluate(PIXELS))
-        page.wait_for_timeout(50)
-    assert len(pictures) > 3
-    with page.expect_response(lambda response: "attention" in response.url and "jpeg" in response.json()["attention"]):
-        page.keyboard.press("a")
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    before, car.jpeg = picture(page), grey_jpeg(30)
+    eventually(lambda: picture(page) != before)
+    page.keyboard.press("s")
+    says(page, "link", "Stopping")
+    car.speed_mph = 0
+    says(page, "link", "Stopped")
+    car.is_manual = True
+    says(page, "link", "Driven in the simulator")
+    expect(page.locator("[data-hold=left]")).to_be_disabled()
+    says(page, "takeovers", "1")
+    car.is_manual, car.jpeg = False, b"broken"
+    says(page, "link", "Frames cannot be used")
 
 
-def test_controls_act_from_the_keyboard(page, demo):
+def test_shortcuts_and_the_charts_time_scale_are_shown(cockpit):
+    page, _, _ = cockpit
+    assert page.locator(".controls kbd:visible").all_text_contents() == list("SRA←↑→-+[]")
+    page.evaluate("window.labels = new Set()")
+    page.evaluate("() => { CanvasRenderingContext2D.prototype.fillText = (text) => labels.add(text) }")
+    eventually(lambda: page.evaluate("labels.has('now') && labels.has('\\u221220 s')"))
+
+
+def test_each_take_has_a_new_folder_whose_name_and_count_are_in_view(cockpit):
+    page, _, session = cockpit
+    for number in (1, 2):
+        page.keyboard.press("r")
+        eventually(lambda number=number: len(session.takes) == number and session.takes[-1].saved_frames)
+        page.keyboard.press("r")
+        eventually(lambda: not session.is_recording)
+        (take := session.takes[-1]).close()
+        says(page, "take", re.compile(rf"^{take.saved_frames} frames? in {re.escape(str(take.folder))}$"))
+        assert_in_view(page, "#take")
+        assert len(list(Path("runs").glob("*/*.jpg"))) == take.saved_frames
+        shutil.move("runs", f"moved-{number}")
+
+
+def test_a_takeover_starts_from_the_models_angle_says_where_it_went_and_can_be_discarded(cockpit):
+    page, _, _ = cockpit
+    hold_until_saved(page, "ArrowRight")
+    assert page.evaluate("sent[0].steering") == pytest.approx(-0.44)
+    page.evaluate("dispatchEvent(new Event('blur'))")
+    says(page, "link", "Model driving")
+    says(page, "retraining", "train on demo-corrections")
+    assert load_recordings("demo-corrections").is_correction.all()
+    page.keyboard.press("d")
+    says(page, "last-takeover", "discarded")
+    eventually(lambda: not list(Path("demo-corrections").rglob("*.*")))
+
+
+def test_up_alone_and_a_takeover_that_leaves_the_road_teach_nothing(cockpit):
+    page, car, session = cockpit
+    page.evaluate("addEventListener('keydown', (event) => (window.wasTaken = event.defaultPrevented))")
+    page.keyboard.down("ArrowUp")
+    page.wait_for_timeout(500)
+    assert (session.takeovers.count, page.evaluate("wasTaken")) == (0, False)
+    hold_until_saved(page, "ArrowLeft")
+    page.keyboard.up("ArrowLeft")
+    says(page, "steering-now", "+0.00")
+    car.track = ON_THE_LAKE._replace(interventions=1)
+    says(page, "warnings", "The car left the road")
+    says(page, "last-takeover", "The car left the road")
+
+
+def test_a_gamepad_steers_until_its_page_closes_and_buttons_work_from_the_keyboard(cockpit, open_page):
+    page, _, session = cockpit
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
-    expect(page.locator("#link")).to_have_text("Stopped")
-    expect(page.locator("#target-now")).to_have_text("target 0 mph")
-    page.keyboard.press("s")
-    page.keyboard.press("r")
-    expect(page.locator("#notices")).to_contain_text("Recording to")
-    page.get_by_label("More smoothing").click()
-    page.reload()
-    expect(page.locator("#smoothing")).to_have_text("0.05 s")
-    assert list(demo[2].glob("runs/*/*.jpg"))
+    says(page, "halt", "Go")
+    page.keyboard.press("Space")
+    says(page, "halt", "Stop")
+    page.locator("[data-hold=right]").focus()
+    page.keyboard.down("Space")
+    says(page, "steering-now", "+1.00")
+    page.keyboard.up("Space")
+    says(page, "link", "Model driving")
+    page.evaluate("pad.axes[0] = 0.56")
+    says(page, "steering-now", "+0.50")
+    page.close()
+    eventually(lambda: not session.latest.sample.by_person)
 
 
-def test_a_takeover_is_recorded_and_ends_on_blur_and_on_close(page, demo):
-    browser, url, folder = demo
-    page.keyboard.down("ArrowLeft")
-    expect(page.locator("#link")).to_have_text("You are steering")
-    expect(page.locator("#corrections")).not_to_have_text("0")
-    with page.expect_request(lambda request: "wheel" in request.url and request.post_data_json["steering"] is None):
-        page.evaluate("dispatchEvent(new Event('blur'))")
-    expect(page.locator("#link")).to_have_text("Model driving")
-    assert load_recordings(folder / "demo-corrections").steering.max() < 0
+def test_with_no_simulator_an_arrow_does_nothing_and_a_high_setting_never_jumps_down(open_page):
+    with serving(lambda _: 0.1, PilotSettings(50, 3)) as server:
+        page = open_page(server.port)
+        says(page, "hint", "AUTONOMOUS MODE")
+        page.keyboard.down("ArrowLeft")
+        for key in "+]--":
+            page.keyboard.press(key)
+        says(page, "target", "48 mph")
+        page.wait_for_timeout(200)
+        sent = page.evaluate("sent")
+        assert sent == [{"speed_mph": 50}, {"smoothing_s": 3}, {"speed_mph": 49}, {"speed_mph": 48}]
 
-    other = browser.new_page()
-    other.add_init_script("navigator.getGamepads = () => [{ axes: [0.56] }]")
-    other.goto(url)
-    expect(page.locator("#link")).to_have_text("You are steering")
-    expect(page.locator("#steering-now")).to_have_text("+0.50")
-    other.close()
-    expect(page.locator("#link")).to_have_text("Model driving")
+
+def test_a_warning_moves_no_control_and_the_road_and_buttons_share_the_screen(cockpit):
+    page, _, session = cockpit
+    session.stats.warnings = lambda *_: {}
+    for size in (LAPTOP, UPRIGHT, SIDEWAYS):
+        page.set_viewport_size(size)
+        session.refusal = ""
+        expect(page.locator("#warnings")).to_be_hidden()
+        before = box(page, "#halt")
+        session.refusal = "The new file is damaged or cut off. Copy it again, or train it again."
+        says(page, "warnings", "damaged")
+        assert box(page, "#halt") == before
+        assert_in_view(page, "#screen", ".controls button", "#subject", "#link", "#warnings")
+    session.is_loading = True
+    says(page, "subject", "Loading the new")
+
+
+def test_the_demo_says_that_it_is_starting_and_a_new_server_revives_the_page(open_page):
+    with serving(lambda _: 0.1, demo=Demo("lake", False)) as server:
+        page = open_page(server.port)
+        says(page, "hint", "The built-in simulator is starting.")
+    says(page, "link", re.compile("Finished|Server stopped"))
+    with running(DriveServer(Session(lambda _: 0.1), Address(port=server.port))):
+        says(page, "link", "Waiting for the simulator")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
+def test_a_real_models_attention_its_replacement_and_a_server_that_goes(open_page):
+    shutil.copy(LAKE_MODEL, NAME)
+    with drive_process(NAME) as (process, port), simulator(port):
+        page = open_page(port)
+        says(page, "subject", f"The model is {NAME}, since")
+        started = page.locator("#subject").text_content()
+        page.keyboard.press("a")
+        says(page, "attention-legend", "The network looks")
+        expect(page.locator("#attention")).to_have_attribute("aria-pressed", "true")
+        page.reload()
+        expect(page.locator("#attention-legend")).to_be_visible()
+
+        Path(NAME).write_bytes(LAKE_MODEL.read_bytes()[:5000])
+        says(page, "subject", f"Refused the new {NAME}. The old one drives")
+        says(page, "warnings", "is damaged or cut off. ")
+        page.wait_for_timeout(1000)
+        shutil.copy(LAKE_MODEL, NAME)
+        says(page, "subject", "The model is")
+        assert page.locator("#subject").text_content() != started
+
+        for name, words in (("SIGSTOP", "not answering"), ("SIGCONT", "Model driving"), ("SIGKILL", "Server stopped")):
+            process.send_signal(getattr(signal, name))
+            says(page, "link", words)
+            expect(page.locator("#halt")).to_be_enabled(enabled=name == "SIGCONT")
+        page.keyboard.press("s")
+        says(page, "halt", "Stop")
+
+
+def test_the_demo_ends_with_its_result_and_what_to_try_next(open_page):
+    with drive_process("--demo", "--laps", 0.1) as (process, port):
+        page = open_page(port)
+        says(page, "ending-title", "The car stayed on the road.")
+        says(page, "ending-advice", "record my_laps --driver me")
+        assert "record my_laps --driver me" in process.communicate(timeout=60)[0] and process.returncode == 0
+        page.wait_for_timeout(1500)
+        says(page, "link", "Finished")

@@ -149,5 +149,5 @@ def test_a_full_disk_does_not_stop_the_car(tmp_path, monkeypatch):
     with serving(brightness, image_folder=tmp_path) as server, SimulatorWire(server.port) as wire:
         monkeypatch.setattr(Path, "open", full)
         assert len(stream(wire, [grey_jpeg()] * 30)) == 30
-    assert server.session.recorder.lost_frames == 30
+    assert server.session.takes[0].lost_frames == 30
     assert sum("No space left" in line for line in server.lines) == 1

@@ -29,7 +29,7 @@ def server(capfd, caplog):
 
 
 def open_polling_session(server):
-    url = f"{server.cockpit_url}socket.io/?EIO=4&transport=polling"
+    url = f"{server.url}socket.io/?EIO=4&transport=polling"
     return f"{url}&sid={json.loads(requests.get(url, timeout=10).text[1:])['sid']}"
 
 
@@ -46,7 +46,7 @@ def raw_connection(server, text=""):
 
 
 def long_poll(server):
-    path = open_polling_session(server).removeprefix(server.cockpit_url)
+    path = open_polling_session(server).removeprefix(server.url)
     return raw_connection(server, f"GET /{path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
 
 
@@ -68,7 +68,7 @@ def test_a_crowd_of_idlers_keeps_nobody_out_and_pushes_no_car_out(server, kind):
             assert ask(driving, grey_jpeg()).is_valid
             stack.enter_context(IDLERS[kind](server))
         assert ask(stack.enter_context(SimulatorWire(server.port)), grey_jpeg()).steering == 0.25
-        assert requests.get(f"{server.cockpit_url}api/state", timeout=10).json()["link"] in ("driving", "silent")
+        assert requests.get(f"{server.url}api/state", timeout=10).json()["link"] in ("driving", "silent")
         assert ask(driving, grey_jpeg()).is_valid
         assert server.session.connections <= transport.MAX_CONNECTIONS
 
@@ -129,8 +129,8 @@ def test_a_malformed_packet_harms_only_its_sender(server, message):
     ("body", "code"), [("[" * 1020, 400), ('{"a":' * 200, 400), (b"\xff", 400), (NESTED[:5000], 413)], ids=range(4)
 )
 def test_a_bad_post_to_the_cockpit_is_refused(server, route, body, code):
-    headers = {"Origin": server.cockpit_url.rstrip("/"), "Content-Type": "application/json"}
-    assert requests.post(f"{server.cockpit_url}api/{route}", body, headers=headers, timeout=10).status_code == code
+    headers = {"Origin": server.url.rstrip("/"), "Content-Type": "application/json"}
+    assert requests.post(f"{server.url}api/{route}", body, headers=headers, timeout=10).status_code == code
 
 
 @pytest.mark.parametrize("speed", ["1e308", "-1e308", "999", "Infinity"])

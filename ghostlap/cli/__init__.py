@@ -25,7 +25,8 @@ COMMANDS = {
     "compare": "Train or take several models, and set their errors, driving and costs side by side.",
     "grade": "Drive a whole class's models under the same conditions, and rank them.",
     "video": "Make an H.264 film of a run or a recording.",
-    "record": "Have a scripted driver record laps of a built-in track.",
+    "record": "Record laps of a built-in track, driven by you in the browser or by a script.",
+    "review": "Play a recording in the browser, and cut its mistakes.",
     "sim": "Connect the built-in simulator to a server on this machine.",
     "balance": "Draw the steering histogram after each stage of balancing.",
     "augment": "Draw a contact sheet of training samples with their labels.",
@@ -60,6 +61,11 @@ def _run_and_exit(command: str, arguments: Sequence[str], program: str, script: 
     # `kill` and job schedulers then act as Ctrl-C does: work is saved, and scratch files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run_command(command, arguments, program, script))
+
+
+def accept_ctrl_c() -> None:
+    """For a server. A shell starts a background job with Ctrl-C ignored, but a script that sends one means it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def limit_library_threads() -> None:

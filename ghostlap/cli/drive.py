@@ -1,8 +1,7 @@
 import argparse
-import signal
 from pathlib import Path
 
-from ghostlap.cli import EXIT_INTERRUPTED
+from ghostlap.cli import EXIT_INTERRUPTED, accept_ctrl_c
 from ghostlap.cli.options import add_settings, given_options
 from ghostlap.importing.options import add_foreign_options, stated_lambdas
 from ghostlap.pilot import PilotSettings
@@ -36,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # A shell starts a background job with Ctrl-C ignored, but a script that sends one means it.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    accept_ctrl_c()
     names = ("model", "image_folder", "demo", "corrections", "throttle_model", "recording", "preprocess")
     options = {name: getattr(arguments, name) for name in names}
     for kind in (PilotSettings, Address, TrackSettings):

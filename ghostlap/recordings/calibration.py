@@ -27,6 +27,8 @@ _RUN_WINDOWS = 8
 _CONFIRMED_ABOVE, _CONTRADICTED_BELOW = 0.8, 0.4
 # On a straight, the turns seen are mostly noise.
 _CLEAR_TURN_RAD = 0.05
+# Near scenery on one side of the road adds a small turn of its own, which would pass for a scale in gentle bends.
+_TURN_TO_REFUSE_A_SCALE_RAD = 0.09
 _BELIEVABLE_SCALES = (0.6, 1.4)
 _LEAST_SCALE_WHEN_TOO_FAST = 0.8
 # With no clock, the scale also holds the error of the assumed time between frames.
@@ -101,20 +103,20 @@ def check_turns(recording: Recording, rows: Flags, turn_rad: Floats, step_m: Flo
         least = _LEAST_SCALE_WHEN_TOO_FAST
     if least < scale < most:
         return TurnCheck(scale, contradicted, cause)
-    if len(seen_rad) < _LEAST_WINDOWS_TO_REFUSE_A_SCALE or not _turns_clearly(seen_rad):
+    if len(seen_rad) < _LEAST_WINDOWS_TO_REFUSE_A_SCALE or not _turns_by(seen_rad, _TURN_TO_REFUSE_A_SCALE_RAD):
         return TurnCheck(None, contradicted, cause)
     cause = f"the images turn {scale:.1f} times as far as the log says, so its steering or speed may be in another unit"
     return TurnCheck(None, rows, cause)
 
 
 def _contradict(seen_rad: Floats, logged_rad: Floats) -> bool:
-    if len(seen_rad) < _LEAST_WINDOWS or not _turns_clearly(seen_rad):
+    if len(seen_rad) < _LEAST_WINDOWS or not _turns_by(seen_rad, _CLEAR_TURN_RAD):
         return False
     return _agreement(seen_rad, logged_rad) < _CONTRADICTED_BELOW
 
 
-def _turns_clearly(seen_rad: Floats) -> bool:
-    return bool(np.sqrt(np.mean(seen_rad**2)) > _CLEAR_TURN_RAD)
+def _turns_by(seen_rad: Floats, least_rad: float) -> bool:
+    return bool(np.sqrt(np.mean(seen_rad**2)) > least_rad)
 
 
 def _agreement(seen_rad: Floats, logged_rad: Floats) -> float:

@@ -10,8 +10,8 @@ import time
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import NamedTuple
@@ -48,6 +48,13 @@ class Log(NamedTuple):
     def as_shown(self, message: object) -> str:
         """Messages name the user's zip, and not the place where it was unpacked."""
         return str(message).replace(str(self.path.parent), str(self.shown_as.parent))
+
+    @contextmanager
+    def naming_the_zip(self) -> Iterator[None]:
+        try:
+            yield
+        except GhostlapError as error:
+            raise GhostlapError(self.as_shown(error)) from error
 
 
 def find_logs(paths: Paths) -> list[Log]:

@@ -1,6 +1,7 @@
 """From the paths that a user gives to a checked `Recording`."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ghostlap.arrays import Flags, Image
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
-from ghostlap.parallel import map_in_threads, progress
+from ghostlap.parallel import Item, map_in_threads, progress
 from ghostlap.recordings import continuity
 from ghostlap.recordings.cuts import cuts_path, image_names, marks_of, obeying, read_cuts
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
@@ -40,18 +41,15 @@ def load_recordings(paths: Paths, warn: bool = True) -> Recording:
     Every image is checked; none is kept in memory. Rows that were cut in the review page are left out. With `warn`,
     whatever was left out or is in doubt is logged.
     """
-    logs, parts = find_logs(paths), []
-    for log in progress(logs, "Reading" if len(logs) > 1 else None, "recordings"):
-        parts.append(_read(log))
-        if sum(map(len, parts)) > MAX_ROWS:
-            raise GhostlapError(f"These recordings have over {MAX_ROWS:,} rows together. Name fewer of them.")
+    logs = find_logs(paths)
+    parts = [_checked_and_cut(*each) for each in _counted(list(zip(logs, list_logs(logs), strict=True)), "Checking")]
     if not any(map(len, parts)):
         raise GhostlapError(
             f"Every row is cut, as {cuts_path(logs[0].shown_as)} says. "
             f"Delete that file, or take some cuts back: {command('review', logs[0].shown_as)}"
         )
     wholly_cut = [note for part in parts if not len(part) for note in part.notes]
-    recording = _joined([part for part in parts if len(part)])
+    recording = joined([part for part in parts if len(part)])
     recording = replace(recording, notes=(*recording.notes, *wholly_cut))
     if warn and (recording.problems or recording.notes):
         _log.warning("%s", recording.account(problems_listed=3))
@@ -64,9 +62,19 @@ def data_set_of(paths: Paths) -> DataSet:
     return reader.DATA_SET if reader else SIMULATOR
 
 
-def list_rows(log: Log) -> Listing:
+def list_logs(logs: list[Log]) -> list[Listing]:
     """Every row that can be read, cut or not. No image is opened."""
-    return log.reader.read(log.path) if log.reader else _list_simulator_log(log.path)
+    listings = []
+    for log in _counted(logs, "Reading"):
+        with log.naming_the_zip():
+            listings.append(log.reader.read(log.path) if log.reader else _list_simulator_log(log.path))
+        if sum(len(listing.places) for listing in listings) > MAX_ROWS:
+            raise GhostlapError(f"These recordings have over {MAX_ROWS:,} rows together. Name fewer of them.")
+    return listings
+
+
+def _counted(logs: list[Item], label: str) -> Iterable[Item]:
+    return progress(logs, label if len(logs) > 1 else None, "recordings")
 
 
 def check_rows(listing: Listing) -> tuple[Recording, Flags]:
@@ -91,21 +99,19 @@ def with_times(recording: Recording) -> Recording:
     return replace(recording, time_s=time_s)
 
 
-def _read(log: Log) -> Recording:
-    try:
-        cuts, listing = read_cuts(log.path), list_rows(log)
+def _checked_and_cut(log: Log, listing: Listing) -> Recording:
+    with log.naming_the_zip():
+        cuts = read_cuts(log.path)
         part, usable = check_rows(listing)
         if cuts:
             part = obeying(part, marks_of(image_names(listing.recording), cuts)[usable])
-    except GhostlapError as error:
-        raise GhostlapError(log.as_shown(error)) from error
     if log.path == log.shown_as:
         return part
     problems = tuple(replace(problem, log=Path(log.as_shown(problem.log))) for problem in part.problems)
     return replace(part, logs=(log.shown_as,), problems=problems, notes=tuple(map(log.as_shown, part.notes)))
 
 
-def _joined(parts: list[Recording]) -> Recording:
+def joined(parts: list[Recording]) -> Recording:
     if len(parts) == 1:
         return parts[0]
     arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in parts[0].arrays}

@@ -1,14 +1,9 @@
-"""The page for watching and steering. It asks for what it shows, so a stalled page simply stops asking.
+"""The page for watching and steering. It asks for what it shows, so a stalled page simply stops asking."""
 
-No request can name a file.
-"""
-
-import base64
 import math
-import secrets
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any
 
@@ -18,67 +13,31 @@ from flask.typing import ResponseReturnValue
 
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
-from ghostlap.geometry.path import wheel_paths_px
 from ghostlap.pilot import CompiledModel, SteeringModel
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings.images import decode_frame
+from ghostlap.recordings.recording import STANDING_BELOW_MPH
+from ghostlap.server import web
+from ghostlap.server.advice import retraining_advice
 from ghostlap.server.session import Session
 from ghostlap.sim.track import load_track
 
-_MAX_REQUEST_BYTES = 1024
 _SILENT_AFTER_S = 1.0
 # However many pages ask, these are worked out no more often.
 _HEALTH_EVERY_S = 0.5
 _ATTENTION_EVERY_S = 0.12
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
-_CONTROLS: dict[str, tuple[type, ...]] = {
-    "speed_mph": (int, float),
-    "smoothing_s": (int, float),
-    "halted": (bool,),
-    "recording": (bool,),
-}
+# The settings check their own ranges.
+_SETTINGS = dict.fromkeys(("speed_mph", "smoothing_s"), web.number(-math.inf, math.inf))
+_SWITCHES = dict.fromkeys(("halted", "recording", "attention"), web.is_flag)
+_WHEEL = {"page": web.is_text, "order": web.whole_number(0, 2**63), "steering": web.number(-1, 1, or_null=True)}
 
 
-def cockpit_app(session: Session, token: str | None) -> flask.Flask:
-    app, reader, request = flask.Flask(__name__), _StateReader(session), flask.request
-    app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
-
-    @app.before_request
-    def admit() -> ResponseReturnValue | None:
-        # Whether it is the right origin has been checked for the whole server.
-        if request.method == "POST" and "Origin" not in request.headers:
-            return "Only the cockpit's own page can do that.", 403
-        offered = request.args.get("token", "").encode()
-        if token and not request.path.startswith("/static/") and not secrets.compare_digest(offered, token.encode()):
-            return "Open the whole address that ghostlap printed, with its token.", 403
-        return None
-
-    @app.after_request
-    def protect(response: flask.Response) -> flask.Response:
-        response.headers.update(_HEADERS)
-        return response
-
-    @app.errorhandler(GhostlapError)
-    def refuse(error: GhostlapError) -> ResponseReturnValue:
-        return {"problem": str(error)}, 400
-
-    @app.get("/")
-    def page() -> ResponseReturnValue:
-        return app.send_static_file("index.html")
-
-    @app.get("/static/<any('cockpit.js', 'draw.js', 'wheel.js'):name>", endpoint="script")
-    def script(name: str) -> ResponseReturnValue:
-        # Windows' registry may call these plain text, which a browser will not run.
-        return flask.send_from_directory(str(app.static_folder), name, mimetype="text/javascript")
+def add_cockpit(app: flask.Flask, session: Session) -> None:
+    reader = _StateReader(session)
 
     @app.get("/api/state")
     def state() -> ResponseReturnValue:
-        return reader.read(request.args.get("since", 0.0, float), "attention" in request.args)
+        return reader.read(flask.request.args.get("since", 0.0, float))
 
     @app.get("/api/track")
     def track() -> ResponseReturnValue:
@@ -87,32 +46,33 @@ def cockpit_app(session: Session, token: str | None) -> flask.Flask:
 
     @app.post("/api/controls")
     def controls() -> ResponseReturnValue:
-        changes = _fields(_CONTROLS)
-        session.settings = replace(session.settings, **{k: v for k, v in changes.items() if not isinstance(v, bool)})
+        changes = web.posted(_SETTINGS | _SWITCHES, needs_all=False)
+        session.settings = replace(session.settings, **{name: changes[name] for name in _SETTINGS if name in changes})
         session.halted = changes.get("halted", session.halted)
+        session.shows_attention = changes.get("attention", session.shows_attention)
         session.set_recording(changes.get("recording", session.is_recording))
-        return {}
+        return _controls(session)
 
     @app.post("/api/wheel")
     def wheel() -> ResponseReturnValue:
-        fields = _fields({"page": (str,), "order": (int,), "steering": (int, float, type(None))})
-        steering = fields.get("steering")
-        if len(fields) < 3 or not (steering is None or -1 <= steering <= 1):
-            raise GhostlapError("Send page, order, and a steering from -1 to 1 or null.")
-        session.stats.takeovers += session.takeover.hear(fields["page"], fields["order"], steering, time.perf_counter())
+        session.wheel.hear(**web.posted(_WHEEL), now_s=time.perf_counter())
         return {}
 
-    return app
+    @app.post("/api/discard")
+    def discard() -> ResponseReturnValue:
+        web.posted({})
+        session.takeovers.discard_last()
+        return {}
 
 
-def _fields(kinds: dict[str, tuple[type, ...]]) -> dict[str, Any]:
-    try:
-        fields = flask.request.get_json(silent=True)
-    except RecursionError:
-        fields = None
-    if not isinstance(fields, dict) or any(type(value) not in kinds.get(name, ()) for name, value in fields.items()):
-        raise GhostlapError(f"Send only these, each of its own type: {', '.join(kinds)}.")
-    return fields
+def _controls(session: Session) -> dict[str, Any]:
+    return {
+        "speed_mph": session.settings.cruise_mph(session.model),
+        "smoothing_s": session.settings.smoothing_s,
+        "halted": session.halted,
+        "recording": session.is_recording,
+        "attention": session.shows_attention,
+    }
 
 
 @lru_cache(maxsize=2)
@@ -127,49 +87,72 @@ class _StateReader:
         self._health_s = -math.inf
         self._attention = _AttentionFeed()
 
-    def read(self, since_s: float, with_attention: bool) -> dict[str, Any]:
+    def read(self, since_s: float) -> dict[str, Any]:
         """Samples and the frame are sent only if they are newer than `since_s`."""
         session, now_s = self._session, time.perf_counter()
         if now_s - self._health_s > _HEALTH_EVERY_S:
-            self._health_s = now_s
-            self._health = {
-                "frames_per_s": session.stats.frames_per_s(now_s),
-                "latency_ms": session.stats.latency_ms(),
-                "warnings": list(session.stats.warnings(now_s).values()),
-            }
+            self._health_s, self._health = now_s, self._read_health(now_s)
+        take, last = session.takes[-1] if session.takes else None, session.takeovers.last
         state = self._health | {
             "now_s": now_s,
             "link": self._link(now_s),
-            "model": session.model.name,
-            "speed_mph": session.settings.cruise_mph(session.model),
-            "smoothing_s": session.settings.smoothing_s,
-            "halted": session.halted,
-            "recording": session.is_recording,
-            "corrections": sum(each.saved_frames for each in {session.corrections, session.demo_corrections}),
-            "takeovers": session.stats.takeovers,
+            "is_demo": session.demo is not None,
+            "model": {
+                "name": session.model.name,
+                "since_s": session.model_since_s,
+                "is_loading": session.is_loading,
+                "refusal": session.refusal,
+            },
+            "controls": _controls(session),
+            "take": take and {"folder": str(take.folder), "frames": take.saved_frames},
+            "takeovers": session.takeovers.count,
+            "last_takeover": last
+            and {
+                "folder": str(last.recorder.folder),
+                "frames": min(len(last.frames_ms), last.recorder.saved_frames),
+                "fate": last.fate,
+            },
             "notices": list(session.notices),
             "samples": [sample for sample in session.stats.samples if sample.time_s > since_s],
         }
         if session.latest and session.latest.sample.time_s > since_s:
             telemetry, sample = session.latest
             state["frame"] = sample._asdict() | {
-                "jpeg": base64.b64encode(telemetry.jpeg).decode(),
-                "wheel_paths": wheel_paths_px(sample.steering, AUTONOMOUS_PITCH_DEG).round(1).tolist(),
+                "jpeg": web.as_text(telemetry.jpeg),
+                "wheel_paths": web.wheel_paths(sample.steering, AUTONOMOUS_PITCH_DEG),
                 "track": telemetry.track and telemetry.track._asdict(),
             }
-        if with_attention and session.latest:
+        if session.shows_attention and session.latest:
             state["attention"] = self._attention.newest(session.model, session.latest.telemetry.jpeg, now_s)
         return state
+
+    def _read_health(self, now_s: float) -> dict[str, Any]:
+        session, advice = self._session, retraining_advice(self._session)
+        savers = {*session.takes[-1:], session.corrections, session.demo_corrections}
+        return {
+            "frames_per_s": session.stats.frames_per_s(now_s),
+            "latency_ms": session.stats.latency_ms(),
+            "warnings": [
+                *session.stats.warnings(now_s, session.settings.smoothing_s).values(),
+                *(saver.problem for saver in savers if saver.problem),
+            ],
+            "retraining": advice and asdict(advice),
+        }
 
     def _link(self, now_s: float) -> str:
         session = self._session
         if not session.connections:
             return "waiting"
+        if now_s - session.heard_s > _SILENT_AFTER_S:
+            return "silent"
         if session.manual:
             return "manual"
-        if session.latest is None or now_s - session.latest.sample.time_s > _SILENT_AFTER_S:
-            return "silent"
-        return "takeover" if session.latest.sample.by_person else "stopped" if session.halted else "driving"
+        if session.latest is None or session.heard_s - session.latest.sample.time_s > _SILENT_AFTER_S:
+            return "failing"
+        sample = session.latest.sample
+        if session.halted:
+            return "stopped" if sample.speed_mph < STANDING_BELOW_MPH else "stopping"
+        return "takeover" if sample.by_person else "driving"
 
 
 class _AttentionFeed:
@@ -199,4 +182,4 @@ class _AttentionFeed:
         except GhostlapError as error:
             return {"problem": str(error)}
         _, encoded = cv2.imencode(".jpg", self._of_model[1](decode_frame(jpeg)), (cv2.IMWRITE_JPEG_QUALITY, 70))
-        return {"jpeg": base64.b64encode(encoded.tobytes()).decode()}
+        return {"jpeg": web.as_text(encoded.tobytes())}

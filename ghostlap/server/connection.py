@@ -8,7 +8,9 @@ from typing import NamedTuple
 from ghostlap.errors import first_line
 from ghostlap.pilot import BadOutput, Command, Pilot
 from ghostlap.recordings.images import BadImage, decode_frame
+from ghostlap.recordings.leaving_out import MOVING_MPH
 from ghostlap.server import transport
+from ghostlap.server.road_watch import RoadWatch
 from ghostlap.server.session import Moment, Session
 from ghostlap.server.stats import Sample
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_telemetry
@@ -38,6 +40,7 @@ class Connection:
         self._report = session.notify
         self._pilot = Pilot(session.model, session.settings, session.throttle_model)
         self._by_person = False
+        self._road_watch = RoadWatch()
         self._on_close = on_close
         self._writer = ReplyWriter()
         self._bad_frames_in_a_row = 0
@@ -93,22 +96,22 @@ class Connection:
         if arrival.telemetry is None:
             self._reply("manual", {})
             return
-        self._reply("steer", self._writer.steer(command))
+        self._reply("steer", self._writer.steer(command, parked=self._session.halted and bool(arrival.telemetry.track)))
         if command.throttle < 0:
             self.last_braked_s = arrival.time_s
         self._stats.count_frame(arrival.time_s, time.perf_counter() - arrival.time_s)
-        if self._session.is_recording and self._session.recorder and arrival.telemetry.jpeg:
-            self._session.recorder.add(arrival.telemetry, command, self._by_person)
+        if self._session.is_recording and arrival.telemetry.jpeg:
+            self._session.takes[-1].add(arrival.telemetry, command, self._by_person)
 
     def _decide(self, arrivals: list[_Arrival]) -> Command:
         """One command for all that has queued, from the newest frame that can be used."""
         if any(arrival.telemetry is None for arrival in arrivals):
             self._pilot.reset()
         manual = arrivals[-1].telemetry is None
-        self._session.manual = manual
+        self._session.heard_s, self._session.manual = arrivals[-1].time_s, manual
         if manual != self._manual:
             self._manual = manual
-            self._stats.takeovers += manual
+            self._session.takeovers.count += manual
             self._report("You are driving. Let go of W and S to hand back." if manual else "The model is driving.")
 
         frames = [(time_s, telemetry) for time_s, telemetry in arrivals if telemetry]
@@ -136,21 +139,29 @@ class Connection:
         session, pilot = self._session, self._pilot
         pilot.use(session.model)
         pilot.settings, pilot.halted = session.settings, session.halted
-        person = session.takeover.steering(time_s)
+        person = session.wheel.steering(time_s)
         command, self._by_person = pilot.step(frame, telemetry.speed_mph, time_s, person), person is not None
-        # Only the built-in simulator says where the car is.
-        corrections = session.demo_corrections if telemetry.track else session.corrections
-        if self._by_person:
-            corrections.add(telemetry, command)
-        else:
-            corrections.interrupt()
+        offset_m = telemetry.track.offset_m if telemetry.track else None
         session.latest = Moment(
             telemetry, Sample(time_s, *command, telemetry.speed_mph, pilot.target_mph, self._by_person)
         )
         if telemetry.track:
             self._stats.put_back = max(0, int(telemetry.track.interventions))
-        self._stats.observe(session.latest.sample)
+        if self._road_watch.has_just_left(telemetry, frame, time_s):
+            self._stats.note_leaving_the_road(time_s, is_certain=telemetry.track is not None)
+            session.takeovers.note_leaving_the_road(time_s)
+        self._stats.observe(session.latest.sample, offset_m)
+        self._save_if_it_teaches(telemetry, command, time_s)
         return command
+
+    def _save_if_it_teaches(self, telemetry: Telemetry, command: Command, time_s: float) -> None:
+        session = self._session
+        if self._by_person and telemetry.speed_mph >= MOVING_MPH and not session.halted:
+            # Only the built-in simulator says where the car is.
+            recorder = session.demo_corrections if telemetry.track else session.corrections
+            session.takeovers.teach(recorder, telemetry, command, time_s)
+        else:
+            session.takeovers.let_go()
 
     def _count_bad_frame(self, error: Exception) -> None:
         self._stats.bad_frames += 1

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ghostlap.errors import GhostlapError
@@ -13,6 +13,7 @@ from ghostlap.files import PREVIOUS_FOLDER, cannot_write, check_output
 from ghostlap.pilot import Command
 from ghostlap.recordings.driving_log import MODEL_STEERING_COLUMN
 from ghostlap.recordings.frame_names import stamp_for
+from ghostlap.recordings.writer import remove_rows
 from ghostlap.server.telemetry import Telemetry
 
 MAX_WAITING_FRAMES = 512
@@ -34,44 +35,75 @@ class DiskQueue:
     def __init__(self, folder: Path, report: Callable[[str], None]) -> None:
         self.folder = folder
         self.saved_frames = 0
-        self._offered_frames = 0
+        # Why frames are being lost. Empty once one has been saved again.
+        self.problem = ""
+        self._refused_frames = self._failed_frames = self._abandoned_frames = 0
         self._report = report
         self._has_complained = False
-        self._waiting: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_FRAMES)
-        self._thread = threading.Thread(target=self._write_all, daemon=True)
+        self._jobs: queue.Queue[Callable[[], None] | None] = queue.Queue()
+        self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
     @property
     def lost_frames(self) -> int:
-        """Exact once the queue is closed."""
-        return self._offered_frames - self.saved_frames
+        return self._refused_frames + self._failed_frames + self._abandoned_frames
+
+    @property
+    def waiting_frames(self) -> int:
+        return self._jobs.qsize()
+
+    def finish(self) -> None:
+        """Take no more frames. Those that wait are still saved."""
+        self._jobs.put(None)
 
     def close(self) -> None:
-        with suppress(queue.Full):
-            self._waiting.put(None, timeout=_CLOSE_TIMEOUT_S)
+        self.finish()
         self._thread.join(_CLOSE_TIMEOUT_S)
+        self._abandoned_frames = self.waiting_frames if self._thread.is_alive() else 0
 
     def _later(self, write_frame: Callable[[], None]) -> None:
-        self._offered_frames += 1
-        try:
-            self._waiting.put_nowait(write_frame)
-        except queue.Full:
+        if self.waiting_frames < MAX_WAITING_FRAMES:
+            self._jobs.put(partial(self._save, write_frame))
+        else:
+            self._refused_frames += 1
             self._complain(f"The disk is too slow for {self.folder}.")
 
-    def _write_all(self) -> None:
-        while write_frame := self._waiting.get():
-            try:
-                write_frame()
-                self.saved_frames += 1
-            except OSError as error:
-                self._complain(cannot_write(self.folder, error))
-            except GhostlapError as error:
-                self._complain(error)
+    def _save(self, write_frame: Callable[[], None]) -> None:
+        try:
+            write_frame()
+        except (OSError, GhostlapError) as error:
+            self._failed_frames += 1
+            self._complain(self._explain(error))
+        else:
+            self.saved_frames, self.problem = self.saved_frames + 1, ""
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+
+    def _explain(self, error: OSError | GhostlapError) -> GhostlapError:
+        return cannot_write(self.folder, error) if isinstance(error, OSError) else error
 
     def _complain(self, cause: object) -> None:
+        self.problem = f"Frames are not being saved, but the car drives on. {cause}"
         if not self._has_complained:
             self._has_complained = True
-            self._report(f"Frames are not being saved, but the car drives on. {cause}")
+            self._report(self.problem)
+
+
+class RowQueue(DiskQueue):
+    """Saves the rows of a recording, and can take them back."""
+
+    def erase(self, times_ms: list[int]) -> None:
+        """Remove the rows of those times, after they have been saved."""
+        if times_ms:
+            self._jobs.put(partial(self._remove, times_ms))
+
+    def _remove(self, times_ms: list[int]) -> None:
+        try:
+            self.saved_frames -= remove_rows(self.folder, times_ms)
+        except (OSError, GhostlapError) as error:
+            self._report(f"The frames could not be erased. Cut them with the review command. {self._explain(error)}")
 
 
 class RunRecorder(DiskQueue):
@@ -105,6 +137,8 @@ class RunRecorder(DiskQueue):
         self._later(lambda: self._write_row(self._write_image(time_ms, telemetry.jpeg), numbers, by_person))
 
     def _write_image(self, time_ms: int, jpeg: bytes) -> str:
+        # The user may have moved the folder away.
+        self.folder.mkdir(parents=True, exist_ok=True)
         # Frames that share a millisecond take the next free one, so the names still sort in order.
         self._last_name_ms = max(time_ms, self._last_name_ms + 1)
         while True:

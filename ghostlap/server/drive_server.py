@@ -1,75 +1,49 @@
 """One listening server, for the simulator and the cockpit."""
 
-import ipaddress
-import secrets
-import socket
-import threading
 import time
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
-from urllib.parse import urlsplit
 
 from ghostlap.server import transport
-from ghostlap.server.cockpit import cockpit_app
+from ghostlap.server.advice import ending_of
+from ghostlap.server.cockpit import add_cockpit
 from ghostlap.server.connection import Connection
+from ghostlap.server.page_server import POLL_S, Ending, PageAddress, PageServer
 from ghostlap.server.session import Session
-from ghostlap.settings import Settings, setting
+from ghostlap.settings import setting
 from ghostlap.sim.wire import SIMULATOR_PORT
 
 STATUS_INTERVAL_S = 5.0
 _WHAT_TO_CLICK = "Open the simulator, choose a track and click AUTONOMOUS MODE."
-_POLL_S = 0.1
 _SEVERAL_FRAMES_S = 0.2
 _LONGEST_PARKING_S = 2.5
 
 
 @dataclass(frozen=True)
-class Address(Settings):
-    host: str = setting("127.0.0.1", "the address to listen on; 0.0.0.0 opens it to the network")
+class Address(PageAddress):
     port: int = setting(SIMULATOR_PORT, "the port to listen on; 0 picks a free one", (0, 65535))
 
 
-class DriveServer:
-    """Listens from the moment that it is made, and answers while `run` runs."""
-
-    def __init__(self, session: Session, address: Address | None = None, expects_person: bool = True) -> None:
-        address = address or Address()
+class DriveServer(PageServer):
+    def __init__(self, session: Session, address: Address | None = None) -> None:
+        super().__init__("cockpit", address or Address(), session.report)
         self.session = session
-        self._host = address.host
-        self._hint = _WHAT_TO_CLICK if expects_person else ""
-        self._listener = transport.listen(address.host, address.port)
-        bound, self.port = self._listener.getsockname()[:2]
-        self._bound = ipaddress.ip_address(bound)
-        self.token = None if self._bound.is_loopback else secrets.token_urlsafe(16)
+        self._hint = "" if session.demo else _WHAT_TO_CLICK
         self._connections: list[Connection] = []
-        self._stopping = threading.Event()
+        add_cockpit(self.app, session)
 
-    @property
-    def cockpit_url(self) -> str:
-        host = "127.0.0.1" if self._bound.is_unspecified else str(self._bound)
-        url = f"http://[{host}]:{self.port}/" if ":" in host else f"http://{host}:{self.port}/"
-        return f"{url}?token={self.token}" if self.token else url
+    def ending(self) -> Ending:
+        return ending_of(self.session)
 
-    def close(self) -> None:
-        """Free the port, whether or not the server has run."""
-        self._listener.close()
+    def _open_gateway(self) -> transport.Gateway:
+        return transport.Gateway(self._listener, self.app, self._is_allowed, self._connect)
 
-    def stop(self) -> None:
-        """Make `run` return. Safe from a signal handler or another thread."""
-        self._stopping.set()
-
-    def run(self) -> None:
-        is_allowed = partial(_is_from_own_site, own_names={self._host, socket.gethostname()})
-        gateway = transport.Gateway(self._listener, cockpit_app(self.session, self.token), is_allowed, self._connect)
-        elsewhere = " (from another device, put in this machine's address)" if self._bound.is_unspecified else ""
-        self.session.report(f"Cockpit: {self.cockpit_url}{elsewhere}")
+    def _serve_until_stopped(self) -> None:
         self.session.report(f"Waiting for the simulator on {self._host}:{self.port}. {self._hint}".rstrip())
-        try:
-            self._report_status_until_stopped()
-            self._park()
-        finally:
-            gateway.close()
+        self._report_status_until_stopped()
+        self._park()
+        # So that the counts of saved frames are final.
+        self.session.set_recording(False)
+        self.session.close()
 
     def _connect(self, reply: transport.Reply) -> Connection:
         session = self.session
@@ -102,7 +76,7 @@ class DriveServer:
         since_s, frames_before, was_driving = time.perf_counter(), 0, False
         warned: dict[str, str] = {}
         while not self._stopping.is_set():
-            transport.sleep(_POLL_S)
+            transport.sleep(POLL_S)
             now_s, frames = time.perf_counter(), stats.frames - frames_before
             if not frames and not was_driving:
                 since_s = now_s
@@ -112,26 +86,7 @@ class DriveServer:
                 report(f"{frames / (now_s - since_s):.0f} frames/s, {stats.speed_mph:.1f} mph, {stats.latency_text()}")
             elif not self.session.manual:
                 report(f"No frames are arriving. {self._hint}")
-            warnings = stats.warnings(now_s)
+            warnings = stats.warnings(now_s, self.session.settings.smoothing_s)
             for kind in warnings.keys() - warned.keys():
                 report(warnings[kind])
             since_s, frames_before, was_driving, warned = now_s, stats.frames, frames > 0, warnings
-
-
-def _is_from_own_site(environ: dict[str, Any], own_names: set[str]) -> bool:
-    """Any page that the user visits may open a WebSocket to this machine, so other sites are kept out."""
-    host, origin = environ.get("HTTP_HOST", ""), environ.get("HTTP_ORIGIN")
-    if origin is not None and origin != f"http://{host}":
-        return False
-    # An <img> or <script> on another site sends no Origin.
-    is_link_to_page = environ.get("PATH_INFO") == "/" and environ.get("HTTP_SEC_FETCH_DEST") == "document"
-    if environ.get("HTTP_SEC_FETCH_SITE", "none") not in ("none", "same-origin") and not is_link_to_page:
-        return False
-    # A site can point its own name at this machine, and would then count as the same origin.
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-        if name not in {"localhost", *map(str.lower, own_names)}:
-            ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True

@@ -1,35 +1,30 @@
 """A whole drive: load the model, serve it until an interrupt, and say how it went."""
 
 import argparse
-import itertools
 import os
 import subprocess
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ghostlap.commands import child_command, child_environment, command
+from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
+from ghostlap.files import shipped_models_folder
 from ghostlap.importing.options import ready_to_use
-from ghostlap.pilot import AnyModel, CompiledModel, PilotSettings, load_compiled, load_model, require_steering
+from ghostlap.pilot import AnyModel, PilotSettings, load_compiled, load_model, require_steering
 from ghostlap.pilot.throttle import require_acceleration
+from ghostlap.server.advice import ending_of
 from ghostlap.server.drive_server import Address, DriveServer
-from ghostlap.server.session import Session
+from ghostlap.server.page_server import Console, run_until_stopped
+from ghostlap.server.session import Demo, Session
 from ghostlap.settings import settings_from
 from ghostlap.sim.track import load_track
 from ghostlap.sim.track_world import TrackSettings
 
-_PACKAGE = Path(__file__).parent.parent
-_MOST_UNPRINTED_LINES = 1000
-_PRINT_EVERY_S = 0.05
 _CHECK_MODEL_EVERY_S = 0.3
-# Enough to brake the car. A model that hangs is not waited for.
-_LONGEST_STOP_S = 10.0
 AnyPath = str | os.PathLike[str]
 
 
@@ -84,23 +79,24 @@ def serve(
     pedals = None if throttle_model is None else _load(throttle_model, require_acceleration, report)
     model = _load(model, require_steering, report)
 
-    # Selecting text in a Windows console blocks printing, which must not block the car.
-    lines: deque[str] = deque(maxlen=_MOST_UNPRINTED_LINES)
+    console, shown = Console(report), Demo(track.track, bool(path and path == shipped)) if demo else None
     with ExitStack() as stack:
-        session = stack.enter_context(
-            closing(Session(model, settings, lines.append, frames_folder, corrections, pedals))
-        )
-        server = stack.enter_context(closing(DriveServer(session, address, expects_person=not demo)))
-        if session.recorder:
-            session.recorder.put_earlier_runs_aside()
+        session = Session(model, settings, console.say, frames_folder, corrections, pedals, shown)
+        stack.callback(session.close)
+        server = stack.enter_context(closing(DriveServer(session, address)))
+        if session.takes:
+            session.takes[0].put_earlier_runs_aside()
         if path:
             stack.enter_context(_reloading(path, loaded, session))
-        simulator = stack.enter_context(_built_in_simulator(server, track)) if demo else None
-        interrupted = _run_until_stopped(server, lines, report)
-    for line in [*lines, *_summary(session), *_retraining_advice(session, track if path and path == shipped else None)]:
+        simulator = stack.enter_context(_built_in_simulator(server, shown, track)) if shown else None
+        interrupted = run_until_stopped(server, console)
+    if shown and interrupted:
+        shown.outcome = None
+    console.flush()
+    for line in _summary(session):
         report(line)
     passed = simulator.returncode == 0 if simulator else None
-    return Drive(session.stats.frames, session.stats.summary(), interrupted, passed)
+    return Drive(session.stats.frames, session.summary(), interrupted, passed)
 
 
 def _path(value: object, name: str) -> Path:
@@ -116,31 +112,7 @@ def _load(model: Any, check: Callable[[Any], None], report: Callable[[str], None
 
 
 def _shipped_model(where: TrackSettings) -> Path:
-    """In a wheel the models are inside the package, and in a checkout beside it."""
-    folder = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
-    return folder / f"{load_track(where.track).theme.name}.h5"
-
-
-def _run_until_stopped(server: DriveServer, lines: deque[str], report: Callable[[str], None]) -> bool:
-    """Returns whether it was interrupted. The server has its own thread, so an interrupt never lands inside it."""
-    thread = threading.Thread(target=server.run, daemon=True)
-    thread.start()
-    interrupted = False
-    try:
-        while thread.is_alive():
-            time.sleep(_PRINT_EVERY_S)
-            while lines:
-                report(lines.popleft())
-    except KeyboardInterrupt:
-        interrupted = True
-    finally:
-        server.stop()
-        deadline_s = time.monotonic() + _LONGEST_STOP_S
-        while thread.is_alive() and time.monotonic() < deadline_s:
-            # A second Ctrl-C must not leave the car at full throttle.
-            with suppress(KeyboardInterrupt):
-                time.sleep(_PRINT_EVERY_S)
-    return interrupted
+    return shipped_models_folder() / f"{load_track(where.track).theme.name}.h5"
 
 
 def _version_of(path: Path) -> tuple[int, int] | None:
@@ -160,15 +132,17 @@ def _reloading(path: Path, loaded: tuple[int, int] | None, session: Session) -> 
         tried = seen = loaded
         while not done.wait(_CHECK_MODEL_EVERY_S):
             seen, before = _version_of(path), seen
+            session.is_loading = seen not in (None, tried)
             # A file that is still changing is still being copied.
-            if seen is None or seen != before or seen == tried:
+            if not session.is_loading or seen != before:
                 continue
             tried = seen
             session.notify(f"{path.name} has changed. Loading it.")
             try:
-                session.model = load_compiled(path, check=require_steering)
+                session.use(load_compiled(path, check=require_steering))
                 session.notify(f"The new {path.name} is driving.")
             except (GhostlapError, OSError) as error:
+                session.is_loading, session.refusal = False, str(error)
                 session.notify(f"The old model drives on. {error}")
 
     threading.Thread(target=watch, daemon=True).start()
@@ -179,7 +153,7 @@ def _reloading(path: Path, loaded: tuple[int, int] | None, session: Session) -> 
 
 
 @contextmanager
-def _built_in_simulator(server: DriveServer, where: TrackSettings) -> Iterator[subprocess.Popen[str]]:
+def _built_in_simulator(server: DriveServer, demo: Demo, where: TrackSettings) -> Iterator[subprocess.Popen[str]]:
     """A child process, which reaches the server through the socket like the real one, and stops it when done."""
     options = ("--port", server.port, "--track", where.track, "--laps", where.laps, "--light", where.light)
     child = subprocess.Popen(
@@ -191,9 +165,12 @@ def _built_in_simulator(server: DriveServer, where: TrackSettings) -> Iterator[s
     )
 
     def relay() -> None:
+        line = ""
         with child:
             for line in child.stdout or ():
                 server.session.report(line.rstrip())
+        if child.returncode in (0, 1):
+            demo.outcome = child.returncode, line.rstrip()
         server.stop()
 
     watcher = threading.Thread(target=relay, daemon=True)
@@ -206,48 +183,11 @@ def _built_in_simulator(server: DriveServer, where: TrackSettings) -> Iterator[s
 
 
 def _summary(session: Session) -> Iterator[str]:
-    stats = session.stats
+    stats, ending = session.stats, ending_of(session)
     yield f"Stopped after {stats.frames:,} frames" + (
         f", {stats.bad_frames:,} of them bad." if stats.bad_frames else "."
     )
-    for label, value in stats.summary().items():
+    for label, value in ending.figures.items():
         yield f"  {label:11}{value}"
-    for saver in session.savers():
-        if saver.saved_frames or saver.lost_frames:
-            lost = f"; {saver.lost_frames:,} could not be saved" if saver.lost_frames else ""
-            yield f"Saved {saver.saved_frames:,} frames to {saver.folder}{lost}."
-
-
-def _retraining_advice(session: Session, shipped_for: TrackSettings | None) -> Iterator[str]:
-    saver = session.corrections if session.corrections.saved_frames else session.demo_corrections
-    model, corrections = session.model, saver.folder
-    if not saver.saved_frames:
-        return
-    if not (isinstance(model, CompiledModel) and model.info and model.path.is_file()):
-        yield f"To learn from them, train on {corrections} together with your laps."
-        return
-    laps = [path for path in _laps_of(model) if path.resolve() != corrections.resolve()]
-    if laps or shipped_for:
-        yield "To learn from them:"
-    else:
-        yield "To learn from them, put the folder of your laps in place of YOUR_LAPS:"
-    if shipped_for:
-        laps = [_unused(Path("demo-laps"))]
-        yield "  " + command("record", *laps, "--track", shipped_for.track)
-    output = _unused(Path(f"{model.path.stem}-corrected.h5"))
-    yield "  " + command("train", *(laps or [Path("YOUR_LAPS")]), corrections, "--from", model.path, "-o", output)
-
-
-def _laps_of(model: CompiledModel) -> list[Path]:
-    """A model knows the names of its recordings. They are looked for here and beside it. Empty unless all are found."""
-    listed = model.info and model.info.training.get("recordings")
-    names = [str(each.get("name")) for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-    for folder in (Path(), model.path.parent):
-        if all(os.path.isdir(folder / name) for name in names):  # noqa: PTH112 (this one never raises)
-            return [folder / name for name in names]
-    return []
-
-
-def _unused(path: Path) -> Path:
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(name for name in itertools.chain([path], numbered) if not name.exists())
+    for advice in ending.advice:
+        yield from advice.lines()

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from ghostlap.pilot import Command
-from ghostlap.sim.wire import TrackPlace
+from ghostlap.sim.wire import PARKED_KEY, TrackPlace
 
 _UNICODE_MINUS = "\N{MINUS SIGN}"
 _TO_PYTHON = str.maketrans(
@@ -68,8 +68,10 @@ class ReplyWriter:
         if isinstance(steering, str) and _UNICODE_MINUS in steering:
             self._decimal_mark = next((char for char in steering if char in _DECIMAL_MARKS), ".")
 
-    def steer(self, command: Command) -> dict[str, str]:
-        return {"steering_angle": self._number(command.steering), "throttle": self._number(command.throttle)}
+    def steer(self, command: Command, parked: bool = False) -> dict[str, str]:
+        """Only the built-in simulator has a parking brake."""
+        fields = {"steering_angle": self._number(command.steering), "throttle": self._number(command.throttle)}
+        return fields | {PARKED_KEY: "1"} if parked else fields
 
     def _number(self, value: float) -> str:
         if self._decimal_mark is None:

@@ -94,65 +94,30 @@ def listen(host: str, port: int) -> Any:
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise GhostlapError(
-                f"Port {port} is already in use, probably by another drive. Stop that one, or use --port."
+                f"Port {port} is already in use, probably by another ghostlap. Stop that one, or use --port."
             ) from error
         raise GhostlapError(f"Cannot listen on {host}, port {port}: {error}. Check --host and --port.") from error
 
 
-class Gateway:
-    """Serves Socket.IO, in the standard dialect and the simulator's, and a web application beside it.
+class WebGateway:
+    """Serves a web application in the background of the calling thread, while that thread sleeps through `sleep`."""
 
-    It works in the background of the calling thread, for as long as that thread sleeps through `sleep`.
-    """
-
-    def __init__(
-        self,
-        listener: Any,
-        web_app: Any,
-        is_allowed: Callable[[dict[str, Any]], bool],
-        new_peer: Callable[[Reply], Peer],
-    ) -> None:
-        self._listener, self._is_allowed, self._new_peer = listener, is_allowed, new_peer
-        self._clients: dict[str, _Client] = {}
+    def __init__(self, listener: Any, app: Any, is_allowed: Callable[[dict[str, Any]], bool]) -> None:
+        self._listener, self._app, self._is_allowed = listener, app, is_allowed
         # The thread and the socket of each web connection, with the one that has been idle longest first.
         self._web: dict[Any, Any] = {}
-        # Origins are checked for the whole application, by `is_allowed`.
-        self._sio = socketio.Server(
-            async_mode="eventlet",
-            async_handlers=False,
-            max_http_buffer_size=MAX_MESSAGE_BYTES,
-            cors_allowed_origins=[],
-            json=_Json,
-            engineio_logger=_log,
-        )
-        self._eio, self._app = self._sio.eio, socketio.WSGIApp(self._sio, web_app)
-        # Closing ends every wait, since a thread that is left asleep would keep the model in memory for good.
-        self._closed = eventlet.Event()
-        self._eio._async = self._eio._async | {"websocket": self._websocket_app, "sleep": self._closed.wait}
-        self._standard = dict(self._eio.handlers)
-        self._eio.on("connect", self._on_open)
-        self._eio.on("message", self._on_message)
-        self._eio.on("disconnect", self._on_close)
-        self._sio.on(
-            "telemetry", lambda sid, *data: self._on_telemetry(self._sio.manager.eio_sid_from_sid(sid, "/"), *data)
-        )
         self._accepting = spawn(self._accept_all)
 
     def close(self) -> None:
         self._accepting.kill()
         self._listener.close()
-        clients = list(self._clients.values())
-        for client in clients:
-            client.session.close()
-        sleep(0.01)
-        for client in clients:
-            self._drop(client)
-        while self._web:
-            self._drop_idlest_web_connection()
-        self._closed.send()
-        self._eio.shutdown()
+        self._drop_all()
         sleep(0.01)
         eventlet.hubs.get_hub().abort(wait=True)
+
+    def _drop_all(self) -> None:
+        while self._web:
+            self._drop_idlest_web_connection()
 
     def _accept_all(self) -> None:
         """eventlet's own loop stops accepting when it is full."""
@@ -173,6 +138,8 @@ class Gateway:
     def _talk_http(self, server: Any, connection: Any, address: object) -> None:
         try:
             with suppress(OSError), connection:
+                # Or the end of a picture would wait for the page to acknowledge its start.
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 server.process_request([address, connection, eventlet.wsgi.STATE_IDLE])
         finally:
             self._web.pop(eventlet.getcurrent(), None)
@@ -192,6 +159,52 @@ class Gateway:
             return self._app(environ, start_response)
         start_response("403 Forbidden", [("Content-Type", "text/plain")])
         return [b"ghostlap does not take requests from other sites. Use the address that it printed.\n"]
+
+
+class Gateway(WebGateway):
+    """Serves Socket.IO too, in the standard dialect and the simulator's."""
+
+    def __init__(
+        self,
+        listener: Any,
+        web_app: Any,
+        is_allowed: Callable[[dict[str, Any]], bool],
+        new_peer: Callable[[Reply], Peer],
+    ) -> None:
+        self._new_peer = new_peer
+        self._clients: dict[str, _Client] = {}
+        # Origins are checked for the whole application, by `is_allowed`.
+        self._sio = socketio.Server(
+            async_mode="eventlet",
+            async_handlers=False,
+            max_http_buffer_size=MAX_MESSAGE_BYTES,
+            cors_allowed_origins=[],
+            json=_Json,
+            engineio_logger=_log,
+        )
+        self._eio = self._sio.eio
+        # Closing ends every wait, since a thread that is left asleep would keep the model in memory for good.
+        self._closed = eventlet.Event()
+        self._eio._async = self._eio._async | {"websocket": self._websocket_app, "sleep": self._closed.wait}
+        self._standard = dict(self._eio.handlers)
+        self._eio.on("connect", self._on_open)
+        self._eio.on("message", self._on_message)
+        self._eio.on("disconnect", self._on_close)
+        self._sio.on(
+            "telemetry", lambda sid, *data: self._on_telemetry(self._sio.manager.eio_sid_from_sid(sid, "/"), *data)
+        )
+        super().__init__(listener, socketio.WSGIApp(self._sio, web_app), is_allowed)
+
+    def _drop_all(self) -> None:
+        clients = list(self._clients.values())
+        for client in clients:
+            client.session.close()
+        sleep(0.01)
+        for client in clients:
+            self._drop(client)
+        super()._drop_all()
+        self._closed.send()
+        self._eio.shutdown()
 
     def _websocket_app(self, handler: Any, server: Any) -> Any:
         client = self._clients[handler.__self__.sid]

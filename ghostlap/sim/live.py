@@ -1,5 +1,6 @@
 """The built-in simulator on the socket, in real time. Like the real one, it never waits for the server."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,8 @@ from ghostlap.sim.wire import CULTURES, FRAMES_IN_FLIGHT, SIMULATOR_PORT, Simula
 
 # A pause of this process itself, such as a closed laptop lid, is not driven through.
 _LONGEST_FRAME_S = 0.1
+# Enough for the steepest hill.
+_PARKING_BRAKE_MPS2 = 4.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class LiveSimulator:
         self._course, self._link, self._report = course, link, report
         self._world = course.start()
         self._command = Command(0.0, 0.0)
+        self._is_parked = False
         self._interventions = 0
         self._wire: SimulatorWire | None = None
         self._frames_owed = 0
@@ -53,7 +57,10 @@ class LiveSimulator:
                 elapsed_s, last_frame_s = min(now_s - last_frame_s, _LONGEST_FRAME_S), now_s
                 if now_s - self._last_reply_s > self._link.patience_s:
                     raise GhostlapError(self._trouble)
-                if self._has_started:
+                if self._is_parked:
+                    self._pull_parking_brake(elapsed_s)
+                # No time passes for a parked car, so it neither rolls downhill nor counts as stalled.
+                if self._has_started and not (self._is_parked and self._world.car.velocity_mps == 0):
                     self._drive(elapsed_s)
                     driven_s += elapsed_s
         finally:
@@ -61,11 +68,17 @@ class LiveSimulator:
                 self._wire.close()
         return LiveResult(self._world.position.distance_m, driven_s, self._interventions)
 
+    def _pull_parking_brake(self, elapsed_s: float) -> None:
+        car = self._world.car
+        speed_mps = max(0.0, abs(car.velocity_mps) - _PARKING_BRAKE_MPS2 * elapsed_s)
+        car.velocity_mps = math.copysign(speed_mps, car.velocity_mps)
+
     def _drive(self, elapsed_s: float) -> None:
         self._world.advance([(self._command, elapsed_s)])
         if self._world.needs_intervention:
             self._interventions += 1
-            self._report(f"The car left the road {self._world.place}, and was put back.")
+            fault = "left the road" if self._world.car.is_off_road else "stalled"
+            self._report(f"The car {fault} {self._world.place}, and was put back.")
             self._world.put_back()
 
     def _exchange(self) -> None:
@@ -99,6 +112,7 @@ class LiveSimulator:
             if answer.steering is not None:
                 throttle = self._command.throttle if answer.throttle is None else answer.throttle
                 self._command = Command(min(max(answer.steering, -1), 1), min(max(throttle, -1), 1))
+            self._is_parked = answer.parked
             if answer.is_valid:
                 self._frames_owed += 1
                 self._last_reply_s, self._has_started = time.monotonic(), True

@@ -10,11 +10,10 @@ import numpy as np
 from tqdm import tqdm
 
 from ghostlap.errors import GhostlapError
-from ghostlap.files import cannot_write, check_output
+from ghostlap.files import cannot_write
 from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
-from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.images import encode_frame
-from ghostlap.recordings.writer import append_row
+from ghostlap.recordings.writer import append_row, claim
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.driver import STYLES, ScriptedDriver
 from ghostlap.sim.renderer import renderer_for
@@ -23,14 +22,17 @@ from ghostlap.sim.track_world import FRAMES_PER_S, TrackSettings
 from ghostlap.sim.vehicle import Vehicle
 
 MOST_LAPS = 50
+BY_HAND = "me"
 _DECISIONS_PER_FRAME = 3
 
 
 @dataclass(frozen=True)
 class DriverSettings(Settings):
-    driver: str = setting("smooth", "how the scripted driver steers", choices=STYLES)
+    driver: str = setting(
+        "smooth", f"a scripted style, or {BY_HAND} to drive in the browser", choices=(*STYLES, BY_HAND)
+    )
     speed_mph: float | None = setting(
-        None, "its speed on the straight (default: 30, or 24 on hills)", (5, 30), flag="--speed"
+        None, "speed on the straight (default: 30, 24 on hills, or a cruise of 20)", (5, 30), flag="--speed"
     )
     seed: int = setting(0, "another seed wanders differently", (0, 2**32 - 1))
 
@@ -63,13 +65,7 @@ def record_laps(folder: Path, where: TrackSettings, how: DriverSettings, progres
 
 @contextmanager
 def _claiming(folder: Path) -> Iterator[None]:
-    """Making the log is one step that only one run can win, so two runs never mix their rows."""
-    log = folder / LOG_NAME
-    check_output(log, ".csv")
-    try:
-        log.touch(exist_ok=False)
-    except FileExistsError as error:
-        raise GhostlapError(f"{folder} already holds a recording. Choose a new folder.") from error
+    log = claim(folder)
     try:
         yield
     except OSError as error:

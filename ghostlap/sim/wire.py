@@ -15,6 +15,8 @@ FRAGMENT_BYTES = 1016
 # The simulator sends this many frames unprompted, and afterwards one for each valid reply.
 FRAMES_IN_FLIGHT = 2
 MANUAL_TELEMETRY = '42["telemetry",null]'
+# An extra key of `steer`, while the cockpit has stopped the car. The real simulator ignores extra keys.
+PARKED_KEY = "parked"
 _LARGEST_FLOAT32 = 3.4e38
 
 
@@ -76,6 +78,7 @@ class Answer(NamedTuple):
     event: str
     steering: float | None = None
     throttle: float | None = None
+    parked: bool = False
 
     @property
     def is_valid(self) -> bool:
@@ -173,7 +176,8 @@ class SimulatorWire:
             raise ConnectionError("the server sent an event that makes the simulator hang up")
         if event == "steer":
             fields = arguments[0] if arguments else {}
-            return Answer(event, *(self.culture.read(fields.get(key)) for key in ("steering_angle", "throttle")))
+            steering, throttle = (self.culture.read(fields.get(key)) for key in ("steering_angle", "throttle"))
+            return Answer(event, steering, throttle, PARKED_KEY in fields)
         return Answer(event) if event == "manual" else None
 
 

@@ -1,169 +1,236 @@
-// Asks the server for its state, shows it, and sends the controls. All text goes in through textContent.
+// The cockpit: asks the server for its state, shows it, and sends the controls and the person's steering.
 
-import { CHART_SPAN_S, decodeJpeg, drawCamera, drawChart, drawMap } from "./draw.js";
-import { attachWheel } from "./wheel.js";
+import { decodeJpeg, drawChart, drawMap, drawPicture, drawWheelPaths, steeringRange } from "./draw.js";
+import { HeldControls, onLettingGo, stick } from "./input.js";
+import {
+  attempt,
+  byId,
+  clamp,
+  counted,
+  get,
+  isConnected,
+  keepUp,
+  onPress,
+  pageId,
+  post,
+  show,
+  showAdvice,
+  showIfAny,
+  showLink,
+  showList,
+  showSwitch,
+  showWarnings,
+  signed,
+  sleep,
+} from "./page.js";
 
 const POLL_MS = 66;
+// A hidden page still asks, so that it hears how the drive ended.
+const HIDDEN_POLL_MS = 500;
+const CHART_SPAN_S = 20;
 const SAMPLE_FIELDS = ["time_s", "steering", "throttle", "speed_mph", "target_mph", "by_person"];
-const LINK_WORDS = {
-  waiting: "Waiting for the simulator",
-  silent: "No frames arriving",
-  driving: "Model driving",
-  stopped: "Stopped",
-  takeover: "You are steering",
-  manual: "Driven in the simulator",
-  gone: "Server not reachable",
+const LINKS = {
+  waiting: ["Waiting for the simulator", "", "Open the simulator, choose a track and click AUTONOMOUS MODE."],
+  silent: ["No frames arriving", "bad", "No frames are arriving. Click AUTONOMOUS MODE in the simulator."],
+  failing: [
+    "Frames cannot be used",
+    "bad",
+    "Frames arrive, but the model cannot drive on them. The terminal says why.",
+  ],
+  manual: ["Driven in the simulator", "busy", "The simulator sends no pictures while W or S is held in it."],
+  driving: ["Model driving", "good"],
+  takeover: ["You are steering", "busy"],
+  stopping: ["Stopping", "busy"],
+  stopped: ["Stopped", "bad"],
 };
-const HINTS = {
-  waiting: "Open the simulator, choose a track and click AUTONOMOUS MODE.",
-  silent: "No frames are arriving. Click AUTONOMOUS MODE in the simulator.",
-  manual: "The simulator sends no pictures while W or S is held in it.",
-  gone: "The server has stopped, or this address is out of date. Open the one that it printed.",
+const DEMO_LINKS = {
+  ...LINKS,
+  waiting: ["Starting the demo", "", "The built-in simulator is starting."],
+  silent: ["No frames arriving", "bad", "The built-in simulator has fallen silent."],
 };
+const LINKS_WITH_A_CAR = ["driving", "takeover", "stopping", "stopped"];
 
-const byId = (id) => document.getElementById(id);
-const token = new URLSearchParams(location.search).get("token") ?? "";
-const url = (name, query = {}) => `/api/${name}?${new URLSearchParams({ token, ...query })}`;
-const signed = (value, digits) => (value < 0 ? "\u2212" : "+") + Math.abs(value).toFixed(digits);
-
-let state = {};
+let link = "waiting";
+let controls = {};
+let latestFrame = null;
 let samples = [];
-let since_s = 0;
 let map = { name: null, outline: [] };
-let showAttention = false;
-let problem = null;
-// Goes up when a control is sent and when it is answered, so that an older state cannot undo it.
+// Goes up when a control is answered, so that an older state cannot undo it.
 let changes = 0;
 
-function show(id, text) {
-  if (byId(id).textContent !== String(text)) byId(id).textContent = text;
-}
-
-function showList(id, lines) {
-  if (byId(id).textContent === lines.join("")) return;
-  byId(id).replaceChildren(...lines.map((textContent) => Object.assign(document.createElement("li"), { textContent })));
-}
-
-function showLink(link) {
-  show("link", LINK_WORDS[link]);
-  byId("link").dataset.state = link;
-  show("hint", HINTS[link] ?? "");
-  byId("hint").hidden = !(link in HINTS);
-}
-
-async function post(name, fields) {
-  const request = { method: "POST", keepalive: true, headers: { "Content-Type": "application/json" } };
-  try {
-    const response = await fetch(url(name), { ...request, body: JSON.stringify(fields) });
-    problem = response.ok ? null : (await response.json()).problem;
-  } catch {
-    showLink("gone");
-  }
-}
-
-async function control(fields) {
-  changes++;
-  Object.assign(state, fields);
-  showControls();
-  await post("controls", fields);
-  changes++;
+function showModel({ name, since_s, is_loading, refusal }) {
+  const since = `since ${new Date(1000 * since_s).toLocaleTimeString("en-GB")}`;
+  if (is_loading) show("subject", `Loading the new ${name}. The old one drives, ${since}.`, "busy");
+  else if (refusal) show("subject", `Refused the new ${name}. The old one drives, ${since}.`, "bad");
+  else show("subject", `The model is ${name}, ${since}.`);
 }
 
 function showControls() {
-  show("halt", state.halted ? "Go" : "Stop");
-  show("target", `${Math.round(state.speed_mph)} mph`);
-  show("smoothing", `${state.smoothing_s.toFixed(2)} s`);
-  byId("record").setAttribute("aria-pressed", state.recording);
-  byId("attention").setAttribute("aria-pressed", showAttention);
+  show("halt-label", controls.halted ? "Go" : "Stop");
+  show("target", `${Math.round(controls.speed_mph)} mph`);
+  show("smoothing", `${controls.smoothing_s.toFixed(2)} s`);
+  showSwitch("record", controls.recording);
+  showSwitch("attention", controls.attention);
+}
+
+function showTake(take) {
+  showIfAny("take", take && `${counted(take.frames, "frame")} in ${take.folder}`);
+  byId("take").dataset.on = controls.recording;
+}
+
+function showTakeovers({ takeovers, last_takeover: last, retraining }) {
+  show("takeovers", takeovers);
+  byId("how-to-take-over").hidden = Boolean(last);
+  byId("last").hidden = !last;
+  showAdvice("retraining", [retraining]);
+  if (!last) return;
+  const saved = `${counted(last.frames, "frame")} saved in ${last.folder}`;
+  const fates = {
+    discarded: "The last takeover is discarded.",
+    "left the road": last.frames
+      ? `The car left the road, so the end of that takeover is dropped: ${saved}.`
+      : "The car left the road, so that takeover is not saved.",
+  };
+  show("last-takeover", fates[last.fate] ?? `The last takeover has ${saved}.`);
+  byId("discard").disabled = !last.frames;
 }
 
 function showCharts(now_s) {
-  const reach = Math.max(0.25, Math.ceil(4 * Math.max(0, ...samples.map((s) => Math.abs(s.steering)))) / 4);
-  drawChart(byId("steering-chart"), samples, now_s, [-reach, reach], [
-    { colour: "model", value: (s) => (s.by_person ? null : s.steering) },
-    { colour: "person", value: (s) => (s.by_person ? s.steering : null) },
-  ]);
-  drawChart(byId("throttle-chart"), samples, now_s, [-0.1, 1], [{ colour: "blue", value: (s) => s.throttle }]);
-  drawChart(byId("speed-chart"), samples, now_s, [0, 35], [
-    { colour: "quiet", dashed: true, value: (s) => s.target_mph },
-    { colour: "blue", value: (s) => s.speed_mph },
-  ]);
+  const ticks = [20, 15, 10, 5, 0].map((ago_s) => [now_s - ago_s, ago_s ? `\u2212${ago_s} s` : "now"]);
+  const chart = (id, range, ...lines) =>
+    drawChart(byId(`${id}-chart`), { from_s: now_s - CHART_SPAN_S, to_s: now_s, ticks, range, lines });
+  const follows = (index) => samples[index].time_s - samples[index - 1]?.time_s < 0.5;
+  const line = (colour, value) => ({
+    colour,
+    points: samples.map((sample, index) => [sample.time_s, follows(index) ? value(sample) : NaN]),
+  });
+  chart(
+    "steering",
+    steeringRange(samples.map((sample) => sample.steering)),
+    line("model", (sample) => (sample.by_person ? NaN : sample.steering)),
+    line("person", (sample) => (sample.by_person ? sample.steering : NaN)),
+  );
+  chart(
+    "throttle",
+    [-0.1, 1],
+    line("blue", (sample) => sample.throttle),
+  );
+  chart(
+    "speed",
+    [0, 35],
+    { ...line("quiet", (sample) => sample.target_mph), dashed: true },
+    line("blue", (sample) => sample.speed_mph),
+  );
 }
 
 async function showTrack(track) {
   byId("track").hidden = !track;
   if (!track) return;
-  if (map.name !== track.name) map = { outline: [], ...(await (await fetch(url("track"))).json()), name: track.name };
+  if (map.name !== track.name) {
+    // A track that the server does not know is asked for only once.
+    map = { name: track.name, outline: [] };
+    map.outline = (await get("track")).outline;
+  }
   show("track-name", track.name);
-  show("offset", `${signed(track.offset_m, 2)} m`);
+  show("offset", `${signed(track.offset_m)} m`);
   show("laps", track.laps.toFixed(2));
   show("interventions", track.interventions);
-  drawMap(byId("map"), map.outline, track);
+  drawMap(
+    byId("map"),
+    [{ points: [...map.outline, ...map.outline.slice(0, 1)], colour: "road" }],
+    [track.x_m, track.z_m],
+  );
 }
 
 async function showFrame(frame, attention) {
-  const [picture, glow] = await Promise.all([decodeJpeg(frame.jpeg), attention?.jpeg && decodeJpeg(attention.jpeg)]);
-  drawCamera(byId("camera"), picture, frame, glow);
-  picture.close();
-  glow?.close();
+  drawPicture(byId("camera"), ...(await Promise.all([frame.jpeg, attention?.jpeg].map(decodeJpeg))));
+  drawWheelPaths({ [frame.by_person ? "person" : "model"]: frame.wheel_paths });
   show("speed", frame.speed_mph.toFixed(0));
-  show("steering-now", signed(frame.steering, 2));
+  show("steering-now", signed(frame.steering));
   show("throttle-now", frame.throttle < 0 ? "braking" : frame.throttle.toFixed(2));
-  show("target-now", `target ${frame.target_mph.toFixed(0)} mph`);
+  show("speed-now", `target ${frame.target_mph.toFixed(0)} mph`);
   await showTrack(frame.track);
 }
 
 async function refresh() {
   const changesBefore = changes;
-  const response = await fetch(url("state", { since: since_s, ...(showAttention && { attention: 1 }) }));
-  const fresh = await response.json();
-  if (changes === changesBefore) state = fresh;
-  since_s = fresh.frame?.time_s ?? Math.min(since_s, fresh.now_s);
-  const added = fresh.samples.map((values) => Object.fromEntries(SAMPLE_FIELDS.map((name, i) => [name, values[i]])));
-  samples = [...samples, ...added].filter((sample) => Math.abs(fresh.now_s - sample.time_s) < CHART_SPAN_S);
+  const state = await get("state", { since: latestFrame?.time_s ?? 0 });
+  if (changes === changesBefore) controls = state.controls;
+  link = state.link;
+  latestFrame = state.frame ?? latestFrame;
+  const added = state.samples.map((values) => Object.fromEntries(SAMPLE_FIELDS.map((name, i) => [name, values[i]])));
+  samples = [...samples, ...added].filter((sample) => state.now_s - sample.time_s < CHART_SPAN_S);
 
-  showLink(fresh.link);
+  showLink(...(state.is_demo ? DEMO_LINKS : LINKS)[link]);
+  showModel(state.model);
   showControls();
-  showCharts(fresh.now_s);
-  for (const name of ["model", "takeovers", "corrections"]) show(name, fresh[name]);
-  show("fps", fresh.frames_per_s);
-  for (const [rank, ms] of Object.entries(fresh.latency_ms)) show(rank, `${ms.toFixed(1)} ms`);
-  showList("warnings", [...fresh.warnings, fresh.attention?.problem, problem].filter(Boolean));
-  showList("notices", fresh.notices.toReversed());
-  if (fresh.frame) await showFrame(fresh.frame, fresh.attention);
+  showTake(state.take);
+  showTakeovers(state);
+  showWarnings([...state.warnings, state.attention?.problem, !state.model.is_loading && state.model.refusal]);
+  showList("notices", state.notices.toReversed());
+  byId("attention-legend").hidden = !state.attention?.jpeg;
+  for (const button of document.querySelectorAll("[data-hold]")) button.disabled = !LINKS_WITH_A_CAR.includes(link);
+  show("fps", state.frames_per_s);
+  for (const [rank, ms] of Object.entries(state.latency_ms)) show(rank, `${ms.toFixed(1)} ms`);
+  if (document.hidden) return;
+  showCharts(state.now_s);
+  if (state.frame) await showFrame(state.frame, state.attention);
 }
 
-// One request at a time: a slow page asks less often, and nothing queues up for it.
-async function poll() {
-  const started_ms = performance.now();
-  let wait_ms = POLL_MS;
-  try {
-    if (!document.hidden) await refresh();
-  } catch {
-    showLink("gone");
-    wait_ms = 1000;
-  }
-  setTimeout(poll, Math.max(10, started_ms + wait_ms - performance.now()));
+async function control(fields) {
+  controls = await post("controls", fields);
+  changes++;
+  showControls();
 }
 
-const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
-const changeSpeed = (mph) => control({ speed_mph: clamp(Math.round(state.speed_mph) + mph, 1, 30) });
-const changeSmoothing = (steps) => control({ smoothing_s: clamp(Math.round(state.smoothing_s * 20) + steps, 0, 20) / 20 });
-const ACTIONS = {
-  halt: () => control({ halted: !state.halted }),
-  record: () => control({ recording: !state.recording }),
-  attention: () => (showAttention = !showAttention),
-  slower: () => changeSpeed(-1),
-  faster: () => changeSpeed(1),
-  sharper: () => changeSmoothing(-1),
-  smoother: () => changeSmoothing(1),
-};
-const SHORTCUTS = { s: "halt", r: "record", a: "attention", "-": "slower", "+": "faster", "=": "faster" };
+// A value that the command line set beyond the buttons' range never jumps back into it.
+function stepped(value, step, low, high) {
+  const next = (Math.round(value / Math.abs(step)) + Math.sign(step)) * Math.abs(step);
+  return clamp(Number(next.toFixed(2)), Math.min(low, value), Math.max(high, value));
+}
 
-for (const [id, action] of Object.entries(ACTIONS)) byId(id).addEventListener("click", () => state.link && action());
-addEventListener("keydown", (event) => {
-  const id = SHORTCUTS[event.key.toLowerCase()];
-  if (id && !(event.repeat || event.ctrlKey || event.metaKey || event.altKey)) byId(id).click();
+onPress({
+  halt: () => control({ halted: !controls.halted }),
+  record: () => control({ recording: !controls.recording }),
+  attention: () => control({ attention: !controls.attention }),
+  slower: () => control({ speed_mph: stepped(controls.speed_mph, -1, 1, 30) }),
+  faster: () => control({ speed_mph: stepped(controls.speed_mph, 1, 1, 30) }),
+  sharper: () => control({ smoothing_s: stepped(controls.smoothing_s, -0.05, 0, 1) }),
+  smoother: () => control({ smoothing_s: stepped(controls.smoothing_s, 0.05, 0, 1) }),
+  discard: () => post("discard"),
 });
-attachWheel(post);
-poll();
+
+// The person's steering. The server drops it unless it is repeated, so a page that dies lets go too.
+
+const REPEAT_MS = 50;
+// Gentler than the simulator's keys, so that a bend can be held with taps.
+const TURN_PER_S = 1.2;
+const RETURN_PER_S = 1.5;
+let steering = null;
+let order = 0;
+
+const hasCar = () => isConnected() && LINKS_WITH_A_CAR.includes(link);
+// Up only keeps a wheel that has been taken. At other times it scrolls the page.
+const held = new HeldControls((control) => hasCar() && (control !== "keep" || steering !== null));
+
+function steeringByKeys(keys) {
+  const isTurning = keys.has("left") || keys.has("right");
+  if (!isTurning && !(keys.has("keep") && steering !== null)) return null;
+  const [from, toward] = [steering ?? latestFrame.steering, keys.has("right") - keys.has("left")];
+  const step = ((toward ? TURN_PER_S : RETURN_PER_S) * REPEAT_MS) / 1000;
+  return from + clamp(toward - from, -step, step);
+}
+
+function steer(value) {
+  if (value !== null || steering !== null)
+    attempt(() => post("wheel", { page: pageId, order: ++order, steering: value }));
+  steering = value;
+}
+
+setInterval(() => {
+  const keys = held.read();
+  steer(hasCar() ? (steeringByKeys(keys) ?? stick()) : null);
+}, REPEAT_MS);
+onLettingGo(() => steer(null));
+
+keepUp(refresh, () => sleep(document.hidden ? HIDDEN_POLL_MS : POLL_MS));

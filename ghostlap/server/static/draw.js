@@ -1,106 +1,181 @@
-// Everything that is painted on a canvas.
+// Everything that is painted: the camera, charts and maps. Colours are named as in look.css.
 
-export const CHART_SPAN_S = 20;
-const FRAME_WIDTH_PX = 320;
+import { byId } from "./page.js";
+
+const AXIS_PX = 14;
+const MAP_MARGIN_PX = 8;
 const style = getComputedStyle(document.documentElement);
-const colour = (name) => style.getPropertyValue(`--${name}`);
+const colours = new Map();
 
-export function decodeJpeg(base64) {
-  return createImageBitmap(new Blob([Uint8Array.from(atob(base64), (char) => char.charCodeAt(0))]));
+export function colour(name) {
+  if (!colours.has(name)) colours.set(name, style.getPropertyValue(`--${name}`));
+  return colours.get(name);
 }
 
-function trace(pen, points) {
-  pen.beginPath();
-  for (const [x, y] of points) pen.lineTo(x, y);
+export function fromBase64(text) {
+  const characters = atob(text);
+  const bytes = new Uint8Array(characters.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = characters.charCodeAt(index);
+  return bytes;
 }
 
-// A pen that works in CSS pixels on a sharp, empty canvas.
-function freshPen(canvas) {
-  const { clientWidth: width, clientHeight: height } = canvas;
-  canvas.width = width * devicePixelRatio;
-  canvas.height = height * devicePixelRatio;
+export const decodeJpeg = (text) => (text ? createImageBitmap(new Blob([fromBase64(text)])) : null);
+
+// The canvas takes the picture's own size, and the browser enlarges it. No picture leaves it empty.
+export function drawPicture(canvas, picture, attention) {
   const pen = canvas.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.lineJoin = "round";
-  return { pen, width, height };
+  if (!picture) return pen.clearRect(0, 0, canvas.width, canvas.height);
+  const { width, height } = picture;
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+  pen.drawImage(picture, 0, 0);
+  picture.close();
+  if (!attention) return;
+  const glow = tinted(attention);
+  attention.close();
+  pen.save();
+  pen.fillStyle = "#0006";
+  pen.fillRect(0, 0, width, height);
+  pen.globalCompositeOperation = "lighter";
+  pen.drawImage(glow, 0, 0);
+  pen.drawImage(glow, 0, 0);
+  pen.restore();
 }
 
 function tinted(grey) {
   const pen = new OffscreenCanvas(grey.width, grey.height).getContext("2d");
   pen.drawImage(grey, 0, 0);
   pen.globalCompositeOperation = "multiply";
-  pen.fillStyle = "#ff3cc8";
+  pen.fillStyle = colour("attention");
   pen.fillRect(0, 0, grey.width, grey.height);
   return pen.canvas;
 }
 
-export function drawCamera(canvas, picture, frame, attention) {
+// `paths` maps "model" or "person" to the left and right wheels' points in the frame.
+export function drawWheelPaths(paths) {
+  const svg = (tag, attributes, ...children) => {
+    const made = document.createElementNS(byId("paths").namespaceURI, tag);
+    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+    made.append(...children);
+    return made;
+  };
+  const through = (points) => `M${points.join("L")}`;
+  const groups = Object.entries(paths).map(([who, [left, right]]) =>
+    svg(
+      "g",
+      { class: who },
+      svg("path", { d: through([...left, ...right.toReversed()]) }),
+      svg("path", { d: through(left) + through(right) }),
+    ),
+  );
+  byId("paths").replaceChildren(...groups);
+}
+
+// A pen that works in CSS pixels on a sharp, empty canvas.
+export function freshPen(canvas) {
+  const { clientWidth: width, clientHeight: height } = canvas;
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
   const pen = canvas.getContext("2d");
-  const scale = canvas.width / FRAME_WIDTH_PX;
-  pen.save();
-  pen.scale(scale, scale);
-  pen.drawImage(picture, 0, 0);
-  if (attention) {
-    pen.fillStyle = "#0006";
-    pen.fillRect(0, 0, picture.width, picture.height);
-    pen.globalCompositeOperation = "lighter";
-    const glow = tinted(attention);
-    pen.drawImage(glow, 0, 0);
-    pen.drawImage(glow, 0, 0);
-    pen.globalCompositeOperation = "source-over";
-  }
-  const [left, right] = frame.wheel_paths;
-  pen.fillStyle = pen.strokeStyle = colour(frame.by_person ? "person" : "model");
-  for (const side of [left, right]) {
-    trace(pen, side);
-    pen.stroke();
-  }
-  pen.globalAlpha = 0.22;
-  trace(pen, [...left, ...right.toReversed()]);
-  pen.fill();
-  pen.restore();
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.lineJoin = pen.lineCap = "round";
+  pen.font = "10px system-ui, sans-serif";
+  return { pen, width, height };
 }
 
-// Each line is { value, colour, dashed }, where `value` reads a sample and gives null for a gap.
-export function drawChart(canvas, samples, now_s, [low, high], lines) {
-  const { pen, width, height } = freshPen(canvas);
-  const x = (time_s) => width * (1 + (time_s - now_s) / CHART_SPAN_S);
-  const y = (value) => 2 + ((height - 4) * (high - value)) / (high - low);
-  pen.strokeStyle = colour("line");
-  trace(pen, [[0, y(0)], [width, y(0)]]);
-  pen.stroke();
-  pen.fillStyle = colour("quiet");
-  pen.fillText(String(high), 0, 9);
-  pen.lineWidth = 1.8;
-  for (const line of lines) {
-    pen.strokeStyle = colour(line.colour);
-    pen.setLineDash(line.dashed ? [4, 4] : []);
-    pen.beginPath();
-    let last_s = -Infinity;
-    for (const sample of samples) {
-      const value = line.value(sample);
-      if (value !== null) pen[sample.time_s - last_s < 0.5 ? "lineTo" : "moveTo"](x(sample.time_s), y(value));
-      last_s = value === null ? -Infinity : sample.time_s;
-    }
-    pen.stroke();
-  }
-}
-
-export function drawMap(canvas, outline, car) {
-  const { pen, width, height } = freshPen(canvas);
-  const [xs, zs] = [0, 1].map((axis) => outline.map((point) => point[axis]));
-  const span = (values) => Math.max(...values) - Math.min(...values);
-  const middle = (values) => Math.min(...values) + span(values) / 2;
-  const scale = Math.min((width - 20) / span(xs), (height - 20) / span(zs));
-  const [midX, midZ] = [middle(xs), middle(zs)];
-  const place = ([x, z]) => [width / 2 + (x - midX) * scale, height / 2 - (z - midZ) * scale];
-  trace(pen, outline.map(place));
-  pen.closePath();
-  pen.strokeStyle = "#4a5668";
-  pen.lineWidth = 6;
-  pen.stroke();
+// A point with a NaN in it leaves a gap.
+function stroke(pen, points, colourName, width_px) {
   pen.beginPath();
-  pen.arc(...place([car.x_m, car.z_m]), 6, 0, 2 * Math.PI);
-  pen.fillStyle = colour("model");
+  let isDown = false;
+  for (const [x, y] of points) {
+    if (!Number.isNaN(x + y)) pen[isDown ? "lineTo" : "moveTo"](x, y);
+    isDown = !Number.isNaN(x + y);
+  }
+  pen.strokeStyle = colour(colourName);
+  pen.lineWidth = width_px;
+  pen.stroke();
+}
+
+// The least whole number of quarters that holds all of that steering.
+export const steeringRange = (values) => {
+  const reach = Math.ceil(4 * values.reduce((most, value) => Math.max(most, Math.abs(value) || 0), 0.25)) / 4;
+  return [-reach, reach];
+};
+
+// `ticks` are [time, label]. A line is { points, colour, dashed, range }, and a band is { from_s, to_s, colour }.
+export function drawChart(canvas, { from_s, to_s, range, ticks, lines, bands = [], cursor_s }) {
+  const { pen, width, height: fullHeight } = freshPen(canvas);
+  const height = fullHeight - AXIS_PX;
+  const x = (time_s) => (width * (time_s - from_s)) / (to_s - from_s);
+  const y = (value, [low, high] = range) => 2 + ((height - 4) * (high - value)) / (high - low);
+  pen.globalAlpha = 0.25;
+  for (const band of bands) {
+    pen.fillStyle = colour(band.colour);
+    pen.fillRect(x(band.from_s), 0, Math.max(1, x(band.to_s) - x(band.from_s)), height);
+  }
+  pen.globalAlpha = 1;
+  pen.fillStyle = colour("quiet");
+  for (const [time_s, label] of ticks) {
+    stroke(
+      pen,
+      [
+        [x(time_s), 0],
+        [x(time_s), height],
+      ],
+      "line",
+      1,
+    );
+    const label_px = pen.measureText(label).width;
+    pen.fillText(label, Math.min(Math.max(x(time_s) - label_px / 2, 0), width - label_px), fullHeight - 2);
+  }
+  stroke(
+    pen,
+    [
+      [0, y(0)],
+      [width, y(0)],
+    ],
+    "road",
+    1,
+  );
+  pen.fillText(String(range[1]), 2, 9);
+  for (const line of lines) {
+    pen.setLineDash(line.dashed ? [3, 5] : []);
+    stroke(
+      pen,
+      line.points.map(([time_s, value]) => [x(time_s), y(value, line.range)]),
+      line.colour,
+      1.6,
+    );
+  }
+  if (cursor_s !== undefined)
+    stroke(
+      pen,
+      [
+        [x(cursor_s), 0],
+        [x(cursor_s), height],
+      ],
+      "text",
+      1.5,
+    );
+}
+
+// Each piece is { points, colour }, in metres east and north. Returns the function that places such a point.
+export function drawMap(canvas, pieces, car) {
+  const { pen, width, height } = freshPen(canvas);
+  const points = pieces.flatMap((piece) => piece.points);
+  const [[west, east], [south, north]] = [0, 1].map((axis) => {
+    const values = points.map((point) => point[axis]);
+    return [Math.min(...values), Math.max(...values)];
+  });
+  const fit = (size_px, span_m) => (size_px - 2 * MAP_MARGIN_PX) / Math.max(span_m, 20);
+  const scale = Math.min(fit(width, east - west), fit(height, north - south));
+  const place = ([x, z]) => [
+    width / 2 + (x - (west + east) / 2) * scale,
+    height / 2 - (z - (south + north) / 2) * scale,
+  ];
+  for (const piece of pieces) stroke(pen, piece.points.map(place), piece.colour, 4);
+  pen.beginPath();
+  pen.arc(...place(car), 5, 0, 2 * Math.PI);
+  pen.fillStyle = colour("text");
   pen.fill();
+  return place;
 }

@@ -1,0 +1,209 @@
+"""A person's drive on a built-in track, and its recording.
+
+Time passes only when `advance` is called, so a page that is slow, hidden or closed leaves the car where it is.
+"""
+
+import copy
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ghostlap.arrays import Flags, Image
+from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
+from ghostlap.pilot import Command
+from ghostlap.pilot.speed import SpeedController
+from ghostlap.recordings.driving_log import LOG_NAME
+from ghostlap.recordings.images import encode_frame
+from ghostlap.recordings.leaving_out import MOVING_MPH
+from ghostlap.recordings.writer import append_row, claim
+from ghostlap.server.disk_queue import RowQueue
+from ghostlap.sim.hands import Controls, Hands
+from ghostlap.sim.record import MOST_LAPS
+from ghostlap.sim.renderer import AnyRenderer, renderer_for
+from ghostlap.sim.track import Track, load_track
+from ghostlap.sim.track_world import FRAMES_PER_S, TrackSettings
+from ghostlap.sim.vehicle import PHYSICS_STEP_S, Vehicle
+
+CRUISE_MPH = 20.0
+ERASED_S, RUN_UP_S = 5, 3
+# The road is cut into pieces of this many points, each of which is recorded or not.
+POINTS_IN_A_PIECE = 4
+# A page that is slower than this sees slow motion.
+_LONGEST_STEP_S = 0.1
+_MOST_UNSAVED_ROWS = FRAMES_PER_S
+# Two hours, however slowly the laps are driven.
+_MOST_ROWS = 2 * 3600 * FRAMES_PER_S
+
+
+class _Row(NamedTuple):
+    # Frames since the start, recorded or not.
+    tick: int
+    car: Vehicle
+    # Of this row and all before it.
+    recorded_m: float
+
+
+class _LapWriter(RowQueue):
+    """Draws the three cameras on the disk's thread, so that the page's picture never waits for them."""
+
+    def __init__(self, folder: Path, report: Callable[[str], None], renderer: AnyRenderer) -> None:
+        # Only to refuse a folder now. A drive that never starts leaves no log behind.
+        claim(folder).unlink()
+        super().__init__(folder, report)
+        self._renderer, self._has_claimed = renderer, False
+
+    def add(self, time_ms: int, car: Vehicle, command: Command) -> None:
+        self._later(lambda: self._write(time_ms, car, command))
+
+    def _write(self, time_ms: int, car: Vehicle, command: Command) -> None:
+        jpegs = [encode_frame(self._renderer.draw(car, camera)) for camera in Camera]
+        if not (self._has_claimed and (self.folder / LOG_NAME).exists()):
+            claim(self.folder)
+            self._has_claimed = True
+        append_row(self.folder, time_ms, jpegs, *command, car.speed_mph)
+
+
+class HandDrive:
+    def __init__(self, folder: Path, where: TrackSettings, cruise_mph: float, report: Callable[[str], None]) -> None:
+        track = load_track(where.track)
+        self._tracks = (track, track.reversed())
+        self._renderer = renderer_for(track, where.light, TRAINING_PITCH_DEG)
+        self.writer = _LapWriter(folder, report, self._renderer)
+        self.car, self.command = Vehicle(track), Command(0.0, 0.0)
+        self.is_paused, self.is_recording, self.is_cruising, self.cruise_mph = True, False, False, cruise_mph
+        # Why it is paused.
+        self.message = "Recording starts when the car moves."
+        self.driven_s = 0.0
+        self._hands, self._cruise_control = Hands(), SpeedController()
+        self._throttle_was_down = False
+        self._rows: list[_Row] = []
+        self._rows_in_piece = {each: np.zeros(len(each) // POINTS_IN_A_PIECE, int) for each in self._tracks}
+        self._started_ms, self._tick = int(time.time() * 1000), 0
+        self._until_tick_s, self._along_at_tick_m = 1 / FRAMES_PER_S, self.car.along_m
+
+    @property
+    def rows(self) -> int:
+        return len(self._rows)
+
+    @property
+    def laps(self) -> float:
+        """Of recorded driving, in both directions together."""
+        return self._rows[-1].recorded_m / self.car.track.length_m if self._rows else 0.0
+
+    @property
+    def recorded_shares(self) -> list[float]:
+        """Of the road, in each direction."""
+        return [float(self.recorded_pieces(track).mean()) for track in self._tracks]
+
+    def recorded_pieces(self, track: Track) -> Flags:
+        return self._rows_in_piece[track] > 0
+
+    def picture(self) -> Image:
+        return self._renderer.draw(self.car)
+
+    def advance(self, controls: Controls, seconds: float) -> None:
+        # A throttle that was down already does not end a pause, so there is time to read its message.
+        if self.is_paused and controls.wanted_pedal > 0 and not self._throttle_was_down:
+            self.resume()
+        self._throttle_was_down = controls.wanted_pedal > 0
+        # The car waits for a slow disk, so that the recording has no holes.
+        left_s = min(seconds, _LONGEST_STEP_S) if self.writer.waiting_frames < _MOST_UNSAVED_ROWS else 0.0
+        while left_s > 1e-9 and not self.is_paused:
+            step_s = min(left_s, PHYSICS_STEP_S, self._until_tick_s)
+            self._drive(controls, step_s)
+            left_s, self._until_tick_s = left_s - step_s, self._until_tick_s - step_s
+            if self.car.is_off_road:
+                self._take_back_the_run_up()
+            elif self._until_tick_s < 1e-9:
+                self._record_if_moving()
+            self.driven_s += step_s
+
+    def pause(self, message: str = "Paused.") -> None:
+        self.is_paused, self.is_recording, self.message = True, False, message
+
+    def resume(self) -> None:
+        self.is_paused, self.message = False, ""
+
+    def switch_cruise(self) -> None:
+        self.is_cruising, self._cruise_control = not self.is_cruising, SpeedController()
+        if self.is_cruising:
+            self.resume()
+
+    def put_back(self) -> None:
+        self._jump_to(Vehicle(self.car.track, self.car.along_m), self._tick + FRAMES_PER_S)
+        self.pause("The car is back on its line.")
+
+    def turn_round(self) -> None:
+        other = self._tracks[self.car.track is self._tracks[0]]
+        self._jump_to(Vehicle(other, -self.car.along_m % other.length_m), self._tick + FRAMES_PER_S)
+        self.pause("The car now faces the other way.")
+
+    def erase(self) -> None:
+        if erased_s := self._rewind(ERASED_S * FRAMES_PER_S):
+            self.pause(f"Erased the last {erased_s:.1f} s. The car is back where that began.")
+        else:
+            self.pause("There is nothing to erase.")
+
+    def _drive(self, controls: Controls, seconds: float) -> None:
+        steering, pedal = self._hands.move(controls, seconds)
+        self.is_cruising &= controls.wanted_pedal >= 0
+        if self.is_cruising and controls.wanted_pedal == 0:
+            pedal = self._cruise_control.throttle(self.cruise_mph, self.car.speed_mph, seconds)
+        if pedal >= 0:
+            # The real car's brake can stick, which nobody would want to learn the feel of.
+            self.car.drivetrain.free_brake()
+        self.command = Command(steering, pedal)
+        self.car.advance(self.command, seconds)
+
+    def _record_if_moving(self) -> None:
+        car, gained_m = self.car, self.car.along_m - self._along_at_tick_m
+        self._tick, self._until_tick_s, self._along_at_tick_m = self._tick + 1, 1 / FRAMES_PER_S, car.along_m
+        self.is_recording = car.velocity_mps > 0 and car.speed_mph >= MOVING_MPH and gained_m > 0
+        if self.laps >= MOST_LAPS or self.rows >= _MOST_ROWS:
+            self.pause("This recording is full. To drive on, record into a new folder.")
+        elif self.is_recording:
+            row = _Row(self._tick, _copy_of(car), gained_m + (self._rows[-1].recorded_m if self._rows else 0))
+            self._rows.append(row)
+            self._count(row, +1)
+            self.writer.add(self._time_ms(row), row.car, self.command)
+
+    def _take_back_the_run_up(self) -> None:
+        """The person then drives that piece again, so the hardest bends do not end up missing."""
+        most = RUN_UP_S * FRAMES_PER_S
+        unbroken = sum(row.tick == self._tick - back for back, row in enumerate(reversed(self._rows[-most:])))
+        if erased_s := self._rewind(unbroken):
+            self.pause(f"You left the road, so the last {erased_s:.1f} s are erased. Drive that piece again.")
+        else:
+            self.put_back()
+            self.pause("You left the road. The car is back on its line.")
+
+    def _rewind(self, rows: int) -> float:
+        """Erase that many rows, and go back to the moment of the first. Returns their seconds."""
+        erased = [self._rows.pop() for _ in range(min(rows, self.rows))]
+        for row in erased:
+            self._count(row, -1)
+        if erased:
+            self.writer.erase([self._time_ms(row) for row in erased])
+            first = erased[-1]
+            # From the row before it, the drive goes on with no break.
+            start = self._rows[-1] if self._rows and self._rows[-1].tick == first.tick - 1 else first
+            self._jump_to(_copy_of(start.car), start.tick)
+        return len(erased) / FRAMES_PER_S
+
+    def _jump_to(self, car: Vehicle, tick: int) -> None:
+        self.car, self._tick, self._until_tick_s, self._along_at_tick_m = car, tick, 1 / FRAMES_PER_S, car.along_m
+        self._hands, self.command = Hands(), Command(0.0, 0.0)
+
+    def _count(self, row: _Row, change: int) -> None:
+        self._rows_in_piece[row.car.track][row.car.track.index(row.car.along_m) // POINTS_IN_A_PIECE] += change
+
+    def _time_ms(self, row: _Row) -> int:
+        return self._started_ms + row.tick * 1000 // FRAMES_PER_S
+
+
+def _copy_of(car: Vehicle) -> Vehicle:
+    """On the same track, which is not copied."""
+    return copy.deepcopy(car, {id(car.track): car.track})

@@ -1,0 +1,184 @@
+"""A recording under review: what training would do with each row, and the person's cuts.
+
+It opens from the logs alone. Whatever needs the images is worked out afterwards, by `examine`.
+"""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ghostlap.arrays import Flags, Floats, Indices
+from ghostlap.errors import GhostlapError
+from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
+from ghostlap.geometry.signals import smoothed
+from ghostlap.parallel import progress
+from ghostlap.pilot import SteeringModel
+from ghostlap.recordings.cuts import Mark, change_cuts, cuts_path, image_names, marks_of, read_cuts
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.find import Log, find_logs
+from ghostlap.recordings.leaving_out import REASONS, UNCONNECTED, rows_to_leave_out
+from ghostlap.recordings.load import check_rows, joined, list_logs, with_times
+from ghostlap.recordings.recording import Listing, Recording
+from ghostlap.recordings.route import CONTRADICTED, trace
+from ghostlap.samples.windows import frame_time_s
+
+_LEARNED, _CUT, _KEPT, _BAD_IMAGE = "learned", "cut", "kept", "has a missing or damaged image"
+# What becomes of a row. To keep it overrules the reasons up to `UNCONNECTED`.
+FATES = (_LEARNED, _CUT, _KEPT, *REASONS, UNCONNECTED, CONTRADICTED, _BAD_IMAGE)
+MOST_UNDOS = 100
+_ROWS_IN_A_REVISION = 2000
+_MOST_DIFFERENCES = 10
+# A key is pressed in pulses, so the two steerings are compared over about this long.
+_DIFFERENCE_BLUR_S = 0.3
+_DIFFERENCES_APART_S = 3.0
+
+
+class _Part(NamedTuple):
+    log: Log
+    listing: Listing
+    rows: slice
+    names: list[str]
+    # Why its cuts cannot be changed. Empty if they can.
+    obstacle: str
+
+
+class Review:
+    def __init__(self, paths: Sequence[str | Path], model: SteeringModel | None = None) -> None:
+        self.named_as, logs = list(map(Path, paths)), find_logs(paths)
+        listings = list_logs(logs)
+        self.recording, self.model = joined([with_times(listing.recording) for listing in listings]), model
+        self.parts, self.marks, start = [], np.zeros(len(self.recording), int), 0
+        for log, listing in zip(logs, listings, strict=True):
+            rows, names = slice(start, start := start + len(listing.places)), image_names(listing.recording)
+            self.parts.append(_Part(log, listing, rows, names, _obstacle_to_cutting(log)))
+            with log.naming_the_zip():
+                self.marks[rows] = marks_of(names, read_cuts(log.path))
+        self._reasons = np.zeros(len(self.recording), int)
+        self._yaw_scales = np.ones(len(self.recording))
+        self.predicted, self.rows_trained_on = np.full(len(self.recording), np.nan), 0
+        self.notes = [note for part in self.parts for note in _notes_on(part.log, part.listing.recording)]
+        self._undos: deque[tuple[slice, Indices]] = deque(maxlen=MOST_UNDOS)
+        # Goes up whenever the page has something new to fetch.
+        self.revision = 0
+        for part in self.parts:
+            if has_path(listed := self.recording.select(part.rows)):
+                self._reasons[part.rows] = _numbered(rows_to_leave_out(listed, look_at_images=False))
+
+    @property
+    def fates(self) -> Indices:
+        """For each row, an index into `FATES`."""
+        is_kept = (self.marks == Mark.KEPT) & (self._reasons <= FATES.index(UNCONNECTED))
+        return np.select([self.marks == Mark.CUT, is_kept], [FATES.index(_CUT), FATES.index(_KEPT)], self._reasons)
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._undos)
+
+    def mark(self, rows: slice, mark: Mark) -> None:
+        before = self.marks[rows].copy()
+        self._set_marks(rows, np.full(len(before), mark))
+        self._undos.append((rows, before))
+
+    def undo(self) -> None:
+        if not self._undos:
+            raise GhostlapError("There is nothing to undo.")
+        self._set_marks(*self._undos[-1])
+        self._undos.pop()
+
+    def _set_marks(self, rows: slice, marks: Indices) -> None:
+        parts = [part for part in self.parts if part.rows.start < rows.stop and rows.start < part.rows.stop]
+        if obstacle := next((part.obstacle for part in parts if part.obstacle), None):
+            raise GhostlapError(obstacle)
+        for part in parts:
+            own = range(max(rows.start, part.rows.start), min(rows.stop, part.rows.stop))
+            changes = {part.names[row - part.rows.start]: Mark(marks[row - rows.start]) for row in own}
+            self.marks[part.rows] = marks_of(part.names, change_cuts(part.log.path, changes))
+            self.revision += 1
+
+    def path_m(self) -> Floats:
+        """Each row's x and z, from the steering and the speed. It drifts, so a lap does not quite close."""
+        recording, step_m = self.recording, np.zeros(len(self.recording))
+        for run in recording.runs():
+            step_m[run][1:] = np.diff(recording.time_s[run]) * recording.speed_mph[run][1:] * MPS_PER_MPH
+        step_m = np.nan_to_num(step_m)
+        heading_rad = np.cumsum(curvature_per_m(np.nan_to_num(recording.steering)) * self._yaw_scales * step_m)
+        return np.cumsum(step_m * np.array([np.sin(heading_rad), np.cos(heading_rad)]), axis=1).T
+
+    def largest_differences(self) -> list[tuple[int, float]]:
+        """The rows, among those that are learned, where the model steers most unlike the person, and by how much."""
+        difference, frame_s = self.predicted - self.recording.steering, frame_time_s(self.recording)
+        counts = np.isfinite(difference) & np.isin(self.fates, [FATES.index(_LEARNED), FATES.index(_KEPT)])
+        blurred = np.zeros(len(difference))
+        for rows in self.recording.pieces(counts):
+            blurred[rows] = smoothed(difference[rows], _DIFFERENCE_BLUR_S / frame_s)
+        found: list[tuple[int, float]] = []
+        reach = round(_DIFFERENCES_APART_S / frame_s)
+        while len(found) < _MOST_DIFFERENCES and blurred.any():
+            row = int(np.abs(blurred).argmax())
+            found.append((row, float(blurred[row])))
+            blurred[max(0, row - reach) : row + reach + 1] = 0
+        return found
+
+    def examine(self) -> None:
+        """Look at the images, as training would, and then ask the model. This takes long, and is for a thread."""
+        usable = [self._check(part) for part in self.parts]
+        if self.model:
+            for recording, rows in filter(None, usable):
+                self._predict(self.model, recording, rows)
+
+    def _check(self, part: _Part) -> tuple[Recording, Indices] | None:
+        """Returns the rows that can be used, and their numbers."""
+        reasons = np.full(len(part.names), FATES.index(_BAD_IMAGE))
+        try:
+            recording, is_usable = check_rows(part.listing)
+        except GhostlapError as error:
+            self._learn(part, reasons, [part.log.as_shown(error)])
+            return None
+        rows, notes, reasons[is_usable] = np.flatnonzero(is_usable) + part.rows.start, [], 0
+        if has_path(recording):
+            route = trace(recording)
+            reasons[is_usable], self._yaw_scales[part.rows] = _numbered(route.left_out), route.yaw_scales[0] or 1.0
+            notes = [f"No path can be made: {doubt}" for doubt in route.doubts]
+        self._learn(part, reasons, [*map(part.log.as_shown, recording.notes), *notes])
+        return recording, rows
+
+    def _learn(self, part: _Part, reasons: Indices, notes: list[str]) -> None:
+        self._reasons[part.rows], self.notes = reasons, list(dict.fromkeys([*self.notes, *notes]))
+        self.revision += 1
+
+    def _predict(self, model: SteeringModel, recording: Recording, rows: Indices) -> None:
+        if model.info:
+            self.rows_trained_on += int(np.isin(recording.fingerprint, model.info.trained_frames).sum())
+        starts, predict = {run.start for run in recording.runs()}, model.follow()
+        for number in progress(range(len(recording)), "Asking the model", "rows"):
+            predict = model.follow() if number in starts else predict
+            self.predicted[rows[number]] = predict(recording.frame(number), recording.time_s[number]).steering
+            self.revision += number % _ROWS_IN_A_REVISION == 0
+        self.revision += 1
+
+
+def has_path(recording: Recording) -> bool:
+    """Without the simulator's speeds there is no path, and training learns from every row."""
+    return recording.data_set == SIMULATOR and not np.isnan(recording.speed_mph).all()
+
+
+def _numbered(left_out: dict[str, Flags]) -> Indices:
+    return np.select(list(left_out.values()), [FATES.index(reason) for reason in left_out], 0)
+
+
+def _obstacle_to_cutting(log: Log) -> str:
+    if log.path != log.shown_as:
+        return "Cuts cannot be saved inside a zip. Unpack it, and review its folder."
+    if not os.access(log.path.parent, os.W_OK):
+        return f"{cuts_path(log.path)} cannot be written. Copy the recording to a folder of your own, and review that."
+    return ""
+
+
+def _notes_on(log: Log, listed: Recording) -> Iterator[str]:
+    yield from map(log.as_shown, listed.notes)
+    if listed.problems:
+        yield log.as_shown(f"{len(listed.problems):,} rows are skipped, and not shown. The first: {listed.problems[0]}")

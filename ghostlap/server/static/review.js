@@ -1,0 +1,270 @@
+// Reviewing a recording: playing it, selecting a stretch, and cutting or keeping that.
+
+import { colour, decodeJpeg, drawPicture, drawWheelPaths } from "./draw.js";
+import {
+  byId,
+  clamp,
+  counted,
+  element,
+  get,
+  isConnected,
+  keepUp,
+  minutes,
+  nextFrame,
+  onPress,
+  post,
+  show,
+  showChildren,
+  showIfAny,
+  showLink,
+  showList,
+  showWarnings,
+  signed,
+  sleep,
+} from "./page.js";
+import { rowOnChart, rowOnMap, showCharts } from "./review_charts.js";
+import {
+  fateOf,
+  fetchFindings,
+  fetchRows,
+  findings,
+  indexAt,
+  lastRow,
+  lengthOf,
+  rows,
+  stretches,
+} from "./review_rows.js";
+
+const POLL_MS = 400;
+const RATES = [1, 2, 4, 8, 0.5];
+const MOST_STRETCHES_LISTED = 200;
+const DRAG_FROM_PX = 5;
+
+let state;
+let row = 0;
+let selection = null;
+let rate = RATES[0];
+// While it plays: the recording's time, and when that was.
+let playing = null;
+let shown = { row: -1, name: "", isDamaged: false };
+let isOutdated = true;
+let nextDifference = 0;
+
+const timeOf = (index) => minutes(rows.time_s[index]);
+const dotted = (...parts) => parts.join(" \u00b7 ");
+
+function wordsFor(fate) {
+  const reason = fate.startsWith("has ") ? `Skipped: it ${fate}` : `Left out: you ${fate}`;
+  return { cut: "Cut", kept: "Kept" }[fate] ?? reason;
+}
+
+function goTo(index) {
+  row = clamp(index, 0, lastRow());
+  playing &&= { time_s: rows.time_s[row], at_ms: performance.now() };
+  isOutdated = true;
+}
+
+function select(first, last) {
+  selection = { first: Math.min(first, last), last: Math.max(first, last) };
+  enableButtons();
+  isOutdated = true;
+}
+
+function visit(stretch) {
+  select(stretch.first, stretch.last);
+  goTo(stretch.first);
+}
+
+// Showing.
+
+function showPlaces(id, places, choose) {
+  showChildren(id, places, () =>
+    places.map((place) => {
+      const button = element("button", place.words);
+      button.style.setProperty("--mark", colour(place.colour));
+      button.addEventListener("click", () => choose(place));
+      return element("li", "", button);
+    }),
+  );
+}
+
+function showStretches() {
+  // Of very many, those around this row are listed.
+  const passed = stretches.filter((stretch) => stretch.last < row).length;
+  const start = passed - (passed % (MOST_STRETCHES_LISTED / 2));
+  const from = clamp(start, 0, Math.max(0, stretches.length - MOST_STRETCHES_LISTED));
+  const listed = stretches
+    .slice(from, from + MOST_STRETCHES_LISTED)
+    .map((stretch) => ({
+      ...stretch,
+      words: dotted(timeOf(stretch.first), wordsFor(stretch.fate), counted(lengthOf(stretch), "row")),
+    }));
+  showPlaces("stretches", listed, visit);
+}
+
+function showFindings() {
+  const total = (colourName) =>
+    stretches.filter((stretch) => stretch.colour === colourName).reduce((sum, stretch) => sum + lengthOf(stretch), 0);
+  const [leftOut, cut] = [total("left-out"), total("alarm")];
+  const [learnedRows, leftOutRows, cutRows] = [lastRow() + 1 - leftOut - cut, leftOut, cut].map((n) =>
+    counted(n, "row"),
+  );
+  show("totals", `${learnedRows} learned\n${leftOutRows} left out\n${cutRows} cut`);
+  const differences = findings.differences.map(([index, size]) => ({
+    index,
+    colour: "model",
+    words: dotted(timeOf(index), `It steers ${Math.abs(size).toFixed(2)} further ${size < 0 ? "left" : "right"}`),
+  }));
+  showPlaces("differences", differences, ({ index }) => goTo(index));
+  const seen = findings.rows_trained_on;
+  show("trained-on", seen ? `It was trained on ${counted(seen, "row")} of these, and does better there.` : "");
+  byId("next-stretch").disabled = !stretches.length;
+  byId("next-difference").disabled = !differences.length;
+}
+
+function showRow() {
+  const written = (value, write, unknown) => (Number.isNaN(value) ? unknown : write(value));
+  show("row", dotted(timeOf(row), `row ${(row + 1).toLocaleString("en")}`, shown.name));
+  show("speed", written(rows.speed_mph[row], Math.round, "?"));
+  show("steering-now", written(rows.steering[row], signed, ""));
+  show("model-now", rows.model ? `Model ${written(findings.predicted[row], signed, "\u2026")}` : "");
+  showIfAny("fate", fateOf(row) !== "learned" && wordsFor(fateOf(row)));
+  show("play-label", playing ? "Pause" : "Play");
+  show("rate-label", `${rate}\u00d7`);
+  const selected =
+    selection && `${timeOf(selection.first)} to ${timeOf(selection.last)}\n${counted(lengthOf(selection), "row")}`;
+  show("selection", selected ?? "To select, drag\nacross the chart");
+  byId("scrub").value = row;
+  showStretches();
+  showCharts(row, selection);
+}
+
+function enableButtons() {
+  for (const id of ["cut", "keep", "reset"]) byId(id).disabled = !(selection && state.can_cut);
+  byId("undo").disabled = !state.can_undo;
+}
+
+function showState() {
+  const { work } = state;
+  const hint = shown.isDamaged && "This row's image is missing or damaged.";
+  if (work) showLink(`${work.label}, ${Math.floor(100 * work.share)}%`, "busy", hint);
+  else showLink(state.can_cut ? "Cuts are saved" : "Read only", state.can_cut ? "good" : "busy", hint);
+  show("work", work ? "The images are still being looked at, so more may be marked. You can cut meanwhile." : "");
+  enableButtons();
+  showWarnings([]);
+  showList("problems", state.problems);
+  showList("notes", state.notes);
+}
+
+// Fetching.
+
+async function open() {
+  await fetchRows();
+  const names = rows.names.length > 3 ? counted(rows.names.length, "recording") : rows.names.join(", ");
+  show("subject", `${names}, ${counted(lastRow() + 1, "row")}${rows.model ? `, with ${rows.model}` : ""}`);
+  byId("scrub").max = lastRow();
+  byId("map").hidden = !rows.has_path;
+  byId("differences-card").hidden = !rows.model;
+}
+
+async function take(fresh) {
+  if (!rows) await open();
+  if (fresh.revision !== findings?.revision) {
+    await fetchFindings();
+    showFindings();
+    // The model's path may have come.
+    shown.row = -1;
+    isOutdated = true;
+  }
+  state = fresh;
+  showState();
+}
+
+async function showPictures() {
+  const wanted = row;
+  const frame = await get("frame", { row: wanted });
+  const [centre, ...sides] = await Promise.all(frame.jpegs.map(decodeJpeg));
+  shown = { row: wanted, name: frame.name, isDamaged: !centre };
+  drawPicture(byId("camera"), centre);
+  drawWheelPaths(frame.wheel_paths);
+  for (const [index, id] of ["left-camera", "right-camera"].entries()) {
+    byId(id).hidden = !sides[index];
+    drawPicture(byId(id), sides[index]);
+  }
+  showState();
+}
+
+async function animate() {
+  if (!state || !isConnected()) return;
+  if (playing) {
+    row = indexAt(rows.time_s, playing.time_s + (rate * (performance.now() - playing.at_ms)) / 1000);
+    if (row === lastRow()) playing = null;
+    isOutdated ||= !playing;
+  }
+  if (row !== shown.row) await showPictures();
+  else if (!isOutdated) return;
+  isOutdated = false;
+  showRow();
+}
+
+// Acting.
+
+function play(isOn) {
+  playing = isOn || null;
+  goTo(isOn && row === lastRow() ? 0 : row);
+}
+
+function stepBy(count) {
+  play(false);
+  goTo(row + count);
+}
+
+const mark = async (action) => take(await post("mark", { ...selection, action }));
+
+onPress({
+  play: () => play(!playing),
+  back: () => stepBy(-1),
+  forward: () => stepBy(1),
+  rate() {
+    rate = RATES[(RATES.indexOf(rate) + 1) % RATES.length];
+    goTo(row);
+  },
+  from: () => select(row, Math.max(row, selection?.last ?? row)),
+  to: () => select(Math.min(row, selection?.first ?? row), row),
+  cut: () => mark("cut"),
+  keep: () => mark("keep"),
+  reset: () => mark("reset"),
+  undo: async () => take(await post("undo")),
+  "next-stretch": () => visit(stretches.find(({ first }) => first > row) ?? stretches[0]),
+  "next-difference": () => goTo(findings.differences[nextDifference++ % findings.differences.length][0]),
+});
+
+byId("scrub").addEventListener("input", (event) => goTo(Number(event.target.value)));
+addEventListener("resize", () => (isOutdated = true));
+
+byId("map").addEventListener("click", (event) => isConnected() && goTo(rowOnMap(event)));
+
+// On the chart, a click goes to a row and a drag selects.
+let drag = null;
+
+byId("chart").addEventListener("pointerdown", (event) => {
+  if (!isConnected()) return;
+  event.target.setPointerCapture(event.pointerId);
+  drag = { from_px: event.offsetX, row: rowOnChart(event), hasMoved: false };
+  play(false);
+  goTo(drag.row);
+});
+byId("chart").addEventListener("pointermove", (event) => {
+  if (!drag) return;
+  drag.hasMoved ||= Math.abs(event.offsetX - drag.from_px) > DRAG_FROM_PX;
+  if (!drag.hasMoved) return;
+  goTo(rowOnChart(event));
+  select(drag.row, row);
+});
+byId("chart").addEventListener("lostpointercapture", () => (drag = null));
+
+keepUp(
+  async () => take(await get("state")),
+  () => sleep(POLL_MS),
+);
+keepUp(animate, nextFrame);

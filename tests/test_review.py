@@ -1,0 +1,159 @@
+"""Reviewing a recording, below the page."""
+
+import base64
+import shutil
+import signal
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ghostlap.pilot import load_model
+from ghostlap.recordings import images, load_recordings
+from ghostlap.recordings.cuts import Mark
+from ghostlap.recordings.frame_names import stamp_for
+from ghostlap.recordings.images import encode_frame
+from ghostlap.recordings.route import survey
+from ghostlap.server.page_server import PageAddress
+from ghostlap.server.review import FATES, Review
+from ghostlap.server.review_server import ReviewServer
+from tests.helpers import (
+    SHARED,
+    command_process,
+    eventually,
+    get,
+    needs_shared,
+    post,
+    running,
+    write_grey_recording,
+    write_recording,
+)
+
+
+def reviewing(*paths, model=None):
+    return running(ReviewServer(Review(paths, model), PageAddress(), print))
+
+
+def fates_of(review):
+    return [FATES[fate] for fate in review.fates]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    """It stands for 5 rows, lacks the image of row 10, and is on sand from row 60 to row 69."""
+    folder = write_grey_recording(tmp_path / "laps", [0] * 5 + [3] * 95)
+    centres = sorted(folder.glob("IMG/center*"))
+    centres[10].unlink()
+    for path in centres[60:70]:
+        path.write_bytes(encode_frame(np.full((160, 320, 3), (170, 140, 90), np.uint8)))
+    return folder
+
+
+def test_what_the_page_marks_is_what_training_leaves_out(faulty):
+    review = Review([faulty])
+    assert fates_of(review) == ["stood"] * 5 + ["learned"] * 95
+    review.examine()
+    assert fates_of(review)[10] == "has a missing or damaged image" and fates_of(review)[65] == "left the road"
+    review.mark(slice(58, 72), Mark.CUT)
+    review.mark(slice(8, 45), Mark.KEPT)
+    route = survey(load_recordings(faulty))
+    learned = np.isin(fates_of(review), ["learned", "kept"])
+    assert list(review.recording.time_s[learned]) == list(route.recording.time_s[route.driving])
+    assert fates_of(review).count("left the road") == route.left_out["left the road"].sum() > 0
+
+
+def test_cuts_across_two_logs_are_saved_and_undone_and_nothing_else_changes(tmp_path):
+    first, second = (write_recording(tmp_path / name, np.arange(6) / 10) for name in "ab")
+    before = contents(tmp_path)
+    with reviewing(tmp_path) as server:
+        post(server, "mark", first=7, last=4, action="cut")
+        assert [len(load_recordings(each)) for each in (first, second)] == [4, 4]
+        assert contents(tmp_path).items() > before.items()
+        post(server, "mark", first=0, last=5, action="reset")
+        assert fates_of(Review([tmp_path])).count("cut") == 2
+        assert [post(server, "undo").json().get("can_undo") for _ in range(3)] == [True, False, None]
+        assert post(server, "mark", first=0, last=12, action="cut").status_code == 400
+    assert contents(tmp_path) == before
+
+
+def test_two_reviews_keep_each_others_cuts(faulty):
+    one, other = Review([faulty]), Review([faulty])
+    one.mark(slice(20, 22), Mark.CUT)
+    other.mark(slice(30, 33), Mark.CUT)
+    assert fates_of(other).count("cut") == 5
+
+
+def test_a_zip_and_a_read_only_folder_can_be_played_but_not_cut(faulty, tmp_path, monkeypatch):
+    packed = shutil.make_archive(tmp_path / "packed", "zip", faulty)
+    monkeypatch.setattr("ghostlap.server.review.os", SimpleNamespace(access=lambda *_: False, W_OK=2))
+    for path, words in ((packed, "Unpack it"), (faulty, "Copy the recording")):
+        with reviewing(path) as server:
+            assert all(get(server, "frame", row=3)["jpegs"]) and get(server, "frame", row=10)["jpegs"][0] is None
+            assert not get(server, "state")["can_cut"]
+            assert words in post(server, "mark", first=0, last=1, action="cut").json()["problem"]
+
+
+def test_the_largest_differences_come_first_and_leave_out_cut_rows(tmp_path):
+    steering = np.zeros(150)
+    steering[28:33], steering[98:103] = 0.1, -0.2
+    answers = iter(-steering)
+    review = Review([write_grey_recording(tmp_path, [20] * 150)], load_model(lambda _: next(answers)))
+    review.examine()
+    assert [(row, size > 0) for row, size in review.largest_differences()] == [(100, True), (30, False)]
+    review.mark(slice(90, 110), Mark.CUT)
+    assert [row for row, _ in review.largest_differences()] == [30]
+
+
+def test_a_model_that_fails_is_named_on_the_page(faulty):
+    with reviewing(faulty, model=load_model(lambda _: 1 / 0)) as server:
+        eventually(lambda: get(server, "state")["work"] is None)
+        assert "ZeroDivisionError" in get(server, "state")["problems"][0]
+
+
+@needs_shared
+def test_other_data_sets_open_too():
+    with reviewing(SHARED / "formats" / "donkey_tub") as server:
+        eventually(lambda: get(server, "state")["work"] is None)
+        assert not (get(server, "rows")["has_path"] or get(server, "state")["problems"])
+        assert get(server, "frame", row=1)["jpegs"][0] and get(server, "findings")["differences"] == []
+
+
+@pytest.mark.slow
+def test_100_000_rows_open_and_can_be_cut_before_any_image_is_read(tmp_path, monkeypatch):
+    names = (f"IMG/center_{stamp_for(1_600_000_000_000 + 70 * row)}.jpg" for row in range(100_000))
+    (tmp_path / "driving_log.csv").write_text("".join(f"{name},,,0.01,1,0,20.5\n" for name in names))
+    opened, released = [], threading.Event()
+
+    def slow_disk(path):
+        opened.append(path)
+        released.wait()
+        raise images.BadImage("is missing")
+
+    monkeypatch.setattr(images, "_read_bytes", slow_disk)
+    review = Review([tmp_path])
+    assert opened == []
+    with running(ReviewServer(review, PageAddress(), print)) as server:
+        try:
+            assert len(base64.b64decode(get(server, "rows")["steering"])) == 4 * 100_000
+            assert post(server, "mark", first=99_990, last=99_999, action="cut").json()["work"]["share"] == 0
+            assert get(server, "findings")["revision"] == 1
+        finally:
+            server.stop()
+            released.set()
+    assert len(opened) < 100_000 and fates_of(review)[-11:] == ["learned"] + ["cut"] * 10
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
+def test_the_command_ends_by_saying_what_was_cut(faulty):
+    with command_process("review", "laps", cwd=faulty.parent) as (process, port):
+        post(SimpleNamespace(port=port), "mark", first=1, last=3, action="cut")
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=60)[0]
+    assert process.returncode == 0 and "3 rows are cut" in said and "train laps" in said
