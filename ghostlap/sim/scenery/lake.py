@@ -24,6 +24,12 @@ _GRASS = ((104, 94, 28), (200, 174, 86))
 _EARTH = ((150, 108, 62), (188, 142, 86))
 _DIRT = ((180, 134, 80), (220, 172, 110))
 _ASPHALT = (120, 121, 106)
+# Two yellow lines with a dark band between: from and to which share of the paved width, and how each stands out nearby.
+_LINES = (
+    (0.728, 0.747, (156, 148, 84), 0.18),
+    (0.747, 0.805, (102, 99, 80), -0.3),
+    (0.805, 0.828, (134, 129, 90), 0.08),
+)
 _STRIPES_M, _KERB_M, _KERB_HEIGHT_M = 0.9, 1.35, 0.22
 _WALL_M, _WALL_HEIGHT_M = 2.4, 0.54
 _WATER_BELOW_ROAD_M = 0.9
@@ -54,7 +60,7 @@ _REAL = Layout(
     openings=((589, 607), (945, 988)),
     water=(
         ((-155, -120), (-157, -70), (-135, -65), (-115, -100), (-125, -35), (-115, -10), (-70, 40), (-15, 90),
-         (-10, 110), (20, 126), (75, 130), (135, 105), (138, 75), (110, 60), (78, 32), (62, 8), (40, 0),
+         (-10, 110), (20, 126), (75, 130), (135, 105), (138, 75), (110, 56), (82, 30), (68, 12), (62, -2),
          (40, -35), (68, -52), (90, -100), (82, -118), (52, -140), (50, -185), (60, -250), (-140, -250), (-195, -125),
          (-170, -170), (-155, -150), (-110, -185), (-100, -215), (-30, -195), (-28, -125), (-60, -138), (-120, -140)),
     ),
@@ -64,7 +70,7 @@ _REAL = Layout(
     ),
     dirt_roads=(
         ((120, -124), (128, -131), (150, -124), (185, -85), (215, -10), (215, 60), (205, 115), (165, 160),
-         (100, 170), (100, 158), (150, 146), (178, 110), (180, 50), (175, -40), (165, -85), (130, -104)),
+         (100, 170), (100, 158), (150, 146), (178, 110), (180, 50), (175, -40), (165, -85), (140, -106), (128, -108)),
     ),
     hills=(
         (3.5, ((-188, 10), (-186, -110), (-205, -110), (-205, 0))),
@@ -89,10 +95,11 @@ _REAL = Layout(
         ("pine", 155, 15, 17), ("pine", 352, 13, 15), ("pine", 382, -8, 16), ("pine", 628, 17, 14),
         ("pine", 636, 20, 14), ("pine", 660, 18, 12), ("pine", 958, -12, 16), ("pine", 1005, 15, 15),
         ("reeds", 92, -16, 2), ("reeds", 110, 17, 2), ("reeds", 202, -10, 2), ("reeds", 262, 13, 2.5),
-        ("reeds", 334, -11, 2), ("reeds", 392, -11, 2), ("reeds", 560, 20, 2), ("reeds", 782, -13, 2),
+        ("reeds", 334, -11, 2), ("reeds", 392, -11, 2), ("reeds", 560, 20, 2),
+        ("tufts", 616, 9, 0.8), ("tufts", 622, 10, 0.8), ("reeds", 782, -13, 2),
         ("reeds", 968, -14, 2), ("reeds", 982, -12, 2.5), ("reeds", 991, 9, 2.5), ("reeds", 1066, 12, 2.5),
         ("reeds", 1116, 14, 2), ("sign", 562, 6, 1.8), ("sign", 566, 6, 1.8), ("sign", 570, 6, 1.8),
-        ("sign", 574, 6, 1.8),
+        ("sign", 574, 6, 1.8), ("block", 860, 12, 0.4), ("block", 864, 12, 0.4), ("block", 868, 13, 0.4),
     ),
 )
 # fmt: on
@@ -142,7 +149,9 @@ def _shape_land(terrain: Terrain, layout: Layout, rng: Generator) -> tuple[Image
         inward = cv2.distanceTransform(terrain.inside(outline).view(np.uint8), cv2.DIST_L2, 3)
         rise_m += height_m * cv2.blur(np.sqrt(inward / max(inward.max(), 1)), (5, 5))
     water = terrain.roughened(terrain.inside(*layout.water) & ~is_boulder, 3)
-    rise_m = rise_m * np.clip(terrain.from_road_m / 6 - 1.3, 0, 1) - _WATER_BELOW_ROAD_M * np.minimum(2 * water, 1)
+    shore = np.minimum(2 * terrain.roughened(water, 5), 1)
+    rise_m *= np.clip(terrain.from_road_m / 6 - 1.3, 0, 1)
+    rise_m -= _WATER_BELOW_ROAD_M * np.maximum(shore, 0.2)
     terrain.height_m = float(np.median(terrain.track.points[:, 1])) + rise_m
     terrain.level_for_road(7.0)
 
@@ -162,7 +171,9 @@ def _raise_kerbs(terrain: Terrain, layout: Layout, paved_m: Floats) -> None:
     cells = terrain.road
     past_m = np.abs(cells.across_m) - cells.by_cell(paved_m)
     kerb_m = np.interp(past_m, (0, _KERB_M - 0.2, _KERB_M + 0.1, _KERB_M + 0.5), (0, _KERB_HEIGHT_M, _KERB_HEIGHT_M, 0))
-    kerb_m = np.maximum(kerb_m, within(cells.along_m, layout.striped) * np.interp(past_m, (-1.2, 0, 1), (0, 0.08, 0)))
+    # The kerbs are higher in the sharp bends, where the stripes rise too.
+    stripes_m = np.interp(past_m, (-1.2, -0.4, _KERB_M + 0.1, _KERB_M + 0.5), (0, 0.08, 0.1, 0))
+    kerb_m += stripes_m * within(cells.along_m, layout.striped)
     wall_m = np.interp(
         past_m, (0.4, 0.9, _WALL_M, _WALL_M + 0.4), (0, _WALL_HEIGHT_M, _WALL_HEIGHT_M, -_WATER_BELOW_ROAD_M)
     )
@@ -173,13 +184,17 @@ def _raise_kerbs(terrain: Terrain, layout: Layout, paved_m: Floats) -> None:
 def _paint_road(road: Roadway, layout: Layout, paved_by_point_m: Floats, sun: Sun, rng: Generator) -> Roadway:
     paved_m, edge_m = road.by_row(paved_by_point_m), road.by_row(road.track.half_width_m)
     road.paint(road.band(0, paved_m), _ASPHALT)
-    road.roughen(road.band(0, edge_m), 0.16 * noise(road.grain_shape, [(1, 1), (1, 1), (1.5, 1.5), (4, 3)], rng))
-    road.paint(road.band(0.79 * paved_m, 0.828 * paved_m), (142, 136, 88))
-    road.paint(road.band(0.728 * paved_m, 0.747 * paved_m), (184, 170, 80))
-    road.paint(road.band(0.747 * paved_m, 0.805 * paved_m), (80, 78, 64))
+    is_striped = within(road.along_m, layout.striped)
+    grain = 0.15 * noise(road.grain_shape, [(1, 1), (1, 1), (1.5, 1.5), (4, 2)], rng)
+    road.roughen(road.band(0, edge_m), grain)
+    for inner, outer, colour, brighter_nearby in _LINES:
+        line = road.band(inner * paved_m, outer * paved_m) & road.band(0, edge_m)
+        # From afar, the raised stripes seem to meet the asphalt with no dark band between.
+        road.paint(line & ~(is_striped & (brighter_nearby < 0)), colour)
+        road.roughen(line, grain / 2 + brighter_nearby)
 
-    # A kerb slopes toward the road, most of all near its top. So one is bright and the other dark. The
-    # sky lights them too, a little from one side of the sun.
+    # A kerb slopes toward the road, most of all near its top. So one is bright and the other dark.
+    # The sky lights them too, a little from one side of the sun.
     facing = road.by_row(road.track.right @ sun._replace(bearing_deg=sun.bearing_deg - 15).toward) * np.array([1, -1])
     into_sun = road.by_row(np.cos(road.track.heading_rad - np.radians(sun.bearing_deg)))
     facing = (facing - 0.2 * into_sun) * sun.light.contrast
@@ -189,12 +204,15 @@ def _paint_road(road: Roadway, layout: Layout, paved_by_point_m: Floats, sun: Su
     road.paint(road.band(paved_m, paved_m + _KERB_M - 0.15), top)
     road.paint(road.band(paved_m, paved_m + 0.9), cv2.addWeighted(foot, 0.5, top, 0.5, 0))
     road.paint(road.band(paved_m, paved_m + 0.6), foot)
-    stripes = road.band(edge_m - 0.06, paved_m) & within(road.along_m, layout.striped)
-    road.paint(stripes, (244, 228, 206))
-    road.paint(stripes & (np.arange(road.shape[0])[:, None] % 4 < 2), (232, 114, 98))
+    stripes = road.band(edge_m - 0.12, paved_m) & is_striped
+    is_red = np.arange(road.shape[0])[:, None] % 4 < 2
+    road.roughen(stripes, 0 * grain)
+    road.paint(stripes, blend({-0.9: (208, 205, 190), 0.8: (236, 222, 198)}, facing))
+    road.paint(stripes & is_red, blend({-0.9: (198, 94, 84), 0.8: (230, 110, 94)}, facing))
 
     opening = within(road.along_m, layout.openings) & (road.across_m > 0)
     road.paint(opening & road.band(0.71 * paved_m, edge_m), _ASPHALT)
+    road.roughen(opening & road.band(0, edge_m), grain)
     road.paint(opening & road.band(edge_m, edge_m + 1.4), (184, 152, 108))
     road.picture[opening & (road.across_m >= edge_m + 1.4)] = 0
 
@@ -204,7 +222,7 @@ def _paint_road(road: Roadway, layout: Layout, paved_by_point_m: Floats, sun: Su
     road.paint(bridge & road.band(0, edge_m), (148, 132, 112))
     joints = np.abs(noise(road.grain_shape, [(2.5, 4)], rng)) < 0.3
     road.roughen(bridge & road.band(0, edge_m), 0.35 * joints - 0.09 + 0.1 * noise(road.grain_shape, [(2, 2)], rng))
-    road.dull(~road.band(0, edge_m))
+    road.dull(~road.band(0, edge_m) & ~(stripes & ~opening))
     return road
 
 

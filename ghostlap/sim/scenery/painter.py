@@ -137,7 +137,8 @@ def _add_props(scene: Scene, picture: Image, depth_m: Floats, eye: Floats, axes:
     first = np.maximum(np.minimum(foot, top) - half, 0).astype(int)
     last = np.minimum(np.maximum(foot, top) + half + 1, _FRAME_SIZE).astype(int)
     size_px = np.maximum(last - first, 0).prod(axis=1)
-    largest = np.argsort(-size_px, kind="stable")[: min(_MOST_PROPS, np.count_nonzero(size_px))]
+    # There is time for only a few. A near one counts for more than a far one of the same size.
+    largest = np.argsort(-size_px / away_m, kind="stable")[: min(_MOST_PROPS, np.count_nonzero(size_px))]
     largest = largest[np.argsort(-away_m[largest], kind="stable")]
     shown = ahead[largest]
 
