@@ -97,10 +97,22 @@ def test_each_failure_has_its_own_number_place_and_frames(failed, page):
     assert len(cards) == len(failed.trace.interventions) > 3
     for number, (card, stop) in enumerate(zip(cards, failed.trace.interventions, strict=True), start=1):
         assert f'"number">{number}<' in card and stop.place in card
-        assert f"on the {'right' if stop.position.offset_m > 0 else 'left'}" in card or "put back" in card
+        assert f"the {'right' if stop.position.offset_m > 0 else 'left'}" in card
         pictures = re.findall(r'alt="(\w+):[^"]*" src="data:image/jpeg;base64,([^"]*)', card)
         greys = {kind: round(decode_frame(base64.b64decode(data)).mean()) for kind, data in pictures}
         assert greys == {"Real": 10 * number, "Synthesised": 10 * number + 5}
+
+
+def test_an_unsure_failure_keeps_its_number_and_is_not_counted(failed, capsys):
+    first, second, third = (
+        stop._replace(is_distorted=False, is_close_call=False) for stop in failed.trace.interventions[:3]
+    )
+    stops = [first._replace(is_close_call=True), second, third._replace(is_distorted=True)]
+    mixed = replace(failed, trace=replace(failed.trace, interventions=stops))
+    page = mixed._repr_html_()
+    assert re.findall(r'class="failure (\w+)', page) == ["unsure", "bad", "unsure"]
+    assert re.search(r"1 Unsure: it ran along .* 2 It left the road .* 3 Unsure: .* distorted", text_of(page))
+    assert "1, and 2 unsure" in text_of(page) and "1, and 2 unsure" in " ".join(printed(mixed, capsys))
 
 
 @pytest.mark.parametrize("width_px", [NARROW_PX, WIDE_PX, None])
@@ -132,9 +144,9 @@ def test_smooth_steering_follows_a_keyboards_bends_though_its_error_is_no_better
     road = 0.1 * np.sin(np.arange(900) / 30)
     keys = np.where(np.arange(900) % 5 == 0, 5 * road, 0)
     open_loop = OpenLoop(keys, road, None)
-    assert open_loop.errors.mae > open_loop.straight_errors.mae and readings.agreement(open_loop) > 0.99
-    assert readings.agreement(OpenLoop(keys, 0 * road, None)) == 0
-    assert readings.agreement(OpenLoop(0 * keys, road, None)) is None
+    assert open_loop.errors.mae > open_loop.straight_errors.mae and open_loop.agreement > 0.99
+    assert OpenLoop(keys, 0 * road, None).agreement == 0
+    assert OpenLoop(0 * keys, road, None).agreement is None
 
 
 def test_a_sweep_says_how_far_it_drove_and_never_fails_at_nothing(failed, capsys):

@@ -43,6 +43,7 @@ class ComparisonRow:
     interventions: int | None = None
     mean_offset_m: float | None = None
     least_room_m: float | None = None
+    unsure_exits: int | None = None
     # From 1, among the models that answer the same question. Those in a tie share one.
     place: int | None = None
 
@@ -62,7 +63,7 @@ def score_for_comparison(name: str, model: CompiledModel, parameters: int, cours
     evaluation = evaluate(model, course)
     open_loop, scores, trace = evaluation.open_loop, evaluation.scores, evaluation.trace
     errors, straight = open_loop.errors, open_loop.straight_errors
-    return ComparisonRow(
+    row = ComparisonRow(
         name,
         rows.data_set.steering_unit,
         errors.rmse,
@@ -73,8 +74,11 @@ def score_for_comparison(name: str, model: CompiledModel, parameters: int, cours
         open_loop.smoothed(PAPER_SMOOTHING, rows.runs()).errors.rmse,
         evaluation.verdict.will_drive,
         evaluation.verdict.headline,
-        *((scores.km, scores.interventions, scores.mean_offset_m, least_room_m(trace)) if scores and trace else ()),
     )
+    if not (scores and trace):
+        return row
+    driving = {name: getattr(scores, name) for name in ("km", "interventions", "mean_offset_m", "unsure_exits")}
+    return replace(row, least_room_m=least_room_m(trace), **driving)
 
 
 def latency_ms(model: CompiledModel, recording: Recording) -> float:
@@ -108,7 +112,7 @@ def ranked(rows: list[ComparisonRow]) -> list[ComparisonRow]:
 def _order(row: ComparisonRow) -> tuple[float, ...]:
     if row.interventions is None:
         return (row.rmse,)
-    return (not row.will_drive, row.interventions, -(row.least_room_m or 0), row.mean_offset_m or 0)
+    return (not row.will_drive, row.interventions, row.unsure_exits or 0, -(row.least_room_m or 0))
 
 
 def _beats(row: ComparisonRow, other: ComparisonRow) -> bool:
@@ -134,7 +138,7 @@ def _winner(rows: list[ComparisonRow], names_its_kind: bool) -> str:
     elif best.will_drive:
         reason = f"{'Each' if is_tie else 'It alone'} passed, with no intervention in {best.km:.2f} km."
     elif not best.interventions:
-        reason = f"{'Each' if is_tie else 'It'} needed no help, but this test cannot tell whether it will drive."
+        reason = f"{'Each' if is_tie else 'It'} had no intervention, but this test cannot tell whether it will drive."
     elif is_tie:
         reason = "No model passed, and these needed help about equally often."
     else:

@@ -26,6 +26,7 @@ class Column(NamedTuple):
 
 _DRIVING_COLUMNS = (
     Column("Interventions", "interventions", "{:d}", "fewer"),
+    Column("Unsure", "unsure_exits", "{:d}"),
     Column("Room to edge (m)", "least_room_m", "{:.1f}", "more"),
     Column("Offset (m)", "mean_offset_m", "{:.2f}", "less"),
 )
@@ -61,8 +62,9 @@ def notes(rows: list[ComparisonRow], why_no_replay: str | None) -> list[str]:
     lines, steering = [], [row for row in rows if row.error_unit != ACCELERATION_UNIT]
     if km := next((row.km for row in rows if row.km), None):
         lines.append(
-            f"The order is by driving, in a replay of {km:.2f} km. Room to edge is the least that the car had, and "
-            "offset is its mean distance from the line. A low error does not mean good driving."
+            f"The order is by driving, in a replay of {km:.2f} km. Unsure failures may be the replay's fault, and are "
+            "not counted. Room to edge is the least that the car had, and offset is its mean distance from the line. "
+            "A low error does not mean good driving."
         )
     elif steering:
         lines.append(f"There are no driving columns, so the order is by RMSE. No model could drive: {why_no_replay}")

@@ -14,7 +14,6 @@ from ghostlap.evaluation.closed_loop import Conditions, Trace
 from ghostlap.evaluation.open_loop import Errors, OpenLoop
 from ghostlap.evaluation.result import Evaluation
 from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores
-from ghostlap.geometry.signals import smoothed
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.settings import option_name
 from ghostlap.sim import SECONDS_PER_INTERVENTION
@@ -22,14 +21,16 @@ from ghostlap.sim.replay import ReplayCourse
 
 # Two recordings can share a few frames, such as those of the car at the start line.
 LEAST_OVERLAP = 0.01
-# Evens out key presses, to leave the road's own shape.
-_STEERING_SMOOTHING_ROWS = 4
 # Each condition's name, the form of its value, and what it does.
 _CONDITION_WORDS = {
-    "speed_mph": ("Speed", "{:g} mph", "The speed that the car aims for."),
+    "speed_mph": ("Speed", "{:g} mph", "The speed that the car aims for on a straight."),
     "delay_s": ("Delay", "{:g} s", "The time from a frame to its command. A slow laptop has more."),
     "darkness": ("Darkness", "{:.0%}", "The share of the light that is taken away."),
-    "start_offset_m": ("Start offset", "{:g} m", "The car is put this far off its line, at the start and every 100 m."),
+    "start_offset_m": (
+        "Start offset",
+        "{:g} m",
+        "The car is put this far off its line every 100 m, if the road has room.",
+    ),
     "smoothing_s": ("Smoothing", "{:g} s", "The steering is evened out over this time."),
 }
 
@@ -121,23 +122,11 @@ class Overlap(NamedTuple):
 def room_m(trace: Trace) -> Floats:
     """From the middle of the car to the nearer edge of the road, at each step."""
     track = trace.track
-    return np.fmin(track["offset_m"] - track["left_edge_m"], track["right_edge_m"] - track["offset_m"])
+    return np.minimum(track["offset_m"] - track["left_edge_m"], track["right_edge_m"] - track["offset_m"])
 
 
 def least_room_m(trace: Trace) -> float:
-    return 0.0 if trace.interventions else max(0.0, float(np.nanmin(room_m(trace))))
-
-
-def road_steering(open_loop: OpenLoop) -> Floats:
-    return smoothed(open_loop.recorded, _STEERING_SMOOTHING_ROWS)
-
-
-def agreement(open_loop: OpenLoop) -> float | None:
-    """The correlation of the model's steering with the road's. None on a road with no bend."""
-    road, model = road_steering(open_loop), smoothed(open_loop.predicted, _STEERING_SMOOTHING_ROWS)
-    if road.std() < 1e-6:
-        return None
-    return float(np.corrcoef(road, model)[0, 1]) if model.std() > 1e-6 else 0.0
+    return 0.0 if trace.clear_interventions else max(0.0, float(room_m(trace).min()))
 
 
 def driving_readings(evaluation: Evaluation) -> list[Reading]:
@@ -162,7 +151,9 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
             is_key=True,
             number=scores.interventions,
         ),
-        ROOM.read(least_room_m(trace), is_key=not scores.interventions),
+        ROOM.read(
+            least_room_m(trace), not scores.interventions, "Unsure failures count here." * bool(scores.unsure_exits)
+        ),
         Reading(
             "Autonomy",
             f"{scores.autonomy:.0%}",
@@ -190,8 +181,7 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
 
 
 def interventions_text(scores: Scores) -> str:
-    unsure = getattr(scores, "unsure_exits", 0)
-    return f"{scores.interventions}" + (f", and {unsure} unsure" if unsure else "")
+    return f"{scores.interventions}" + (f", and {scores.unsure_exits} unsure" if scores.unsure_exits else "")
 
 
 def _strays(scores: Scores, metres: str, remark: str, is_key: bool) -> Reading:
@@ -205,7 +195,7 @@ def _strays(scores: Scores, metres: str, remark: str, is_key: bool) -> Reading:
 
 
 def steering_readings(open_loop: OpenLoop) -> list[Reading]:
-    readings = [] if (alike := agreement(open_loop)) is None else [AGREEMENT.read(alike)]
+    readings = [] if (alike := open_loop.agreement) is None else [AGREEMENT.read(alike)]
     if recovery := open_loop.recovery:
         remark = f"It steered the right way in {recovery.right_way_share:.0%} of the frames."
         readings.append(RECOVERY.read(recovery.steering, remark=remark))
@@ -276,6 +266,8 @@ def replay_notes(evaluation: Evaluation) -> list[str]:
     if isinstance(course, ReplayCourse) and evaluation.trace:
         if left_out := course.route.left_out_text:
             notes.append(f"Left out of the replay: where the person {left_out}.")
+        if not course.route.road.has_seen_edges:
+            notes.append("The road's edges could not be found in all of these frames, so some are assumed.")
         if None in course.route.yaw_scales:
             notes.append("The images did not show how sharply the car turns, so the simulator's own figure was used.")
     return notes

@@ -19,7 +19,6 @@ from ghostlap.evaluation.readings import (
     margin_rows,
     overlap_of,
     replay_notes,
-    road_steering,
     steering_readings,
     sweep_method,
 )
@@ -29,7 +28,7 @@ from ghostlap.evaluation.verdict import Verdict
 from ghostlap.pages import render
 from ghostlap.pilot import SteeringModel
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.sim.replay import ReplayCourse
+from ghostlap.sim.replay import EDGE_ERROR_M, ReplayCourse
 
 
 class Failure(NamedTuple):
@@ -46,6 +45,8 @@ class Drive(NamedTuple):
 
     verdict: Verdict
     is_replay: bool
+    # How far out the road's edges can be. They are exact on a built-in track.
+    edge_error_m: float
     overlap: Overlap
     conditions: list[Condition]
     conditions_line: str
@@ -60,7 +61,7 @@ def page_content(evaluation: Evaluation) -> str:
     open_loop, is_recording = evaluation.open_loop, isinstance(evaluation.course, ReplayCourse)
     full_lock, errors = open_loop.data_set.full_lock, error_rows(open_loop, by_size=True)
     recorded, predicted = open_loop.recorded * full_lock, open_loop.predicted * full_lock
-    wanted = ("smoothed", road_steering(open_loop) * full_lock) if is_recording else ("the road", recorded)
+    wanted = ("smoothed", open_loop.road * full_lock) if is_recording else ("the road", recorded)
     steering = partial(
         steering_chart, recorded if is_recording else None, wanted, predicted, open_loop.data_set.axis_label
     )
@@ -90,6 +91,7 @@ def drive_of(evaluation: Evaluation) -> Drive:
     return Drive(
         evaluation.verdict,
         is_replay,
+        EDGE_ERROR_M * is_replay,
         overlap_of(evaluation),
         conditions_of(evaluation),
         conditions_line(evaluation),
@@ -117,19 +119,21 @@ def _about(model: SteeringModel) -> str:
 
 
 def _failure(number: int, stop: Intervention, is_replay: bool) -> Failure:
-    at, is_clear = stop.position, getattr(stop, "is_clear", True)
+    at = stop.position
     side = "right" if at.right_edge_m - at.offset_m < at.offset_m - at.left_edge_m else "left"
-    if not is_clear:
-        what = f"Unsure: it may have left the road on the {side}"
-    elif at.left_edge_m < at.offset_m < at.right_edge_m:
-        what = f"It had to be put back from the {side} side of the road"
+    if stop.is_close_call:
+        what = f"Unsure: it ran along the {side} edge"
+    elif stop.is_distorted:
+        what = f"Unsure: it went off to the {side}, but the view was distorted"
+    elif at.room_m > 0:
+        what = "It stalled, or turned away from the road"
     else:
         what = f"It left the road on the {side}"
     seen = "Synthesised: what the model saw" if is_replay else "What the model saw"
     pictures = {"Real: the recorded frame here": stop.recorded_jpeg, seen: stop.jpeg}
     return Failure(
         number,
-        is_clear,
+        stop.is_clear,
         what,
         f"At {stop.place}. Speed: {at.speed_mph:.0f} mph.",
         {caption: jpeg for caption, jpeg in pictures.items() if jpeg},

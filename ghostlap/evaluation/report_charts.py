@@ -48,7 +48,7 @@ def road_chart(trace: Trace, width_px: int) -> Figure:
     breaks = np.flatnonzero(np.diff(trace.piece)) + 1
     path = [np.insert(values, breaks, np.nan) for values in (distance_m, track["offset_m"])]
     sides_m = np.concatenate([left_m, right_m, track["offset_m"]])
-    low_m, high_m = np.nanmin(sides_m), np.nanmax(sides_m)
+    low_m, high_m = sides_m.min(), sides_m.max()
     margin_m = (high_m - low_m) * (0.35 if trace.interventions else 0.1)
     starts_m = np.linspace(0, length_m, strips + 1)
     for panel, start_m, end_m in zip(panels, starts_m, starts_m[1:], strict=False):
@@ -134,7 +134,7 @@ def _number_failures(
         return [spot for spot in spots_px if all(math.dist(spot, other) >= badge_px for other in taken)]
 
     for index in which:
-        is_clear = getattr(stops[index], "is_clear", True)
+        is_clear = stops[index].is_clear
         colour, place_px = ACCENT_COLOUR if is_clear else _UNSURE_COLOUR, panel.transData.transform(places[index])
         panel.plot(*places[index], "o", color=colour, markersize=4, scalex=False, scaley=False, clip_on=False)
         rings = _BADGE_RINGS if index < MOST_PICTURES else []

@@ -51,10 +51,8 @@ def validation_id(pipeline: Pipeline) -> str:
     """The validation losses of two runs can be compared if this is the same: frames, poses, labels and loss."""
     samples, window = pipeline.validation_samples(), pipeline.window
     values = np.round([samples.camera, samples.offset_m, samples.heading_rad, samples.steering], 4)
-    frames, kind = (
-        pipeline.route.recording.fingerprint[samples.row],
-        (pipeline.settings.loss, window.target, window.steps),
-    )
+    frames = pipeline.route.recording.fingerprint[samples.row]
+    kind = (pipeline.settings.loss, window.target, window.steps)
     return hashlib.sha256(frames.tobytes() + values.tobytes() + repr(kind).encode()).hexdigest()[:16]
 
 
@@ -74,7 +72,7 @@ def progress_since(before: ModelFile, info: ModelInfo, pipeline: Pipeline, evalu
         sentence = f"{word} the run before, by the validation loss alone: {losses[1]:.3g} against {losses[0]:.3g}."
         return Progress(is_better, sentence, rows, [f"Driving is not compared, because {reason}."], changes)
 
-    traces, driven = (trace, evaluation.trace), pipeline.route.recording.fingerprint[pipeline.route.driving]
+    traces, driven = (trace, evaluation.trace), pipeline.trial.driven.fingerprint
     old, new = map(score, traces)
     shares = [float(np.isin(driven, each.trained_frames).mean()) for each in (earlier, info)]
     figures = {
@@ -83,7 +81,7 @@ def progress_since(before: ModelFile, info: ModelInfo, pipeline: Pipeline, evalu
         "Mean offset": [f"{each.mean_offset_m:.2f} m" for each in (old, new)],
         "Weaving": [f"{each.weaving_deg:.1f}°" for each in (old, new)],
         "Speed": [f"{each.mean_speed_mph:.0f} mph" for each in (old, new)],
-        "Trained on these laps": [f"{share:.0%}" for share in shares],
+        "Trained on these frames": [f"{share:.0%}" for share in shares],
     }
     rows = [*((label, then, now) for label, (then, now) in figures.items()), *rows]
     differs = is_clearly_fewer(*sorted((old.interventions, new.interventions)))
@@ -115,10 +113,8 @@ def _driven_by(before: ModelFile, evaluation: Evaluation) -> Trace | None:
 
 def _losses(earlier: ModelInfo, info: ModelInfo, pipeline: Pipeline) -> tuple[tuple[float, float] | None, str]:
     """Before and now, or else why they cannot be compared."""
-    loss, held_out = (
-        earlier.training.get("validation_loss"),
-        pipeline.route.recording.fingerprint[pipeline.split.validation],
-    )
+    loss = earlier.training.get("validation_loss")
+    held_out = pipeline.route.recording.fingerprint[pipeline.split.validation]
     if not isinstance(loss, float) or "validation_id" not in earlier.training:
         reason = "the earlier file does not say what its loss was measured on"
     elif earlier.training["validation_id"] != info.training["validation_id"]:
