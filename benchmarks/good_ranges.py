@@ -31,7 +31,7 @@ def figures(folder: Path, name: str, recording: str) -> dict[str, tuple[float, b
     open_loop, trace = measure(model, course.examples), run(model, course, conditions)
     evaluation = Evaluation(model, course, conditions, open_loop, Verdict(None, "", []), trace=trace)
     readings = driving_readings(evaluation) + steering_readings(open_loop)
-    return {each.label: (each.number, each.is_good) for each in readings if each.is_good is not None}
+    return {each.label: (each.number, bool(each.is_good)) for each in readings if np.isfinite(each.number)}
 
 
 def main() -> None:

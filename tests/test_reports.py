@@ -134,7 +134,7 @@ def test_every_figure_has_a_meaning_and_a_range_and_a_good_model_is_within_them(
 
     for reading in every(failed):
         assert f"{reading.meaning} {reading.good_range}" in text_of(page)
-    assert {"Interventions", "Follows the bends", "Steers back"} <= {
+    assert {"Interventions", "Room to the edge", "Steers back"} <= {
         it.label for it in every(failed) if it.is_good is False
     }
     assert [it for it in every(evaluate(LAKE_MODEL, "lake", laps=0.2)) if it.is_good is False] == []

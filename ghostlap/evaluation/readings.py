@@ -56,12 +56,14 @@ class Gauge(NamedTuple):
     meaning: str
     least: float = -math.inf
     most: float = math.inf
+    # Many good models fall outside such a range, so that is not marked.
+    is_loose: bool = False
 
     def read(self, number: float, is_key: bool = False, remark: str = "") -> Reading:
         bound, way = (self.least, "more") if math.isfinite(self.least) else (self.most, "less")
         value, limit = self.form.format(number), self.form.format(bound)
         # A value that is rounded to the bound must not be called outside it.
-        is_good = bool(self.least <= number <= self.most) or value == limit
+        is_good = bool(self.least <= number <= self.most) or value == limit or (None if self.is_loose else False)
         meaning = f"{self.meaning} {remark}".strip()
         return Reading(self.label, value, meaning, f"Good: {limit} or {way}", is_good, is_key, number)
 
@@ -78,23 +80,28 @@ OFFSET = Gauge(
     "The distance from the line to follow, which is the lane or the middle of the road. "
     "A model that prefers another line can still drive well.",
     most=1.0,
+    is_loose=True,
 )
 WEAVING = Gauge(
-    "Weaving", "{:.1f} degrees", "How much the car swings from side to side. A winding road adds to it.", most=4.0
+    "Weaving",
+    "{:.1f} degrees",
+    "How much the car swings from side to side. Expect about 2 on the lake, and more on a winding road.",
+    most=5.0,
 )
 JERK = Gauge(
     "Steering jerk",
     "{:.0f} m/s³",
     "How suddenly the sideways push on a passenger changes. It grows with the speed.",
-    most=15,
+    most=10,
 )
 IN_LANE = Gauge("In lane", "{:.0%}", "The share of the time that the car was in its own lane.", least=0.9)
 AGREEMENT = Gauge(
     "Follows the bends",
     "{:z.2f}",
-    "The correlation of its steering with the road's bends. 1 is a perfect match, and 0 is none. "
-    "It is lower on laps where the driver swerved.",
-    least=0.8,
+    "How well its steering matches the dark line: 1 is perfect, and 0 is no match. "
+    "If the driver swerved, a good model steers against the swerves, and can score 0 too.",
+    least=0.7,
+    is_loose=True,
 )
 RECOVERY = Gauge(
     "Steers back",
