@@ -140,6 +140,9 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
     scores, trace, course = evaluation.scores, evaluation.trace, evaluation.course
     if scores is None or trace is None:
         return []
+    room = ROOM.read(least_room_m(trace), is_key=not trace.interventions)
+    if scores.unsure_exits and not scores.interventions:
+        room = room._replace(meaning=f"{room.meaning} This is from an unsure failure.", is_good=None)
     readings = [
         Reading(
             "Distance",
@@ -158,9 +161,7 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
             is_key=True,
             number=scores.interventions,
         ),
-        ROOM.read(
-            least_room_m(trace), not scores.interventions, "Unsure failures count here." * bool(scores.unsure_exits)
-        ),
+        room,
         Reading(
             "Autonomy",
             f"{scores.autonomy:.0%}",
@@ -168,7 +169,7 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
             "This is NVIDIA's measure.",
             "Good: 100%",
             not scores.interventions,
-            is_key=bool(scores.interventions),
+            is_key=not room.is_key,
             number=scores.autonomy,
         ),
         OFFSET.read(scores.mean_offset_m, remark=f"At worst it was {scores.worst_offset_m:.1f} m away."),
@@ -180,9 +181,9 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
         readings.append(IN_LANE.read(scores.in_lane))
     if isinstance(course, ReplayCourse):
         if evaluation.at_limit:
-            readings.append(_strays(evaluation.at_limit, f"{course.limit_m:g}", "You chose this with --limit.", True))
+            readings.append(_strays(evaluation.at_limit, f"{course.limit_m:g}", "You chose this limit.", True))
         if evaluation.nvidia and not (evaluation.at_limit and course.limit_m == 1):
-            remark = "NVIDIA counts these as interventions, but the simulator's roads are much wider than a lane."
+            remark = "NVIDIA counts these as interventions. These roads are wide, and good models often stray so far."
             readings.append(_strays(evaluation.nvidia, "1", remark, False))
     return readings
 

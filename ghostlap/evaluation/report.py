@@ -124,7 +124,7 @@ def _failure(number: int, stop: Intervention, is_replay: bool) -> Failure:
     if stop.is_close_call:
         what = f"Unsure: it ran along the {side} edge"
     elif stop.is_distorted:
-        what = f"Unsure: it went off to the {side}, but the view was distorted"
+        what = f"Unsure: off to the {side}, in a distorted view"
     elif at.room_m > 0:
         what = "It stalled, or turned away from the road"
     else:
