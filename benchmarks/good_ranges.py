@@ -5,6 +5,7 @@ A good model laps the reference track with no intervention, and a bad one needs 
 
 import argparse
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,8 @@ def figures(folder: Path, name: str, recording: str) -> dict[str, tuple[float, b
     """Each figure's value, and whether the page calls it good. The verdict's probes are not needed."""
     model, route = load_compiled(model_path(folder, name)), route_of(folder, recording)
     course, conditions = ReplayCourse(route, route.recording), Conditions()
-    open_loop, trace = measure(model, course.examples), run(model, course, conditions)
+    open_loop = replace(measure(model, course.examples), needed=course.needed_steering())
+    trace = run(model, course, conditions)
     evaluation = Evaluation(model, course, conditions, open_loop, Verdict(None, "", []), trace=trace)
     readings = driving_readings(evaluation) + steering_readings(open_loop)
     return {each.label: (each.number, bool(each.is_good)) for each in readings if np.isfinite(each.number)}

@@ -91,3 +91,12 @@ def test_with_no_usable_model_it_fails(laps, tmp_path, capsys):
     assert run_command("compare", [str(laps), "--models", "a.h5", "b.h5", "-o", str(tmp_path)]) == 1
     printed = capsys.readouterr()
     assert "a.h5 is neither" in printed.out and "b.h5 is neither" in printed.err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_trained_network_drives_a_whole_lap_and_its_errors_are_held_out(lake_lap, tmp_path, capsys):
+    options = ["--models", "pilotnet", "--epochs", "1", "--samples-per-epoch", "64", "-o", str(tmp_path)]
+    assert run_command("compare", [str(lake_lap), *options]) == 0
+    [trained] = json.loads((tmp_path / "comparison.json").read_text())
+    assert trained["km"] > 1 and trained["trained_share"] == 0
+    assert "driven on a lap that includes the training frames" in capsys.readouterr().out

@@ -15,6 +15,7 @@ from ghostlap.cli.scoring import print_wrapped
 from ghostlap.cli.train_options import add_train_options
 from ghostlap.commands import command
 from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.comparison import ComparisonRow, listed, ranked, score_for_comparison, winners
 from ghostlap.evaluation.comparison_report import notes, plot, table
 from ghostlap.files import check_output, writing
@@ -77,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise GhostlapError("Two of these models would have the same file. Rename one, or choose another -o.")
 
     test = survey(read_recordings(arguments, arguments.test)) if arguments.test else None
-    to_train, held_out = list(filter(_is_network, entries.paths)), None
+    to_train, held_out, trial = list(filter(_is_network, entries.paths)), None, None
     route = test if test and not to_train else survey(read_recordings(arguments))
     for name in to_train:
         report(f"\nTraining {name}.")
@@ -87,6 +88,8 @@ def run(arguments: argparse.Namespace) -> int:
             if result.interrupted:
                 return EXIT_INTERRUPTED
             held_out = held_out or result.held_out
+            if isinstance(result.evaluation, Evaluation) and result.evaluation.trace:
+                trial = trial or result.evaluation.course
     if held_out is None and "held_out" in given:
         rows = split_by_stretches(route.recording, settings.held_out).validation
         held_out = ReplayCourse(route.within(rows), route.recording.select(rows))
@@ -94,6 +97,9 @@ def run(arguments: argparse.Namespace) -> int:
     course = held_out if held_out and not test else ReplayCourse(whole, whole.recording)
     part = "the held-out stretches" if course is held_out else "all"
     scored_on = f"{part} of {', '.join(whole.recording.names)} ({len(course.examples):,} frames)"
+    if isinstance(trial, ReplayCourse) and not test:
+        # The held-out stretches alone are too short for a verdict. The trial's errors are still taken on them.
+        course, scored_on = trial, f"{scored_on} for the errors, and driven on a lap that includes the training frames"
 
     standings = _standings(entries, course)
     plot(standings, scored_on, chart)

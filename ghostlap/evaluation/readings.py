@@ -99,7 +99,7 @@ AGREEMENT = Gauge(
     "Follows the bends",
     "{:z.2f}",
     "How well its steering matches the dark line: 1 is perfect, and 0 is no match. "
-    "If the driver swerved, a good model steers against the swerves, and can score 0 too.",
+    "A model that prefers another line scores less.",
     least=0.7,
     is_loose=True,
 )

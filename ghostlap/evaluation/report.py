@@ -61,7 +61,8 @@ def page_content(evaluation: Evaluation) -> str:
     open_loop, is_recording = evaluation.open_loop, isinstance(evaluation.course, ReplayCourse)
     full_lock, errors = open_loop.data_set.full_lock, error_rows(open_loop, by_size=True)
     recorded, predicted = open_loop.recorded * full_lock, open_loop.predicted * full_lock
-    wanted = ("smoothed", open_loop.road * full_lock) if is_recording else ("the road", recorded)
+    knows_the_road = open_loop.needed is not None or not is_recording
+    wanted = ("needed" if knows_the_road else "smoothed", open_loop.road * full_lock if is_recording else recorded)
     steering = partial(
         steering_chart, recorded if is_recording else None, wanted, predicted, open_loop.data_set.axis_label
     )
@@ -76,6 +77,7 @@ def page_content(evaluation: Evaluation) -> str:
         sweep_method=sweep_method(evaluation),
         frames=f"{len(predicted):,}",
         is_recording=is_recording,
+        knows_the_road=knows_the_road,
         is_simulator_recording=is_recording and open_loop.data_set == SIMULATOR,
         steering_chart=at_both_widths(steering),
         steering_readings=steering_readings(open_loop),
