@@ -208,12 +208,13 @@ def test_what_cannot_work_is_refused_before_anybody_is_graded(school, capsys):
 
 def test_the_spreadsheet_is_as_excel_wants_it_and_names_stay_text(tmp_path):
     results = {name: Result([drove(0)], model_file=name, weights_digest="1") for name in ODD_NAMES}
-    save_gradebook(rows_of(results | {"x": Result(problem="=1, <b>")}), ["<i>"], Exam(), "<u>", tmp_path)
+    save_gradebook(rows_of(results | {"x": Result(problem="=1, <b>\n  code")}), ["<i>"], Exam(), "<u>", tmp_path)
     assert (tmp_path / "grades.csv").read_bytes().startswith(b"\xef\xbb\xbfname,rank,interventions,problem,")
     rows = table(tmp_path)
     assert list(rows) == [f"'{ODD_NAMES[0]}", *ODD_NAMES[1:], "x"]
     assert not any(cell.startswith("=") for row in rows.values() for cell in row.values())
     page = (tmp_path / "grades.html").read_text(encoding="utf-8")
+    assert (rows["x"]["problem"], "\n  code" in page) == ("'=1, <b> (see grades.html)", True)
     assert not any(tag in page for tag in ("<img", "<b>", "<i>", "<u>"))
 
 

@@ -32,7 +32,7 @@ _MAX_ZIP_GROWTH, _ZIP_ALLOWANCE_BYTES = 20, 100_000_000
 # Notepad adds a second ending, TextEdit its own, and a browser or a platform a number.
 _STATEMENT = re.compile(r"preprocess(ing)?([-_ ]?\(?\d+\)?)?(\.txt|\.rtf)*", re.IGNORECASE)
 _MODEL_PART = re.compile(
-    r".*\.(h5|hdf5|hd5|keras|json|onnx|onnx[._]data|pb|index|data-\d+-of-\d+|pth?|ckpt|meta|tflite|pkl|safetensors)",
+    r".*\.(h5|hdf5|hd5|keras|json|onnx|pb|index|data-\d+-of-\d+|pth?|ckpt|meta|tflite|pkl|safetensors)",
     re.IGNORECASE,
 )
 _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")

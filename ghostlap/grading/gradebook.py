@@ -102,6 +102,12 @@ def save_gradebook(rows: list[Row], left_out: list[str], exam: Exam, title: str,
         table.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in r.values()] for r in records)
 
 
+def in_one_line(problem: str) -> str:
+    """Further lines hold code to copy, which only the page can show."""
+    first, _, rest = problem.partition("\n")
+    return printable(first) + (f" (see {PAGE_NAME})" if rest else "")
+
+
 def as_text(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running or converting it."""
     cell = printable(cell)
@@ -116,7 +122,7 @@ def _record(row: Row, exam: Exam) -> dict[str, object]:
         "name": row.name,
         "rank": row.rank,
         "interventions": row.interventions if drives else None,
-        "problem": result.problem,
+        "problem": in_one_line(result.problem),
         "mean_offset_m": row.mean_offset_m if drives else None,
         "autonomy": round(autonomy(row.interventions, seconds), 3) if drives else None,
         "km": round(km, 2) if drives else None,

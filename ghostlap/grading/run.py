@@ -20,7 +20,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import PREVIOUS_FOLDER, check_output
 from ghostlap.grading import worker
 from ghostlap.grading.contents import Contents, look_through
-from ghostlap.grading.gradebook import PAGE_NAME, STUDENTS_FOLDER, TABLE_NAME, Row, ranked, save_gradebook
+from ghostlap.grading.gradebook import PAGE_NAME, STUDENTS_FOLDER, TABLE_NAME, Row, in_one_line, ranked, save_gradebook
 from ghostlap.grading.limits import Ending, Launch, Limits, run_limited
 from ghostlap.grading.results import RESULT_NAME, Result, load_result, save_result
 from ghostlap.grading.roster import Submission, printable, read_roster
@@ -262,4 +262,4 @@ def _in_words(error: Exception) -> str:
 
 def _summary(result: Result) -> str:
     count = sum(drive.interventions for drive in result.drives)
-    return printable(result.problem) or f"{count} intervention{'' if count == 1 else 's'}"
+    return in_one_line(result.problem) or f"{count} intervention{'' if count == 1 else 's'}"

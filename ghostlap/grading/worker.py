@@ -139,7 +139,7 @@ def _as_submitted(text: str, job: Job) -> str:
     """Paths in the scratch folders mean nothing to the teacher."""
     for folder in (job.copy, job.output):
         text = text.replace(f"{folder}{os.sep}", "")
-    return " ".join(text.replace(str(job.copy), "The submission").split())
+    return text.replace(str(job.copy), "The submission")
 
 
 def main(job_file: str, parent_pid: str, program: str) -> None:
