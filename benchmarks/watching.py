@@ -20,8 +20,10 @@ def main() -> None:
             pages = [browser.new_page() for _ in range(2)]
             for page in pages:
                 page.goto(f"http://127.0.0.1:{server.port}/")
-                page.wait_for_selector("#link[data-state]")
-                page.click("#attention")
+                page.wait_for_selector("#attention:enabled")
+                # Attention is on for all pages at once.
+                if page.get_attribute("#attention", "aria-pressed") == "false":
+                    page.click("#attention")
                 page.wait_for_selector("#attention[aria-pressed=true]")
             watched.append(round_trips_ms(server.port, jpegs, _FRAMES, pause_s=_PAUSE_S))
             for page in pages:

@@ -1,28 +1,10 @@
 // The cockpit: asks the server for its state, shows it, and sends the controls and the person's steering.
 
+import { onPress } from "./buttons.js";
 import { decodeJpeg, drawChart, drawMap, drawPicture, drawWheelPaths, steeringRange } from "./draw.js";
 import { HeldControls, onLettingGo, stick } from "./input.js";
-import {
-  attempt,
-  byId,
-  clamp,
-  counted,
-  get,
-  isConnected,
-  keepUp,
-  onPress,
-  pageId,
-  post,
-  show,
-  showAdvice,
-  showIfAny,
-  showLink,
-  showList,
-  showSwitch,
-  showWarnings,
-  signed,
-  sleep,
-} from "./page.js";
+import { attempt, get, isConnected, keepUp, pageId, post, showLink, showWarnings, sleep } from "./server.js";
+import { byId, clamp, counted, show, showAdvice, showIfAny, showList, showSwitch, signed } from "./show.js";
 
 const POLL_MS = 66;
 // A hidden page still asks, so that it hears how the drive ended.

@@ -1,6 +1,6 @@
 // Everything that is painted: the camera, charts and maps. Colours are named as in look.css.
 
-import { byId } from "./page.js";
+import { byId } from "./show.js";
 
 const AXIS_PX = 14;
 const MAP_MARGIN_PX = 8;

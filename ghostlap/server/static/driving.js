@@ -1,27 +1,10 @@
 // Driving by hand: each frame sends what is held and how much time has passed, and shows the picture that comes back.
 
+import { onPress } from "./buttons.js";
 import { decodeJpeg, drawMap, drawPicture, drawWheelPaths } from "./draw.js";
 import { HeldControls, dragToSteer, onLettingGo, pressFromGamepad, stick, triggers } from "./input.js";
-import {
-  attempt,
-  byId,
-  counted,
-  get,
-  isConnected,
-  keepUp,
-  minutes,
-  nextFrame,
-  onPress,
-  pageId,
-  post,
-  show,
-  showAdvice,
-  showIfAny,
-  showLink,
-  showSwitch,
-  showWarnings,
-  sleep,
-} from "./page.js";
+import { attempt, get, isConnected, keepUp, nextFrame, pageId, post, showLink, showWarnings, sleep } from "./server.js";
+import { byId, counted, minutes, show, showAdvice, showIfAny, showSwitch } from "./show.js";
 
 // A faster screen than 60 Hz would only cost more work.
 const SHORTEST_FRAME_MS = 12;

@@ -1,6 +1,7 @@
 // What the person is holding: keys, the buttons that stand for them, a drag across the picture, and a gamepad.
 
-import { byId, clamp, isConnected } from "./page.js";
+import { isConnected } from "./server.js";
+import { byId, clamp } from "./show.js";
 
 const STICK_DEAD_ZONE = 0.12;
 const TRIGGER_DEAD_ZONE = 0.03;

@@ -1,27 +1,7 @@
 // Reviewing a recording: playing it, selecting a stretch, and cutting or keeping that.
 
+import { onPress } from "./buttons.js";
 import { colour, decodeJpeg, drawPicture, drawWheelPaths } from "./draw.js";
-import {
-  byId,
-  clamp,
-  counted,
-  element,
-  get,
-  isConnected,
-  keepUp,
-  minutes,
-  nextFrame,
-  onPress,
-  post,
-  show,
-  showChildren,
-  showIfAny,
-  showLink,
-  showList,
-  showWarnings,
-  signed,
-  sleep,
-} from "./page.js";
 import { rowOnChart, rowOnMap, showCharts } from "./review_charts.js";
 import {
   fateOf,
@@ -34,6 +14,8 @@ import {
   rows,
   stretches,
 } from "./review_rows.js";
+import { get, isConnected, keepUp, nextFrame, post, showLink, showWarnings, sleep } from "./server.js";
+import { byId, clamp, counted, element, minutes, show, showChildren, showIfAny, showList, signed } from "./show.js";
 
 const POLL_MS = 400;
 const RATES = [1, 2, 4, 8, 0.5];

@@ -1,8 +1,8 @@
 // The review page's bar of all rows, its chart and its map, and which row a pointer is over.
 
 import { colour, drawChart, drawMap, freshPen, steeringRange } from "./draw.js";
-import { byId, clamp, minutes } from "./page.js";
 import { findings, indexAt, lastRow, lengthOf, rows, spansOfFates, stretches, upTo } from "./review_rows.js";
+import { byId, clamp, minutes } from "./show.js";
 
 const CHART_SPAN_S = 30;
 const TICK_S = 5;

@@ -1,7 +1,7 @@
 // The numbers of all rows under review. They are fetched at once, and the pictures one row at a time.
 
 import { fromBase64 } from "./draw.js";
-import { get } from "./page.js";
+import { get } from "./server.js";
 
 // What the log says, which never changes.
 export let rows;

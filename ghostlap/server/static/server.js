@@ -1,5 +1,6 @@
-// What the three pages share: talking to the server, saying when it is away, and the buttons.
-// All text goes in through textContent.
+// Talking to the server, and saying when it is away.
+
+import { byId, element, show, showAdvice, showChildren, showIfAny, showList } from "./show.js";
 
 const HUNG_AFTER_MS = 1500;
 const GIVE_UP_AFTER_MS = 10_000;
@@ -13,64 +14,9 @@ const AWAY = {
 };
 
 export const pageId = Math.random().toString(36).slice(2);
-export const byId = (id) => document.getElementById(id);
-export const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
-export const signed = (value) => (value < 0 ? "\u2212" : "+") + Math.abs(value).toFixed(2);
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-export const minutes = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export const nextFrame = () => new Promise(requestAnimationFrame);
 export const isConnected = () => !byId("everything").disabled;
-
-export function element(tag, textContent = "", ...children) {
-  const made = Object.assign(document.createElement(tag), { textContent });
-  made.append(...children);
-  return made;
-}
-
-// The tone is "good", "busy" or "bad".
-export function show(id, text, tone = "") {
-  const shown = byId(id);
-  if (shown.textContent !== String(text)) shown.textContent = text;
-  if ((shown.dataset.tone ?? "") !== tone) shown.dataset.tone = tone;
-}
-
-export function showIfAny(id, text) {
-  show(id, text || "");
-  if (byId(id).hidden !== !text) byId(id).hidden = !text;
-}
-
-const shownBefore = new Map();
-
-// Only a change builds it again, so that a selection or the focus inside it stays.
-export function showChildren(id, content, build) {
-  const key = JSON.stringify(content);
-  if (shownBefore.get(id) !== key) byId(id).replaceChildren(...build(content));
-  shownBefore.set(id, key);
-}
-
-export const showList = (id, lines) => showChildren(id, lines, () => lines.map((line) => element("li", line)));
-
-// Each piece of advice is { words, commands }.
-export function showAdvice(id, advice) {
-  const build = (pieces) => pieces.flatMap(({ words, commands }) => [element("p", words), ...commands.map(copyable)]);
-  showChildren(id, advice.filter(Boolean), build);
-}
-
-function copyable(command) {
-  const [code, button] = [element("code", command), element("button", "Copy")];
-  button.addEventListener("click", async () => {
-    // A page from another machine may not use the clipboard, and the selection then has to do.
-    getSelection().selectAllChildren(code);
-    await navigator.clipboard?.writeText(command).then(
-      () => (button.textContent = "Copied"),
-      () => {},
-    );
-  });
-  return element("div", "", code, button);
-}
-
-// The server.
 
 class Away extends Error {}
 
@@ -166,34 +112,3 @@ export function showLink(words, tone, hint) {
   show("link", words, tone);
   showIfAny("hint", hint);
 }
-
-// The buttons, and their shortcuts.
-
-// Actions run in turn, so that each starts from the answer to the last. A button never flips before the server has.
-export function onPress(actions) {
-  let last = Promise.resolve();
-  for (const [id, action] of Object.entries(actions)) {
-    byId(id).addEventListener("click", () => (last = last.then(() => isConnected() && attempt(action))));
-  }
-}
-
-export function showSwitch(id, isOn) {
-  if (byId(id).getAttribute("aria-pressed") !== String(isOn)) byId(id).setAttribute("aria-pressed", isOn);
-}
-
-addEventListener("keydown", (event) => {
-  const key = event.key === " " ? "space" : event.key.toLowerCase();
-  const isUndo = key === "z" && !event.shiftKey;
-  const isBrowsers = event.altKey || ((event.ctrlKey || event.metaKey) && !isUndo);
-  const isFocusedButtons = key === "space" && event.target.matches?.("button");
-  if (event.defaultPrevented || isBrowsers || isFocusedButtons || byId("ending").open) return;
-  const button = [...document.querySelectorAll("[aria-keyshortcuts]")].find((each) =>
-    each.getAttribute("aria-keyshortcuts").toLowerCase().split(" ").includes(key),
-  );
-  if (!button) return;
-  event.preventDefault();
-  if (!event.repeat || key.startsWith("arrow")) button.click();
-});
-
-// After a click, the space bar is the page's shortcut again, and does not press that button.
-addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
