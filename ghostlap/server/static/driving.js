@@ -12,7 +12,7 @@ const IDLE_FRAME_MS = 250;
 const PANELS_EVERY_MS = 200;
 // In a gamepad's standard layout these are A, B, X, Y and Start.
 const GAMEPAD_BUTTONS = { 0: "cruise", 1: "erase", 2: "turn-round", 3: "put-back", 9: "pause" };
-const TO_GO_ON = matchMedia("(hover: none)").matches ? "Hold Throttle to drive." : "Press \u2191 or W to drive.";
+const TO_GO_ON = matchMedia("(pointer: coarse)").matches ? "Hold Throttle to drive." : "Press \u2191 or W to drive.";
 
 const held = new HeldControls();
 const dragged = dragToSteer(byId("screen"));
