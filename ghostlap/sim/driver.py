@@ -14,6 +14,7 @@ from ghostlap.geometry.car import (
 )
 from ghostlap.pilot import Command
 from ghostlap.pilot.speed import SpeedController
+from ghostlap.sim.hands import AXIS_PER_S, KEY_DOWN_PER_S
 from ghostlap.sim.vehicle import Vehicle
 
 STYLES = ("smooth", "keyboard")
@@ -23,8 +24,6 @@ _SIDEWAYS_MPS2 = 5.5
 _PLANNED_BRAKING_MPS2 = 2.0
 _WANDER_M = {"smooth": 0.25, "keyboard": 0.4}
 _WANDER_S = 4.0
-# The simulator's keyboard: how fast the wheel turns while a key is held, and returns once it is let go.
-_KEY_DOWN_PER_S, _KEY_UP_PER_S = 2.5, 3.0
 # A person presses when the turn that they owe reaches this, in steering x seconds.
 _KEY_THRESHOLD = 0.02
 
@@ -55,11 +54,11 @@ class ScriptedDriver:
     def _press_keys(self, wanted: float, elapsed_s: float) -> float:
         self._owed += (wanted - self._steering) * elapsed_s
         # Letting go now would still deliver this much, as the wheel returns.
-        still_coming = self._steering * abs(self._steering - wanted) / (2 * _KEY_UP_PER_S)
+        still_coming = self._steering * abs(self._steering - wanted) / (2 * AXIS_PER_S)
         short = self._owed - still_coming
         if abs(short) > _KEY_THRESHOLD and short * self._steering >= 0:
-            return min(max(self._steering + math.copysign(_KEY_DOWN_PER_S * elapsed_s, short), -1.0), 1.0)
-        return math.copysign(max(0.0, abs(self._steering) - _KEY_UP_PER_S * elapsed_s), self._steering) + 0.0
+            return min(max(self._steering + math.copysign(KEY_DOWN_PER_S * elapsed_s, short), -1.0), 1.0)
+        return math.copysign(max(0.0, abs(self._steering) - AXIS_PER_S * elapsed_s), self._steering) + 0.0
 
     def _safe_speed_mph(self, car: Vehicle) -> float:
         ahead = np.arange(40)
