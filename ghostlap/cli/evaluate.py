@@ -1,28 +1,34 @@
 import argparse
 import json
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
-from ghostlap.cli.scoring import print_acceleration, print_evaluation, print_next_step
+from ghostlap.cli.scoring import print_acceleration, print_evaluation, print_next_step, print_series
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation import Conditions, evaluate
+from ghostlap.evaluation import Conditions, Evaluation, evaluate, series
 from ghostlap.evaluation.acceleration import score_acceleration
 from ghostlap.evaluation.evaluate import ReplaySettings
+from ghostlap.evaluation.frames_table import save_frames
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.files import check_output
 from ghostlap.importing.options import add_foreign_options, ready_to_use
 from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile
+from ghostlap.parallel import progress
 from ghostlap.pilot import CompiledModel, load_compiled, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.load import data_set_of
 from ghostlap.settings import Settings
+from ghostlap.sim.perturbations import KINDS, Perturbation
+from ghostlap.sim.track import TRACK_NAMES, expand_track_names
 from ghostlap.sim.track_world import TrackSettings
 
 _DEFAULT_REPORT = Path("report.html")
 _DEFAULT_FILM = "evaluation.mp4"
+_DEFAULT_TABLE = "frames.csv"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,20 +49,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FACTOR",
         help="smooth the predictions before their errors are taken, as the papers do (default factor: %(const)s)",
     )
+    parser.add_argument(
+        "--csv", nargs="?", const=_DEFAULT_TABLE, metavar="FILE.csv", help="list every frame (default name: %(const)s)"
+    )
+    parser.add_argument(
+        "--track", action="append", help=f"{TRACK_NAMES}. It may be repeated, and take seeds such as random:1-20"
+    )
+    parser.add_argument(
+        "--perturb",
+        action="append",
+        metavar="KIND:STRENGTH",
+        help=f"spoil the frames with {', '.join(KINDS)}, at a strength from 0 to 1. It may be repeated",
+    )
     add_settings(parser, "replay", ReplaySettings)
-    add_settings(parser, "built-in track", TrackSettings)
+    add_settings(parser, "built-in track", TrackSettings, leave_out="track")
     add_settings(parser, "conditions", Conditions)
     add_foreign_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     _sort_out_optional_values(arguments)
-    conditions = read_settings(arguments, Conditions)
+    perturb = Perturbation.of(",".join(arguments.perturb)) if arguments.perturb else None
+    conditions = replace(read_settings(arguments, Conditions), perturb=perturb)
+    tracks = expand_track_names(arguments.track or ())
+    arguments.track = tracks[0] if tracks else None
     report = arguments.output or (None if arguments.json else _DEFAULT_REPORT)
     if report:
         check_output(report, ".html")
     if arguments.video:
         check_output(arguments.video, ".mp4")
+    if arguments.csv:
+        check_output(arguments.csv, ".csv")
     if bool(arguments.recordings) == bool(given_options(arguments, TrackSettings)):
         raise GhostlapError("Name recordings to replay, or a built-in track (--track, --laps, --light), but not both.")
     if given_options(arguments, ReplaySettings) and not arguments.recordings:
@@ -81,13 +104,24 @@ def run(arguments: argparse.Namespace) -> None:
     stated = [("--recording", arguments.recording), ("--preprocess", arguments.preprocess)]
     stated += [("--lambda", steps) for steps in arguments.lambdas]
     model.named_as = (arguments.model, *(word for option in stated if option[1] for word in option))
-    laps = read_recordings(arguments) if arguments.recordings else None
-    evaluation = evaluate(model, laps, sweep=arguments.sweep, **asdict(conditions), **asdict(where))
+    options = vars(conditions) | asdict(where) | {"sweep": arguments.sweep}
+    if len(tracks) > 1:
+        each = progress(tracks, None if arguments.json else "Driving", "tracks")
+        _show_series({track: evaluate(model, **options | {"track": track}) for track in each}, report, arguments)
+    else:
+        _show(
+            evaluate(model, read_recordings(arguments) if arguments.recordings else None, **options), report, arguments
+        )
+
+
+def _show(evaluation: Evaluation, report: Path | None, arguments: argparse.Namespace) -> None:
     if evaluation.trace is None and (arguments.sweep or arguments.video):
         print("With no replay there is nothing to sweep or film.", file=sys.stderr)
     written = [evaluation.save_report(report)] if report else []
     if arguments.video and evaluation.trace:
         written.append(evaluation.film(arguments.video).path)
+    if arguments.csv:
+        written.append(evaluation.save_csv(arguments.csv))
     if arguments.json:
         print(json.dumps(evaluation.to_dict(), indent=2))
         return
@@ -97,8 +131,25 @@ def run(arguments: argparse.Namespace) -> None:
     print_next_step(evaluation)
 
 
+def _show_series(by_track: dict[str, Evaluation], report: Path | None, arguments: argparse.Namespace) -> None:
+    written = list(filter(None, [report, arguments.csv]))
+    if report:
+        series.save_report(by_track, report)
+    if arguments.csv:
+        save_frames(by_track.values(), arguments.csv)
+    if film := arguments.video:
+        for track, evaluation in progress(by_track.items(), "Filming", "tracks"):
+            evaluation.film(film.with_stem(f"{film.stem}-{track.replace(':', '-')}"))
+        written.append(film.with_stem(f"{film.stem}-TRACK"))
+    if arguments.json:
+        print(json.dumps([{"track": track, **each.to_dict()} for track, each in by_track.items()], indent=2))
+        return
+    print_series(by_track)
+    print(f"Wrote {' and '.join(map(str, written))}. Open the report in a browser: it shows each drive.")
+
+
 def _sort_out_optional_values(arguments: argparse.Namespace) -> None:
-    """--video and --paper-smoothing need no value, so the word after one may be a recording or the model."""
+    """--video, --csv and --paper-smoothing need no value, so the word after one may be a recording or the model."""
     strays = []
     if arguments.video is not None:
         film = Path(arguments.video)
@@ -108,6 +159,15 @@ def _sort_out_optional_values(arguments: argparse.Namespace) -> None:
             strays.append(arguments.video)
             film = Path(_DEFAULT_FILM)
         arguments.video = film
+    if arguments.csv is not None:
+        table = Path(arguments.csv)
+        # A log must never be written over.
+        has_road = arguments.recordings or given_options(arguments, TrackSettings)
+        is_log = table.name == LOG_NAME or (table.is_file() and not has_road and arguments.csv != _DEFAULT_TABLE)
+        if is_log or table.is_dir() or table.suffix.lower() in (".zip", *MODEL_SUFFIXES):
+            strays.append(arguments.csv)
+            table = Path(_DEFAULT_TABLE)
+        arguments.csv = table
     if arguments.paper_smoothing is not None:
         try:
             arguments.paper_smoothing = float(arguments.paper_smoothing)
@@ -124,9 +184,8 @@ def _sort_out_optional_values(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate_acceleration(model: CompiledModel, arguments: argparse.Namespace) -> None:
-    if any(
-        (arguments.output, arguments.sweep, arguments.video, arguments.paper_smoothing, arguments.limit_m)
-    ) or given_options(arguments, Conditions):
+    names = ("output", "sweep", "video", "csv", "perturb", "paper_smoothing", "limit_m")
+    if any(getattr(arguments, name) for name in names) or given_options(arguments, Conditions):
         raise GhostlapError(f"{arguments.model} predicts acceleration, so it gets only its errors. Drop the options.")
     scores = score_acceleration(model, read_recordings(arguments))
     if arguments.json:

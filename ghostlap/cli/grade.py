@@ -9,7 +9,7 @@ from ghostlap.grading.contents import STATEMENT_NAME
 from ghostlap.grading.gradebook import PAGE_NAME, TABLE_NAME, Row
 from ghostlap.grading.run import Grading, grade_class
 from ghostlap.grading.settings import Allowance, Exam
-from ghostlap.sim.track import TRACK_NAMES, is_track_name
+from ghostlap.sim.track import TRACK_NAMES, expand_track_names, is_track_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     folder, tracks = _folder_and_tracks(arguments)
-    exam = Exam(tuple(dict.fromkeys(tracks)) or Exam.tracks, **given_options(arguments, Exam))
+    exam = Exam(tuple(expand_track_names(tracks)) or Exam.tracks, **given_options(arguments, Exam))
     allowance, output = read_settings(arguments, Allowance), arguments.output
     recording = read_recordings(arguments, [arguments.recording]) if arguments.recording else None
     try:

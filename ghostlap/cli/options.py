@@ -11,14 +11,26 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 _METAVAR_BY_ENDING = {"_s": "SECONDS", "_mph": "MPH", "_px": "PX", "_deg": "DEGREES", "_m": "METRES"}
 
 
-def add_settings(parser: argparse.ArgumentParser, title: str, *kinds: type[Settings]) -> list[argparse.Action]:
+class _OneTrack(argparse.Action):
+    """evaluate.py takes several tracks, so another command must not keep just the last in silence."""
+
+    def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, track: Any, _: Any = None) -> None:
+        if given.track not in (None, track):
+            parser.error("this command takes one --track. Run it once for each")
+        given.track = track
+
+
+def add_settings(
+    parser: argparse.ArgumentParser, title: str, *kinds: type[Settings], leave_out: str = ""
+) -> list[argparse.Action]:
     group, actions = parser.add_argument_group(title), []
-    for spec in (spec for kind in kinds for spec in _options_of(kind)):
+    for spec in (spec for kind in kinds for spec in _options_of(kind) if spec.name != leave_out):
         value_type = (typing.get_args(spec.type) or (spec.type,))[0]
         unit = _METAVAR_BY_ENDING.get("_" + spec.name.rpartition("_")[2].replace(spec.name, ""))
         action = group.add_argument(
             option_name(spec.name, spec.metadata["flag"]),
             dest=spec.name,
+            action=_OneTrack if spec.name == "track" else "store",
             type=value_type,
             choices=spec.metadata["choices"],
             metavar=None if value_type is str else unit or "N",

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from ghostlap.evaluation import Evaluation, readings
+from ghostlap.evaluation import Evaluation, readings, series
 from ghostlap.evaluation.acceleration import AccelerationScores
 from ghostlap.evaluation.open_loop import Errors
 from ghostlap.evaluation.verdict import Verdict
@@ -23,6 +23,20 @@ def print_evaluation(evaluation: Evaluation, remark: str = "") -> None:
     if evaluation.margins:
         _print_rows(readings.sweep_method(evaluation), readings.margin_rows(evaluation))
     _print_findings(verdict)
+    print()
+
+
+def print_series(by_track: dict[str, Evaluation]) -> None:
+    print()
+    print_wrapped(f"{series.headline(by_track)} {readings.conditions_line(next(iter(by_track.values())))}")
+    print()
+    table = [series.HEADINGS, *series.rows(by_track)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print("  " + "   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for track, evaluation in by_track.items():
+        if evaluation.margins:
+            _print_rows(f"{track}: {readings.sweep_method(evaluation)}", readings.margin_rows(evaluation))
     print()
 
 

@@ -15,6 +15,7 @@ from ghostlap.pilot import Command, Pilot, PilotSettings, SteeringModel
 from ghostlap.recordings.images import encode_frame
 from ghostlap.settings import Settings, setting
 from ghostlap.sim import Position
+from ghostlap.sim.perturbations import Perturbation
 from ghostlap.sim.replay import Replay, ReplayCourse
 from ghostlap.sim.track_world import TrackCourse, TrackWorld
 
@@ -40,6 +41,13 @@ class Conditions(Settings):
         0.0, "start this far off the line, and again every 100 m on alternate sides", (0, 5), flag="--start-offset"
     )
     smoothing_s: float = setting(0.0, "time constant of steering smoothing", (0, 5), flag="--smoothing")
+    # It may be given as text, such as "fog:0.5", or as a function from a frame to a frame.
+    perturb: Perturbation | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.perturb is not None:
+            object.__setattr__(self, "perturb", Perturbation.of(self.perturb))
 
 
 class Intervention(NamedTuple):
@@ -65,6 +73,9 @@ class Trace:
 
     track: dict[str, Floats]
     steering: Floats
+    throttle: Floats
+    # NaN from a model that cannot tell.
+    doubt: Floats
     step_s: Floats
     # Goes up whenever the car is moved by hand, so that the jump is not taken for driving.
     piece: Indices
@@ -160,17 +171,19 @@ def drive(
         frame = world.frame()
         if conditions.darkness:
             frame = cv2.convertScaleAbs(frame, alpha=1 - conditions.darkness)
+        if conditions.perturb:
+            frame = conditions.perturb(frame, len(steps))
         command, seconds = pilot.step(frame, position.speed_mph, now_s), world.seconds_to_next_frame()
-        steps.append((*position, command.steering, seconds, piece))
+        steps.append((*position, *command, math.nan if pilot.doubt is None else pilot.doubt, seconds, piece))
         if watch:
             watch(frame, command, seconds, len(exits.found))
         world.advance(line.commands(command, now_s, seconds))
         now_s += seconds
         if was_moved := exits.look(position, frame):
             world.put_back()
-    *columns, steering, step_s, pieces = np.array(steps).T
+    *columns, steering, throttle, doubt, step_s, pieces = np.array(steps).T
     track = dict(zip(Position._fields, columns, strict=True))
-    return Trace(track, steering, step_s, pieces.astype(int), exits.found, world.position.distance_m)
+    return Trace(track, steering, throttle, doubt, step_s, pieces.astype(int), exits.found, world.position.distance_m)
 
 
 def _on_the_road_m(offset_m: float, at: Position) -> float:

@@ -52,9 +52,10 @@ def evaluate(
     The model is a file's path, a Keras model, or a function from a raw RGB frame to the steering. It drives a replay
     of recorded laps (a `Recording`, or paths), or a built-in track, such as "lake".
 
-    The options are the evaluate command's: `speed_mph`, `delay_s`, `darkness`, `start_offset_m` and `smoothing_s`;
-    for a replay `limit_m` and `paper_smoothing`; for a track `track`, `laps` and `light`. With `sweep`, it also finds
-    how much of each condition the model survives.
+    The options are the evaluate command's: `speed_mph`, `delay_s`, `darkness`, `start_offset_m`, `smoothing_s` and
+    `perturb`, which is text such as "fog:0.5" or a function from a frame to a frame; for a replay `limit_m` and
+    `paper_smoothing`; for a track `track`, `laps` and `light`. With `sweep`, it also finds how much of each condition
+    the model survives.
     """
     model, where = load_model(model), laps_or_track_name
     if isinstance(where, str) and is_track_name(where) and "track" not in options:

@@ -35,10 +35,8 @@ _WEAK_RECOVERY = 0.02
 _FEW_SAMPLES = 20_000
 # Two recordings can share a few frames, and a model that learned these laps has seen most of them.
 _LEARNED_SHARE = 0.3
-# Models that lap a track follow it better than this.
-_READS_THE_ROAD = 0.5
-# With more interventions than this, a lower speed is no cure, and is not tried.
-_HOPELESS_PER_KM = 8.0
+# With more interventions than this, a model is lost, and a lower speed is not tried.
+_LOST_PER_KM = 8.0
 _SLOWER_SHARE = 0.6
 _BEND_STEERING = 0.06
 _PLACES_NAMED = 3
@@ -141,16 +139,17 @@ def _undertrained(trial: Trial) -> Finding | None:
 
 
 def _unlearned_road(trial: Trial) -> Finding | None:
-    agreement = trial.open_loop.agreement
-    if _has_learned(trial.model, trial.course) or agreement is None or agreement >= _READS_THE_ROAD:
+    model, course, scores = trial.model, trial.course, trial.scores
+    if not _lists_its_frames(model) or _has_learned(model, course) or scores.interventions_per_km <= _LOST_PER_KM:
         return None
-    cause = f"It does not know this road: its steering follows the bends by {agreement:.2f}, where 1 is perfect."
-    return _retrain("unlearned-road", cause, trial.model, trial.course)
+    learned = "was not trained on these laps, and " if isinstance(course, ReplayCourse) else ""
+    cause = f"It does not know this road: it {learned}needs help every {1000 / scores.interventions_per_km:.0f} m."
+    return _retrain("unlearned-road", cause, model, course)
 
 
 def _too_fast(trial: Trial) -> Finding | None:
     slower_mph = max(1, round(trial.top_mph * _SLOWER_SHARE))
-    if trial.scores.interventions_per_km > _HOPELESS_PER_KM or not _is_cured_by(trial, {"speed_mph": slower_mph}):
+    if trial.scores.interventions_per_km > _LOST_PER_KM or not _is_cured_by(trial, {"speed_mph": slower_mph}):
         return None
     cause = f"It is too fast for this road: at {slower_mph} mph it needs no help."
     check = _evaluating_command(trial, replace(trial.conditions, speed_mph=slower_mph))
@@ -159,10 +158,10 @@ def _too_fast(trial: Trial) -> Finding | None:
 
 def _hard_places(trial: Trial) -> Finding:
     model, course = trial.model, trial.course
-    lists_its_frames = model.info and not model.info.trained_elsewhere
-    if isinstance(course, ReplayCourse) and lists_its_frames and not _has_learned(model, course):
+    if isinstance(course, ReplayCourse) and _lists_its_frames(model) and not _has_learned(model, course):
         return _retrain("unlearned-road", "It was not trained on these laps, and misreads some places.", model, course)
-    return _retrain("places", "It follows the bends, but misreads some places.", model, course)
+    how_much = "much of this road" if trial.scores.interventions_per_km > _LOST_PER_KM else "some places"
+    return _retrain("places", f"It misreads {how_much}.", model, course)
 
 
 def _is_cured_by(trial: Trial, change: dict[str, Any]) -> bool:
@@ -177,7 +176,7 @@ def _wrong_lane(trial: Trial) -> Finding | None:
     from_middle_m = float(np.median(trial.trace.from_middle_m))
     where = "along the centre line" if abs(from_middle_m) < 1.2 else "in the other lane"
     cause = f"It is out of its lane {1 - trial.scores.in_lane:.0%} of the time: it drives {where}."
-    return _retrain("wrong-lane", cause, trial.model, trial.course, "--mirror", "off")
+    return _retrain("wrong-lane", cause, trial.model, trial.course)
 
 
 def _weaves(trial: Trial, late: dict[str, Any], delayed: Scores) -> Finding | None:
@@ -195,10 +194,11 @@ def _weaves(trial: Trial, late: dict[str, Any], delayed: Scores) -> Finding | No
 
 
 def _shadow(trial: Trial, dimmed: Scores) -> Finding | None:
-    if dimmed.interventions < 2:
+    # Default training varies the light already, so there would be nothing to advise.
+    if dimmed.interventions < 2 or _has_default_training(trial.model):
         return None
     cause = f"It may fail in shadow: in dim light it needs help {dimmed.interventions} times in {_PROBE_M:.0f} m."
-    return _retrain("shadow", cause, trial.model, trial.course, "--lighting", "1")
+    return _retrain("shadow", cause, trial.model, trial.course)
 
 
 def _places(trace: Trace) -> str:
@@ -212,19 +212,21 @@ def _places(trace: Trace) -> str:
     return "It leaves the road at " + "; ".join(places) + (f"; and {more} more." if more else ".")
 
 
-def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recording, *options: str) -> Finding:
+def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recording) -> Finding:
     """Default training on this road, unless the model has had just that."""
     if isinstance(where, TrackCourse):
         track, folder = where.settings.track, Path(f"{where.settings.track.replace(':', '-')}-laps")
-        lines = [command("record", folder, "--track", track), command("train", folder, *options)]
-        return Finding(fault, cause, "Record a lap of this track, and train on it.", "\n".join(lines))
+        step = "To drive here, record a lap of this track and train on it. For the real track, score it on real laps."
+        return Finding(fault, cause, step, f"{command('record', folder, '--track', track)}\n{command('train', folder)}")
     laps = _named_as(where.route.recording if isinstance(where, ReplayCourse) else where)
     if not _has_learned(model, where):
         step = "Train on these laps. To keep the tracks that it knows, name its earlier laps in the command too."
-        return Finding(fault, cause, step, command("train", *laps, *options))
-    if options or not _has_default_training(model):
-        how = " ".join(options) or "the default settings"
-        return Finding(fault, cause, f"Train again, with {how}.", command("train", *laps, *options))
+        return Finding(fault, cause, step, command("train", *laps))
+    if not _has_default_training(model):
+        return Finding(fault, cause, "Train again, with the default settings.", command("train", *laps))
+    if fault == "wrong-lane":
+        step = "A mirror image teaches the other lane, so train without mirroring."
+        return Finding(fault, cause, step, command("train", *laps, "--mirror", "off"))
     further = command("train", *laps, "--from", *model.named_as[:1], "--held-out", "0.02", "--epochs", "4")
     step = "Train it further, with the held-out rows. If that fails, undo any changes to model.py and augment.py."
     return Finding(fault, cause, step, further if model.named_as else None)
@@ -238,6 +240,10 @@ def _has_default_training(model: SteeringModel) -> bool:
     """Whether it was trained with no option that could have weakened it."""
     chosen = _training(model).get("chosen")
     return isinstance(chosen, list) and all(name in ("seed", "held_out") for name in chosen)
+
+
+def _lists_its_frames(model: SteeringModel) -> bool:
+    return bool(model.info and not model.info.trained_elsewhere)
 
 
 def _has_learned(model: SteeringModel, where: Course | Recording) -> bool:
@@ -254,15 +260,17 @@ def _named_as(laps: Recording) -> list[Path]:
 
 
 def _evaluating_command(trial: Trial, conditions: Conditions) -> str | None:
+    is_code = conditions.perturb and conditions.perturb.function
     course, (file, *importing) = trial.course, trial.model.named_as or (None,)
     where = (
         _named_as(course.route.recording) if isinstance(course, ReplayCourse) else ["--track", course.settings.track]
     )
-    return command("evaluate", file, *where, *importing, *_as_options(conditions)) if file else None
+    return command("evaluate", file, *where, *importing, *_as_options(conditions)) if file and not is_code else None
 
 
 def _as_options(conditions: Conditions) -> list[str]:
     """Those that are not the default."""
-    chosen = [spec for spec in fields(Conditions) if getattr(conditions, spec.name) != spec.default]
+    chosen = [spec for spec in fields(Conditions) if spec.metadata and getattr(conditions, spec.name) != spec.default]
     pairs = [(option_name(spec.name, spec.metadata["flag"]), f"{getattr(conditions, spec.name):g}") for spec in chosen]
+    pairs += [("--perturb", str(conditions.perturb))] if conditions.perturb else []
     return [word for pair in pairs for word in pair]

@@ -14,6 +14,7 @@ from ghostlap.evaluation.closed_loop import Conditions, Trace
 from ghostlap.evaluation.open_loop import Errors, OpenLoop
 from ghostlap.evaluation.result import Evaluation
 from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores
+from ghostlap.pilot import PilotSettings
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.settings import option_name
 from ghostlap.sim import SECONDS_PER_INTERVENTION
@@ -225,27 +226,29 @@ def error_rows(open_loop: OpenLoop, by_size: bool) -> dict[str, Errors]:
 
 
 def conditions_of(evaluation: Evaluation) -> list[Condition]:
-    conditions = []
-    for spec in fields(Conditions):
-        (label, form, meaning), value = _CONDITION_WORDS[spec.name], getattr(evaluation.conditions, spec.name)
-        text = form.format(value) if value else "the model's own" if spec.name == "speed_mph" else "none"
+    conditions, chosen = [], evaluation.conditions
+    for spec in (spec for spec in fields(Conditions) if spec.name in _CONDITION_WORDS):
+        (label, form, meaning), value = _CONDITION_WORDS[spec.name], getattr(chosen, spec.name)
+        text = form.format(value) if value else _own_speed(evaluation) if spec.name == "speed_mph" else "none"
         option = option_name(spec.name, spec.metadata["flag"])
         conditions.append(Condition(label, option, text, meaning, bool(value) or spec.name == "speed_mph"))
+    if chosen.perturb:
+        meaning = "What spoils each frame before the model sees it."
+        conditions.append(Condition("Perturbation", "--perturb", str(chosen.perturb), meaning, True))
     if isinstance(course := evaluation.course, ReplayCourse) and evaluation.at_limit:
         meaning = "An extra count of how often the car strays this far from its line."
         conditions.append(Condition("Limit", "--limit", f"{course.limit_m:g} m", meaning, True))
     return conditions
 
 
+def _own_speed(evaluation: Evaluation) -> str:
+    whose = "the model's own" if evaluation.model.pace_mph else "as the model states none"
+    return f"{PilotSettings().cruise_mph(evaluation.model):.0f} mph ({whose})"
+
+
 def conditions_line(evaluation: Evaluation) -> str:
     """Empty if nothing was driven."""
-    in_force = [
-        "its own speed"
-        if each.option == "--speed" and not evaluation.conditions.speed_mph
-        else f"{each.label.lower()} {each.value}"
-        for each in conditions_of(evaluation)
-        if each.is_in_force
-    ]
+    in_force = [f"{each.label.lower()} {each.value}" for each in conditions_of(evaluation) if each.is_in_force]
     return f"Conditions: {', '.join(in_force)}." if evaluation.trace else ""
 
 

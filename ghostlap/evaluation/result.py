@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, drive
+from ghostlap.evaluation.frames_table import save_frames
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores, score
 from ghostlap.evaluation.verdict import Verdict
 from ghostlap.files import check_output
-from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
+from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
 from ghostlap.pages import save_page
 from ghostlap.pilot import Command, SteeringModel
 from ghostlap.sim.replay import ReplayCourse
@@ -64,6 +65,11 @@ class Evaluation:
         save_page(self._repr_html_(), f"{self.model.name}: will it drive?", path)
         return path
 
+    def save_csv(self, path: str | os.PathLike[str] = "frames.csv") -> Path:
+        """Write a table with a row for every frame."""
+        save_frames([self], path := _output(path, ".csv"))
+        return path
+
     def film(self, path: str | os.PathLike[str] = "evaluation.mp4") -> "Film":
         """Drive the course again, and film in real time what the model sees and does."""
         from ghostlap.film.films import Film, annotated, filming
@@ -71,14 +77,13 @@ class Evaluation:
         if self.trace is None:
             raise GhostlapError(f"There is no drive to film. {self.verdict.headline}")
         path, world = _output(path, ".mp4"), self.course.start(self.conditions.speed_mph)
-        is_replay = isinstance(self.course, ReplayCourse)
-        pitch_deg, kind = (TRAINING_PITCH_DEG, "Synthesised view, ") if is_replay else (AUTONOMOUS_PITCH_DEG, "")
+        kind = "Synthesised view, " if isinstance(self.course, ReplayCourse) else ""
         with filming(path, FRAMES_PER_S, enlarged=True) as show:
 
             def watch(frame: Image, answer: Command, seconds: float, failures: int) -> None:
                 at = world.position
                 caption = f"{kind}{at.distance_m:.0f} m, {at.speed_mph:.0f} mph, failures so far: {failures}"
-                show(annotated(frame, {"model": answer.steering}, pitch_deg, caption=caption), seconds)
+                show(annotated(frame, {"model": answer.steering}, AUTONOMOUS_PITCH_DEG, caption=caption), seconds)
 
             drive(self.model, world, self.conditions, watch)
         return Film(path)
@@ -99,7 +104,7 @@ class Evaluation:
         scores = self.at_limit or self.scores
         return {
             "course": self.course.name,
-            "conditions": asdict(self.conditions),
+            "conditions": vars(self.conditions) | {"perturb": self.conditions.perturb and str(self.conditions.perturb)},
             **(asdict(scores) if scores else dict.fromkeys(spec.name for spec in fields(Scores))),
             "road_exits": self.scores and self.scores.interventions,
             "lap_time_s": self.lap_time_s,

@@ -35,7 +35,7 @@ def judge_without_driving(model: SteeringModel, laps: Recording, open_loop: Open
 
 
 def judge(trial: Trial) -> Verdict:
-    scores = trial.scores
+    scores, speed = trial.scores, f"at {trial.scores.mean_speed_mph:.0f} mph"
     if reason := _why_it_cannot_tell(trial):
         findings = open_loop_findings(trial.model, trial.course, trial.open_loop)
         findings = [finding for finding in findings if finding.fault == "flat"]
@@ -44,14 +44,14 @@ def judge(trial: Trial) -> Verdict:
         return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, command)
     if scores.interventions:
         findings, times = why_it_fails(trial), "once" if scores.interventions == 1 else f"{scores.interventions} times"
-        headline = f"Expect it to leave the road: it needed help {times} in {scores.km:.2f} km."
+        headline = f"Expect it to leave the road: it needed help {times} in {scores.km:.2f} km, {speed}."
         return Verdict(False, headline, findings, findings[0].command)
     findings, how_far = warnings(trial), f"all {scores.km:.2f} km"
     if scores.unsure_exits:
         how_far = f"the {_tested_m(trial) / 1000:.2f} km in which the recording shows its line"
     but = ", but not in its lane" * any(finding.fault == "wrong-lane" for finding in findings)
     slower = next((finding.command for finding in findings if finding.fault == "weaves"), None)
-    headline = f"It should drive{but}: it stayed on the road for {how_far}."
+    headline = f"It should drive{but}: it stayed on the road for {how_far}, {speed}."
     return Verdict(True, headline, findings, slower or driving_command(trial))
 
 

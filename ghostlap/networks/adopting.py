@@ -163,7 +163,8 @@ def described(model: Any) -> tuple[Any, ModelInfo]:
     info = _trained.get(model)
     network = adopt(model, (info.preprocessing if info else Preprocessing()).input_shape)
     info = info or _guess(network)
-    return with_features_marked(network) if info.bend_head else network, info
+    # The user may have trained it further, which the doubt head would not know of.
+    return with_features_marked(network) if info.bend_head else network, replace(info, doubt_head=None)
 
 
 def _guess(network: Any) -> ModelInfo:

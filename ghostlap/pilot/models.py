@@ -4,6 +4,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ class Prediction(NamedTuple):
     steering: float
     # The most steering that the road ahead will take. None from a model that does not foresee it.
     bend_ahead: float | None = None
+    # Above 1, the frame looks unlike any that the model learned from. None from a model that cannot tell.
+    doubt: float | None = None
 
 
 class BadOutput(GhostlapError):
@@ -48,7 +51,10 @@ class SteeringModel(ABC):
         self.named_as: tuple[object, ...] = ()
 
     def __call__(self, frame: Image) -> float:
-        return self.follow()(frame, 0.0).steering
+        prediction = self.follow()(frame, 0.0)
+        if (asked := _asked_by_a_function.get()) is not None:
+            asked.append((self, prediction))
+        return prediction.steering
 
     def __repr__(self) -> str:
         pace = f", {self.pace_mph:.0f} mph" if self.pace_mph else ""
@@ -59,7 +65,13 @@ class SteeringModel(ABC):
         """Start a drive. A sequence model remembers the frames that this follower has been given."""
 
 
+# The models that a user's function has called for this frame, with their answers.
+_asked_by_a_function: ContextVar[list[tuple[SteeringModel, Prediction]] | None] = ContextVar("asked", default=None)
+
+
 class FunctionModel(SteeringModel):
+    """A function that calls ghostlap's models keeps their pace, and slows for the bends that they foresee."""
+
     def __init__(self, steer: Callable[[Image], Any], name: str) -> None:
         super().__init__(name)
         # The user's code may keep state, or use a library that is not safe in threads.
@@ -70,8 +82,9 @@ class FunctionModel(SteeringModel):
 
     def _predict(self, frame: Image, _: float) -> Prediction:
         # A copy, which the user's code may change.
-        frame = np.array(frame)
+        frame, asked = np.array(frame), list[tuple[SteeringModel, Prediction]]()
         with self._one_at_a_time:
+            token = _asked_by_a_function.set(asked)
             try:
                 answer = self._steer(frame)
             except Exception as error:
@@ -80,13 +93,18 @@ class FunctionModel(SteeringModel):
                     f"{self.name} raised {type(error).__name__}: {first_line(error)}. "
                     f"It must take one RGB frame of shape {frame.shape}, and return the steering."
                 ) from error
+            finally:
+                _asked_by_a_function.reset(token)
         try:
             steering = float(answer.item() if isinstance(answer, np.ndarray) else answer)
         except (TypeError, ValueError, RuntimeError) as error:
             raise GhostlapError(
                 f"{self.name} returned {str(answer)[:60]!r}. It must return one number, the steering from -1 to 1."
             ) from error
-        return _in_range(steering)
+        self.pace_mph = min((model.pace_mph for model, _ in asked if model.pace_mph), default=self.pace_mph)
+        bends = [each.bend_ahead for _, each in asked if each.bend_ahead is not None]
+        doubts = [each.doubt for _, each in asked if each.doubt is not None]
+        return _in_range(steering, max(bends, default=None), max(doubts, default=None))
 
 
 class CompiledModel(SteeringModel):
@@ -172,7 +190,7 @@ def require_steering(model: SteeringModel | ModelFile, data_set: DataSet = SIMUL
         )
 
 
-def _in_range(steering: float, bend_ahead: float | None = None) -> Prediction:
-    if not math.isfinite(total := steering + (bend_ahead or 0)):
+def _in_range(steering: float, bend_ahead: float | None = None, doubt: float | None = None) -> Prediction:
+    if not math.isfinite(total := steering + (bend_ahead or 0) + (doubt or 0)):
         raise BadOutput(f"the model's output is {total}")
-    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead and min(max(bend_ahead, 0.0), 1.0))
+    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead and min(max(bend_ahead, 0.0), 1.0), doubt)

@@ -1,6 +1,7 @@
 """Closed roads: the simulator's two, and seeded random ones."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from ghostlap.sim.varied.loop import varied_loop
 TRACK_NAMES = "lake, jungle, random:SEED (flat), hilly:SEED or varied:SEED. Add -reverse to drive it the other way"
 _REVERSE = "-reverse"
 _RANDOM_NAME = re.compile(r"(random|hilly|varied)(?::(\d{1,9}))?")
+_SEED_RANGE = re.compile(r"(random|hilly|varied):(\d{1,9})-(\d{1,9})((?:-reverse)?)")
+MOST_TRACKS = 200
 _SEARCH_POINTS = 12
 
 
@@ -117,6 +120,24 @@ def wrapped_rad(angle_rad: Floats | float) -> Floats:
 def is_track_name(name: str) -> bool:
     name = name.removesuffix(_REVERSE)
     return name in (LAKE.name, JUNGLE.name) or bool(_RANDOM_NAME.fullmatch(name))
+
+
+def expand_track_names(names: Iterable[str]) -> list[str]:
+    """Each name once, with a range of seeds such as random:1-20 written out."""
+    expanded: list[str] = []
+    for name in names:
+        if found := _SEED_RANGE.fullmatch(name):
+            seeds = range(int(found[2]), int(found[3]) + 1)
+            if not 0 < len(seeds) <= MOST_TRACKS:
+                raise GhostlapError(f"{name} must count upward, over at most {MOST_TRACKS} seeds. Try {found[1]}:1-20.")
+            expanded += [f"{found[1]}:{seed}{found[4]}" for seed in seeds]
+        elif is_track_name(name):
+            expanded.append(name)
+        else:
+            raise GhostlapError(f"There is no track {name!r}. Choose {TRACK_NAMES}.")
+    if len(expanded) > MOST_TRACKS:
+        raise GhostlapError(f"That is {len(expanded):,} tracks. Name at most {MOST_TRACKS} at a time.")
+    return list(dict.fromkeys(expanded))
 
 
 def load_track(name: str) -> Track:

@@ -38,8 +38,6 @@ class TrackCourse:
         self.track = load_track(settings.track)
         self.renderer = renderer_for(self.track, settings.light)
         self.name = f"the built-in {settings.track} track ({settings.light})"
-        # How far the car can be from the line, to either side, without an intervention.
-        self.room_m = float(self.track.half_width_m.min()) - self.track.theme.lane_offset_m
         self.examples = TrackExamples(self.track, self.renderer)
 
     def start(self, speed_mph: float | None = None, most_m: float = math.inf) -> "TrackWorld":
