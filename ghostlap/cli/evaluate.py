@@ -3,6 +3,7 @@ import json
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
@@ -104,7 +105,7 @@ def run(arguments: argparse.Namespace) -> None:
     stated = [("--recording", arguments.recording), ("--preprocess", arguments.preprocess)]
     stated += [("--lambda", steps) for steps in arguments.lambdas]
     model.named_as = (arguments.model, *(word for option in stated if option[1] for word in option))
-    options = vars(conditions) | asdict(where) | {"sweep": arguments.sweep}
+    options: dict[str, Any] = vars(conditions) | asdict(where) | {"sweep": arguments.sweep}
     if len(tracks) > 1:
         each = progress(tracks, None if arguments.json else "Driving", "tracks")
         _show_series({track: evaluate(model, **options | {"track": track}) for track in each}, report, arguments)

@@ -1,6 +1,6 @@
 """Closed-loop runs in numbers. docs/evaluating.md defines each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ def find_margins(model: SteeringModel, course: Course, conditions: Conditions) -
     def margin(name: str) -> Margin:
         survives = None
         for value in SWEEP_STEPS[name]:
-            if run(model, course, replace(conditions, **{name: value}), SWEEP_M).clear_interventions:
+            if run(model, course, Conditions(**vars(conditions) | {name: value}), SWEEP_M).clear_interventions:
                 return Margin(survives, value)
             survives = value
         return Margin(survives, None)
