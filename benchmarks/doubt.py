@@ -47,7 +47,7 @@ def drive(model: Path, track: str, kind: str | None = None, **options: Any) -> D
     lap = importlib.import_module("reference_tracks").drive_lap(track, step, **options)
     doubt, steering = np.array(steps).T
     plain = {"size of the steering": np.abs(steering), "change of the steering": np.abs(np.diff(steering, prepend=0))}
-    fading = np.exp(-np.arange(60) * _FRAME_S / DOUBT_TIME_CONSTANT_S)
+    fading = np.exp(-np.arange(120) * _FRAME_S / DOUBT_TIME_CONSTANT_S)
     signs = {name: np.convolve(values, fading)[: len(values)] for name, values in plain.items()}
     return Drive({"doubt": doubt} | signs, [stop["time_s"] for stop in lap["intervention_places"]])
 

@@ -16,13 +16,13 @@ from ghostlap.networks.model_info import DoubtHead
 
 _WIDTHS = range(16, 257)
 # Directions in which the training pictures hardly vary would otherwise turn small changes into alarms.
-_LEAST_VARIANCE_SHARE = 0.1
-# A doubt of 1 is this many times the distance that one training picture in a hundred exceeds.
-_ALARM_FACTOR = 1.15
+_LEAST_VARIANCE_SHARE = 0.01
+# A doubt of 1 is this share of the distance that one training picture in a hundred exceeds.
+_ALARM_SHARE = 0.85
 
 
 def fit_doubt_head(network: keras.Model, batches: Iterable[Floats]) -> DoubtHead | None:
-    """From batches of prepared pictures. None for a network with no dense layer of a useful width."""
+    """From batches of augmented training pictures. None for a network with no dense layer of a useful width."""
     dense = [layer for layer in network.layers if isinstance(layer, keras.layers.Dense) and layer.output.ndim == 2]
     layer = next((layer for layer in dense if layer.units in _WIDTHS), None)
     if layer is None:
@@ -35,7 +35,7 @@ def fit_doubt_head(network: keras.Model, batches: Iterable[Floats]) -> DoubtHead
         return None
     covariance += _LEAST_VARIANCE_SHARE * variance * np.eye(layer.units)
     kernel = np.linalg.inv(np.linalg.cholesky(covariance)).T
-    kernel /= _ALARM_FACTOR * np.percentile(np.linalg.norm((values - mean) @ kernel, axis=1), 99)
+    kernel /= _ALARM_SHARE * np.percentile(np.linalg.norm((values - mean) @ kernel, axis=1), 99)
     return DoubtHead(layer.name, np.vstack([kernel, -mean @ kernel]).astype(np.float32))
 
 

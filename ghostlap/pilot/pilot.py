@@ -15,7 +15,7 @@ FALLBACK_SPEED_MPH = 15.0
 # After a longer pause the car may be anywhere, so the controllers do not count the time.
 _LONGEST_STEP_S = 0.5
 _BEND_TIME_CONSTANT_S = 0.25
-ALARMING_DOUBT, DOUBT_TIME_CONSTANT_S = 1.0, 1.0
+ALARMING_DOUBT, DOUBT_TIME_CONSTANT_S = 1.0, 2.0
 
 
 class Command(NamedTuple):
@@ -63,7 +63,7 @@ class Pilot:
         self._steering: float | None = None
         self._bend = 0.0
         self.target_mph = 0.0
-        # Over about the last second. From `ALARMING_DOUBT` on, expect a failure. None if the model cannot tell.
+        # Over about the last two seconds. From `ALARMING_DOUBT` on, expect a failure. None if the model cannot tell.
         self.doubt: float | None = None
 
     def step(self, frame: Image, speed_mph: float, time_s: float, person: float | None = None) -> Command:

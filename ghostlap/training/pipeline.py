@@ -12,7 +12,7 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.errors import GhostlapError
-from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M, Camera
+from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M
 from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
 from ghostlap.own_code import OwnFunction
 from ghostlap.recordings.route import Route
@@ -29,7 +29,7 @@ _BATCHES_AHEAD = 3
 _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
 # The jungle, the longer of the simulator's tracks, is 1,520 m round.
 _TRIAL_M = 1600.0
-_PLAIN_PICTURES = 1200
+_SOME_PICTURES = 1200
 
 # The value of each of the network's inputs, and the labels. A batch has the same form, with one more axis.
 Example = tuple[list[Floats], Floats]
@@ -122,15 +122,10 @@ class Pipeline:
     def validation_feed(self) -> Feed:
         return self._feed(self.validation_samples(), augmented=False)
 
-    def plain_batches(self) -> Iterator[Floats]:
-        """Pictures from all over the training laps, from each camera in turn, with nothing done to them."""
-        recording, rows = self.route.recording, np.flatnonzero(self.split.training & self.route.driving)
-        rows = rows[:: len(rows) // _PLAIN_PICTURES + 1]
-        cameras = np.arange(len(rows)) % len(Camera)
-        cameras[recording.image_paths[rows, cameras] == ""] = Camera.CENTRE
-        for batch in np.array_split(np.column_stack([rows, cameras]), len(rows) // 64 + 1):
-            pictures = (self.preprocessing.crop_and_resize(recording.frame(*each)) for each in batch.tolist())
-            yield np.array([self.preprocessing.to_channels(picture) for picture in pictures], np.float32)
+    def some_pictures(self) -> Iterator[Floats]:
+        """Batches of pictures such as the network learns from."""
+        feed = self.training_feed(rng := self.rng_for(0))
+        return (inputs[0] for inputs, _ in feed.batches(64, rng, np.arange(min(feed.size, _SOME_PICTURES))))
 
     def balanced(self, table: Samples, among: Flags, rng: np.random.Generator, **changes: Any) -> Samples:
         options = self.settings.values_for(BalanceSettings) | self.recipe.for_balance(table, among) | changes

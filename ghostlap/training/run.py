@@ -152,7 +152,7 @@ def _run(
     }
     info = replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=origin | results)
     if info.bend_head and is_chief and not (interrupted or design.architecture.backbone):
-        info = replace(info, doubt_head=fit_doubt_head(network, pipeline.plain_batches()))
+        info = replace(info, doubt_head=fit_doubt_head(network, pipeline.some_pictures()))
     result = TrainResult(output, info, pipeline.held_out, interrupted, is_saved=is_chief)
     if not is_chief:
         return result
