@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.model_set import MODELS, model_path, rank_correlation, route_of, true_lap
 from ghostlap import evaluate
 from ghostlap.arrays import Floats
+from ghostlap.evaluation.scores import failures
 from ghostlap.geometry.signals import smoothed
 from ghostlap.sim.replay import ReplayCourse
 
@@ -58,7 +59,7 @@ SET_ASIDE = PAIRS[::3]
 
 class Outcome(NamedTuple):
     will_drive: bool | None
-    interventions_per_km: float
+    failures_per_km: float
     # The centre images of the places that the verdict names.
     images: list[str]
     # On the recording's frames, against its recorded steering.
@@ -71,7 +72,12 @@ def judged(folder: Path, pair: Pair) -> Outcome:
     assert result.scores
     causes = " ".join(finding.cause for finding in result.verdict.findings)
     images = re.findall(r"center_[\d_]+\.jpg", causes)
-    return Outcome(result.verdict.will_drive, result.scores.interventions_per_km, images, result.open_loop.errors.mse)
+    return Outcome(
+        result.verdict.will_drive,
+        failures(result.scores.interventions, result.scores.unsure_exits) / result.scores.km,
+        images,
+        result.open_loop.errors.mse,
+    )
 
 
 def summary(folder: Path, outcomes: dict[Pair, Outcome]) -> str:
@@ -94,7 +100,7 @@ def summary(folder: Path, outcomes: dict[Pair, Outcome]) -> str:
         f"the same, for models with at most {_FEW_EXITS} exits: {sum(hard)} of {len(hard)}",
     ]
     for track in RECORDINGS:
-        rows = [(counts[pair], o.interventions_per_km, o.mse) for pair, o in outcomes.items() if pair.track == track]
+        rows = [(counts[pair], o.failures_per_km, o.mse) for pair, o in outcomes.items() if pair.track == track]
         truth, replay, mse = np.array(rows).T
         lines.append(
             f"{track}, rank correlation with the true interventions: "

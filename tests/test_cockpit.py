@@ -232,7 +232,7 @@ def test_a_stopped_car_stands_on_a_hill_for_as_long_as_it_is_told(monkeypatch):
 
 
 def test_a_frame_unlike_any_that_the_model_learned_from_is_warned_of():
-    static = encode_frame(np.random.default_rng(0).integers(0, 255, (160, 320, 3), np.uint8))
+    static = encode_frame(np.random.default_rng(0).integers(0, 255, (20, 40, 3), np.uint8).repeat(8, 0).repeat(8, 1))
     with serving(LAKE_MODEL) as server, SimulatorWire(server.port) as wire:
         stats = server.session.stats
         eventually(lambda: ask(wire, static, 20) and "doubt" in stats.warnings(time.perf_counter()))

@@ -10,6 +10,7 @@ from ghostlap.evaluation.acceleration import score_acceleration
 from ghostlap.evaluation.evaluate import evaluate, frames_trained_on
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.evaluation.readings import least_room_m
+from ghostlap.evaluation.scores import failures
 from ghostlap.pilot import CompiledModel
 from ghostlap.recordings import Recording
 from ghostlap.sim.replay import ReplayCourse
@@ -112,13 +113,17 @@ def ranked(rows: list[ComparisonRow]) -> list[ComparisonRow]:
 def _order(row: ComparisonRow) -> tuple[float, ...]:
     if row.interventions is None:
         return (row.rmse,)
-    return (not row.will_drive, row.interventions, row.unsure_exits or 0, -(row.least_room_m or 0))
+    return (not row.will_drive, _failures(row), row.unsure_exits or 0, -(row.least_room_m or 0))
 
 
 def _beats(row: ComparisonRow, other: ComparisonRow) -> bool:
     if row.interventions is None or other.interventions is None:
         return other.rmse > row.rmse * (1 + TIED_ERROR_SHARE)
-    return bool(row.will_drive and not other.will_drive) or is_clearly_fewer(row.interventions, other.interventions)
+    return bool(row.will_drive and not other.will_drive) or is_clearly_fewer(_failures(row), _failures(other))
+
+
+def _failures(row: ComparisonRow) -> int:
+    return failures(row.interventions or 0, row.unsure_exits or 0)
 
 
 def winners(rows: list[ComparisonRow]) -> list[str]:

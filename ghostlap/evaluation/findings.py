@@ -66,6 +66,11 @@ class Trial:
         return score(self.trace)
 
     @property
+    def is_lost(self) -> bool:
+        """Whether it fails all along the road. A third of the unsure exits are taken to be its own."""
+        return (self.scores.interventions + self.scores.unsure_exits / 3) / self.scores.km > _LOST_PER_KM
+
+    @property
     def top_mph(self) -> float:
         return float(np.percentile(self.trace.track["speed_mph"], 90))
 
@@ -139,17 +144,17 @@ def _undertrained(trial: Trial) -> Finding | None:
 
 
 def _unlearned_road(trial: Trial) -> Finding | None:
-    model, course, scores = trial.model, trial.course, trial.scores
-    if not _lists_its_frames(model) or _has_learned(model, course) or scores.interventions_per_km <= _LOST_PER_KM:
+    model, course = trial.model, trial.course
+    if not _lists_its_frames(model) or _has_learned(model, course) or not trial.is_lost:
         return None
     learned = "was not trained on these laps, and " if isinstance(course, ReplayCourse) else ""
-    cause = f"It does not know this road: it {learned}needs help every {1000 / scores.interventions_per_km:.0f} m."
+    cause = f"It does not know this road: it {learned}fails all along it."
     return _retrain("unlearned-road", cause, model, course)
 
 
 def _too_fast(trial: Trial) -> Finding | None:
     slower_mph = max(1, round(trial.top_mph * _SLOWER_SHARE))
-    if trial.scores.interventions_per_km > _LOST_PER_KM or not _is_cured_by(trial, {"speed_mph": slower_mph}):
+    if trial.is_lost or not _is_cured_by(trial, {"speed_mph": slower_mph}):
         return None
     cause = f"It is too fast for this road: at {slower_mph} mph it needs no help."
     check = _evaluating_command(trial, replace(trial.conditions, speed_mph=slower_mph))
@@ -160,7 +165,7 @@ def _hard_places(trial: Trial) -> Finding:
     model, course = trial.model, trial.course
     if isinstance(course, ReplayCourse) and _lists_its_frames(model) and not _has_learned(model, course):
         return _retrain("unlearned-road", "It was not trained on these laps, and misreads some places.", model, course)
-    how_much = "much of this road" if trial.scores.interventions_per_km > _LOST_PER_KM else "some places"
+    how_much = "much of this road" if trial.is_lost else "some places"
     return _retrain("places", f"It misreads {how_much}.", model, course)
 
 

@@ -41,6 +41,11 @@ class Scores:
     in_lane: float
 
 
+def failures(interventions: int, unsure_exits: int) -> int:
+    """For ranking. A model that surely leaves the road is probably to blame for its unsure exits too."""
+    return interventions and interventions + unsure_exits
+
+
 def score(trace: Trace) -> Scores:
     seconds, km, count = float(trace.step_s.sum()), trace.distance_m / 1000, len(trace.clear_interventions)
     offset_m = np.abs(trace.track["offset_m"])

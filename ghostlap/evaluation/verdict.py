@@ -44,6 +44,7 @@ def judge(trial: Trial) -> Verdict:
         return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, command)
     if scores.interventions:
         findings, times = why_it_fails(trial), "once" if scores.interventions == 1 else f"{scores.interventions} times"
+        times = f"at least {times}" if scores.unsure_exits else times
         headline = f"Expect it to leave the road: it needed help {times} in {scores.km:.2f} km, {speed}."
         return Verdict(False, headline, findings, findings[0].command)
     findings, how_far = warnings(trial), f"all {scores.km:.2f} km"

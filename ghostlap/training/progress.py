@@ -13,7 +13,7 @@ from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.closed_loop import Trace, run
 from ghostlap.evaluation.comparison import is_clearly_fewer
 from ghostlap.evaluation.readings import interventions_text, least_room_m
-from ghostlap.evaluation.scores import score
+from ghostlap.evaluation.scores import failures, score
 from ghostlap.networks.inspection import ModelFile, inspect_model
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot import load_compiled, require_steering
@@ -84,9 +84,10 @@ def progress_since(before: ModelFile, info: ModelInfo, pipeline: Pipeline, evalu
         "Trained on these frames": [f"{share:.0%}" for share in shares],
     }
     rows = [*((label, then, now) for label, (then, now) in figures.items()), *rows]
-    differs = is_clearly_fewer(*sorted((old.interventions, new.interventions)))
-    is_better = new.interventions < old.interventions if differs else None
-    count = f"{new.interventions} intervention{'s' * (new.interventions != 1)} against {old.interventions}"
+    before, after = (failures(each.interventions, each.unsure_exits) for each in (old, new))
+    differs = is_clearly_fewer(*sorted((before, after)))
+    is_better = after < before if differs else None
+    count = f"{after} intervention{'s' * (after != 1)} against {before}"
     result = f"{count}, on the same {new.km:.2f} km"
     learned_more = shares[1] > shares[0]
     if abs(shares[1] - shares[0]) >= _UNFAIR_SHARE and is_better == learned_more:
