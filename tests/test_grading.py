@@ -31,6 +31,7 @@ from ghostlap.grading.roster import Submission, read_roster
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import weights_digest
 from ghostlap.pilot import load_model
+from ghostlap.sim.track_world import TrackCourse
 from tests.helpers import LAKE_MODEL, ROOT, eventually, write_files, zipped
 
 ODD_NAMES = ['=HYPERLINK("x")', "<img src=x onerror=alert(1)>", "Zoë #1 50% & 李"]
@@ -263,6 +264,17 @@ def test_what_was_not_opened_beside_a_model_is_noted_briefly(tmp_path):
     notes = worker.grade_submission(job).notes
     assert notes[0].startswith(f"Not opened: {Path('ada/0.rar')} is an archive")
     assert notes[5:] == ["Not opened: 4 more."]
+
+
+def test_a_graded_model_drives_once_and_under_the_exams_conditions(tmp_path, monkeypatch):
+    speeds_mph, start = [], TrackCourse.start
+    monkeypatch.setattr(TrackCourse, "start", lambda it, mph, *more: speeds_mph.append(mph) or start(it, mph, *more))
+    monkeypatch.setattr("ghostlap.sim.track_world._EXAMPLES_PER_LAP", 10)
+    monkeypatch.setattr(worker.Evaluation, "save_report", lambda _, path: path)
+    job = job_for(tmp_path, {"ada.h5": b""}, exam=Exam(laps=0.03, speed_mph=25), with_films=False)
+    drive = worker._drive(load_model(lambda frame: 0.3 + frame[90:, 100].std() / 500), "lake", job)
+    assert speeds_mph == [25]
+    assert drive.interventions > 0
 
 
 def test_a_model_that_could_not_finish_in_time_is_refused_at_once(tmp_path, monkeypatch):

@@ -8,12 +8,17 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install, first_line
-from ghostlap.evaluation import evaluate
+from ghostlap.evaluation import Conditions, Evaluation
+from ghostlap.evaluation.closed_loop import run
+from ghostlap.evaluation.findings import Trial
+from ghostlap.evaluation.open_loop import measure
+from ghostlap.evaluation.scores import Scores
+from ghostlap.evaluation.verdict import judge
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.grading.contents import STATEMENT_NAME, Contents, copy_out, stated_steps
@@ -21,10 +26,10 @@ from ghostlap.grading.limits import end_with
 from ghostlap.grading.results import Drive, Result, save_result
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import model_candidates, prepare_model, weights_digest
-from ghostlap.pilot import SteeringModel
+from ghostlap.pilot import BadOutput, SteeringModel
 from ghostlap.recordings import Recording
 from ghostlap.sim.track import load_track
-from ghostlap.sim.track_world import FRAMES_PER_S
+from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse, TrackSettings
 
 # The messages about other people's models name these options, which a student cannot give here.
 _OPTIONS = ("--preprocess", "--lambda")
@@ -42,6 +47,16 @@ class Job(NamedTuple):
     # Empty folders: for the copy of the submission, and for the results.
     copy: Path
     output: Path
+
+
+class _OnlyDrive(Trial):
+    """The conditions are the teacher's, so the verdict tries no others. Those drives would double the time.
+
+    It is told that no change makes a difference, and so names only the causes that the graded drive shows.
+    """
+
+    def again(self, changes: list[dict[str, Any]], most_m: float) -> list[Scores]:
+        return [self.scores] * len(changes)
 
 
 def grade_submission(job: Job) -> Result:
@@ -106,11 +121,11 @@ def _refuse_if_too_slow(model: SteeringModel, job: Job) -> None:
 
 def _drive(model: SteeringModel, track: str, job: Job) -> Drive:
     exam, stem = job.exam, track.replace(":", "-")
-    evaluation = evaluate(
-        model, track=track, laps=exam.laps, light=exam.light, speed_mph=exam.speed_mph, delay_s=exam.delay_s
-    )
-    scores, verdict = evaluation.scores, evaluation.verdict
-    assert scores
+    course = TrackCourse(TrackSettings(track, exam.laps, exam.light))
+    conditions = Conditions(speed_mph=exam.speed_mph, delay_s=exam.delay_s)
+    trial = _OnlyDrive(model, course, conditions, run(model, course, conditions), measure(model, course.examples))
+    scores, verdict = trial.scores, judge(trial)
+    evaluation = Evaluation(model, course, conditions, trial.open_loop, verdict, trace=trial.trace)
     return Drive(
         track,
         scores.interventions,
@@ -127,6 +142,8 @@ def _drive(model: SteeringModel, track: str, job: Job) -> Drive:
 def _explained(error: Exception, job: Job) -> str:
     if isinstance(error, BrokenInstall):
         return f"This may be a fault of the computer that grades, and not of the submission. {error}"
+    if isinstance(error, BadOutput):
+        return f"It cannot be scored: on some frame, {error}. Train it again."
     if not isinstance(error, GhostlapError):
         return f"Grading it failed ({type(error).__name__}: {first_line(error)}). Try again, or get a new copy of it."
     if any(option in str(error) for option in _OPTIONS):
