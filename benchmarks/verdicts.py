@@ -4,6 +4,7 @@ Every third pair was set aside before the verdict's rules were made, and is repo
 """
 
 import argparse
+import csv
 import importlib
 import re
 from functools import cache
@@ -123,7 +124,9 @@ def _true_curvature_per_m(track: str) -> Floats:
 
 @cache
 def places_on_track_m(folder: Path, recording: str, track: str) -> dict[str, float]:
-    """For each centre image, its place on the reference track, found by matching the bends along the way."""
+    """For each centre image, its place on the reference track. A real lap's is found by matching its bends."""
+    if (truth := folder / "recordings" / recording / "truth.csv").exists():
+        return {row["image"]: float(row["at_m"]) for row in csv.DictReader(truth.read_text().splitlines())}
     route, true_per_m = route_of(folder, recording), _true_curvature_per_m(track)
     places_m = np.full(len(route.recording), np.nan)
     for rows in route.road.stretches:

@@ -96,6 +96,15 @@ def test_unsure_exits_are_not_held_against_a_model(clean_lap, count, kind, wande
     assert verdict.will_drive is will_drive and words in verdict.headline
 
 
+@pytest.mark.parametrize(("count", "will_drive"), [(1, None), (2, False)])
+def test_one_exit_in_a_replay_is_too_few_to_be_sure_but_gets_its_advice(clean_lap, monkeypatch, count, will_drive):
+    monkeypatch.setattr("ghostlap.evaluation.findings._is_cured_by", lambda *_: False)
+    stops = [Intervention(100, "there", clean_lap.course.start().position, None)] * count
+    verdict = judge(replace(clean_lap, trace=replace(clean_lap.trace, interventions=stops)))
+    assert verdict.will_drive is will_drive and "(there)" in verdict.findings[0].cause
+    assert "train" in shlex.split(verdict.next_command)
+
+
 @pytest.mark.parametrize(("trusted_m", "is_clear"), [(50, True), (0.01, False)])
 def test_an_exit_after_distorted_views_is_unsure(bends, monkeypatch, trusted_m, is_clear):
     monkeypatch.setattr("ghostlap.sim.replay_views._TRUSTED_ASIDE_M", ((0, 1), (trusted_m, trusted_m)))

@@ -37,9 +37,9 @@ def judge_without_driving(model: SteeringModel, laps: Recording, open_loop: Open
 def judge(trial: Trial) -> Verdict:
     scores, speed = trial.scores, f"at {trial.scores.mean_speed_mph:.0f} mph"
     if reason := _why_it_cannot_tell(trial):
-        findings = open_loop_findings(trial.model, trial.course, trial.open_loop)
-        findings = [finding for finding in findings if finding.fault == "flat"]
-        # Driving is the test that is left.
+        seen = open_loop_findings(trial.model, trial.course, trial.open_loop)
+        findings = why_it_fails(trial) if scores.interventions else [each for each in seen if each.fault == "flat"]
+        # With nothing to cure, driving is the test that is left.
         command = findings[0].command if findings else driving_command(trial)
         return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, command)
     if scores.interventions:
@@ -62,6 +62,11 @@ def _why_it_cannot_tell(trial: Trial) -> str | None:
         if scores.interventions or course.settings.laps >= 1:
             return None
         return f"it stayed on the road for {trace.distance_m:.0f} m, but that is only part of a lap. Try a whole lap."
+    if scores.interventions == 1 and not trial.is_lost:
+        return (
+            f"it left the road once in {scores.km:.2f} km, and a replay can be wrong by that much. "
+            "Record another lap, and score it on both."
+        )
     if scores.interventions:
         if course.route.road.has_seen_edges or scores.interventions_per_km > _STRAYS_PER_KM:
             return None
