@@ -13,7 +13,6 @@ import requests
 from ghostlap.pilot import Command, PilotSettings, load_compiled
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.images import encode_frame
 from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.road_watch import RoadWatch
 from ghostlap.server.stats import DriveStats, Sample
@@ -229,14 +228,6 @@ def test_a_stopped_car_stands_on_a_hill_for_as_long_as_it_is_told(monkeypatch):
         car.velocity_mps, simulator._world._length_m = 5, steepest_m + 8
         assert simulator.run().interventions == 0
     assert places_m[200] == places_m[390] < places_m[-1] and lines == []
-
-
-def test_a_frame_unlike_any_that_the_model_learned_from_is_warned_of():
-    static = encode_frame(np.random.default_rng(0).integers(0, 255, (20, 40, 3), np.uint8).repeat(8, 0).repeat(8, 1))
-    with serving(LAKE_MODEL) as server, SimulatorWire(server.port) as wire:
-        stats = server.session.stats
-        eventually(lambda: ask(wire, static, 20) and "doubt" in stats.warnings(time.perf_counter()))
-        assert stats.doubt >= 1
 
 
 def test_the_built_in_simulators_exits_are_warned_of_and_counted():

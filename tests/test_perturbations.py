@@ -1,20 +1,17 @@
-"""Experiments: spoilt frames, several tracks, the table of frames, and the model's doubt."""
+"""Experiments: spoilt frames, several tracks, and the table of frames."""
 
 import csv
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ghostlap import Pilot
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import Conditions, evaluate
 from ghostlap.evaluation.closed_loop import run
-from ghostlap.networks.model_info import DoubtHead, ModelInfo
 from ghostlap.pilot import load_model
 from ghostlap.sim.perturbations import KINDS, Perturbation
 from ghostlap.sim.track import expand_track_names
@@ -69,19 +66,6 @@ def test_a_model_in_a_function_drives_as_it_does_by_itself(lake):
     assert np.array_equal(itself.track["speed_mph"], wrapped.track["speed_mph"])
 
 
-def test_doubt_stays_low_on_a_known_road_and_rises_in_heavy_noise(lake):
-    clean, noisy = (run(*lake, Conditions(perturb=perturb)).doubt for perturb in (None, "noise:1"))
-    assert 0.1 < clean.max() < 1 < noisy[-1]
-
-
-def test_an_older_model_has_no_doubt_and_a_saved_head_comes_back_whole():
-    pilot = Pilot(TINY_MODEL)
-    pilot.step(FRAME, 10, 0)
-    head = DoubtHead("dense", np.arange(12, dtype=np.float32).reshape(4, 3))
-    again = ModelInfo.from_json(replace(pilot.model.info, doubt_head=head).to_json()).doubt_head
-    assert pilot.doubt is None and again.layer == "dense" and np.array_equal(again.weights, head.weights)
-
-
 def test_ranges_of_seeds_are_written_out():
     assert expand_track_names(["lake", "random:1-3", "random:2", "hilly:4-4-reverse"]) == [
         *("lake", "random:1", "random:2", "random:3", "hilly:4-reverse")
@@ -103,7 +87,7 @@ def test_every_named_track_is_driven_and_every_frame_is_listed(tmp_path, capsys,
         rows = list(csv.DictReader(file))
     for each in results:
         own = [row for row in rows if row["course"] == each["course"]]
-        assert len(own) == round(each["seconds"] * 15) and float(own[-1]["doubt"]) > 0
+        assert len(own) == round(each["seconds"] * 15)
         assert np.mean([abs(float(row["offset_m"])) for row in own]) == pytest.approx(each["mean_offset_m"], abs=1e-3)
     assert run_command("evaluate", words) == 0
     assert (

@@ -105,14 +105,14 @@ def run(arguments: argparse.Namespace) -> None:
     stated = [("--recording", arguments.recording), ("--preprocess", arguments.preprocess)]
     stated += [("--lambda", steps) for steps in arguments.lambdas]
     model.named_as = (arguments.model, *(word for option in stated if option[1] for word in option))
-    options: dict[str, Any] = vars(conditions) | asdict(where) | {"sweep": arguments.sweep}
+    options: dict[str, Any] = vars(conditions) | asdict(where)
     if len(tracks) > 1:
         each = progress(tracks, None if arguments.json else "Driving", "tracks")
-        _show_series({track: evaluate(model, **options | {"track": track}) for track in each}, report, arguments)
+        by_track = {track: evaluate(model, sweep=arguments.sweep, **options | {"track": track}) for track in each}
+        _show_series(by_track, report, arguments)
     else:
-        _show(
-            evaluate(model, read_recordings(arguments) if arguments.recordings else None, **options), report, arguments
-        )
+        laps = read_recordings(arguments) if arguments.recordings else None
+        _show(evaluate(model, laps, sweep=arguments.sweep, **options), report, arguments)
 
 
 def _show(evaluation: Evaluation, report: Path | None, arguments: argparse.Namespace) -> None:

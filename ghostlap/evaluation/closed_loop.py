@@ -74,8 +74,6 @@ class Trace:
     track: dict[str, Floats]
     steering: Floats
     throttle: Floats
-    # NaN from a model that cannot tell.
-    doubt: Floats
     step_s: Floats
     # Goes up whenever the car is moved by hand, so that the jump is not taken for driving.
     piece: Indices
@@ -174,16 +172,16 @@ def drive(
         if conditions.perturb:
             frame = conditions.perturb(frame, len(steps))
         command, seconds = pilot.step(frame, position.speed_mph, now_s), world.seconds_to_next_frame()
-        steps.append((*position, *command, math.nan if pilot.doubt is None else pilot.doubt, seconds, piece))
+        steps.append((*position, *command, seconds, piece))
         if watch:
             watch(frame, command, seconds, len(exits.found))
         world.advance(line.commands(command, now_s, seconds))
         now_s += seconds
         if was_moved := exits.look(position, frame):
             world.put_back()
-    *columns, steering, throttle, doubt, step_s, pieces = np.array(steps).T
+    *columns, steering, throttle, step_s, pieces = np.array(steps).T
     track = dict(zip(Position._fields, columns, strict=True))
-    return Trace(track, steering, throttle, doubt, step_s, pieces.astype(int), exits.found, world.position.distance_m)
+    return Trace(track, steering, throttle, step_s, pieces.astype(int), exits.found, world.position.distance_m)
 
 
 def _on_the_road_m(offset_m: float, at: Position) -> float:

@@ -44,7 +44,6 @@ def _columns(evaluation: "Evaluation") -> dict[str, np.ndarray]:
         **{name: track[name] for name in ("speed_mph", "in_lane", "road_steering")},
         "steering": trace.steering,
         "throttle": trace.throttle,
-        "doubt": trace.doubt,
         "failure": failure,
         "intervention": intervention,
     }

@@ -1,7 +1,7 @@
 """Closed-loop runs in numbers. docs/evaluating.md defines each."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,7 +95,8 @@ def find_margins(model: SteeringModel, course: Course, conditions: Conditions) -
     def margin(name: str) -> Margin:
         survives = None
         for value in SWEEP_STEPS[name]:
-            if run(model, course, Conditions(**vars(conditions) | {name: value}), SWEEP_M).clear_interventions:
+            change: dict[str, Any] = {name: value}
+            if run(model, course, replace(conditions, **change), SWEEP_M).clear_interventions:
                 return Margin(survives, value)
             survives = value
         return Margin(survives, None)

@@ -163,8 +163,7 @@ def described(model: Any) -> tuple[Any, ModelInfo]:
     info = _trained.get(model)
     network = adopt(model, (info.preprocessing if info else Preprocessing()).input_shape)
     info = info or _guess(network)
-    # The user may have trained it further, which the doubt head would not know of.
-    return with_features_marked(network) if info.bend_head else network, replace(info, doubt_head=None)
+    return with_features_marked(network) if info.bend_head else network, info
 
 
 def _guess(network: Any) -> ModelInfo:

@@ -24,7 +24,6 @@ from ghostlap.networks.architecture import HEAD_LAYER, NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.bend_head import with_bend_head
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.doubt import with_doubt_head
 from ghostlap.networks.inspection import ModelFile, blaming, contents_of
 from ghostlap.networks.model_file import (
     check_output_is_steering,
@@ -69,7 +68,6 @@ def compile_model(file: ModelFile, with_bends: bool = True) -> Parts:
             else:
                 if info and info.bend_head and with_bends:
                     both = with_bend_head(model.get_layer(NETWORK_LAYER), info.bend_head)
-                    both = with_doubt_head(both, info.doubt_head) if info.doubt_head else both
                     traced = _trace(with_preprocessing(both, info.preprocessing), shapes)
                 compiled, runtime = _convert(traced)
                 parts, expected = {WHOLE: compiled}, np.ravel(expected)
@@ -129,8 +127,7 @@ def export_onnx(file: ModelFile, path: Path) -> list[Path]:
     onnx_file.library("onnxruntime")
     content, frames, expected = with_tensorflow(f"{__name__}:as_onnx", file)
     if file.info:
-        info = replace(file.info, bend_head=None, doubt_head=None)
-        content = onnx_file.with_metadata(content, {onnx_file.INFO_KEY: info.to_json()})
+        content = onnx_file.with_metadata(content, {onnx_file.INFO_KEY: replace(file.info, bend_head=None).to_json()})
     try:
         runtime = onnx_file.OnnxRuntime(onnx_file.checked_graph(content, frames.shape[1:]).content)
     except GhostlapError as error:

@@ -3,7 +3,7 @@
 import base64
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,23 +15,6 @@ from ghostlap.samples.windows import SINGLE_FRAME, Window
 
 FORMAT_VERSION = 3
 _OUTPUT_UNITS = {"steering": "share of full lock (25 degrees), positive right", "acceleration": "m/s^2, forward"}
-
-
-class DoubtHead(NamedTuple):
-    """See `ghostlap.networks.doubt`."""
-
-    layer: str
-    # A square kernel, and then a row of biases.
-    weights: NDArray[np.float32]
-
-    def packed(self) -> dict[str, Any]:
-        weights = base64.b64encode(self.weights.astype("<f4").tobytes()).decode()
-        return {"layer": self.layer, "width": self.weights.shape[1], "weights": weights}
-
-    @classmethod
-    def unpacked(cls, saved: dict[str, Any]) -> Self:
-        weights, width = np.frombuffer(base64.b64decode(saved["weights"]), "<f4"), int(saved["width"])
-        return cls(str(saved["layer"]), weights.reshape(width + 1, width))
 
 
 @dataclass(frozen=True)
@@ -50,8 +33,6 @@ class ModelInfo:
     trained_elsewhere: bool = False
     window: Window = SINGLE_FRAME
     data_set: DataSet = SIMULATOR
-    # Only a model with a bend head can have one.
-    doubt_head: DoubtHead | None = field(default=None, repr=False)
 
     def description(self) -> dict[str, Any]:
         height, width, _ = self.preprocessing.frame_shape
@@ -70,8 +51,7 @@ class ModelInfo:
 
     def to_json(self) -> str:
         packed_frames = base64.b64encode(self.trained_frames.astype("<u8").tobytes()).decode()
-        heads = {"bend_head": self.bend_head, "doubt_head": self.doubt_head and self.doubt_head.packed()}
-        return json.dumps(self.description() | heads | {"trained_frames": packed_frames})
+        return json.dumps(self.description() | {"bend_head": self.bend_head, "trained_frames": packed_frames})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -97,5 +77,4 @@ class ModelInfo:
                 tuple(window["streams"]), int(window["steps"]), tuple(window["outputs"]), window["interval_s"]
             ),
             data_set=DATA_SETS[saved["data_set"]],
-            doubt_head=DoubtHead.unpacked(saved["doubt_head"]) if saved.get("doubt_head") else None,
         )

@@ -28,8 +28,6 @@ class Prediction(NamedTuple):
     steering: float
     # The most steering that the road ahead will take. None from a model that does not foresee it.
     bend_ahead: float | None = None
-    # Above 1, the frame looks unlike any that the model learned from. None from a model that cannot tell.
-    doubt: float | None = None
 
 
 class BadOutput(GhostlapError):
@@ -103,8 +101,7 @@ class FunctionModel(SteeringModel):
             ) from error
         self.pace_mph = min((model.pace_mph for model, _ in asked if model.pace_mph), default=self.pace_mph)
         bends = [each.bend_ahead for _, each in asked if each.bend_ahead is not None]
-        doubts = [each.doubt for _, each in asked if each.doubt is not None]
-        return _in_range(steering, max(bends, default=None), max(doubts, default=None))
+        return _in_range(steering, max(bends, default=None))
 
 
 class CompiledModel(SteeringModel):
@@ -190,7 +187,7 @@ def require_steering(model: SteeringModel | ModelFile, data_set: DataSet = SIMUL
         )
 
 
-def _in_range(steering: float, bend_ahead: float | None = None, doubt: float | None = None) -> Prediction:
-    if not math.isfinite(total := steering + (bend_ahead or 0) + (doubt or 0)):
+def _in_range(steering: float, bend_ahead: float | None = None) -> Prediction:
+    if not math.isfinite(total := steering + (bend_ahead or 0)):
         raise BadOutput(f"the model's output is {total}")
-    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead and min(max(bend_ahead, 0.0), 1.0), doubt)
+    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead and min(max(bend_ahead, 0.0), 1.0))

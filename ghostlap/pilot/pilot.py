@@ -15,7 +15,6 @@ FALLBACK_SPEED_MPH = 15.0
 # After a longer pause the car may be anywhere, so the controllers do not count the time.
 _LONGEST_STEP_S = 0.5
 _BEND_TIME_CONSTANT_S = 0.25
-ALARMING_DOUBT, DOUBT_TIME_CONSTANT_S = 1.0, 2.0
 
 
 class Command(NamedTuple):
@@ -63,22 +62,19 @@ class Pilot:
         self._steering: float | None = None
         self._bend = 0.0
         self.target_mph = 0.0
-        # Over about the last two seconds. From `ALARMING_DOUBT` on, expect a failure. None if the model cannot tell.
-        self.doubt: float | None = None
 
     def step(self, frame: Image, speed_mph: float, time_s: float, person: float | None = None) -> Command:
         """A person's steering replaces the model's whole, with no smoothing to blend the two."""
         if person is None:
-            wanted, bend_ahead, doubt = self._predict(frame, time_s)
+            wanted, bend_ahead = self._predict(frame, time_s)
         else:
-            wanted, bend_ahead, doubt, self._predict = person, None, None, self.model.follow()
+            wanted, bend_ahead, self._predict = person, None, self.model.follow()
         bend = wanted if bend_ahead is None else bend_ahead
         elapsed_s = self._advance(time_s)
         if self._steering is None:
             self._steering, self._bend = wanted, bend
         self._steering = _follow(self._steering, wanted, elapsed_s, self.settings.smoothing_s if person is None else 0)
         self._bend = _follow(self._bend, bend, elapsed_s, _BEND_TIME_CONSTANT_S)
-        self.doubt = doubt and _follow(self.doubt or 0.0, doubt, elapsed_s, DOUBT_TIME_CONSTANT_S)
         cruise_mph = 0.0 if self.halted else self.settings.cruise_mph(self.model)
         if self._learned_speed:
             self.target_mph = self._learned_speed.target_mph(frame, speed_mph, time_s, elapsed_s, cruise_mph)

@@ -132,7 +132,6 @@ class _StateReader:
         return {
             "frames_per_s": session.stats.frames_per_s(now_s),
             "latency_ms": session.stats.latency_ms(),
-            "doubt": session.stats.doubt,
             "warnings": [
                 *session.stats.warnings(now_s, session.settings.smoothing_s).values(),
                 *(saver.problem for saver in savers if saver.problem),

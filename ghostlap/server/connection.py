@@ -151,7 +151,6 @@ class Connection:
             self._stats.note_leaving_the_road(time_s, is_certain=telemetry.track is not None)
             session.takeovers.note_leaving_the_road(time_s)
         self._stats.observe(session.latest.sample, offset_m)
-        self._stats.doubt = pilot.doubt
         self._save_if_it_teaches(telemetry, command, time_s)
         return command
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ghostlap.geometry.car import MPS_PER_MPH
-from ghostlap.pilot.pilot import ALARMING_DOUBT
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S, STANDING_BELOW_MPH
 from ghostlap.server.weaving import WeavingWatch
 from ghostlap.sim import autonomy
@@ -35,7 +34,6 @@ class DriveStats:
         self.frames = self.bad_frames = 0
         # Times that the built-in simulator put the car back.
         self.put_back = 0
-        self.doubt: float | None = None
         self.driven_s = self.distance_m = self.weaving_s = self.person_s = 0.0
         self.samples: deque[Sample] = deque(maxlen=_SAMPLES_KEPT)
         self._replies: deque[tuple[float, float]] = deque(maxlen=_LATENCIES_KEPT)
@@ -84,8 +82,6 @@ class DriveStats:
         """What is wrong just now, by kind."""
         found = {"off the road": self._left_road_words} if now_s - self._left_road_s < _OFF_ROAD_SHOWN_S else {}
         recent = [sample for sample in self.samples if sample.time_s > now_s - _WATCHED_S]
-        if recent and (self.doubt or 0) >= ALARMING_DOUBT:
-            found["doubt"] = "This road looks unlike any that the model learned from. Be ready to take over."
         if not recent or recent[-1].time_s - recent[0].time_s < 0.8 * _WATCHED_S:
             return found
         _, steering, throttle, speed_mph, _, by_person = np.array(recent).T

@@ -29,7 +29,6 @@ _BATCHES_AHEAD = 3
 _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
 # The jungle, the longer of the simulator's tracks, is 1,520 m round.
 _TRIAL_M = 1600.0
-_SOME_PICTURES = 1200
 
 # The value of each of the network's inputs, and the labels. A batch has the same form, with one more axis.
 Example = tuple[list[Floats], Floats]
@@ -121,11 +120,6 @@ class Pipeline:
 
     def validation_feed(self) -> Feed:
         return self._feed(self.validation_samples(), augmented=False)
-
-    def some_pictures(self) -> Iterator[Floats]:
-        """Batches of pictures such as the network learns from."""
-        feed = self.training_feed(rng := self.rng_for(0))
-        return (inputs[0] for inputs, _ in feed.batches(64, rng, np.arange(min(feed.size, _SOME_PICTURES))))
 
     def balanced(self, table: Samples, among: Flags, rng: np.random.Generator, **changes: Any) -> Samples:
         options = self.settings.values_for(BalanceSettings) | self.recipe.for_balance(table, among) | changes

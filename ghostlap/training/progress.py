@@ -84,10 +84,10 @@ def progress_since(before: ModelFile, info: ModelInfo, pipeline: Pipeline, evalu
         "Trained on these frames": [f"{share:.0%}" for share in shares],
     }
     rows = [*((label, then, now) for label, (then, now) in figures.items()), *rows]
-    before, after = (failures(each.interventions, each.unsure_exits) for each in (old, new))
-    differs = is_clearly_fewer(*sorted((before, after)))
-    is_better = after < before if differs else None
-    count = f"{after} intervention{'s' * (after != 1)} against {before}"
+    old_count, new_count = (failures(each.interventions, each.unsure_exits) for each in (old, new))
+    differs = is_clearly_fewer(*sorted((old_count, new_count)))
+    is_better = new_count < old_count if differs else None
+    count = f"{new_count} intervention{'s' * (new_count != 1)} against {old_count}"
     result = f"{count}, on the same {new.km:.2f} km"
     learned_more = shares[1] > shares[0]
     if abs(shares[1] - shares[0]) >= _UNFAIR_SHARE and is_better == learned_more:

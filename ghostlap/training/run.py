@@ -114,7 +114,6 @@ def _run(
 
     # Keras takes seconds to import, so the quick refusals have come first.
     from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
-    from ghostlap.networks.doubt import fit_doubt_head
     from ghostlap.networks.model_file import save_model
     from ghostlap.training.devices import find_devices
     from ghostlap.training.fit import fit, kept_epoch
@@ -151,8 +150,6 @@ def _run(
         "interrupted": interrupted,
     }
     info = replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=origin | results)
-    if info.bend_head and is_chief and not (interrupted or design.architecture.backbone):
-        info = replace(info, doubt_head=fit_doubt_head(network, pipeline.some_pictures()))
     result = TrainResult(output, info, pipeline.held_out, interrupted, is_saved=is_chief)
     if not is_chief:
         return result

@@ -153,7 +153,6 @@ async function refresh() {
   byId("attention-legend").hidden = !state.attention?.jpeg;
   for (const button of document.querySelectorAll("[data-hold]")) button.disabled = !LINKS_WITH_A_CAR.includes(link);
   show("fps", state.frames_per_s);
-  show("doubt", state.doubt?.toFixed(2) ?? "none");
   for (const [rank, ms] of Object.entries(state.latency_ms)) show(rank, `${ms.toFixed(1)} ms`);
   if (document.hidden) return;
   showCharts(state.now_s);
