@@ -172,10 +172,20 @@ def test_every_other_file_is_named_for_what_it_is(name, content, words, tmp_path
         open_model(tmp_path / name)
 
 
-def test_a_checkpoint_is_known_by_the_start_of_its_files_names(tmp_path):
+def test_a_checkpoint_is_known_by_its_folder_or_the_start_of_its_files_names(tmp_path):
     (tmp_path / "model.ckpt.index").write_bytes(b"\0\0")
-    with pytest.raises(GhostlapError, match="TensorFlow checkpoint"):
-        open_model(tmp_path / "model.ckpt")
+    for path in (tmp_path / "model.ckpt", tmp_path):
+        with pytest.raises(GhostlapError, match="TensorFlow checkpoint"):
+            open_model(path)
+
+
+def test_a_pointer_is_named_when_it_is_only_part_of_a_model(tmp_path):
+    folder = Path(shutil.copytree(OLD / "keras2_saved_model", tmp_path / "mine"))
+    network = shutil.copy(OLD / "keras1_functional.json", tmp_path / "model.json")
+    for named, part in ((folder, folder / "variables" / "variables.index"), (network, tmp_path / "model.h5")):
+        part.write_text("version https://git-lfs.github.com/spec/v1\n")
+        with pytest.raises(GhostlapError, match="Git LFS pointer"):
+            open_model(named)
 
 
 class Acts:

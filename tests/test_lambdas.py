@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,9 +19,11 @@ from ghostlap.foreign.arithmetic import NotPlain, read_arithmetic
 from ghostlap.foreign.bytecode import read_function
 from ghostlap.foreign.code_layers import replace_code
 from ghostlap.foreign.steps import read_steps, stated_recipe
+from ghostlap.importing.importer import import_model
 from ghostlap.networks.backend import keras
 from ghostlap.networks.export import tf
 from ghostlap.networks.stand_ins import StandIn
+from ghostlap.pilot import load_compiled
 from tests.lambdas import FOLLOWED, NOT_FOLLOWED, as_keras_saves, defined
 
 OLD = Path(__file__).parent / "data" / "old_keras"
@@ -85,6 +88,26 @@ def test_the_built_in_layers_do_what_tensorflow_does(name):
     program = read_function(as_keras_saves(function), {})
     expected = np.array(function(tf.constant(PICTURES)))
     assert result_of(program) == pytest.approx(expected, abs=4e-3 * float(expected.std()))
+
+
+@pytest.mark.slow
+def test_every_kind_is_imported_saved_and_compiled(tmp_path):
+    layers, picture, functions = keras.layers, keras.Input(PICTURES.shape[1:]), PICTURE_FUNCTIONS["3.5"]
+    branches = [layers.Lambda(lambda x: x, name=f"code_{number}")(picture) for number in range(len(FOLLOWED))]
+    means = [layers.GlobalAveragePooling1D()(layers.Reshape((-1, 1))(each)) for each in branches]
+    total = layers.Dense(1, kernel_initializer=keras.initializers.Constant(1e-4))(layers.Concatenate()(means))
+    keras.Model(picture, total).save(path := tmp_path / "theirs.h5")
+    with h5py.File(path, "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        lambdas = [each["config"] for each in config["config"]["layers"] if each["class_name"] == "Lambda"]
+        for layer, name in zip(lambdas, FOLLOWED, strict=True):
+            layer["function"] = functions[name]
+        file.attrs["model_config"] = json.dumps(config)
+    import_model(path, tmp_path / "ours.h5", preprocess="crop 60:80, columns 0:32, unchecked")
+    frame = np.random.default_rng(0).integers(0, 256, (160, 320, 3))
+    given = np.float32([frame[60:80, :32]])
+    expected = 1e-4 * sum(result_of(read_function(functions[name], {}), given).mean() for name in FOLLOWED)
+    assert load_compiled(tmp_path / "ours.h5")(frame) == pytest.approx(expected, abs=1e-5)
 
 
 def test_resize_is_that_of_the_files_own_tensorflow():

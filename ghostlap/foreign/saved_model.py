@@ -14,7 +14,8 @@ import h5py
 from ghostlap.errors import GhostlapError
 from ghostlap.networks import guards
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import Contents, blaming
+from ghostlap.networks.inspection import Contents, blaming, start_of
+from ghostlap.networks.other_files import LFS_POINTER, what_it_is
 
 GRAPH_FILE, _METADATA_FILE = "saved_model.pb", "keras_metadata.pb"
 # The numbers of the protocol buffers' fields that lead to the whole model's JSON. Until TensorFlow 2.4 it was in the
@@ -37,6 +38,9 @@ def read_saved_model(folder: Path) -> Contents:
         raise GhostlapError("it points to data elsewhere, which ghostlap never follows. Copy its files into it.")
     if sum(path.stat().st_size for path in files) > guards.MAX_MODEL_BYTES:
         raise GhostlapError(f"it is over the limit of {guards.MAX_MODEL_BYTES // 10**9} GB. Use a smaller model.")
+    for path in files:
+        if (start := start_of(path)).startswith(LFS_POINTER):
+            raise GhostlapError(f"its file {path.name} is missing: {what_it_is(path, start)}")
     if not (folder / "variables" / "variables.index").is_file():
         raise GhostlapError("it is a SavedModel without its folder 'variables'. Copy the whole of it.")
     config = _config(folder)

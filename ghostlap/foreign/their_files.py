@@ -142,6 +142,9 @@ def _partner(path: Path, kind: str, lacking: str) -> Path:
     if kind == "HDF5":
         # A whole model beside it, such as its own import, is not its weights.
         found = [each for each in found if not _is_whole_model(each)] or found
+    if not found and (namesake := path.with_suffix(suffixes[0])).is_file() and namesake != path:
+        # This says what it is instead, such as a Git LFS pointer.
+        read_file(namesake)
     if len(namesakes or found) != 1:
         problem = f"several {kind} files" if found else f"no {kind} file"
         raise GhostlapError(

@@ -24,7 +24,7 @@ _ROAD_SMOOTHING_S = 0.3
 _SIDES, _USUAL_CORRECTION = np.array([0, 1, -1]), 0.15
 # The least `fit` of a model that follows the road, with three cameras and with one.
 _BELIEVABLE_FIT = {3: 0.6, 1: 0.45}
-_FLAT_SPREAD, _FULL_LOCK, _HARD_TO_ONE_SIDE = 0.01, 0.99, 0.3
+_FLAT_SPREAD, _FULL_LOCK, _HARD_TO_ONE_SIDE = 0.01, 0.99, 0.4
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from ghostlap.samples.preprocessing import HUE_SPACES, IMAGENET, Preprocessing
 RAW_FRAME = stated_recipe("none", FRAME_SHAPE).preprocessing
 # The first row kept and the first not kept.
 _CROPS = {
-    (60, 135): 0.2, (0, 160): 0.12, (60, 140): 0.1, (50, 140): 0.1, (70, 135): 0.08, (70, 140): 0.05, (65, 135): 0.05,
+    (60, 135): 0.07, (0, 160): 0.12, (60, 140): 0.1, (50, 140): 0.1, (70, 135): 0.08, (70, 140): 0.05, (65, 135): 0.05,
     (55, 135): 0.05, (50, 135): 0.04, (40, 140): 0.04, (32, 135): 0.04, (50, 130): 0.04, (20, 140): 0.02,
     (80, 140): 0.02, (40, 160): 0.02, (60, 160): 0.02, (80, 160): 0.01,
 }  # fmt: skip
+_CROPS_AT_NVIDIAS_SIZE = {(60, 135): 0.2}
 # By the number of channels that the model takes: a colour space, and the channel that is kept of it.
 _COLOURS: dict[int, dict[tuple[str, int | None], float]] = {
     3: {
@@ -32,9 +33,9 @@ _SCALES: dict[Any, float] = {
     ((1 / 127.5,), (-1.0,)): 0.12,
     (IMAGENET["gain"], IMAGENET["bias"]): 0.02,
 }
-# One video course teaches this, and most later projects with NVIDIA's size of picture copy it whole.
+# One video course teaches this, and it is as common as all other recipes for NVIDIA's size of picture together.
 COURSE_RECIPE = stated_recipe("crop 60:135, yuv, blur 3, resize 66x200, x/255", None).preprocessing
-_COURSE_SHARE, _RAW_FRAME_SHARE, _AREA_SHARE, _SAME_SHAPE_SHARE = 0.3, 0.95, 0.25, 0.15
+_COURSE_SHARE, _RAW_FRAME_SHARE, _AREA_SHARE, _SAME_SHAPE_SHARE = 1.0, 0.95, 0.25, 0.15
 _SAME_SHAPE_TOPS = (60, 70, 65, 55, 50, 45, 40, 30, 75, 80)
 _NARROWEST_UNSCALED_PX = 260
 
@@ -45,6 +46,8 @@ class KnownRecipes:
     def __init__(self, shape: tuple[int, ...]) -> None:
         height, width, _ = shape
         self._shape, self._crops = shape, dict(_CROPS)
+        if shape == COURSE_RECIPE.input_shape:
+            self._crops |= _CROPS_AT_NVIDIAS_SIZE
         # A picture that is nearly as wide as the frame was most likely cropped and not resized.
         margin = FRAME_WIDTH_PX - width if _NARROWEST_UNSCALED_PX <= width < FRAME_WIDTH_PX else 0
         self._plain = Preprocessing(
@@ -83,7 +86,7 @@ class KnownRecipes:
         return COURSE_RECIPE if cropped == replace(COURSE_RECIPE, blur_px=1) else cropped
 
     def share(self, it: Preprocessing) -> float:
-        """Of the models of this shape, about how many were trained with it."""
+        """About how common it is among the models of this shape."""
         if it == RAW_FRAME:
             return _RAW_FRAME_SHARE
         if it == COURSE_RECIPE:

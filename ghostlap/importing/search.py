@@ -20,11 +20,12 @@ from ghostlap.importing.recipes import KnownRecipes
 from ghostlap.importing.their_networks import TheirNetwork
 from ghostlap.samples.preprocessing import Preprocessing
 
-CLEAR_CHANCE = 0.8
+# The chances are cautious: on public models, the winner is right more often than they say.
+CLEAR_CHANCE = 0.7
 # Recipes whose steering differs by less, as a share of its spread, drive alike. That is a correlation of 0.9.
 _ALIKE_WITHIN = 0.45
 # A fit that is better by this makes a recipe e times as likely.
-_FIT_STEP = 0.025
+_FIT_STEP = 0.018
 # Models with their own recipes stray this far from the recording: in the logarithm of their spread, and in their mean.
 _SPREAD_DEVIATION, _MEAN_DEVIATION = 0.45, 0.08
 # A few scripts scale or shift the output, so no spread or mean rules a recipe out.
@@ -75,12 +76,9 @@ class Ranking:
     def in_order(self) -> list[tuple[Trial, float]]:
         return sorted(zip(self.trials, self.chances.tolist(), strict=True), key=lambda pair: -pair[1])
 
-    @cached_property
+    @property
     def winner(self) -> Trial:
-        """The likeliest, unless it lies at the edge of the likely ones and one of those that steer like it is clear."""
-        first = self.in_order[0][0]
-        near = (trial for trial, _ in self.in_order[:_SHORTLIST] if steer_alike(first, trial))
-        return next((trial for trial in near if self.certainty(trial) >= CLEAR_CHANCE), first)
+        return self.in_order[0][0]
 
     def certainty(self, trial: Trial) -> float:
         """The chance that the author's recipe steers like this one."""

@@ -101,9 +101,9 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def read_file(path: Path) -> bytes:
-    # A checkpoint is named by what its files' names begin with.
-    if not path.exists() and (index := Path(f"{path}.index")).is_file():
-        path = index
+    if not path.is_file():
+        # A checkpoint is named by its folder, or by what its files' names begin with.
+        path = next(filter(Path.is_file, (Path(f"{path}.index"), *path.glob("*.index"))), path)
     if not path.is_file():
         what = "is not a file" if path.exists() else "does not exist"
         raise GhostlapError(f"The model {path} {what}. Check the name, or make one: {command('train', 'LAPS')}")
@@ -111,19 +111,19 @@ def read_file(path: Path) -> bytes:
         raise GhostlapError(f"{path} is over the limit of {guards.MAX_MODEL_BYTES // 10**9} GB. Use a smaller model.")
     try:
         if kind_of(path) is None:
-            raise GhostlapError(f"Cannot use {path}: {other_files.what_it_is(path, _start_of(path))}")
+            raise GhostlapError(f"Cannot use {path}: {other_files.what_it_is(path, start_of(path))}")
         return path.read_bytes()
     except OSError as error:
         raise GhostlapError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
 
 
-def _start_of(path: Path) -> bytes:
+def start_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(other_files.START_BYTES)
 
 
 def kind_of(path: Path) -> str | None:
-    start = _start_of(path)[:4096]
+    start = start_of(path)[:4096]
     if _ONNX_SIGNATURE.match(start):
         return "ONNX"
     if start.startswith((_HDF5_SIGNATURE, _ZIP_SIGNATURE)):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 # Enough for the first names in a pickle.
 START_BYTES = 65_536
+LFS_POINTER = b"version https://git-lfs"
 _OLD_PYTORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 _PICKLES_BEFORE_OLD_PYTORCH = 3
 _NETWORK_KEY = re.compile(r"\w*(state|weights|model|net|params)\w*", re.ASCII | re.IGNORECASE)
@@ -23,7 +24,7 @@ _CHECKPOINT = (
 _CHECKPOINT_NAME = re.compile(r"checkpoint|.*\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+)")
 _BY_START = {
     rb"\Z": "it is empty. Copy it again.",
-    rb"version https://\S*git-lfs": (
+    LFS_POINTER: (
         "it is a Git LFS pointer, which only stands for the model. In a clone of its repository, run: git lfs install, "
         f"and then: git lfs pull. {_DOWNLOAD}"
     ),

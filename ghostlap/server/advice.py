@@ -57,7 +57,7 @@ def retraining_advice(session: Session) -> Advice | None:
     model, corrections, demo = session.model, saver.folder, session.demo
     if not saver.saved_frames:
         return None
-    if not (isinstance(model, CompiledModel) and model.info and model.path.is_file()):
+    if not (isinstance(model, CompiledModel) and model.info and model.parts and model.path.is_file()):
         return Advice(f"To learn from your takeovers, train on {corrections} together with your laps.")
     laps, commands = [path for path in _laps_of(model) if path.resolve() != corrections.resolve()], []
     if demo and demo.has_shipped_model:
