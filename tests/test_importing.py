@@ -22,6 +22,7 @@ from ghostlap.foreign.their_files import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import ready_to_use
 from ghostlap.importing.submissions import model_candidates, prepare_model, weights_digest
+from ghostlap.importing.their_networks import KerasNetwork
 from ghostlap.networks.backend import keras
 from ghostlap.networks.model_file import load_model, load_network, with_preprocessing
 from ghostlap.networks.runtime import Runtime
@@ -242,9 +243,11 @@ def test_one_of_several_outputs_steers_with_its_scale_and_offset(laps, tmp_path)
     assert load_compiled(tmp_path / "out.h5")(frame) == pytest.approx(expected, abs=2e-3) and 0.1 < expected < 1
 
 
-def test_a_guess_that_is_not_clear_is_not_written(laps, tmp_path):
-    """This model follows the road under several scales, each with steering of another size."""
-    path, lines = linear_model(tmp_path / "theirs.h5", road_kernel(16, 32, [1.5, 1.5, 1.5])), []
+def test_a_guess_that_is_not_clear_is_not_written(laps, tmp_path, monkeypatch):
+    """With the noise, many recipes follow the road equally well, and no two steer alike."""
+    path, lines = linear_model(tmp_path / "theirs.h5", road_kernel(16, 32, [6, 6, 6])), []
+    outputs, rng = KerasNetwork.outputs, np.random.default_rng(0)
+    monkeypatch.setattr(KerasNetwork, "outputs", lambda *given: outputs(*given) + rng.normal(0, 0.2))
     with pytest.raises(GhostlapError, match="no recipe clearly wins"):
         import_model(path, tmp_path / "out.h5", recording=load_recordings(laps), report=lines.append)
     assert "steers otherwise" in "".join(lines) and not (tmp_path / "out.h5").exists()
