@@ -41,8 +41,9 @@ CASES = {
     "a jungle model on the lake": Case("jungle", "lake-udacity"),
     "a public model on the jungle": Case("naoki", "jungle-keyboard-lane"),
     "no lanes": Case("anywhere", "jungle-keyboard-lane"),
+    "too much speed": Case("shannon", "jungle-keyboard-middle"),
     "smoothing": Case("lake-default", "lake-udacity", Conditions(smoothing_s=2)),
-    "a public model in the dark": Case("navoshta", "lake-udacity", Conditions(darkness=0.7)),
+    "darkness": Case("lake-classic", "lake-udacity", Conditions(darkness=0.6)),
     "half the lap held out": Case("jungle-half", "jungle-sloppy-middle"),
 }
 _MORE_MODELS = {"jungle-half": ("jungle-sloppy-middle", "--held-out 0.5")}
@@ -88,7 +89,7 @@ def main() -> None:
             continue
         words = shlex.split(verdict.findings[0].command)
         if "train" in words:
-            options = shlex.join(words[words.index("train") + 2 :])
+            options = shlex.join(words[words.index("train") + 2 : words.index("-o") if "-o" in words else None])
             model = model_for(folder, f"{case.model}-cured", case.recording, options)
         else:
             options = shlex.join(words[words.index("--speed") :][:2]) if "--speed" in words else ""

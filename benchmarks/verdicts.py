@@ -16,7 +16,6 @@ import numpy as np
 from benchmarks.model_set import MODELS, model_path, rank_correlation, route_of, true_lap
 from ghostlap import evaluate
 from ghostlap.arrays import Floats
-from ghostlap.evaluation.scores import failures
 from ghostlap.geometry.signals import smoothed
 from ghostlap.sim.replay import ReplayCourse
 
@@ -75,7 +74,7 @@ def judged(folder: Path, pair: Pair) -> Outcome:
     images = re.findall(r"center_[\d_]+\.jpg", causes)
     return Outcome(
         result.verdict.will_drive,
-        failures(result.scores.interventions, result.scores.unsure_exits) / result.scores.km,
+        result.scores.failures / result.scores.km,
         images,
         result.open_loop.errors.mse,
     )

@@ -1,8 +1,9 @@
 """Long work: on several threads, and with its progress shown."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 _MOST_THREADS = 4
 _QUIET_S = 0.5
 _listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 def progress(items: Iterable[Item], label: str | None, unit: str, total: int | None = None) -> Iterable[Item]:
@@ -48,11 +50,21 @@ def map_in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], chunk: int = 64, label: str | None = None
 ) -> list[Result]:
     """For work that is mostly OpenCV, JPEG or LiteRT calls, which let other threads run."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(
+        min(os.cpu_count() or 1, _MOST_THREADS), initializer=_abandoned.set, initargs=(abandoned,)
+    )
     try:
         starts = range(0, len(items), chunk)
         done = pool.map(lambda start: [work(item) for item in items[start : start + chunk]], starts)
         return list(progress((result for results in done for result in results), label, "done", len(items)))
     finally:
         # On Ctrl-C, do not wait for the whole queue.
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """A long piece of work calls this now and then, so that `map_in_threads` need not wait for it after Ctrl-C."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError

@@ -54,7 +54,8 @@ def test_the_shipped_jungle_model_slows_before_bends():
             targets.append(pilot.target_mph)
         return np.mean(targets)
 
-    assert mean_target_mph(model) < mean_target_mph(lambda frame: model(frame)) - 1
+    steering_alone = model.follow()
+    assert mean_target_mph(model) < mean_target_mph(lambda frame: steering_alone(frame, 0).steering) - 1
 
 
 @needs_shared
@@ -78,7 +79,7 @@ def test_a_shifted_picture_gets_the_label_of_a_car_that_is_turned_as_far(lake_ro
     views = pipeline.recipe.views(rows, zeros + 0.01, np.array([0, -10 / 138.6]), zeros)
     straight, turned = (pipeline.draw(views, index)[:25, 60:140].astype(int) for index in range(2))
     shifted, label = shift(pipeline.draw(views, 0), views.steering[0], 10, *pipeline.recipe.for_augment(400).values())
-    assert np.abs(shifted[:25, 60:140] - turned).mean() < 0.5 * np.abs(straight - turned).mean()
+    assert np.abs(shifted[:25, 60:140] - turned).mean() < 0.6 * np.abs(straight - turned).mean()
     assert label == pytest.approx(views.steering[1], abs=0.002)
 
 

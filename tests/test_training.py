@@ -111,7 +111,8 @@ def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_s
     result = train(lake_route, tmp_path / "next.h5", model=trained, learning_rate=1e-7, held_out=0.4, **QUICK)
     assert np.allclose(weights(result.path), weights(trained.path), atol=1e-4)
     assert result.info.training["parent"]["name"] == "model.h5"
-    assert len(result.held_out.examples) > 200 and result.evaluation.trained_frames == 0
+    held_out = result.held_out.examples
+    assert len(held_out) > 200 and not np.isin(held_out.fingerprint, result.info.trained_frames).any()
 
 
 @pytest.mark.slow

@@ -168,7 +168,7 @@ def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
     ("has_learned", "training", "fault", "options"),
     [
         (True, {"samples_seen": 900, "chosen": ["epochs"]}, "undertrained", []),
-        (False, {"samples_seen": 60_000, "chosen": []}, "unlearned-road", []),
+        (False, {"samples_seen": 60_000, "chosen": []}, "unlearned-road", ["-o"]),
         (True, {"samples_seen": 60_000, "chosen": ["crop_top_px"]}, "places", []),
         (True, {"samples_seen": 60_000, "chosen": []}, "places", ["--from", "my model.h5"]),
     ],
@@ -180,7 +180,8 @@ def test_the_cure_is_never_what_the_model_has_already_had(good, bends, lake_lap,
     verdict = evaluate(cannot_turn_right, bends).verdict
     assert verdict.findings[0].fault == fault and "failure 1, a right bend" in verdict.findings[0].cause
     assert words_after("train", verdict.next_command)[: 1 + len(options)] == [str(lake_lap), *options]
-    assert ("--from" in verdict.next_command) == bool(options)
+    assert ("--from" in verdict.next_command) == ("--from" in options)
+    assert (shlex.split(verdict.next_command)[-2:] == ["-o", "my model.h5"]) == has_learned
 
 
 @pytest.mark.slow
@@ -227,4 +228,31 @@ def test_a_model_that_ignores_the_lanes_does_not_get_a_bare_pass():
 def test_a_recording_in_a_zip_is_named_by_the_zip(laps, tmp_path):
     archive = shutil.make_archive(tmp_path / "my laps", "zip", laps)
     [finding] = evaluate(lambda _: 0.0, load_recordings(archive)).verdict.findings
-    assert words_after("train", finding.command) == [archive]
+    assert words_after("train", finding.command)[0] == archive
+
+
+def test_a_model_that_was_trained_further_is_not_sent_back_to_the_start(good, bends):
+    again = spoilt(good, lambda *_: 0.0, bends, chosen=["epochs", "held_out"], parent={"name": "model.h5"})
+    assert "review" in shlex.split(evaluate(again, bends).verdict.next_command)
+
+
+def test_advice_on_a_track_keeps_its_light_and_replaces_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lake-laps").mkdir()
+    (tmp_path / "lake-laps" / "driving_log.csv").touch()
+    record, train = evaluate(lambda _: 0.5, "lake", laps=0.03, light="dusk").verdict.next_command.splitlines()
+    assert words_after("record", record) == ["lake-laps-2", "--track", "lake", "--light", "dusk", "--seed", "1"]
+    assert words_after("train", train) == ["lake-laps", "lake-laps-2", "-o", "lake-model.h5"]
+
+
+def test_being_set_straight_by_the_start_offset_earns_no_pass(clean_lap, monkeypatch):
+    stops = [Intervention(100, "there", clean_lap.course.start().position, None)] * 2
+    monkeypatch.setattr("ghostlap.evaluation.verdict.run", lambda *_: replace(clean_lap.trace, interventions=stops))
+    verdict = judge(replace(clean_lap, conditions=Conditions(start_offset_m=0.1), may_drive_again=False))
+    assert verdict.will_drive is None and "--start-offset" in verdict.headline
+
+
+def test_a_replay_ends_even_if_every_step_is_a_failure(lake_route, monkeypatch):
+    monkeypatch.setattr("ghostlap.sim.replay.Replay.needs_intervention", True)
+    trace = run(load_model(lambda _: 0.0), part_of(lake_route, 100, 140), Conditions(speed_mph=1))
+    assert trace.distance_m > 35 and len(trace.steering) < 150

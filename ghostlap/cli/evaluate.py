@@ -146,7 +146,9 @@ def _show_series(by_track: dict[str, Evaluation], report: Path | None, arguments
         print(json.dumps([{"track": track, **each.to_dict()} for track, each in by_track.items()], indent=2))
         return
     print_series(by_track)
-    print(f"Wrote {' and '.join(map(str, written))}. Open the report in a browser: it shows each drive.")
+    print(
+        f"Wrote {' and '.join(map(str, written))}. Open the report in a browser: it shows each drive, with its advice."
+    )
 
 
 def _sort_out_optional_values(arguments: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ghostlap.arrays import Floats, Image, Indices
 from ghostlap.geometry.car import HALF_TRACK_M
+from ghostlap.parallel import stop_if_abandoned
 from ghostlap.pilot import Command, Pilot, PilotSettings, SteeringModel
 from ghostlap.recordings.images import encode_frame
 from ghostlap.settings import Settings, setting
@@ -158,6 +159,7 @@ def drive(
     exits = _Exits(world)
     now_s, piece, pushes, was_moved = 0.0, 0, 0, True
     while not world.finished:
+        stop_if_abandoned()
         if conditions.start_offset_m and world.position.distance_m >= pushes * _PUSH_EVERY_M:
             world.put_back(_on_the_road_m(conditions.start_offset_m * (1 if pushes % 2 else -1), world.position))
             pushes, was_moved = pushes + 1, True

@@ -10,7 +10,6 @@ from ghostlap.evaluation.acceleration import score_acceleration
 from ghostlap.evaluation.evaluate import evaluate, frames_trained_on
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.evaluation.readings import least_room_m
-from ghostlap.evaluation.scores import failures
 from ghostlap.pilot import CompiledModel
 from ghostlap.recordings import Recording
 from ghostlap.sim.replay import ReplayCourse
@@ -42,6 +41,8 @@ class ComparisonRow:
     verdict: str | None = None
     km: float | None = None
     interventions: int | None = None
+    # See `Scores.failures`.
+    failures: int | None = None
     mean_offset_m: float | None = None
     least_room_m: float | None = None
     unsure_exits: int | None = None
@@ -78,7 +79,9 @@ def score_for_comparison(name: str, model: CompiledModel, parameters: int, cours
     )
     if not (scores and trace):
         return row
-    driving = {name: getattr(scores, name) for name in ("km", "interventions", "mean_offset_m", "unsure_exits")}
+    driving = {
+        name: getattr(scores, name) for name in ("km", "interventions", "mean_offset_m", "unsure_exits", "failures")
+    }
     return replace(row, least_room_m=least_room_m(trace), **driving)
 
 
@@ -123,7 +126,7 @@ def _beats(row: ComparisonRow, other: ComparisonRow) -> bool:
 
 
 def _failures(row: ComparisonRow) -> int:
-    return failures(row.interventions or 0, row.unsure_exits or 0)
+    return (row.interventions or 0) if row.failures is None else row.failures
 
 
 def winners(rows: list[ComparisonRow]) -> list[str]:

@@ -63,8 +63,8 @@ def notes(rows: list[ComparisonRow], why_no_replay: str | None) -> list[str]:
     if km := next((row.km for row in rows if row.km), None):
         lines.append(
             f"The order is by driving, in a replay of {km:.2f} km. Unsure failures may be the replay's fault, and are "
-            "not counted. Room to edge is the least that the car had, and offset is its mean distance from the line. "
-            "A low error does not mean good driving."
+            "counted only against a model that fails. Room to edge is the least that the car had, and offset is its "
+            "mean distance from the line. A low error does not mean good driving."
         )
     elif steering:
         lines.append(f"There are no driving columns, so the order is by RMSE. No model could drive: {why_no_replay}")

@@ -14,11 +14,12 @@ from ghostlap.commands import command
 from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, run
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, Scores, score
+from ghostlap.files import free_name
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import SteeringModel
 from ghostlap.recordings import Recording
 from ghostlap.recordings.driving_log import LOG_NAME
-from ghostlap.settings import option_name
+from ghostlap.settings import Settings, option_name
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track_world import TrackCourse
 
@@ -35,11 +36,10 @@ _WEAK_RECOVERY = 0.02
 _FEW_SAMPLES = 20_000
 # Two recordings can share a few frames, and a model that learned these laps has seen most of them.
 _LEARNED_SHARE = 0.3
-# With more interventions than this, a model is lost, and a lower speed is not tried.
-_LOST_PER_KM = 8.0
 _SLOWER_SHARE = 0.6
 _BEND_STEERING = 0.06
 _PLACES_NAMED = 3
+_USUAL_MODEL = Path("model.h5")
 
 
 class Finding(NamedTuple):
@@ -60,15 +60,12 @@ class Trial:
     conditions: Conditions
     trace: Trace
     open_loop: OpenLoop
+    # If not, no cause is named that only another drive could test.
+    may_drive_again: bool = True
 
     @cached_property
     def scores(self) -> Scores:
         return score(self.trace)
-
-    @property
-    def is_lost(self) -> bool:
-        """Whether it fails all along the road. A third of the unsure exits are taken to be its own."""
-        return (self.scores.interventions + self.scores.unsure_exits / 3) / self.scores.km > _LOST_PER_KM
 
     @property
     def top_mph(self) -> float:
@@ -96,6 +93,8 @@ def why_it_fails(trial: Trial) -> list[Finding]:
 
 def warnings(trial: Trial) -> list[Finding]:
     """For a model that passed. Short extra runs have the delay of a slow laptop, and dim light."""
+    if not trial.may_drive_again:
+        return list(filter(None, [_wrong_lane(trial)]))
     late = {"delay_s": max(trial.conditions.delay_s, _PROBE_DELAY_S)}
     delayed, dimmed = trial.again([late, {"darkness": max(trial.conditions.darkness, _PROBE_DARKNESS)}], _PROBE_M)
     return list(filter(None, [_wrong_lane(trial), _weaves(trial, late, delayed), _shadow(trial, dimmed)]))
@@ -119,7 +118,9 @@ def open_loop_findings(model: SteeringModel, where: Course | Recording, open_loo
 
 def driving_command(trial: Trial, speed_mph: float | None = None) -> str | None:
     course, conditions = trial.course, trial.conditions
-    words = ["--demo", "--track", course.settings.track] if isinstance(course, TrackCourse) else []
+    words = (
+        ["--demo", *_as_options(replace(course.settings, laps=1.0), "track")] if isinstance(course, TrackCourse) else []
+    )
     words += _as_options(Conditions(speed_mph or conditions.speed_mph, smoothing_s=conditions.smoothing_s))
     return command("drive", *trial.model.named_as, *words) if trial.model.named_as else None
 
@@ -139,13 +140,15 @@ def _undertrained(trial: Trial) -> Finding | None:
     samples = training.get("samples_seen")
     if not isinstance(samples, int) or samples >= _FEW_SAMPLES or training.get("parent"):
         return None
+    if _has_default_training(trial.model) and not training.get("interrupted"):
+        return None
     cause = f"It is undertrained: it has seen {samples:,} samples, and default training shows it about 50,000."
     return _retrain("undertrained", cause, trial.model, trial.course)
 
 
 def _unlearned_road(trial: Trial) -> Finding | None:
     model, course = trial.model, trial.course
-    if not _lists_its_frames(model) or _has_learned(model, course) or not trial.is_lost:
+    if not _lists_its_frames(model) or _has_learned(model, course) or not trial.scores.is_lost:
         return None
     learned = "was not trained on these laps, and " if isinstance(course, ReplayCourse) else ""
     cause = f"It does not know this road: it {learned}fails all along it."
@@ -154,7 +157,7 @@ def _unlearned_road(trial: Trial) -> Finding | None:
 
 def _too_fast(trial: Trial) -> Finding | None:
     slower_mph = max(1, round(trial.top_mph * _SLOWER_SHARE))
-    if trial.is_lost or not _is_cured_by(trial, {"speed_mph": slower_mph}):
+    if trial.scores.is_lost or not _is_cured_by(trial, {"speed_mph": slower_mph}):
         return None
     cause = f"It is too fast for this road: at {slower_mph} mph it needs no help."
     check = _evaluating_command(trial, replace(trial.conditions, speed_mph=slower_mph))
@@ -163,16 +166,19 @@ def _too_fast(trial: Trial) -> Finding | None:
 
 def _hard_places(trial: Trial) -> Finding:
     model, course = trial.model, trial.course
+    if not trial.may_drive_again:
+        check = _evaluating_command(trial, trial.conditions)
+        return Finding("places", "The cause was not looked for.", "Evaluate it to find the cause.", check)
     if isinstance(course, ReplayCourse) and _lists_its_frames(model) and not _has_learned(model, course):
         return _retrain("unlearned-road", "It was not trained on these laps, and misreads some places.", model, course)
-    how_much = "much of this road" if trial.is_lost else "some places"
+    how_much = "much of this road" if trial.scores.is_lost else "some places"
     return _retrain("places", f"It misreads {how_much}.", model, course)
 
 
 def _is_cured_by(trial: Trial, change: dict[str, Any]) -> bool:
-    """Whether it then drives as far as its first failure, and at least a lap, with no help."""
-    first_m = trial.trace.clear_interventions[0].position.distance_m
-    return not trial.again([change], max(SWEEP_M, first_m + 100))[0].interventions
+    """Whether it then drives past its last failure, and at least a lap, with no help."""
+    last_m = trial.trace.clear_interventions[-1].position.distance_m
+    return trial.may_drive_again and not trial.again([change], max(SWEEP_M, last_m + 100))[0].interventions
 
 
 def _wrong_lane(trial: Trial) -> Finding | None:
@@ -218,23 +224,41 @@ def _places(trace: Trace) -> str:
 
 
 def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recording) -> Finding:
-    """Default training on this road, unless the model has had just that."""
+    """Default training on this road, unless the model has had just that. No advice leads back to an earlier one."""
     if isinstance(where, TrackCourse):
-        track, folder = where.settings.track, Path(f"{where.settings.track.replace(':', '-')}-laps")
-        step = "To drive here, record a lap of this track and train on it. For the real track, score it on real laps."
-        return Finding(fault, cause, step, f"{command('record', folder, '--track', track)}\n{command('train', folder)}")
-    laps = _named_as(where.route.recording if isinstance(where, ReplayCourse) else where)
+        return Finding(fault, cause, *_training_on_a_track(where))
+    recording = where.route.recording if isinstance(where, ReplayCourse) else where
+    if recording.is_correction.all():
+        return Finding(fault, cause, "These are only corrections. Score it on a whole lap.")
+    laps, parent = _named_as(recording), _training(model).get("parent")
+    # A model that is retrained keeps its name. Any other keeps its file, since it may know another track.
+    own = [name for name in model.named_as[:1] if Path(str(name)).suffix in (".h5", ".keras")]
+    same_file = ["-o", *own] if own and Path(str(own[0])) != _USUAL_MODEL else []
     if not _has_learned(model, where):
         step = "Train on these laps. To keep the tracks that it knows, name its earlier laps in the command too."
-        return Finding(fault, cause, step, command("train", *laps))
-    if not _has_default_training(model):
-        return Finding(fault, cause, "Train again, with the default settings.", command("train", *laps))
-    if fault == "wrong-lane":
+        return Finding(fault, cause, step, command("train", *laps, "-o", free_name(_USUAL_MODEL)))
+    if not parent and (not _has_default_training(model) or _training(model).get("interrupted")):
+        return Finding(fault, cause, "Train again, with the default settings.", command("train", *laps, *same_file))
+    if fault == "wrong-lane" and _training(model).get("is_mirrored"):
         step = "A mirror image teaches the other lane, so train without mirroring."
-        return Finding(fault, cause, step, command("train", *laps, "--mirror", "off"))
-    further = command("train", *laps, "--from", *model.named_as[:1], "--held-out", "0.02", "--epochs", "4")
+        return Finding(fault, cause, step, command("train", *laps, "--mirror", "off", *same_file))
+    if parent or fault == "wrong-lane" or not own:
+        step = "These laps are not enough. Cut any bad driving from them, record another lap, and train on both."
+        return Finding(fault, cause, step, command("review", laps[0], *(["--model", *own] if own else [])))
+    further = command("train", *laps, "--from", *own, "--held-out", "0.02", "--epochs", "4", *same_file)
     step = "Train it further, with the held-out rows. If that fails, undo any changes to model.py and augment.py."
-    return Finding(fault, cause, step, further if model.named_as else None)
+    return Finding(fault, cause, step, further)
+
+
+def _training_on_a_track(course: TrackCourse) -> tuple[str, str]:
+    """The step and its commands. Laps that earlier advice recorded are trained on again, with a new one."""
+    name = course.settings.track.replace(":", "-")
+    earlier, folder = sorted(Path().glob(f"{name}-laps*/{LOG_NAME}")), free_name(Path(f"{name}-laps"))
+    how = ["--seed", len(earlier)] if earlier else []
+    record = command("record", folder, *_as_options(replace(course.settings, laps=1.0), always="track"), *how)
+    train = command("train", *(log.parent for log in earlier), folder, "-o", free_name(Path(f"{name}-model.h5")))
+    step = "To drive here, record a lap of this track and train on it. For the real track, score it on real laps."
+    return step, f"{record}\n{train}"
 
 
 def _training(model: SteeringModel) -> dict[str, Any]:
@@ -242,9 +266,10 @@ def _training(model: SteeringModel) -> dict[str, Any]:
 
 
 def _has_default_training(model: SteeringModel) -> bool:
-    """Whether it was trained with no option that could have weakened it."""
-    chosen = _training(model).get("chosen")
-    return isinstance(chosen, list) and all(name in ("seed", "held_out") for name in chosen)
+    """Whether it was trained with no option that could have weakened it, but for those that a finding advises."""
+    training = _training(model)
+    harmless = ("seed", "held_out", *(() if training.get("is_mirrored") else ("mirror",)))
+    return isinstance(chosen := training.get("chosen"), list) and all(name in harmless for name in chosen)
 
 
 def _lists_its_frames(model: SteeringModel) -> bool:
@@ -268,14 +293,16 @@ def _evaluating_command(trial: Trial, conditions: Conditions) -> str | None:
     is_code = conditions.perturb and conditions.perturb.function
     course, (file, *importing) = trial.course, trial.model.named_as or (None,)
     where = (
-        _named_as(course.route.recording) if isinstance(course, ReplayCourse) else ["--track", course.settings.track]
+        _named_as(course.route.recording) if isinstance(course, ReplayCourse) else _as_options(course.settings, "track")
     )
     return command("evaluate", file, *where, *importing, *_as_options(conditions)) if file and not is_code else None
 
 
-def _as_options(conditions: Conditions) -> list[str]:
+def _as_options(settings: Settings, always: str = "") -> list[str]:
     """Those that are not the default."""
-    chosen = [spec for spec in fields(Conditions) if spec.metadata and getattr(conditions, spec.name) != spec.default]
-    pairs = [(option_name(spec.name, spec.metadata["flag"]), f"{getattr(conditions, spec.name):g}") for spec in chosen]
-    pairs += [("--perturb", str(conditions.perturb))] if conditions.perturb else []
-    return [word for pair in pairs for word in pair]
+    words = []
+    for spec in fields(settings):
+        if (value := getattr(settings, spec.name)) != spec.default or spec.name == always:
+            text = f"{value:g}" if isinstance(value, int | float) else str(value)
+            words += [option_name(spec.name, spec.metadata.get("flag")), text]
+    return words

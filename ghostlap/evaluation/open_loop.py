@@ -96,7 +96,7 @@ class OpenLoop:
         return {name: errors_of(error[rows]) for name, rows in groups.items() if rows.any()}
 
 
-def measure(model: SteeringModel, examples: Examples, with_recovery: bool = True) -> OpenLoop:
+def measure(model: SteeringModel, examples: Examples) -> OpenLoop:
     window = model.window
 
     def answers(frames: Iterable[tuple[Image, float]]) -> list[float]:
@@ -104,11 +104,12 @@ def measure(model: SteeringModel, examples: Examples, with_recovery: bool = True
         return [predict(frame, time_s).steering for frame, time_s in frames]
 
     def steer(rows: list[int], camera: Camera) -> Floats:
-        return np.array(map_in_threads(lambda row: answers(examples.lead_up(row, camera, window.offsets_s))[-1], rows))
+        def answer(row: int) -> float:
+            return answers(examples.lead_up(row, camera, window.offsets_s))[-1]
 
-    paired = np.flatnonzero(
-        examples.has_camera(Camera.LEFT) & examples.has_camera(Camera.RIGHT) & with_recovery
-    ).tolist()
+        return np.array(map_in_threads(answer, rows, label="Steering" if camera == Camera.CENTRE else None))
+
+    paired = np.flatnonzero(examples.has_camera(Camera.LEFT) & examples.has_camera(Camera.RIGHT)).tolist()
     paired = paired[:: len(paired) // (_MOST_SIDE_PAIRS // window.span + 1) + 1]
     back = (steer(paired, Camera.LEFT) - steer(paired, Camera.RIGHT)) / 2
     recovery = Recovery(float(back.mean()), float(np.mean(back > 0))) if paired else None

@@ -121,7 +121,7 @@ class Evaluation:
             "scored_frames": self.scored_frames,
             "left_out_rows": replay and {reason: int(rows.sum()) for reason, rows in replay.route.left_out.items()},
             "yaw_scales": replay and replay.route.yaw_scales,
-            "intervention_places": [stop.place for stop in self.trace.interventions] if self.trace else [],
+            "intervention_places": [stop.place for stop in self.trace.clear_interventions] if self.trace else [],
             "sweep": {name: margin._asdict() for name, margin in self.margins.items()},
             "sweep_most_m": SWEEP_M if self.margins else None,
             "will_drive": self.verdict.will_drive,

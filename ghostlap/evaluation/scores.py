@@ -14,6 +14,7 @@ from ghostlap.sim import autonomy
 
 # A swing of the heading counts as weaving if it is over within about this distance.
 _WEAVE_SCALE_M = 10.0
+_LOST_PER_KM = 8.0
 SWEEP_M = 1600.0
 SWEEP_STEPS = {
     "speed_mph": (10, 15, 20, 25, 30),
@@ -40,10 +41,15 @@ class Scores:
     mean_speed_mph: float
     in_lane: float
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether it fails all along the road. A third of the unsure exits are taken to be its own."""
+        return (self.interventions + self.unsure_exits / 3) / self.km > _LOST_PER_KM
 
-def failures(interventions: int, unsure_exits: int) -> int:
-    """For ranking. A model that surely leaves the road is probably to blame for its unsure exits too."""
-    return interventions and interventions + unsure_exits
+    @property
+    def failures(self) -> int:
+        """For ranking. A model that surely leaves the road, or is lost, is charged with its unsure exits too."""
+        return self.interventions + self.unsure_exits * bool(self.interventions or self.is_lost)
 
 
 def score(trace: Trace) -> Scores:

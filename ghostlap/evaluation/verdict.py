@@ -1,13 +1,16 @@
 """The scores in plain words: will it drive, and what to do next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ghostlap.commands import command
+from ghostlap.evaluation.closed_loop import run
 from ghostlap.evaluation.findings import Finding, Trial, driving_command, open_loop_findings, warnings, why_it_fails
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.pilot import SteeringModel
 from ghostlap.recordings import Recording
+from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.sim.replay import ReplayCourse
 
 # The lake, the shorter of the simulator's tracks, is 1,130 m round.
@@ -31,7 +34,10 @@ class Verdict:
 
 
 def judge_without_driving(model: SteeringModel, laps: Recording, open_loop: OpenLoop, reason: str) -> Verdict:
-    return Verdict(None, f"Cannot tell whether it will drive: {reason}", open_loop_findings(model, laps, open_loop))
+    findings = open_loop_findings(model, laps, open_loop)
+    can_drive = model.named_as and laps.data_set == SIMULATOR
+    next_command = findings[0].command if findings else command("drive", *model.named_as) if can_drive else None
+    return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, next_command)
 
 
 def judge(trial: Trial) -> Verdict:
@@ -40,13 +46,20 @@ def judge(trial: Trial) -> Verdict:
         seen = open_loop_findings(trial.model, trial.course, trial.open_loop)
         findings = why_it_fails(trial) if scores.interventions else [each for each in seen if each.fault == "flat"]
         # With nothing to cure, driving is the test that is left.
-        command = findings[0].command if findings else driving_command(trial)
-        return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, command)
+        next_command = findings[0].command if findings else driving_command(trial)
+        return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, next_command)
     if scores.interventions:
         findings, times = why_it_fails(trial), "once" if scores.interventions == 1 else f"{scores.interventions} times"
         times = f"at least {times}" if scores.unsure_exits else times
         headline = f"Expect it to leave the road: it needed help {times} in {scores.km:.2f} km, {speed}."
         return Verdict(False, headline, findings, findings[0].command)
+    if trial.conditions.start_offset_m:
+        # Each push also sets the car straight, which can save a model that drifts.
+        unpushed = replace(trial.conditions, start_offset_m=0.0)
+        verdict = judge(replace(trial, conditions=unpushed, trace=run(trial.model, trial.course, unpushed)))
+        if not verdict.will_drive:
+            reason = "it stayed on the road with --start-offset, which also sets the car straight, but not without it."
+            return Verdict(None, f"Cannot tell whether it will drive: {reason} Score it without that option.", [])
     findings, how_far = warnings(trial), f"all {scores.km:.2f} km"
     if scores.unsure_exits:
         how_far = f"the {_tested_m(trial) / 1000:.2f} km in which the recording shows its line"
@@ -62,10 +75,10 @@ def _why_it_cannot_tell(trial: Trial) -> str | None:
         if scores.interventions or course.settings.laps >= 1:
             return None
         return f"it stayed on the road for {trace.distance_m:.0f} m, but that is only part of a lap. Try a whole lap."
-    if scores.interventions == 1 and not trial.is_lost:
+    if scores.interventions == 1 and not scores.is_lost:
         return (
             f"it left the road once in {scores.km:.2f} km, and a replay can be wrong by that much. "
-            "Record another lap, and score it on both."
+            "Record another lap, and score it on that alone."
         )
     if scores.interventions:
         if course.route.road.has_seen_edges or scores.interventions_per_km > _STRAYS_PER_KM:
@@ -81,10 +94,10 @@ def _why_it_cannot_tell(trial: Trial) -> str | None:
     if near:
         return (
             f"it ran along the road's edge at failure {', '.join(near[:3])}, too near to call. "
-            "Record another lap, and score it on that too."
+            "Record another lap, and score it on that alone."
         )
     is_doubtful = scores.unsure_exits > max(1, scores.km / _KM_FOR_EACH_UNSURE_EXIT) and not _holds_its_line(trial)
-    if is_doubtful or (scores.unsure_exits and _tested_m(trial) < _MOST_OF_A_LAP_M):
+    if is_doubtful or scores.is_lost or (scores.unsure_exits and _tested_m(trial) < _MOST_OF_A_LAP_M):
         return (
             "it left the road only where it was far from the recorded path, and views from there are distorted. "
             f"Record a steady lap {_its_line(trial)}, where this model drives."

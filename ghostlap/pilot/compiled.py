@@ -55,7 +55,8 @@ def _compile_keras_model(network: Any) -> CompiledModel:
             model = load_compiled(path)
         except GhostlapError as error:
             raise type(error)(str(error).replace(str(path), _KERAS_MODEL_NAME)) from error
-    model.name = _KERAS_MODEL_NAME
+    # Its file is gone, so no command can name it.
+    model.name, model.named_as = _KERAS_MODEL_NAME, ()
     return model
 
 

@@ -63,6 +63,9 @@ def find_road(route: "Route") -> Road:
             if is_seen:
                 middle_m[each] = np.interp(route.distance_m[each], along_m, band.middle_m[own])
                 lane_m[each] = usual_m if keeps_a_lane else 0.0
+    # A long stretch has several maps, and its line must not jump from one to the next.
+    for each in route.stretches:
+        lane_m[each] = np.percentile(lane_m[each], 50, method="nearest")
     return Road(route.stretches, *_shape(route, middle_m), half_width_m, lane_m, has_seen_edges)
 
 

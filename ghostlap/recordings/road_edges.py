@@ -132,6 +132,8 @@ def _line_odds(marks: Floats, middle: Indices, reach: int) -> Floats:
 def _off_centre(marks: Floats, middle: Indices, half: int) -> int:
     """How many cells to the right of the middle the usual marks are most like their mirror image."""
     windows = sliding_window_view(_usual_marks(marks, middle, half + _MOST_OFF_CENTRE), 2 * half + 1, axis=1)
+    # Any one line is its own mirror image, so what lies near the middle does not count.
+    windows = windows[..., np.abs(np.arange(-half, half + 1)) > half // 2]
     windows = windows - windows.mean(axis=2, keepdims=True)
     likeness = (windows * windows[..., ::-1]).sum(axis=(0, 2)) / ((windows**2).sum(axis=(0, 2)) + 1e-9)
     return int(likeness.argmax()) - _MOST_OFF_CENTRE if likeness.max() > _LEAST_LIKENESS else 0

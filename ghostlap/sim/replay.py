@@ -89,7 +89,7 @@ class Replay:
         self.judges_by_edges = course.limit_m is None
         self._trusted_aside_m = trusted_aside_m(course.route)
         self._stretches = iter(self._road.stretches)
-        self._distance_m = 0.0
+        self._distance_m, self._put_back_row = 0.0, -1
         self.finished = False
         self._next_stretch()
 
@@ -144,6 +144,11 @@ class Replay:
             self._next_stretch()
 
     def put_back(self, offset_m: float = 0.0) -> None:
+        # A car that fails again before the next row is moved on, so that every run ends.
+        if self.row == self._put_back_row and not offset_m and self.row < self._rows.stop - 1:
+            self._distance_m += float(self._route.distance_m[self.row + 1] - self._route.distance_m[self.row])
+            self.row += 1
+        self._put_back_row = self.row
         middle = Pose(*self._road.poses[self.row].tolist())
         self._car = Pose(*middle.point(right_m=self._road.lane_m[self.row] + offset_m), middle.heading_rad)
 

@@ -13,10 +13,11 @@ from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.closed_loop import Trace, run
 from ghostlap.evaluation.comparison import is_clearly_fewer
 from ghostlap.evaluation.readings import interventions_text, least_room_m
-from ghostlap.evaluation.scores import failures, score
+from ghostlap.evaluation.scores import score
 from ghostlap.networks.inspection import ModelFile, inspect_model
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot import load_compiled, require_steering
+from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.pipeline import Pipeline
 
 # A smaller change of the loss is not called one.
@@ -72,7 +73,8 @@ def progress_since(before: ModelFile, info: ModelInfo, pipeline: Pipeline, evalu
         sentence = f"{word} the run before, by the validation loss alone: {losses[1]:.3g} against {losses[0]:.3g}."
         return Progress(is_better, sentence, rows, [f"Driving is not compared, because {reason}."], changes)
 
-    traces, driven = (trace, evaluation.trace), pipeline.trial.driven.fingerprint
+    assert isinstance(evaluation.course, ReplayCourse)
+    traces, driven = (trace, evaluation.trace), evaluation.course.driven.fingerprint
     old, new = map(score, traces)
     shares = [float(np.isin(driven, each.trained_frames).mean()) for each in (earlier, info)]
     figures = {
@@ -84,10 +86,11 @@ def progress_since(before: ModelFile, info: ModelInfo, pipeline: Pipeline, evalu
         "Trained on these frames": [f"{share:.0%}" for share in shares],
     }
     rows = [*((label, then, now) for label, (then, now) in figures.items()), *rows]
-    old_count, new_count = (failures(each.interventions, each.unsure_exits) for each in (old, new))
+    old_count, new_count = (each.failures for each in (old, new))
     differs = is_clearly_fewer(*sorted((old_count, new_count)))
     is_better = new_count < old_count if differs else None
-    count = f"{new_count} intervention{'s' * (new_count != 1)} against {old_count}"
+    kind = "failure" if old.unsure_exits or new.unsure_exits else "intervention"
+    count = f"{new_count} {kind}{'s' * (new_count != 1)} against {old_count}"
     result = f"{count}, on the same {new.km:.2f} km"
     learned_more = shares[1] > shares[0]
     if abs(shares[1] - shares[0]) >= _UNFAIR_SHARE and is_better == learned_more:

@@ -34,6 +34,7 @@ from ghostlap.training.report import page_content
 from ghostlap.training.result import TrainResult
 from ghostlap.training.settings import VIEWPOINTS
 from ghostlap.training.split import Split, folds_by_stretches
+from ghostlap.training.viewpoints import Viewpoints
 
 Report = Callable[[str], None]
 
@@ -217,6 +218,7 @@ def _origin(design: Design, pipeline: Pipeline, output: Path) -> dict[str, Any]:
         "code": {each.name: each.sha256 for each in (design.build_model, design.augment, design.balance) if each},
         "settings": asdict(pipeline.settings),
         "chosen": sorted(design.given),
+        "is_mirrored": not isinstance(pipeline.recipe, Viewpoints) or any(pipeline.recipe.mirrors),
     }
 
 
