@@ -18,6 +18,7 @@ LIBRARIES = {
     "eventlet": "eventlet",
     "filelock": "filelock",
     "flask": "flask",
+    "flatbuffers": "flatbuffers",
     "google": "protobuf",
     "gymnasium": "gymnasium",
     "h5py": "h5py",

@@ -13,7 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
+import simplejpeg
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, explaining_broken_install, first_line
@@ -29,12 +31,13 @@ from ghostlap.networks.model_file import (
     check_output_is_steering,
     joined_outputs,
     load_model,
-    with_preprocessing,
     write_model,
 )
 from ghostlap.networks.parts import encoder_of, head_of, remade
 from ghostlap.networks.quiet import native_logs_hidden
-from ghostlap.networks.runtime import WHOLE, Parts, Runtime
+from ghostlap.networks.runtime import NETWORK, WHOLE, Parts, Runtime
+from ghostlap.networks.whole_numbers import quicker_versions
+from ghostlap.samples.preprocessing import HUE_SPACES
 from ghostlap.samples.windows import Window
 
 with explaining_broken_install(), native_logs_hidden():
@@ -43,14 +46,18 @@ with explaining_broken_install(), native_logs_hidden():
 
 # A twentieth of a degree at the wheels.
 TOLERANCE = 2e-3
-_PROBES = 4
+# The aim is 0.005 on any frame of a road, and the probes are few.
+ROUNDING_TOLERANCE = 3e-3
+_WINDOW_PROBES = 4
+# Eight views of each built-in track, one above the other.
+_ROAD_FRAMES = Path(__file__).with_name("road_frames.jpg")
 _ONNX_OPSET = 17
 # Keras adds a few variables that it does not save, and the layers that replace a Lambda may have fixed weights.
 _UNSAVED_VALUES = 2_000_000
 
 
-def compile_model(file: ModelFile, with_bends: bool = True) -> Parts:
-    """Call it through `with_tensorflow`."""
+def compile_model(file: ModelFile, for_driving: bool = True) -> Parts:
+    """Call it through `with_tensorflow`. Only what is `for_driving` needs ghostlap to run it."""
     with _leaving_no_trace():
         model, info = load_bounded(file), file.info
         with blaming(file.path):
@@ -64,17 +71,31 @@ def compile_model(file: ModelFile, with_bends: bool = True) -> Parts:
             if not np.isfinite(expected).all():
                 raise GhostlapError("its output is not a number. Its training diverged, or a layer divides by zero.")
             if info and not info.window.is_single_frame:
-                (parts, actual), expected = _compile_in_parts(model, info.window, probes), expected[:, -1]
-            else:
-                if info and info.bend_head and with_bends:
-                    both = with_bend_head(model.get_layer(NETWORK_LAYER), info.bend_head)
-                    traced = _trace(with_preprocessing(both, info.preprocessing), shapes)
-                compiled, runtime = _convert(traced)
-                parts, expected = {WHOLE: compiled}, np.ravel(expected)
-                actual = np.array([runtime.run(frame[0])[0] for [frame] in probes])
-            if not np.allclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE):
-                raise GhostlapError("compiled, it steers differently than in Keras. Replace its least usual layer.")
-    return parts
+                parts, actual = _compile_in_parts(model, info.window, probes)
+                _require_agreement(actual, expected[:, -1])
+                return parts
+            part, examples, expected = WHOLE, [frame[0] for [frame] in probes], np.ravel(expected)
+            if for_driving and info and info.preprocessing.colour not in HUE_SPACES:
+                # OpenCV crops and resizes several times as quickly as LiteRT does.
+                part, examples = NETWORK, list(map(info.preprocessing.prepare_unrounded, examples))
+                network = model.get_layer(NETWORK_LAYER)
+                network = with_bend_head(network, info.bend_head) if info.bend_head else network
+                traced = _trace(network, [info.preprocessing.input_shape])
+            compiled, runtime = _convert(traced)
+            _require_agreement(_steering(runtime, examples), expected)
+            for quicker in quicker_versions(compiled) if for_driving else ():
+                if np.abs(_steering(Runtime(quicker), examples) - expected).max() <= ROUNDING_TOLERANCE:
+                    return {part: quicker}
+            return {part: compiled}
+
+
+def _steering(runtime: Runtime, examples: list[Floats]) -> Floats:
+    return np.array([runtime.run(example)[0] for example in examples])
+
+
+def _require_agreement(actual: Floats, expected: Floats) -> None:
+    if not np.allclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE):
+        raise GhostlapError("compiled, it steers differently than in Keras. Replace its least usual layer.")
 
 
 def load_bounded(file: ModelFile) -> keras.Model:
@@ -140,7 +161,7 @@ def export_onnx(file: ModelFile, path: Path) -> list[Path]:
 
 
 def as_onnx(file: ModelFile) -> tuple[bytes, Floats, Floats]:
-    """The graph, and made-up frames with the steering that Keras gives for them. Call it through `with_tensorflow`."""
+    """The graph, and frames of a road with the steering that Keras gives for them. Call it through `with_tensorflow`."""
     tf2onnx = onnx_file.library("tf2onnx")
     with _leaving_no_trace():
         model = load_bounded(file)
@@ -266,13 +287,13 @@ def _input_shapes(model: keras.Model, file: ModelFile) -> list[tuple[int, ...]]:
 
 
 def _probes(shapes: list[tuple[int, ...]], file: ModelFile) -> list[list[Floats]]:
-    """Made-up examples. Each is a batch of one for each of the model's inputs."""
-    rng = np.random.default_rng(0)
+    """Frames of a road, or made-up windows. Each is a batch of one for each of the model's inputs."""
     if file.info and not file.info.window.is_single_frame:
-        return [[rng.standard_normal((1, *shape), np.float32) for shape in shapes] for _ in range(_PROBES)]
+        rng = np.random.default_rng(0)
+        return [[rng.standard_normal((1, *shape), np.float32) for shape in shapes] for _ in range(_WINDOW_PROBES)]
     [(height, width, _)] = shapes
-    blocks = rng.uniform(0, 255, (_PROBES, -(-height // 16), -(-width // 16), 3)).astype(np.float32)
-    return [[frame[None, :height, :width]] for frame in blocks.repeat(16, axis=1).repeat(16, axis=2)]
+    frames = simplejpeg.decode_jpeg(_ROAD_FRAMES.read_bytes()).reshape(-1, *FRAME_SHAPE)
+    return [[cv2.resize(frame, (width, height))[None].astype(np.float32)] for frame in frames]
 
 
 @contextmanager

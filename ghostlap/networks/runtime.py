@@ -7,9 +7,10 @@ from ai_edge_litert.interpreter import Interpreter
 from ghostlap.arrays import Floats
 from ghostlap.networks.quiet import native_logs_hidden
 
-# A compiled model: `WHOLE` for a single-frame one, and otherwise an encoder for each stream and the head.
+# A compiled model of single frames has one part: `WHOLE` takes the raw frame, and `NETWORK` the prepared picture.
+# A sequence model has an encoder for each stream, and the head.
 Parts = dict[str, bytes]
-WHOLE = "whole"
+WHOLE, NETWORK = "whole", "network"
 
 
 def pack(parts: Parts) -> bytes:
@@ -39,4 +40,4 @@ class Runtime:
     def run(self, example: np.ndarray) -> Floats:
         self._input()[0] = example
         self._interpreter.invoke()
-        return np.ravel(self._interpreter.get_tensor(self._output_index))
+        return self._interpreter.get_tensor(self._output_index).ravel()

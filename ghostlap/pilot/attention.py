@@ -10,7 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.quiet import native_logs_hidden
-from ghostlap.networks.runtime import WHOLE
+from ghostlap.networks.runtime import NETWORK, WHOLE
 from ghostlap.pilot.models import CompiledModel
 
 _COLOUR_CHANNELS = 3
@@ -27,7 +27,7 @@ class Attention:
         if model.info is None:
             raise GhostlapError(f"{model.name} does not say how it crops, so its attention cannot be drawn.")
         self._preprocessing, self._takes_raw_frame = model.info.preprocessing, WHOLE in model.parts
-        compiled = model.parts.get(WHOLE) or model.parts.get("picture")
+        compiled = model.parts.get(WHOLE) or model.parts.get(NETWORK) or model.parts.get("picture")
         if compiled is None:
             raise GhostlapError(f"{model.name} looks at motion, not at a picture, so its attention cannot be drawn.")
         with native_logs_hidden(), warnings.catch_warnings(action="ignore"):
@@ -41,6 +41,7 @@ class Attention:
             for tensor in self._interpreter.get_tensor_details()
             if len(tensor["shape"]) == 4
             and tensor["shape"][0] == 1
+            and tensor["dtype"] == np.float32
             and tensor["shape"][3] > _COLOUR_CHANNELS
             and not _NOT_A_FEATURE_MAP.search(tensor["name"])
         }

@@ -6,12 +6,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ghostlap.errors import GhostlapError
-from ghostlap.files import cache_folder, replacing
+from ghostlap.files import cache_folder, replacing, shipped_models_folder
 from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import ONNX_SUFFIX, ModelFile
@@ -19,8 +18,8 @@ from ghostlap.networks.runtime import pack, unpack
 from ghostlap.pilot.models import CompiledModel, FunctionModel, OnnxModel, SteeringModel
 
 MAX_CACHED_MODELS = 50
-# Raise this when the same model file would compile to something else.
-_EXPORT_VERSION = 3
+# Raise this when the same model file would compile to something else, and then compile the shipped models again.
+_EXPORT_VERSION = 4
 _KERAS_MODEL_NAME = "your Keras model"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -73,16 +72,13 @@ def load_compiled(
         report(f"{file.path} stores no input size, so it gets the raw frame. If it needs another, use --preprocess.")
     if file.suffix == ONNX_SUFFIX:
         return OnnxModel(file)
-    packed = _read_entry(_entry_for(file))
+    name = f"{file.sha256}-{_EXPORT_VERSION}.compiled"
+    packed = _read_entry(shipped_models_folder() / "compiled" / name) or _read_entry(cache_folder() / name)
     if packed is None:
         report(f"Compiling {file.path}. This happens once for each model.")
         packed = pack(with_tensorflow("ghostlap.networks.export:compile_model", file))
-        _write_entry(_entry_for(file), packed)
+        _write_entry(cache_folder() / name, packed)
     return CompiledModel(file, unpack(packed))
-
-
-def _entry_for(file: ModelFile) -> Path:
-    return cache_folder() / f"{file.sha256}-{version('ai-edge-litert')}-{_EXPORT_VERSION}.compiled"
 
 
 def _read_entry(entry: Path) -> bytes | None:

@@ -16,7 +16,7 @@ from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks.inspection import WHICH_OUTPUT, ModelFile, blaming
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.onnx_file import OnnxRuntime
-from ghostlap.networks.runtime import WHOLE, Parts, Runtime
+from ghostlap.networks.runtime import NETWORK, WHOLE, Parts, Runtime
 from ghostlap.pilot.history import History
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.windows import SINGLE_FRAME
@@ -112,7 +112,7 @@ class CompiledModel(SteeringModel):
         self._runtimes = _Runtimes(parts)
 
     def follow(self) -> Follower:
-        if WHOLE in self.parts:
+        if self.window.is_single_frame:
             return self._predict
         history = self.new_history()
 
@@ -135,6 +135,8 @@ class CompiledModel(SteeringModel):
             raise GhostlapError(
                 f"{self.name} takes one raw RGB frame of shape {self._frame_shape}, not {np.shape(frame)}."
             )
+        if self.info and NETWORK in self.parts:
+            return _in_range(*self.run(NETWORK, self.info.preprocessing.prepare_unrounded(np.asarray(frame))).tolist())
         return _in_range(*self.run(WHOLE, frame).tolist())
 
 
@@ -155,9 +157,6 @@ class OnnxModel(CompiledModel):
                     "it steers at full lock on plain frames, so its script probably scaled them first, as most do with "
                     "PyTorch. State the steps with --preprocess, or have them found with --recording YOUR_LAPS."
                 )
-
-    def follow(self) -> Follower:
-        return self._predict
 
     def run(self, part: str, example: np.ndarray) -> Floats:
         if self._recipe is None:

@@ -102,7 +102,7 @@ class Preprocessing(Settings):
     def kept_columns(self) -> int:
         return self.frame_width_px - self.crop_left_px - self.crop_right_px
 
-    @property
+    @cached_property
     def kept(self) -> tuple[slice, slice]:
         """The part of the frame that the network sees."""
         top, left = self.crop_top_px, self.crop_left_px
@@ -112,7 +112,7 @@ class Preprocessing(Settings):
     def frame_shape(self) -> tuple[int, int, int]:
         return (self.frame_height_px, self.frame_width_px, 3)
 
-    @property
+    @cached_property
     def input_shape(self) -> tuple[int, int, int]:
         return (self.height_px, self.width_px, len(self.colour_matrix))
 
@@ -159,16 +159,22 @@ class Preprocessing(Settings):
             return self._mixed(self.crop_and_resize(self._in_hue_space(frame)))
         return self.to_channels(self.crop_and_resize(frame))
 
+    def prepare_unrounded(self, frame: Image) -> Floats:
+        """As the model file's own layers do it, with no rounding to bytes on the way. Not for `HUE_SPACES`."""
+        return self._mixed(self._resized(frame[self.kept].astype(np.float32)))
+
     def crop_and_resize(self, frame: Image) -> Image:
         if frame.shape != self.frame_shape:
             frame = cv2.resize(frame, (self.frame_width_px, self.frame_height_px))
-        road = frame[self.kept]
-        if self.blur_px > 1:
-            road = cv2.GaussianBlur(np.ascontiguousarray(road), (self.blur_px, self.blur_px), 0)
-        return cv2.resize(road, (self.width_px, self.height_px), interpolation=self._interpolation)
+        return self._resized(frame[self.kept])
 
     def to_channels(self, resized: Image) -> Floats:
         return self._mixed(self._in_hue_space(resized))
+
+    def _resized(self, road: np.ndarray) -> np.ndarray:
+        if self.blur_px > 1:
+            road = cv2.GaussianBlur(np.ascontiguousarray(road), (self.blur_px, self.blur_px), 0)
+        return cv2.resize(road, (self.width_px, self.height_px), interpolation=self._interpolation)
 
     @property
     def _interpolation(self) -> int:
@@ -180,5 +186,5 @@ class Preprocessing(Settings):
         return cv2.cvtColor(np.clip(picture, 0, 255).astype(np.uint8), HUE_SPACES[self.colour])
 
     def _mixed(self, picture: Image) -> Floats:
-        channels = cv2.transform(picture.astype(np.float32, order="C"), self.colour_matrix)
+        channels = cv2.transform(np.ascontiguousarray(picture, np.float32), self.colour_matrix)
         return np.asarray(channels, np.float32).reshape(self.input_shape)
