@@ -7,6 +7,7 @@ from pathlib import Path
 from ghostlap.commands import command
 from ghostlap.files import free_name
 from ghostlap.pilot import CompiledModel
+from ghostlap.server.disk_queue import RowQueue
 from ghostlap.server.page_server import Advice, Ending
 from ghostlap.server.session import Demo, Session
 from ghostlap.sim.track import JUNGLE, LAKE
@@ -27,6 +28,8 @@ def _what_was_saved(session: Session) -> Iterator[Advice]:
         if saver.saved_frames or saver.lost_frames:
             lost = f"; {saver.lost_frames:,} could not be saved" if saver.lost_frames else ""
             yield Advice(f"Saved {saver.saved_frames:,} frames to {saver.folder}{lost}.")
+        if isinstance(saver, RowQueue) and saver.erase_problem:
+            yield Advice(saver.erase_problem)
 
 
 def _after_the_demo(session: Session, demo: Demo, passed: bool) -> Iterator[Advice]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from ghostlap.errors import GhostlapError
 from ghostlap.files import PREVIOUS_FOLDER, cannot_write, check_output
 from ghostlap.pilot import Command
-from ghostlap.recordings.driving_log import MODEL_STEERING_COLUMN
+from ghostlap.recordings.driving_log import LOG_NAME, MODEL_STEERING_COLUMN
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.recordings.writer import remove_rows
 from ghostlap.server.telemetry import Telemetry
@@ -35,14 +35,18 @@ class DiskQueue:
     def __init__(self, folder: Path, report: Callable[[str], None]) -> None:
         self.folder = folder
         self.saved_frames = 0
-        # Why frames are being lost. Empty once one has been saved again.
-        self.problem = ""
+        self._saving_problem = ""
         self._refused_frames = self._failed_frames = self._abandoned_frames = 0
         self._report = report
         self._has_complained = False
         self._jobs: queue.Queue[Callable[[], None] | None] = queue.Queue()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
+
+    @property
+    def problem(self) -> str:
+        """Why frames are being lost. Empty once one has been saved again."""
+        return self._saving_problem
 
     @property
     def lost_frames(self) -> int:
@@ -75,7 +79,7 @@ class DiskQueue:
             self._failed_frames += 1
             self._complain(self._explain(error))
         else:
-            self.saved_frames, self.problem = self.saved_frames + 1, ""
+            self.saved_frames, self._saving_problem = self.saved_frames + 1, ""
 
     def _work(self) -> None:
         while job := self._jobs.get():
@@ -85,25 +89,79 @@ class DiskQueue:
         return cannot_write(self.folder, error) if isinstance(error, OSError) else error
 
     def _complain(self, cause: object) -> None:
-        self.problem = f"Frames are not being saved, but the car drives on. {cause}"
+        self._saving_problem = f"Frames are not being saved, but the car drives on. {cause}"
         if not self._has_complained:
             self._has_complained = True
-            self._report(self.problem)
+            self._report(self._saving_problem)
 
 
 class RowQueue(DiskQueue):
     """Saves the rows of a recording, and can take them back."""
 
+    def __init__(self, folder: Path, report: Callable[[str], None]) -> None:
+        super().__init__(folder, report)
+        # Why erased rows are still on the disk. Empty once they have gone.
+        self.erase_problem = ""
+        self._erases_asked = self._erases_tried = 0
+        self._unerased_ms: list[int] = []
+
+    @property
+    def problem(self) -> str:
+        return self.erase_problem or super().problem
+
+    @property
+    def is_erasing(self) -> bool:
+        return self._erases_tried < self._erases_asked
+
     def erase(self, times_ms: list[int]) -> None:
-        """Remove the rows of those times, after they have been saved."""
-        if times_ms:
-            self._jobs.put(partial(self._remove, times_ms))
+        """Remove the rows of those times, after they have been saved, and any that could not be removed before."""
+        if times_ms or self.erase_problem:
+            self._erases_asked += 1
+            self._jobs.put(partial(self._try_to_erase, times_ms))
+
+    def retry_erasing(self) -> None:
+        self.erase([])
+
+    def finish(self) -> None:
+        self.retry_erasing()
+        super().finish()
+
+    def _try_to_erase(self, times_ms: list[int]) -> None:
+        self._unerased_ms += times_ms
+        try:
+            self._remove(self._unerased_ms)
+        except (OSError, GhostlapError) as error:
+            cause = f"{error.strerror}." if isinstance(error, OSError) else error
+            problem = (
+                f"Some frames could not be erased from {self.folder}: {cause} Close any program that has its files "
+                "open, or free some space. If they stay, cut them with the review command."
+            )
+            if not self.erase_problem:
+                self._report(problem)
+            self.erase_problem = problem
+        else:
+            self._unerased_ms, self.erase_problem = [], ""
+        self._erases_tried += 1
 
     def _remove(self, times_ms: list[int]) -> None:
-        try:
-            self.saved_frames -= remove_rows(self.folder, times_ms)
-        except (OSError, GhostlapError) as error:
-            self._report(f"The frames could not be erased. Cut them with the review command. {self._explain(error)}")
+        if rows_before := self._rows_in_log():
+            try:
+                remove_rows(self.folder, times_ms)
+            finally:
+                # The log may have lost the rows even if an image could not be removed.
+                self.saved_frames -= rows_before - self._rows_in_log()
+        elif self.saved_frames:
+            self._report(f"The log has gone from {self.folder}. Cut the erased frames from it with the review command.")
+        if self.erase_problem or self.lost_frames:
+            # After a failure there may be images with no row, whose names a stretch driven again would need.
+            endings = tuple(f"_{stamp_for(time_ms)}.jpg" for time_ms in times_ms)
+            for image in self.folder.glob("IMG/*.jpg"):
+                if image.name.endswith(endings):
+                    image.unlink()
+
+    def _rows_in_log(self) -> int:
+        log = self.folder / LOG_NAME
+        return len(log.read_bytes().splitlines()) if log.exists() else 0
 
 
 class RunRecorder(DiskQueue):

@@ -109,8 +109,12 @@ class HandDrive:
         if self.is_paused and controls.wanted_pedal > 0 and not self._throttle_was_down:
             self.resume()
         self._throttle_was_down = controls.wanted_pedal > 0
-        # The car waits for a slow disk, so that the recording has no holes.
-        left_s = min(seconds, _LONGEST_STEP_S) if self.writer.waiting_frames < _MOST_UNSAVED_ROWS else 0.0
+        # The car waits for a slow disk, so that the recording has no holes. It waits for an erase too, because a
+        # stretch that is driven again takes the names of the erased one.
+        must_wait = self.writer.is_erasing or self.writer.waiting_frames >= _MOST_UNSAVED_ROWS
+        if self.writer.erase_problem and not must_wait:
+            self.pause("That stretch is not erased yet. Driving on tries again.")
+        left_s = 0.0 if must_wait else min(seconds, _LONGEST_STEP_S)
         while left_s > 1e-9 and not self.is_paused:
             step_s = min(left_s, PHYSICS_STEP_S, self._until_tick_s)
             self._drive(controls, step_s)
@@ -125,6 +129,7 @@ class HandDrive:
         self.is_paused, self.is_recording, self.message = True, False, message
 
     def resume(self) -> None:
+        self.writer.retry_erasing()
         self.is_paused, self.message = False, ""
 
     def switch_cruise(self) -> None:

@@ -72,7 +72,8 @@ class HandServer(PageServer):
         title = f"Wrote {writer.saved_frames:,} rows to {writer.folder}, which is {drive.laps:.2f} laps.{lost}"
         review = Advice("To look at it, and cut mistakes:", (command("review", writer.folder),))
         missing = [] if self._is_enough() else [Advice(f"That is too little to train on. {self._what_is_missing()}")]
-        return Ending(title, advice=[*missing, review, self._next_step], went_well=not missing)
+        faults = [Advice(writer.erase_problem), *missing] if writer.erase_problem else missing
+        return Ending(title, advice=[*faults, review, self._next_step], went_well=not faults)
 
     def _serve_until_stopped(self) -> None:
         super()._serve_until_stopped()
