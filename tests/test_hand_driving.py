@@ -3,6 +3,7 @@
 import errno
 import signal
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.recordings import load_recordings
+from ghostlap.recordings.writer import remove_rows
 from ghostlap.server.hand_drive import HandDrive
 from ghostlap.server.hand_server import HandServer
 from ghostlap.server.page_server import PageAddress
@@ -32,7 +34,7 @@ def drive(tmp_path):
 def hold(drive, controls, seconds):
     """Until the time is up, or it pauses. Without a steering key, it follows the road."""
     for _ in range(round(seconds * 15)):
-        eventually(lambda: drive.writer.waiting_frames < 10)
+        eventually(lambda: drive.writer.waiting_frames < 10 and not drive.writer.is_erasing)
         drive.advance(controls._replace(wheel=ideal_steering(drive.car, 0, 8)), 1 / 15)
         if drive.is_paused:
             return
@@ -101,6 +103,70 @@ def test_leaving_the_road_erases_the_run_up_and_the_drive_goes_on_unbroken(drive
     hold(drive, THROTTLE, 1)
     recording = saved(drive)
     assert np.abs(recording.steering).max() < 0.2 and np.diff(recording.time_s) == pytest.approx(1 / 15, abs=0.001)
+
+
+@pytest.mark.parametrize(("turned_rad", "velocity_mps"), [(2.0, 5.0), (1.2, 0.7)], ids=["turned back", "creeping"])
+def test_the_run_up_is_erased_though_the_last_moments_were_not_recorded(drive, turned_rad, velocity_mps):
+    hold(drive, THROTTLE, 4)
+    rows, car = drive.rows, drive.car
+    car.place(car.along_m, car.half_width_m - 0.3 * velocity_mps, turned_rad)
+    car.velocity_mps = velocity_mps
+    for _ in range(30):
+        drive.advance(Controls(), 1 / 15)
+    assert "the last 3.0 s are erased" in drive.message
+    assert len(saved(drive)) <= rows + 1 - 45
+
+
+def test_the_run_up_does_not_reach_back_past_being_put_back(drive):
+    hold(drive, THROTTLE, 2)
+    rows = drive.rows
+    drive.put_back()
+    drive.resume()
+    hold(drive, THROTTLE, 1)
+    drive.car.place(drive.car.along_m, 20)
+    hold(drive, THROTTLE, 1)
+    assert "left the road, so" in drive.message and len(saved(drive)) == rows
+
+
+def held(*_, **__):
+    raise PermissionError(errno.EACCES, "Permission denied")
+
+
+def log_only(folder, times_ms):
+    """The rows leave the log, and their images stay."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "unlink", lambda path, **_: path.suffix == ".jpg" and held())
+        return remove_rows(folder, times_ms)
+
+
+@pytest.mark.parametrize("failing", [held, log_only])
+def test_a_failed_erase_is_said_and_the_stretch_driven_again_is_saved(drive, monkeypatch, failing):
+    hold(drive, THROTTLE, 6)
+    with monkeypatch.context() as patch:
+        patch.setattr("ghostlap.server.disk_queue.remove_rows", failing)
+        drive.erase()
+        eventually(lambda: drive.writer.problem)
+        rows = drive.rows
+        hold(drive, Controls(), 0.1)
+        assert "not erased yet" in drive.message and "Permission denied" in drive.writer.problem
+        assert (drive.is_paused, drive.rows) == (True, rows)
+    drive.resume()
+    hold(drive, THROTTLE, 1)
+    recording = saved(drive)
+    assert drive.writer.saved_frames == len(recording) == rows + 15 and len(recording.runs()) == 1
+    assert not (drive.writer.problem or drive.writer.lost_frames)
+
+
+def test_an_erase_that_never_works_is_said_at_the_end(drive, monkeypatch):
+    monkeypatch.setattr("ghostlap.server.disk_queue.remove_rows", held)
+    hold(drive, THROTTLE, 1)
+    drive.erase()
+    drive.resume()
+    hold(drive, THROTTLE, 1)
+    drive.writer.close()
+    with running(HandServer(drive, PageAddress(), print)) as server:
+        ending = server.ending()
+    assert "could not be erased" in str(ending.advice) and not (ending.went_well or drive.rows)
 
 
 def test_erasing_takes_five_seconds_and_leaves_no_empty_log(drive):

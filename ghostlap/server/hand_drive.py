@@ -44,6 +44,8 @@ class _Row(NamedTuple):
     car: Vehicle
     # Of this row and all before it.
     recorded_m: float
+    # When the car was last put back or turned round.
+    placed_tick: int
 
 
 class _LapWriter(RowQueue):
@@ -82,6 +84,7 @@ class HandDrive:
         self._rows: list[_Row] = []
         self._rows_in_piece = {each: np.zeros(len(each) // POINTS_IN_A_PIECE, int) for each in self._tracks}
         self._started_ms, self._tick = int(time.time() * 1000), 0
+        self._placed_tick = 0
         self._until_tick_s, self._along_at_tick_m = 1 / FRAMES_PER_S, self.car.along_m
 
     @property
@@ -138,12 +141,12 @@ class HandDrive:
             self.resume()
 
     def put_back(self) -> None:
-        self._jump_to(Vehicle(self.car.track, self.car.along_m), self._tick + FRAMES_PER_S)
+        self._place(Vehicle(self.car.track, self.car.along_m))
         self.pause("The car is back on its line.")
 
     def turn_round(self) -> None:
         other = self._tracks[self.car.track is self._tracks[0]]
-        self._jump_to(Vehicle(other, -self.car.along_m % other.length_m), self._tick + FRAMES_PER_S)
+        self._place(Vehicle(other, -self.car.along_m % other.length_m))
         self.pause("The car now faces the other way.")
 
     def erase(self) -> None:
@@ -170,16 +173,17 @@ class HandDrive:
         if self.laps >= MOST_LAPS or self.rows >= _MOST_ROWS:
             self.pause("This recording is full. To drive on, record into a new folder.")
         elif self.is_recording:
-            row = _Row(self._tick, _copy_of(car), gained_m + (self._rows[-1].recorded_m if self._rows else 0))
+            recorded_m = gained_m + (self._rows[-1].recorded_m if self._rows else 0)
+            row = _Row(self._tick, _copy_of(car), recorded_m, self._placed_tick)
             self._rows.append(row)
             self._count(row, +1)
             self.writer.add(self._time_ms(row), row.car, self.command)
 
     def _take_back_the_run_up(self) -> None:
         """The person then drives that piece again, so the hardest bends do not end up missing."""
-        most = RUN_UP_S * FRAMES_PER_S
-        unbroken = sum(row.tick == self._tick - back for back, row in enumerate(reversed(self._rows[-most:])))
-        if erased_s := self._rewind(unbroken):
+        # A car that crept or faced backwards at the end recorded nothing then, so rows are counted and not time.
+        run_up = [row for row in self._rows[-RUN_UP_S * FRAMES_PER_S :] if row.placed_tick == self._placed_tick]
+        if erased_s := self._rewind(len(run_up)):
             self.pause(f"You left the road, so the last {erased_s:.1f} s are erased. Drive that piece again.")
         else:
             self.put_back()
@@ -196,7 +200,13 @@ class HandDrive:
             # From the row before it, the drive goes on with no break.
             start = self._rows[-1] if self._rows and self._rows[-1].tick == first.tick - 1 else first
             self._jump_to(_copy_of(start.car), start.tick)
+            self._placed_tick = start.placed_tick
         return len(erased) / FRAMES_PER_S
+
+    def _place(self, car: Vehicle) -> None:
+        """The second that is skipped shows in the recording as a break."""
+        self._placed_tick = self._tick + FRAMES_PER_S
+        self._jump_to(car, self._placed_tick)
 
     def _jump_to(self, car: Vehicle, tick: int) -> None:
         self.car, self._tick, self._until_tick_s, self._along_at_tick_m = car, tick, 1 / FRAMES_PER_S, car.along_m
