@@ -1,7 +1,7 @@
 """What a drive came to, and the commands to try after it. The terminal and the cockpit say the same."""
 
-import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ghostlap.commands import command
@@ -77,6 +77,9 @@ def _laps_of(model: CompiledModel) -> list[Path]:
     listed = model.info and model.info.training.get("recordings")
     names = [str(each.get("name")) for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     for folder in (Path(), model.path.parent):
-        if all(os.path.isdir(folder / name) for name in names):  # noqa: PTH112 (this one never raises)
-            return [folder / name for name in names]
+        # Anybody may have written the names. As paths they could lead anywhere, on Windows even to another computer.
+        with suppress(OSError):
+            entries = {entry.name: entry for entry in folder.iterdir()}
+            if all(name in entries and entries[name].is_dir() for name in names):
+                return [entries[name] for name in names]
     return []
