@@ -131,6 +131,16 @@ HOSTILE = {
     "a function": (lambda model: model.functions.add(name="mine"), "never runs code"),
     "a loop": (adding(node("Loop", ["", ""], ["z"], body=onnx.GraphProto(name="body"))), "a loop"),
     "a vast tensor": (lying_about_a_vast_tensor, "past the limits"),
+    "a long text, many times": (
+        adding(numbers("text", ["a" * 1000]), numbers("times", [10**7]), node("Tile", ["text", "times"], ["z"])),
+        "works on text",
+    ),
+    "text from an attribute": (adding(node("Constant", [], ["z"], value_string="a")), "works on text"),
+    "text from the picture": (adding(node("Cast", ["x"], ["z"], to=onnx.TensorProto.STRING)), "works on text"),
+    "text among the weights": (
+        lambda model: model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(["a"]), "text")),
+        "works on text",
+    ),
     "a size from the picture": (adding(node("NonZero", ["x"], ["z"])), "size may vary"),
 }
 

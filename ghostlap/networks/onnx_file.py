@@ -112,9 +112,17 @@ def _parsed(content: bytes) -> Any:
             raise GhostlapError(
                 f"it has a loop or a branch, so its work has no bound. {_EXPORT_AGAIN}, for one fixed size of input."
             )
+        if isinstance(part, onnx.TensorProto):
+            _refuse_text(part.data_type)
         if isinstance(part, onnx.SparseTensorProto):
             raise GhostlapError(f"its weights are sparse, so its size cannot be bounded. {_EXPORT_AGAIN} without that.")
     return model
+
+
+def _refuse_text(element_type: int) -> None:
+    """The limits count values, and one value of text can have any length."""
+    if element_type == library("onnx").TensorProto.STRING:
+        raise GhostlapError(f"it works on text, so its size cannot be bounded. {_EXPORT_AGAIN}, with numbers only.")
 
 
 def _messages_in(message: Any) -> Iterator[Any]:
@@ -175,6 +183,7 @@ def _shapes(model: Any) -> dict[str, Shape]:
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     for value in (*inferred.input, *inferred.value_info, *inferred.output):
         tensor = value.type.tensor_type
+        _refuse_text(tensor.elem_type)
         if tensor.HasField("shape") and all(
             side.HasField("dim_value") and side.dim_value >= 0 for side in tensor.shape.dim
         ):
