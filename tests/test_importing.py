@@ -17,7 +17,7 @@ from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.foreign.steps import in_words, stated_recipe
+from ghostlap.foreign.steps import in_words, stated_recipe, states_the_picture
 from ghostlap.foreign.their_files import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import ready_to_use
@@ -308,6 +308,12 @@ def test_a_crop_may_follow_the_resize():
 def test_a_recipe_that_cannot_be_followed_is_refused(text):
     with pytest.raises(GhostlapError):
         stated_recipe(text, None)
+
+
+@pytest.mark.parametrize("rest", ["output 0", "y*2", "unchecked"])
+def test_none_states_the_raw_frame_even_beside_steps_for_the_output(rest):
+    assert states_the_picture(f"none, {rest}") and states_the_picture(f"{rest}, None")
+    assert not states_the_picture(rest)
 
 
 def test_a_submission_is_found_prepared_and_known_again(theirs, tmp_path):

@@ -61,8 +61,11 @@ class Recipe(NamedTuple):
 
 
 def read_steps(text: str) -> list[Step]:
-    words = [word.strip().lower().replace("gray", "grey") for word in text.split(",")]
-    return [_read_step(word) for word in words if word != "none"]
+    return [_read_step(word) for word in _words_in(text) if word != "none"]
+
+
+def _words_in(text: str) -> list[str]:
+    return [word.strip().lower().replace("gray", "grey") for word in text.split(",")]
 
 
 def _read_step(word: str) -> Step:
@@ -81,8 +84,10 @@ def _read_step(word: str) -> Step:
 
 
 def states_the_picture(text: str | None) -> bool:
-    """It may state only the output, and leave the picture to be searched for."""
-    return bool(text) and not (set() < {step.kind for step in read_steps(text or "")} <= _OF_THE_OUTPUT)
+    """It may state only the output, and leave the picture to be searched for. `none` states the raw frame."""
+    if not text:
+        return False
+    return "none" in _words_in(text) or any(step.kind not in _OF_THE_OUTPUT for step in read_steps(text))
 
 
 def is_unchecked(text: str) -> bool:

@@ -18,7 +18,7 @@ from ghostlap.networks.child import with_tensorflow
 from ghostlap.recordings import load_recordings
 
 # Raise this when the same options would give another import.
-_IMPORT_VERSION = 2
+_IMPORT_VERSION = 3
 
 
 def add_foreign_options(parser: argparse.ArgumentParser) -> None:
