@@ -116,13 +116,21 @@ def end_with(parent_pid: int) -> None:
 
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):
-            parent = psutil.Process(parent_pid)
-            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(1)
+            _wait_for_end(psutil.Process(parent_pid))
         _kill(psutil.Process().children(recursive=True))
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _wait_for_end(process: psutil.Process) -> None:
+    if psutil.WINDOWS:
+        # Windows has no zombies, and lets any process wait for another.
+        process.wait()
+        return
+    # Elsewhere `wait` would go on until the process's own parent had collected it.
+    while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(1)
 
 
 def _kill(processes: Iterable[psutil.Process]) -> None:
