@@ -12,13 +12,14 @@ from typing import NamedTuple
 from ghostlap.errors import GhostlapError
 
 MAX_SUBMISSIONS = 2000
-# How Moodle, Canvas and Blackboard name what one student has handed in.
+# How Moodle and Blackboard name what one student has handed in.
 _PLATFORM_NAMES = (
     re.compile(r"(?P<student>.+_\d+)_assignsubmission_[a-z]+_?(?P<file>.*)"),
-    re.compile(r"(?P<student>[^_]+_(?:LATE_|late_)?\d{3,})_\d{5,}_(?P<file>.+)"),
     re.compile(r"(?P<student>.+_attempt_\d{4}(?:-\d\d){5})_(?P<file>.+)"),
 )
-_ENDING = re.compile(r"(\.weights|\.keras|\.h5|\.tar)?\.[a-z]\w{0,10}$|\.7z$", re.IGNORECASE)
+# Canvas writes the name in small letters, the student's number and the file's. No word marks the name as its own.
+_CANVAS_NAME = re.compile(r"(?P<student>[^_A-Z]+_(?:LATE_|late_)?\d{3,})_\d{5,}_(?P<file>.+)")
+_ENDING = re.compile(r"(\.weights|\.keras|\.h5|\.tar|\.pth?|\.ckpt)?\.[a-z]\w{0,10}$|\.7z$", re.IGNORECASE)
 # Such a file belongs to the submission of the same name, and is not one itself.
 _STATEMENT_ENDING = re.compile(r"([._ -]preprocess(ing)?)?(\.txt|\.rtf)+$", re.IGNORECASE)
 _MODEL_PART_ENDING = re.compile(r"(\.json|\.onnx\.data)$", re.IGNORECASE)
@@ -62,13 +63,15 @@ def read_roster(folder: Path, holds_results: Callable[[Path], bool] = lambda _: 
         raise GhostlapError(f"{folder} {what}. {advice}")
     by_student: dict[str, dict[str, Path]] = {}
     own, companions, extras, left_out = [], [], [], []
-    for path in sorted(folder.iterdir()):
+    paths = sorted(folder.iterdir())
+    from_canvas = _named_by_canvas(paths)
+    for path in paths:
         name = path.name
         if name.startswith((".", "~$")) or name.lower() in _SYSTEM_FILES:
             continue
         if holds_results(path):
             left_out.append(name)
-        elif found := next(filter(None, (pattern.fullmatch(name) for pattern in _PLATFORM_NAMES)), None):
+        elif found := next(filter(None, (pattern.fullmatch(name) for pattern in _PLATFORM_NAMES)), from_canvas.get(path)):
             entries = by_student.setdefault(found["student"], {})
             entries[found["file"] if found["file"] not in ("", ".", "..", *entries) else name] = path
         elif _is_folder(path):
@@ -92,6 +95,25 @@ def read_roster(folder: Path, holds_results: Callable[[Path], bool] = lambda _: 
     if not submissions:
         raise GhostlapError(f"{folder} holds no submissions. {advice}")
     return Roster(_named_apart(submissions), sorted(map(printable, left_out)))
+
+
+def _named_by_canvas(paths: list[Path]) -> dict[Path, re.Match[str]]:
+    """lab_101_1234567_ada.zip has the same form, so files stay apart if they could be those of several students."""
+    by_student: dict[str, dict[Path, re.Match[str]]] = {}
+    for path in paths:
+        if (found := _CANVAS_NAME.fullmatch(path.name)) and not _is_folder(path):
+            by_student.setdefault(found["student"], {})[path] = found
+    named = {}
+    for files in by_student.values():
+        works = [found["file"] for found in files.values() if not _only_accompanies(found["file"])]
+        if len(works) <= 1 or sum(name.lower().startswith("model") for name in works) == 1:
+            named |= files
+    return named
+
+
+def _only_accompanies(name: str) -> bool:
+    is_companion = _STATEMENT_ENDING.search(name) or _MODEL_PART_ENDING.search(name)
+    return bool(is_companion) or name.lower().endswith(_PAPERWORK + _EXTRAS)
 
 
 def _is_folder(path: Path) -> bool:
