@@ -82,6 +82,23 @@ def test_the_files_that_a_platform_names_for_one_student_are_one_submission(tmp_
     }
 
 
+@pytest.mark.parametrize(
+    "form", ["CS101_2026_{}/model.h5", "cs_2026_{}/model.h5", "CS101_2026_{}.zip", "lab_101_{}.zip", "lab_101_{}.h5"]
+)
+def test_a_course_and_a_year_in_front_do_not_make_two_students_one(tmp_path, form):
+    files, _ = roster_of(tmp_path, form.format("1234567_Ada"), form.format("7654321_Bob"))
+    assert [name[-11:] for name in files] == ["1234567_Ada", "7654321_Bob"]
+
+
+def test_a_model_and_a_zip_from_canvas_are_one_submission(tmp_path):
+    files, _ = roster_of(tmp_path, "leebo_340934_208490284_model.h5", "leebo_340934_208490285_laps.zip")
+    assert files == {"leebo_340934": ["model.h5", "laps.zip"]}
+
+
+def test_a_pytorch_checkpoint_that_ends_in_tar_is_named_after_its_student(tmp_path):
+    assert roster_of(tmp_path, "ada.pth.tar", "ada.txt") == ({"ada": ["ada.pth.tar", "ada.txt"]}, [])
+
+
 def test_students_who_would_share_a_name_or_a_folder_do_not(tmp_path):
     write_files(tmp_path, dict.fromkeys(["ada.h5", "ada.zip", "Ada.onnx", "a b.h5", "a_b.h5", "a+b.h5", "+.h5"], b""))
     submissions = read_roster(tmp_path).submissions
@@ -113,6 +130,10 @@ def test_only_models_and_statements_are_copied_from_folders_and_nested_zips(copi
     inner = zipped({"p\\model.h5": b"m", "__MACOSX/p/._model.h5": b"", "p/model.py": b"", "p/IMG/a.json": b""})
     files = {"a/drive.py": b"", "a/.venv/x.h5": b"", "a/Preprocessing.TXT": b"t", "a/w.ZIP": zipped({"in.zip": inner})}
     assert copied(files) == ({"a/Preprocessing.TXT": b"t", "a/w.ZIP/in.zip/p/model.h5": b"m"}, "")
+
+
+def test_the_entry_for_the_top_folder_that_dropbox_writes_is_ignored(copied):
+    assert copied({"a.zip": zipped({"/": b"", "model.h5": b"m"})}) == ({"a.zip/model.h5": b"m"}, "")
 
 
 def test_a_keras_file_that_was_renamed_as_a_zip_stays_whole(copied):

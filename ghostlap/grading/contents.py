@@ -179,9 +179,12 @@ class _Copier:
         for member in archive.infolist():
             # Some Windows programs write backslashes.
             inner = PureWindowsPath(member.filename)
+            # No folder is made for its own entry, so the "/" that Dropbox writes does no harm.
+            if member.is_dir():
+                continue
             if inner.anchor or ".." in inner.parts:
                 raise GhostlapError(f"holds {member.filename[:80]!r}, which points outside it. Pack it again.")
-            if member.is_dir() or not _matters(inner) or any(map(_is_clutter, inner.parts)):
+            if not _matters(inner) or any(map(_is_clutter, inner.parts)):
                 continue
             target = folder.joinpath(*(_NOT_IN_A_FILE_NAME.sub("_", part) for part in inner.parts))
             if member.flag_bits & 1:
