@@ -25,6 +25,7 @@ from ghostlap.grading.limits import Ending, Launch, Limits, run_limited
 from ghostlap.grading.results import RESULT_NAME, Result, load_result, save_result
 from ghostlap.grading.roster import Submission, printable, read_roster
 from ghostlap.grading.settings import Allowance, Exam
+from ghostlap.importing.exam import Exam as SearchExam
 from ghostlap.parallel import progress
 from ghostlap.recordings import Recording
 
@@ -61,6 +62,8 @@ def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = 
     """Returns the rows of the gradebook, best first."""
     roster = read_roster(folder, lambda entry: _holds_results(entry, grading.output))
     _check_output(folder, grading.output)
+    if grading.recording:
+        _check_recording(grading.recording)
     report(f"{len(roster.submissions)} submissions. Each drives {grading.exam.in_words}.")
     if roster.left_out:
         report(f"Left out, as nobody's submission: {', '.join(roster.left_out)}")
@@ -106,6 +109,14 @@ def _check_output(folder: Path, output: Path) -> None:
         raise GhostlapError(f"{output} would mix the results with the submissions. Choose another folder with -o.")
     check_output(output / TABLE_NAME, ".csv")
     check_output(output / PAGE_NAME, ".html")
+
+
+def _check_recording(recording: Recording) -> None:
+    """Each search would fail in the same way, and the rows would blame the students."""
+    try:
+        SearchExam.of_recording(recording)
+    except GhostlapError as error:
+        raise GhostlapError(f"Nobody was graded, because the search cannot use --recording. {error}") from error
 
 
 @contextmanager
