@@ -32,7 +32,7 @@ _MAX_ZIP_GROWTH, _ZIP_ALLOWANCE_BYTES = 20, 100_000_000
 # Notepad adds a second ending, TextEdit its own, and a browser or a platform a number.
 _STATEMENT = re.compile(r"preprocess(ing)?([-_ ]?\(?\d+\)?)?(\.txt|\.rtf)*", re.IGNORECASE)
 _MODEL_PART = re.compile(
-    r".*\.(h5|hdf5|hd5|keras|json|onnx|pb|index|data-\d+-of-\d+|pth?|ckpt|meta|tflite|pkl|safetensors)",
+    r".*\.(h5|hdf5|hd5|keras|json|onnx|pb|index|data-\d+-of-\d+|(pth?|ckpt)(\.tar)?|meta|tflite|pkl|safetensors)",
     re.IGNORECASE,
 )
 _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
@@ -61,7 +61,7 @@ def look_through(submission: Submission) -> Contents:
         if stat.S_ISLNK(status.st_mode):
             if _matters(inner) or not inner.suffix:
                 skipped.append(f"{inner} is a link, and links are not followed. Hand in the file itself.")
-        elif inner.suffix.lower() in _OTHER_ARCHIVES:
+        elif inner.suffix.lower() in _OTHER_ARCHIVES and not _matters(inner):
             skipped.append(f"{inner} is an archive, but not a zip. Unpack it, or hand in a zip.")
         elif _matters(inner) or (is_entry and len(submission.entries) == 1):
             if not stat.S_ISREG(status.st_mode):

@@ -25,7 +25,7 @@ from ghostlap.grading.contents import STATEMENT_NAME, Contents, copy_out, stated
 from ghostlap.grading.limits import end_with
 from ghostlap.grading.results import Drive, Result, save_result
 from ghostlap.grading.settings import Exam
-from ghostlap.importing.submissions import model_candidates, prepare_model, weights_digest
+from ghostlap.importing.submissions import model_candidates, model_files, prepare_model, weights_digest
 from ghostlap.pilot import BadOutput, SteeringModel
 from ghostlap.recordings import Recording
 from ghostlap.sim.track import load_track
@@ -65,7 +65,7 @@ def grade_submission(job: Job) -> Result:
         with explaining_broken_install():
             skipped = copy_out(job.contents, job.copy)
             source, likeliest = _find_model(job, skipped)
-            result = replace(result, notes=_notes_on(skipped))
+            result = replace(result, notes=_notes_on(skipped) + _passed_over(likeliest, job))
             # A copy is worth pointing out even if it cannot drive.
             with suppress(GhostlapError):
                 result = replace(result, weights_digest=weights_digest(likeliest))
@@ -101,6 +101,15 @@ def _find_model(job: Job, skipped: list[str]) -> tuple[Path, Path]:
 def _notes_on(skipped: list[str]) -> list[str]:
     more = [f"{len(skipped) - _MOST_NOTES:,} more."] if len(skipped) > _MOST_NOTES else []
     return [f"Not opened: {line}" for line in skipped[:_MOST_NOTES] + more]
+
+
+def _passed_over(chosen: Path, job: Job) -> list[str]:
+    """The choice goes by names alone, so the teacher must be able to see a wrong one."""
+    # A SavedModel and a checkpoint are each several files.
+    is_in_parts = chosen.suffix in (".pb", ".ckpt", ".meta")
+    others = [it for it in model_files(job.copy) if it != chosen and not (is_in_parts and it.parent == chosen.parent)]
+    more = f" and {len(others) - _MOST_NOTES:,} more" if len(others) > _MOST_NOTES else ""
+    return [f"Passed over for {chosen}: {', '.join(map(str, others[:_MOST_NOTES]))}{more}."] if others else []
 
 
 def _refuse_if_too_slow(model: SteeringModel, job: Job) -> None:

@@ -23,8 +23,9 @@ from ghostlap.recordings import Recording
 
 MAX_FILES_LOOKED_AT = 200_000
 _USABLE_SUFFIXES = (".h5", ".hdf5", ".hd5", ".keras", ".onnx")
+_PYTORCH_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar")
 # Opening one of these gives a message that says what it is.
-_OTHER_SUFFIXES = (".pth", ".pt", ".ckpt", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
+_OTHER_SUFFIXES = (*_PYTORCH_SUFFIXES, ".ckpt", ".ckpt.tar", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
 _SKIPPED_FOLDERS = {"__MACOSX", "IMG", "previous", "site-packages"}
 _STATEMENTS = {"stated": "stated: {}", "searched": "searched, and clear: {}", "raw frame": "it takes the raw frame"}
 _LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
@@ -64,11 +65,35 @@ def prepare_model(
     return PreparedModel(load_compiled(output), source, origin["decided_by"], statement)
 
 
-def model_candidates(folder: Path) -> list[Path]:
+def model_files(folder: Path) -> list[Path]:
     """The files at any depth that look like models, likeliest first. Links are not followed, and nothing is opened."""
-    files = [path for path in _files_in(folder) if path.suffix.lower() in _USABLE_SUFFIXES + _OTHER_SUFFIXES]
-    usable = [path for path in files if path.suffix.lower() in _USABLE_SUFFIXES or path.name == GRAPH_FILE]
-    return sorted(usable or files, key=lambda path: (*_unlikeliness(path), path))
+    files = [path for path in _files_in(folder) if path.name.lower().endswith(_USABLE_SUFFIXES + _OTHER_SUFFIXES)]
+    return sorted(files, key=lambda path: (*_unlikeliness(path), path))
+
+
+def model_candidates(folder: Path) -> list[Path]:
+    """Those that can be read, unless a PyTorch file is likelier: the readable ones may then be mere samples."""
+    files = model_files(folder)
+    usable = [path for path in files if _is_usable(path)]
+    if not usable:
+        return files
+    pytorch = [path for path in files if path.name.lower().endswith(_PYTORCH_SUFFIXES)]
+    if not pytorch or _unlikeliness(pytorch[0]) >= _unlikeliness(usable[0]):
+        return usable
+    return [path for path in usable if _may_be_export(path, pytorch[0])] or pytorch
+
+
+def _is_usable(path: Path) -> bool:
+    return path.suffix.lower() in _USABLE_SUFFIXES or path.name == GRAPH_FILE
+
+
+def _may_be_export(path: Path, pytorch: Path) -> bool:
+    is_related = path.parent == pytorch.parent or _stem(path) in ("model", _stem(pytorch))
+    return path.suffix.lower() == ONNX_SUFFIX and is_related
+
+
+def _stem(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".tar")).stem
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -83,7 +108,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 def _unlikeliness(path: Path) -> tuple[bool, int]:
     """The course asks for a model.h5 at the top of the project."""
-    return path.stem.lower() != "model", len(path.parts)
+    return _stem(path) != "model", len(path.parts)
 
 
 def _the_model_in(folder: Path) -> Path:
@@ -91,11 +116,15 @@ def _the_model_in(folder: Path) -> Path:
     if not candidates:
         raise GhostlapError(f"{folder} holds no model file. Add one, such as model.h5.")
     likeliest = [path for path in candidates if _unlikeliness(path) == _unlikeliness(candidates[0])]
+    # If none can be read, choosing among them would not help. Opening the first says what would.
+    if len(likeliest) == 1 or not _is_usable(likeliest[0]):
+        return likeliest[0]
     with suppress(GhostlapError):
-        if len(likeliest) == 1 or len({weights_digest(path) for path in likeliest}) == 1:
+        if len({weights_digest(path) for path in likeliest}) == 1:
             return likeliest[0]
     names = ", ".join(str(path.relative_to(folder)) for path in likeliest[:5])
-    raise GhostlapError(f"{folder} holds several models ({names}). Keep one, or name one of them model.h5.")
+    renaming = "" if _stem(likeliest[0]) == "model" else ", or name it model and keep its ending"
+    raise GhostlapError(f"{folder} holds several models ({names}). Keep only the one to use{renaming}.")
 
 
 def weights_digest(path: Path) -> str:
