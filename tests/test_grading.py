@@ -31,10 +31,12 @@ from ghostlap.grading.roster import Submission, read_roster
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import weights_digest
 from ghostlap.pilot import load_model
+from ghostlap.recordings import load_recordings
 from ghostlap.sim.track_world import TrackCourse
-from tests.helpers import LAKE_MODEL, ROOT, eventually, write_files, zipped
+from tests.helpers import LAKE_MODEL, ROOT, eventually, write_files, write_recording, zipped
 
 ODD_NAMES = ['=HYPERLINK("x")', "<img src=x onerror=alert(1)>", "Zoë #1 50% & 李"]
+PYTORCH = zipped({"net/data.pkl": b""})
 SHORT = ("--laps", "0.04")
 
 
@@ -207,6 +209,12 @@ def test_what_cannot_work_is_refused_before_anybody_is_graded(school, capsys):
     assert all(cause in said for cause in ("no track 'moon'", "Another run is grading", "would mix the results"))
 
 
+def test_a_recording_that_cannot_be_searched_on_is_the_teachers_problem(school, tmp_path, capsys):
+    assert school.grade("--recording", write_recording(tmp_path / "straight", [0.0] * 40), exit_code=1) == []
+    said = capsys.readouterr().err
+    assert "--recording" in said and "too little driving" in said and not school.output.exists()
+
+
 def test_the_spreadsheet_is_as_excel_wants_it_and_names_stay_text(tmp_path):
     results = {name: Result([drove(0)], model_file=name, weights_digest="1") for name in ODD_NAMES}
     save_gradebook(rows_of(results | {"x": Result(problem="=1, <b>\n  code")}), ["<i>"], Exam(), "<u>", tmp_path)
@@ -249,14 +257,63 @@ def job_for(folder, files, **changes):
         ({"ada/model.h5": LAKE_MODEL.read_bytes()[:9999]}, f"{Path('ada/model.h5')} is damaged"),
         ({"ada/1.h5": b"1", "ada/2.h5": b"2"}, "The submission holds several models"),
         ({"ada.ipynb": b"{}"}, "ada.ipynb: it is a notebook"),
+        ({"ada.pth.tar": PYTORCH}, "ada.pth.tar: it is a PyTorch file"),
+        ({"ada.zip": zipped({"p/model.pth.tar": PYTORCH})}, "model.pth.tar: it is a PyTorch file"),
+        ({"ada/1.pth": PYTORCH, "ada/2.pth": PYTORCH}, "1.pth: it is a PyTorch file"),
+        ({"ada/model.pth": PYTORCH, "ada/examples/sample.h5": b""}, "model.pth: it is a PyTorch file"),
+        ({"ada/model.h5": b"1", "ada/model.onnx": b"2"}, "Keep only the one to use."),
+        ({"ada/net.h5": b"1", "ada/net.onnx": b"2"}, "or name it model and keep its ending."),
     ],
-    ids=range(7),
+    ids=range(13),
 )
 def test_a_problem_names_the_students_own_files(tmp_path, files, cause):
     result = worker.grade_submission(job_for(tmp_path, files))
     assert cause in result.problem
     assert str(tmp_path) not in result.problem
     assert not result.drives
+
+
+@pytest.mark.parametrize(
+    ("chosen", "other"),
+    [
+        ("net.pth", "examples/sample.h5"),
+        ("model.pth.tar", "sample.h5"),
+        ("model.pth", "examples/sample.onnx"),
+        ("exported.onnx", "model.pth"),
+        ("export/net.onnx", "net.pth"),
+        ("model.h5", "model.pth"),
+        ("runs/best.h5", "model.tflite"),
+    ],
+)
+def test_a_pytorch_model_gives_way_to_its_export_but_not_to_a_sample_and_the_row_names_both(tmp_path, chosen, other):
+    result = worker.grade_submission(job_for(tmp_path, {f"ada/{chosen}": b"", f"ada/{other}": b""}))
+    assert str(Path("ada", chosen)) in result.problem
+    assert result.notes == [f"Passed over for {Path('ada', chosen)}: {Path('ada', other)}."]
+
+
+@pytest.mark.parametrize(
+    ("size", "gain", "said", "has_problem"),
+    [
+        ((160, 320), -1 / 255, "No recipe clearly wins, so it keeps the raw frame", False),
+        ((16, 32), -1, "The best has a fit of", True),
+    ],
+)
+def test_the_row_says_that_there_was_a_search_and_what_it_said(
+    tmp_path, laps, monkeypatch, size, gain, said, has_problem
+):
+    from tests.test_onnx import follower
+
+    monkeypatch.setattr(worker, "_drive", lambda *_: drove(0))
+    monkeypatch.setattr("ghostlap.importing.exam._FRAMES", 30)
+    monkeypatch.setattr("ghostlap.importing.exam.Exam.follows_the_road", lambda *_: False)
+    model = follower(tmp_path / "model.onnx", *size, True, gain).read_bytes()
+    result = worker.grade_submission(job_for(tmp_path, {"ada.onnx": model}, recording=load_recordings(laps)))
+    save_gradebook(rows_of({"ada": result}), [], Exam(), "class", tmp_path)
+    row = table(tmp_path)["ada"]
+    assert bool(row["problem"]) == has_problem, row["problem"]
+    assert row["notes"].startswith("Searched for its preprocessing") and said in row["notes"]
+    assert has_problem or row["preprocessing_from"] == "searched"
+    assert said in (tmp_path / "grades.html").read_text(encoding="utf-8")
 
 
 def test_what_was_not_opened_beside_a_model_is_noted_briefly(tmp_path):

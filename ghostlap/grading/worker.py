@@ -60,16 +60,16 @@ class _OnlyDrive(Trial):
 
 
 def grade_submission(job: Job) -> Result:
-    result = Result()
+    result, notes = Result(), list[str]()
     try:
         with explaining_broken_install():
             skipped = copy_out(job.contents, job.copy)
             source, likeliest = _find_model(job, skipped)
-            result = replace(result, notes=_notes_on(skipped) + _passed_over(likeliest, job))
+            notes += _notes_on(skipped) + _passed_over(likeliest, job)
             # A copy is worth pointing out even if it cannot drive.
             with suppress(GhostlapError):
                 result = replace(result, weights_digest=weights_digest(likeliest))
-            prepared = prepare_model(source, job.output, stated_steps(job.copy, likeliest), job.recording)
+            prepared = prepare_model(source, job.output, stated_steps(job.copy, likeliest), job.recording, notes.append)
             result = replace(
                 result,
                 model_file=prepared.source.relative_to(job.copy).as_posix(),
@@ -82,7 +82,7 @@ def grade_submission(job: Job) -> Result:
             result = replace(result, drives=[_drive(model, track, job) for track in job.exam.tracks])
     except Exception as error:  # Whatever goes wrong belongs in this student's row.
         result = replace(result, problem=_as_submitted(_explained(error, job), job))
-    return replace(result, notes=[_as_submitted(note, job) for note in result.notes])
+    return replace(result, notes=[_as_submitted(note, job) for note in notes])
 
 
 def _find_model(job: Job, skipped: list[str]) -> tuple[Path, Path]:

@@ -127,9 +127,12 @@ def _raw_trial(ranking: Ranking) -> Trial | None:
 
 
 def _report_ranking(ranking: Ranking, report: Report) -> None:
+    """The lines of the table are indented, and the sentences are not."""
     winner = ranking.winner
     rival = next((trial for trial, _ in ranking.in_order if not steer_alike(winner, trial)), None)
-    report(f"Tried {ranking.recipes_tried} recipes on {ranking.exam.wanted.size} frames. A fit of 1 is perfect.")
+    frames = ranking.exam.wanted.size
+    report(f"Searched for its preprocessing among {ranking.recipes_tried} recipes, on {frames} frames.")
+    report(f"The best has a fit of {winner.fit:.2f}, where 1 is perfect.")
     report("  Chance   Fit  Recipe")
     for rank, (trial, chance) in enumerate(ranking.in_order):
         if rank < _RANKS_SHOWN or trial is rival or trial is winner:

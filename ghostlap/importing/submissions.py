@@ -15,7 +15,7 @@ import numpy as np
 from ghostlap.errors import GhostlapError
 from ghostlap.foreign.saved_model import GRAPH_FILE
 from ghostlap.foreign.their_files import import_suffixes, open_model, read_model
-from ghostlap.importing.importer import import_model
+from ghostlap.importing.importer import Report, import_model
 from ghostlap.networks.inspection import ONNX_SUFFIX, Contents, blaming
 from ghostlap.networks.onnx_file import weights_of
 from ghostlap.pilot import CompiledModel, load_compiled, require_steering
@@ -44,11 +44,16 @@ class PreparedModel(NamedTuple):
 
 
 def prepare_model(
-    source: Path, folder: Path, steps: str | None = None, recording: Recording | None = None
+    source: Path,
+    folder: Path,
+    steps: str | None = None,
+    recording: Recording | None = None,
+    remark: Report = lambda _: None,
 ) -> PreparedModel:
     """Raises `GhostlapError` unless the model's preprocessing is known, or clear. An import is written in `folder`.
 
     `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
+    `remark` gets each sentence of the search and the check, also when they end in a refusal.
     """
     source = _the_model_in(source) if source.is_dir() else source
     _, contents, _ = read_model(source)
@@ -59,8 +64,18 @@ def prepare_model(
     lambdas = {found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))}
     stated = ", ".join(line for line in lines if not _LAYER_LINE.fullmatch(line))
     output = folder / f"imported{import_suffixes(contents)[0]}"
-    info = import_model(source, output, recording=recording, preprocess=stated, lambdas=lambdas)
+
+    def without_the_table(line: str) -> None:
+        if not line.startswith(" "):
+            remark(line)
+
+    info = import_model(
+        source, output, recording=recording, preprocess=stated, lambdas=lambdas, report=without_the_table
+    )
     origin = info.training["imported_from"]
+    if recording and origin["decided_by"] == "raw frame":
+        statement = f"searched, with no clear winner, so it keeps the raw frame: {origin['preprocess']}"
+        return PreparedModel(load_compiled(output), source, "searched", statement)
     statement = _STATEMENTS[origin["decided_by"]].format(origin["preprocess"])
     return PreparedModel(load_compiled(output), source, origin["decided_by"], statement)
 
