@@ -105,7 +105,7 @@ def test_leaving_the_road_erases_the_run_up_and_the_drive_goes_on_unbroken(drive
     assert np.abs(recording.steering).max() < 0.2 and np.diff(recording.time_s) == pytest.approx(1 / 15, abs=0.001)
 
 
-@pytest.mark.parametrize(("turned_rad", "velocity_mps"), [(2.0, 5.0), (1.2, 0.7)], ids=["turned back", "creeping"])
+@pytest.mark.parametrize(("turned_rad", "velocity_mps"), [(2.0, 5.0), (1.2, 0.4)], ids=["turned back", "creeping"])
 def test_the_run_up_is_erased_though_the_last_moments_were_not_recorded(drive, turned_rad, velocity_mps):
     hold(drive, THROTTLE, 4)
     rows, car = drive.rows, drive.car
@@ -114,7 +114,7 @@ def test_the_run_up_is_erased_though_the_last_moments_were_not_recorded(drive, t
     for _ in range(30):
         drive.advance(Controls(), 1 / 15)
     assert "the last 3.0 s are erased" in drive.message
-    assert len(saved(drive)) <= rows + 1 - 45
+    assert len(saved(drive)) == rows - 45
 
 
 def test_the_run_up_does_not_reach_back_past_being_put_back(drive):

@@ -71,7 +71,9 @@ def read_roster(folder: Path, holds_results: Callable[[Path], bool] = lambda _: 
             continue
         if holds_results(path):
             left_out.append(name)
-        elif found := next(filter(None, (pattern.fullmatch(name) for pattern in _PLATFORM_NAMES)), from_canvas.get(path)):
+        elif found := next(
+            filter(None, (pattern.fullmatch(name) for pattern in _PLATFORM_NAMES)), from_canvas.get(path)
+        ):
             entries = by_student.setdefault(found["student"], {})
             entries[found["file"] if found["file"] not in ("", ".", "..", *entries) else name] = path
         elif _is_folder(path):

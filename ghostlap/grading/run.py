@@ -61,9 +61,9 @@ class Grading:
 def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = lambda _: None) -> list[Row]:
     """Returns the rows of the gradebook, best first."""
     roster = read_roster(folder, lambda entry: _holds_results(entry, grading.output))
-    _check_output(folder, grading.output)
     if grading.recording:
         _check_recording(grading.recording)
+    _check_output(folder, grading.output)
     report(f"{len(roster.submissions)} submissions. Each drives {grading.exam.in_words}.")
     if roster.left_out:
         report(f"Left out, as nobody's submission: {', '.join(roster.left_out)}")
