@@ -108,6 +108,7 @@ def test_leaving_the_road_erases_the_run_up_and_the_drive_goes_on_unbroken(drive
 @pytest.mark.parametrize(("turned_rad", "velocity_mps"), [(2.0, 5.0), (1.2, 0.4)], ids=["turned back", "creeping"])
 def test_the_run_up_is_erased_though_the_last_moments_were_not_recorded(drive, turned_rad, velocity_mps):
     hold(drive, THROTTLE, 4)
+    hold(drive, Controls(), 0.5)
     rows, car = drive.rows, drive.car
     car.place(car.along_m, car.half_width_m - 0.3 * velocity_mps, turned_rad)
     car.velocity_mps = velocity_mps
