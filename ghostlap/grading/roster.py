@@ -105,7 +105,7 @@ def _named_by_canvas(paths: list[Path]) -> dict[Path, re.Match[str]]:
     for path in paths:
         if (found := _CANVAS_NAME.fullmatch(path.name)) and not _is_folder(path):
             by_student.setdefault(found["student"], {})[path] = found
-    named = {}
+    named: dict[Path, re.Match[str]] = {}
     for files in by_student.values():
         works = [found["file"] for found in files.values() if not _only_accompanies(found["file"])]
         if len(works) <= 1 or sum(name.lower().startswith("model") for name in works) == 1:
