@@ -32,7 +32,7 @@ _MAX_ZIP_GROWTH, _ZIP_ALLOWANCE_BYTES = 20, 100_000_000
 # Notepad adds a second ending, TextEdit its own, and a browser or a platform a number.
 _STATEMENT = re.compile(r"preprocess(ing)?([-_ ]?\(?\d+\)?)?(\.txt|\.rtf)*", re.IGNORECASE)
 _MODEL_PART = re.compile(
-    r".*\.(h5|hdf5|hd5|keras|json|onnx|pb|index|data-\d+-of-\d+|pth?|ckpt|meta|tflite|pkl|safetensors)",
+    r".*\.(h5|hdf5|hd5|keras|json|onnx|pb|index|data-\d+-of-\d+|(pth?|ckpt)(\.tar)?|meta|tflite|pkl|safetensors)",
     re.IGNORECASE,
 )
 _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
@@ -61,7 +61,7 @@ def look_through(submission: Submission) -> Contents:
         if stat.S_ISLNK(status.st_mode):
             if _matters(inner) or not inner.suffix:
                 skipped.append(f"{inner} is a link, and links are not followed. Hand in the file itself.")
-        elif inner.suffix.lower() in _OTHER_ARCHIVES:
+        elif inner.suffix.lower() in _OTHER_ARCHIVES and not _matters(inner):
             skipped.append(f"{inner} is an archive, but not a zip. Unpack it, or hand in a zip.")
         elif _matters(inner) or (is_entry and len(submission.entries) == 1):
             if not stat.S_ISREG(status.st_mode):
@@ -179,9 +179,12 @@ class _Copier:
         for member in archive.infolist():
             # Some Windows programs write backslashes.
             inner = PureWindowsPath(member.filename)
+            # No folder is made for its own entry, so the "/" that Dropbox writes does no harm.
+            if member.is_dir():
+                continue
             if inner.anchor or ".." in inner.parts:
                 raise GhostlapError(f"holds {member.filename[:80]!r}, which points outside it. Pack it again.")
-            if member.is_dir() or not _matters(inner) or any(map(_is_clutter, inner.parts)):
+            if not _matters(inner) or any(map(_is_clutter, inner.parts)):
                 continue
             target = folder.joinpath(*(_NOT_IN_A_FILE_NAME.sub("_", part) for part in inner.parts))
             if member.flag_bits & 1:

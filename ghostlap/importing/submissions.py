@@ -15,7 +15,7 @@ import numpy as np
 from ghostlap.errors import GhostlapError
 from ghostlap.foreign.saved_model import GRAPH_FILE
 from ghostlap.foreign.their_files import import_suffixes, open_model, read_model
-from ghostlap.importing.importer import import_model
+from ghostlap.importing.importer import Report, import_model
 from ghostlap.networks.inspection import ONNX_SUFFIX, Contents, blaming
 from ghostlap.networks.onnx_file import weights_of
 from ghostlap.pilot import CompiledModel, load_compiled, require_steering
@@ -23,8 +23,9 @@ from ghostlap.recordings import Recording
 
 MAX_FILES_LOOKED_AT = 200_000
 _USABLE_SUFFIXES = (".h5", ".hdf5", ".hd5", ".keras", ".onnx")
+_PYTORCH_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar")
 # Opening one of these gives a message that says what it is.
-_OTHER_SUFFIXES = (".pth", ".pt", ".ckpt", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
+_OTHER_SUFFIXES = (*_PYTORCH_SUFFIXES, ".ckpt", ".ckpt.tar", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
 _SKIPPED_FOLDERS = {"__MACOSX", "IMG", "previous", "site-packages"}
 _STATEMENTS = {"stated": "stated: {}", "searched": "searched, and clear: {}", "raw frame": "it takes the raw frame"}
 _LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
@@ -43,11 +44,16 @@ class PreparedModel(NamedTuple):
 
 
 def prepare_model(
-    source: Path, folder: Path, steps: str | None = None, recording: Recording | None = None
+    source: Path,
+    folder: Path,
+    steps: str | None = None,
+    recording: Recording | None = None,
+    remark: Report = lambda _: None,
 ) -> PreparedModel:
     """Raises `GhostlapError` unless the model's preprocessing is known, or clear. An import is written in `folder`.
 
     `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
+    `remark` gets each sentence of the search and the check, also when they end in a refusal.
     """
     source = _the_model_in(source) if source.is_dir() else source
     _, contents, _ = read_model(source)
@@ -58,17 +64,51 @@ def prepare_model(
     lambdas = {found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))}
     stated = ", ".join(line for line in lines if not _LAYER_LINE.fullmatch(line))
     output = folder / f"imported{import_suffixes(contents)[0]}"
-    info = import_model(source, output, recording=recording, preprocess=stated, lambdas=lambdas)
+
+    def without_the_table(line: str) -> None:
+        if not line.startswith(" "):
+            remark(line)
+
+    info = import_model(
+        source, output, recording=recording, preprocess=stated, lambdas=lambdas, report=without_the_table
+    )
     origin = info.training["imported_from"]
+    if recording and origin["decided_by"] == "raw frame":
+        statement = f"searched, with no clear winner, so it keeps the raw frame: {origin['preprocess']}"
+        return PreparedModel(load_compiled(output), source, "searched", statement)
     statement = _STATEMENTS[origin["decided_by"]].format(origin["preprocess"])
     return PreparedModel(load_compiled(output), source, origin["decided_by"], statement)
 
 
-def model_candidates(folder: Path) -> list[Path]:
+def model_files(folder: Path) -> list[Path]:
     """The files at any depth that look like models, likeliest first. Links are not followed, and nothing is opened."""
-    files = [path for path in _files_in(folder) if path.suffix.lower() in _USABLE_SUFFIXES + _OTHER_SUFFIXES]
-    usable = [path for path in files if path.suffix.lower() in _USABLE_SUFFIXES or path.name == GRAPH_FILE]
-    return sorted(usable or files, key=lambda path: (*_unlikeliness(path), path))
+    files = [path for path in _files_in(folder) if path.name.lower().endswith(_USABLE_SUFFIXES + _OTHER_SUFFIXES)]
+    return sorted(files, key=lambda path: (*_unlikeliness(path), path))
+
+
+def model_candidates(folder: Path) -> list[Path]:
+    """Those that can be read, unless a PyTorch file is likelier: the readable ones may then be mere samples."""
+    files = model_files(folder)
+    usable = [path for path in files if _is_usable(path)]
+    if not usable:
+        return files
+    pytorch = [path for path in files if path.name.lower().endswith(_PYTORCH_SUFFIXES)]
+    if not pytorch or _unlikeliness(pytorch[0]) >= _unlikeliness(usable[0]):
+        return usable
+    return [path for path in usable if _may_be_export(path, pytorch[0])] or pytorch
+
+
+def _is_usable(path: Path) -> bool:
+    return path.suffix.lower() in _USABLE_SUFFIXES or path.name == GRAPH_FILE
+
+
+def _may_be_export(path: Path, pytorch: Path) -> bool:
+    is_related = path.parent == pytorch.parent or _stem(path) in ("model", _stem(pytorch))
+    return path.suffix.lower() == ONNX_SUFFIX and is_related
+
+
+def _stem(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".tar")).stem
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -83,7 +123,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 def _unlikeliness(path: Path) -> tuple[bool, int]:
     """The course asks for a model.h5 at the top of the project."""
-    return path.stem.lower() != "model", len(path.parts)
+    return _stem(path) != "model", len(path.parts)
 
 
 def _the_model_in(folder: Path) -> Path:
@@ -91,11 +131,15 @@ def _the_model_in(folder: Path) -> Path:
     if not candidates:
         raise GhostlapError(f"{folder} holds no model file. Add one, such as model.h5.")
     likeliest = [path for path in candidates if _unlikeliness(path) == _unlikeliness(candidates[0])]
+    # If none can be read, choosing among them would not help. Opening the first says what would.
+    if len(likeliest) == 1 or not _is_usable(likeliest[0]):
+        return likeliest[0]
     with suppress(GhostlapError):
-        if len(likeliest) == 1 or len({weights_digest(path) for path in likeliest}) == 1:
+        if len({weights_digest(path) for path in likeliest}) == 1:
             return likeliest[0]
     names = ", ".join(str(path.relative_to(folder)) for path in likeliest[:5])
-    raise GhostlapError(f"{folder} holds several models ({names}). Keep one, or name one of them model.h5.")
+    renaming = "" if _stem(likeliest[0]) == "model" else ", or name it model and keep its ending"
+    raise GhostlapError(f"{folder} holds several models ({names}). Keep only the one to use{renaming}.")
 
 
 def weights_digest(path: Path) -> str:

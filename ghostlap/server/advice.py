@@ -1,12 +1,13 @@
 """What a drive came to, and the commands to try after it. The terminal and the cockpit say the same."""
 
-import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ghostlap.commands import command
 from ghostlap.files import free_name
 from ghostlap.pilot import CompiledModel
+from ghostlap.server.disk_queue import RowQueue
 from ghostlap.server.page_server import Advice, Ending
 from ghostlap.server.session import Demo, Session
 from ghostlap.sim.track import JUNGLE, LAKE
@@ -27,6 +28,8 @@ def _what_was_saved(session: Session) -> Iterator[Advice]:
         if saver.saved_frames or saver.lost_frames:
             lost = f"; {saver.lost_frames:,} could not be saved" if saver.lost_frames else ""
             yield Advice(f"Saved {saver.saved_frames:,} frames to {saver.folder}{lost}.")
+        if isinstance(saver, RowQueue) and saver.erase_problem:
+            yield Advice(saver.erase_problem)
 
 
 def _after_the_demo(session: Session, demo: Demo, passed: bool) -> Iterator[Advice]:
@@ -74,6 +77,9 @@ def _laps_of(model: CompiledModel) -> list[Path]:
     listed = model.info and model.info.training.get("recordings")
     names = [str(each.get("name")) for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     for folder in (Path(), model.path.parent):
-        if all(os.path.isdir(folder / name) for name in names):  # noqa: PTH112 (this one never raises)
-            return [folder / name for name in names]
+        # Anybody may have written the names. As paths they could lead anywhere, on Windows even to another computer.
+        with suppress(OSError):
+            entries = {entry.name: entry for entry in folder.iterdir()}
+            if all(name in entries and entries[name].is_dir() for name in names):
+                return [entries[name] for name in names]
     return []
