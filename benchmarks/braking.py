@@ -7,7 +7,8 @@ from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.scores import score
 from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
 from ghostlap.pilot import SteeringModel, load_model
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 
 
 def main() -> None:

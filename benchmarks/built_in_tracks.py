@@ -12,7 +12,8 @@ import numpy as np
 from benchmarks.model_set import MODELS, model_path, rank_correlation, true_lap
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.pilot import load_compiled
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 
 SET_ASIDE = MODELS[2::3]
 _REFERENCE_DELAY_S = 0.06

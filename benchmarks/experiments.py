@@ -11,7 +11,7 @@ from ghostlap.pilot.compiled import CompiledModel, load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import Route, survey
 from ghostlap.sim.record import DriverSettings, record_laps
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings
 from ghostlap.training.run import train
 
 

@@ -20,6 +20,8 @@ from ghostlap.recordings.images import read_jpeg
 from ghostlap.sim.wire import SimulatorWire, fragment
 
 ROOT = Path(__file__).parent.parent
+# The simulator sends its next frame after it has drawn one.
+FRAME_PAUSE_S = 1 / 60
 _START_TIMEOUT_S = 120
 
 
@@ -62,7 +64,7 @@ def running(kind: str, model: Path, first_jpeg: bytes) -> Iterator[RunningServer
         while not _answers(port, first_jpeg):
             if child.poll() is not None or time.perf_counter() - started_s > _START_TIMEOUT_S:
                 raise RuntimeError(f"The {kind} server did not start.")
-            time.sleep(0.01)
+            time.sleep(0.005)
         yield RunningServer(port, psutil.Process(child.pid), time.perf_counter() - started_s)
     finally:
         child.kill()

@@ -21,7 +21,8 @@ from ghostlap.pilot import CompiledModel, load_compiled
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 
 # From each author's own scripts. docs/results.md names the repositories.
 DOCUMENTED = {

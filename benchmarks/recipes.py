@@ -15,7 +15,8 @@ from ghostlap.evaluation.scores import score
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 
 _SIDE_CAMERA_ROWS = 200
 

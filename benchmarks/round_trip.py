@@ -12,13 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import model_and_frames, round_trips_ms, running
+from benchmarks.harness import FRAME_PAUSE_S, model_and_frames, round_trips_ms, running
 from ghostlap.pilot import Pilot, load_compiled
 from ghostlap.recordings.images import decode_frame
 from ghostlap.server.telemetry import read_telemetry
 from ghostlap.sim.wire import fragment
 
 _PILOTNET_MULTIPLY_ADDS = 26.9e6
+_STOCK_FRAMES = 100
+# Whether Nagle's algorithm is on, as in the simulator; the pause before each frame; and how many ghostlap answers.
+_CLIENTS = {
+    "back to back": (True, 0.0, 5000),
+    "back to back, with Nagle's algorithm off": (False, 0.0, 5000),
+    "at 60 frames a second": (True, FRAME_PAUSE_S, 600),
+}
 # Answers each message as soon as that many bytes have come: the cost of the network with no protocol.
 _BARE_SERVER = """
 import socket, sys
@@ -73,7 +80,7 @@ def print_stages(model_path: Path, jpegs: list[bytes], total_ms: float) -> None:
         "JPEG": (median_ms(decode_frame, jpegs), "one libjpeg-turbo call"),
         "network": (
             median_ms(model, frames),
-            f"{_PILOTNET_MULTIPLY_ADDS / one_core_multiply_adds_per_ms():.2f} ms at one core's matrix rate",
+            f"{_PILOTNET_MULTIPLY_ADDS / one_core_multiply_adds_per_ms():.2f} ms in floats, at one core's matrix rate",
         ),
         "controllers": (median_ms(lambda frame: pilot.step(frame, 20, 0), frames), "-"),
     }
@@ -87,18 +94,19 @@ def print_stages(model_path: Path, jpegs: list[bytes], total_ms: float) -> None:
 def main() -> None:
     model, jpegs = model_and_frames(__doc__)
     times_ms = {}
-    for kind, count in (("stock", 150), ("ghostlap", 5000)):
+    for kind in ("stock", "ghostlap"):
         with running(kind, model, jpegs[0]) as server:
-            for nagle in (True, False):
-                times_ms[kind, nagle] = round_trips_ms(server.port, jpegs, count, nagle)
-    for nagle, client in ((True, "as the simulator sends"), (False, "with Nagle's algorithm off")):
-        stock, ours = (np.median(times_ms[kind, nagle]) for kind in ("stock", "ghostlap"))
-        p99 = np.percentile(times_ms["ghostlap", nagle], 99)
+            for client, (nagle, pause_s, count) in _CLIENTS.items():
+                count = _STOCK_FRAMES if kind == "stock" else count
+                times_ms[kind, client] = round_trips_ms(server.port, jpegs, count, nagle, pause_s)
+    for client in _CLIENTS:
+        stock, ours = (np.median(times_ms[kind, client]) for kind in ("stock", "ghostlap"))
+        p99 = np.percentile(times_ms["ghostlap", client], 99)
         print(
             f"{client}: stock {stock:.1f} ms, ghostlap {ours:.2f} ms, {stock / ours:.0f}x faster; "
             f"p99 {p99:.2f} ms, {p99 / ours:.1f}x the median"
         )
-    print_stages(model, jpegs, float(np.median(times_ms["ghostlap", True])))
+    print_stages(model, jpegs, float(np.median(times_ms["ghostlap", "back to back"])))
 
 
 if __name__ == "__main__":

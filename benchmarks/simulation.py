@@ -10,7 +10,8 @@ from ghostlap.pilot import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
 from ghostlap.sim.vehicle import Vehicle
 
 

@@ -22,7 +22,8 @@ from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.session import Session
 from ghostlap.sim.driver import ideal_steering
-from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
 from ghostlap.sim.wire import SimulatorWire
 
 RIGHT_BEND_M = (950.0, 1040.0)

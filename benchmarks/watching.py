@@ -3,12 +3,10 @@
 import numpy as np
 
 from benchmarks.browser import headless
-from benchmarks.harness import model_and_frames, round_trips_ms, running
+from benchmarks.harness import FRAME_PAUSE_S, model_and_frames, round_trips_ms, running
 
-_ROUNDS = 3
-_FRAMES = 240
-# The simulator's pace. Frames sent back to back would leave the browser no core to draw on.
-_PAUSE_S = 1 / 60
+_ROUNDS = 4
+_FRAMES = 400
 
 
 def main() -> None:
@@ -16,7 +14,7 @@ def main() -> None:
     alone, watched = [], []
     with running("ghostlap", model, jpegs[0]) as server, headless() as browser:
         for _ in range(_ROUNDS):
-            alone.append(round_trips_ms(server.port, jpegs, _FRAMES, pause_s=_PAUSE_S))
+            alone.append(round_trips_ms(server.port, jpegs, _FRAMES, pause_s=FRAME_PAUSE_S))
             pages = [browser.new_page() for _ in range(2)]
             for page in pages:
                 page.goto(f"http://127.0.0.1:{server.port}/")
@@ -25,12 +23,13 @@ def main() -> None:
                 if page.get_attribute("#attention", "aria-pressed") == "false":
                     page.click("#attention")
                 page.wait_for_selector("#attention[aria-pressed=true]")
-            watched.append(round_trips_ms(server.port, jpegs, _FRAMES, pause_s=_PAUSE_S))
+            watched.append(round_trips_ms(server.port, jpegs, _FRAMES, pause_s=FRAME_PAUSE_S))
             for page in pages:
                 page.close()
     for name, times_ms in (("alone", alone), ("watched", watched)):
         print(f"{name}: median {np.median(times_ms):.2f} ms, p99 {np.percentile(times_ms, 99):.2f} ms")
-    print(f"the median changes by {np.median(watched) / np.median(alone) - 1:+.0%}")
+    median, p99 = np.percentile(watched, (50, 99)) / np.percentile(alone, (50, 99))
+    print(f"watched against alone: median {median:.2f}x, p99 {p99:.2f}x")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
-import psutil
 
 from ghostlap.errors import GhostlapError
 
@@ -104,6 +103,8 @@ def _scratch_beside(target: Path, shown_as: Path) -> Iterator[Path]:
 
 def _remove_leftovers(folder: Path) -> None:
     """A run that was killed could not remove its own scratch file."""
+    import psutil
+
     for path in folder.glob("ghostlap-unfinished-*"):
         if (found := _UNFINISHED.fullmatch(path.name)) and not psutil.pid_exists(int(found[1])):
             with suppress(OSError):

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from tqdm import tqdm
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 4
@@ -24,6 +22,8 @@ def progress(items: Iterable[Item], label: str | None, unit: str, total: int | N
         return items
     if listener := _listener.get():
         return _telling(listener, items, label, len(items) if isinstance(items, Sized) else total)
+    from tqdm import tqdm
+
     # All bars share one line, because a notebook cannot move the cursor up.
     return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=_QUIET_S, mininterval=_QUIET_S, position=0)
 

@@ -8,7 +8,7 @@ from ghostlap.files import CACHE_VARIABLE
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.sim.record import DriverSettings, record_laps
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings
 from tests.helpers import write_recording
 
 # Two test processes share the cores, and TensorFlow's own threads would only spin against each other.

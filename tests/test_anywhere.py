@@ -17,8 +17,8 @@ from ghostlap.pilot import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.driver import ScriptedDriver
 from ghostlap.sim.renderer import camera_pose
-from ghostlap.sim.track import load_track
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings, load_track
+from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.varied.land import varied_land
 from ghostlap.sim.varied.look import Look
 from ghostlap.sim.varied.loop import STEEPEST_GRADE

@@ -17,8 +17,8 @@ from ghostlap.pilot import Command
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.driver import ScriptedDriver
 from ghostlap.sim.live import LinkSettings, LiveSimulator
-from ghostlap.sim.track import load_track
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings, load_track
+from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.vehicle import Vehicle
 from tests.helpers import LAKE_MODEL, ROOT, TINY_MODEL, run_script, serving
 

@@ -13,8 +13,8 @@ from ghostlap.geometry.car import Pose
 from ghostlap.pilot import Command
 from ghostlap.sim.driver import ScriptedDriver
 from ghostlap.sim.renderer import camera_pose, renderer_for
-from ghostlap.sim.track import is_track_name, load_track
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings, is_track_name, load_track
+from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.vehicle import Drivetrain, Vehicle, steer
 
 LAKE, JUNGLE = load_track("lake"), load_track("jungle")

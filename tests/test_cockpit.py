@@ -20,8 +20,8 @@ from ghostlap.server.takeovers import WHEEL_EXPIRES_S, Takeovers, Wheel
 from ghostlap.server.telemetry import Telemetry
 from ghostlap.sim.driver import ideal_steering
 from ghostlap.sim.live import LinkSettings, LiveSimulator
-from ghostlap.sim.track import load_track
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings, load_track
+from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.vehicle import Vehicle
 from ghostlap.sim.wire import SimulatorWire, TrackPlace
 from tests.helpers import LAKE_MODEL, ask, eventually, get, grey_jpeg, post, serving, stream

@@ -12,7 +12,8 @@ from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.scores import score
 from ghostlap.pilot import Pilot, PilotSettings, load_compiled
 from ghostlap.recordings import load_recordings
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 from ghostlap.training.look_ahead import look_ahead
 from ghostlap.training.planning import describe, design
 from tests.helpers import ROOT, SHARED, needs_shared, pipeline_for

@@ -18,7 +18,7 @@ from ghostlap.server.hand_server import HandServer
 from ghostlap.server.page_server import PageAddress
 from ghostlap.sim.driver import ideal_steering
 from ghostlap.sim.hands import Controls, Hands
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings
 from tests.helpers import command_process, eventually, post, running
 
 THROTTLE = Controls(pedal_key=1)

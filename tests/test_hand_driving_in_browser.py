@@ -12,7 +12,8 @@ from ghostlap.server.hand_drive import HandDrive
 from ghostlap.server.hand_server import HandServer
 from ghostlap.server.page_server import PageAddress
 from ghostlap.sim.driver import ideal_steering
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 from tests.helpers import eventually, running
 from tests.pages import LAPTOP, SIDEWAYS, UPRIGHT, assert_in_view, box, drag, expect, picture, says
 

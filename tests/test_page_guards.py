@@ -12,7 +12,7 @@ from ghostlap.server.hand_server import HandServer
 from ghostlap.server.review import Review
 from ghostlap.server.review_server import ReviewServer
 from ghostlap.server.session import Session
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings
 from tests.helpers import post, running, write_recording
 
 # A request that each page may send.

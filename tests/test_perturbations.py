@@ -14,8 +14,8 @@ from ghostlap.evaluation import Conditions, evaluate
 from ghostlap.evaluation.closed_loop import run
 from ghostlap.pilot import load_model
 from ghostlap.sim.perturbations import KINDS, Perturbation
-from ghostlap.sim.track import expand_track_names
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings, expand_track_names
+from ghostlap.sim.track_world import TrackCourse
 from tests.helpers import LAKE_MODEL, TINY_MODEL, road_frame
 
 FRAME = road_frame(0.2)

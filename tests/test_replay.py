@@ -21,7 +21,7 @@ from ghostlap.sim import driver
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.renderer import Renderer, renderer_for
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.vehicle import Vehicle
 from tests.helpers import ROOT, SHARED, needs_shared
 

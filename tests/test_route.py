@@ -11,7 +11,8 @@ from ghostlap.recordings.images import encode_frame
 from ghostlap.recordings.leaving_out import rows_to_leave_out
 from ghostlap.recordings.route import survey
 from ghostlap.recordings.writer import append_row
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 from tests.helpers import SHARED, needs_shared
 
 

@@ -15,7 +15,8 @@ from ghostlap.samples.labels import following_acceleration
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import flow_picture
 from ghostlap.samples.windows import Window, interval_for
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.wire import SimulatorWire
 from ghostlap.training.run import train
 from tests.helpers import NO_AUGMENTATION, SEQUENCE_MODEL, ask, grey_jpeg, pipeline_for, serving

@@ -14,7 +14,7 @@ from ghostlap.recordings.route import survey
 from ghostlap.sim import driver
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.renderer import Renderer
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings
 from ghostlap.training.look_ahead import look_ahead
 from ghostlap.training.split import Split, split_by_stretches
 from tests.helpers import pipeline_for

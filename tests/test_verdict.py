@@ -15,7 +15,8 @@ from ghostlap.evaluation.verdict import judge
 from ghostlap.pilot import load_compiled, load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 from tests.helpers import LAKE_MODEL, ROOT, SHARED, needs_shared
 
 

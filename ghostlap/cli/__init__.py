@@ -16,6 +16,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install
+from ghostlap.starting import collector_paused
 
 COMMANDS = {
     "new": "Start a project folder with model.py, augment.py and balance.py.",
@@ -83,7 +84,8 @@ def run_command(command: str, arguments: Sequence[str], program: str | None = No
     try:
         _require_supported_python()
         with explaining_broken_install(), _notices_printed():
-            module = importlib.import_module(f"ghostlap.cli.{command}")
+            with collector_paused():
+                module = importlib.import_module(f"ghostlap.cli.{command}")
             parser = argparse.ArgumentParser(prog=program, description=COMMANDS[command])
             parser.set_defaults(command=command, script=script)
             module.add_arguments(parser)

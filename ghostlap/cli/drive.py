@@ -5,10 +5,14 @@ from ghostlap.cli import EXIT_INTERRUPTED, accept_ctrl_c
 from ghostlap.cli.options import add_settings, given_options
 from ghostlap.importing.options import add_foreign_options, stated_lambdas
 from ghostlap.pilot import PilotSettings
-from ghostlap.server.drive_server import Address
-from ghostlap.server.serving import serve
-from ghostlap.server.session import DEFAULT_CORRECTIONS, DEMO_CORRECTIONS
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.starting import hidden
+
+# Socket.IO loads it for its client, which this command never uses.
+with hidden("requests"):
+    from ghostlap.server.drive_server import Address
+    from ghostlap.server.serving import serve
+    from ghostlap.server.session import DEFAULT_CORRECTIONS, DEMO_CORRECTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -24,8 +24,7 @@ from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.load import data_set_of
 from ghostlap.settings import Settings
 from ghostlap.sim.perturbations import KINDS, Perturbation
-from ghostlap.sim.track import TRACK_NAMES, expand_track_names
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TRACK_NAMES, TrackSettings, expand_track_names
 
 _DEFAULT_REPORT = Path("report.html")
 _DEFAULT_FILM = "evaluation.mp4"

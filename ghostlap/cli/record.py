@@ -9,7 +9,7 @@ from ghostlap.server.hand_drive import CRUISE_MPH
 from ghostlap.server.hand_server import record_by_hand
 from ghostlap.server.page_server import PageAddress
 from ghostlap.sim.record import BY_HAND, DriverSettings, record_laps
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

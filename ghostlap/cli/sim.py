@@ -3,7 +3,8 @@ import argparse
 from ghostlap.cli.options import add_settings, read_settings
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.sim.live import LinkSettings, LiveSimulator
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -23,8 +23,8 @@ from ghostlap.recordings.load import Paths, load_recordings
 from ghostlap.recordings.route import survey
 from ghostlap.settings import Settings, setting, settings_from
 from ghostlap.sim.replay import NVIDIA_LIMIT_M, ReplayCourse
-from ghostlap.sim.track import TRACK_NAMES, is_track_name
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TRACK_NAMES, TrackSettings, is_track_name
+from ghostlap.sim.track_world import TrackCourse
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,8 @@ from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import model_candidates, model_files, prepare_model, weights_digest
 from ghostlap.pilot import BadOutput, SteeringModel
 from ghostlap.recordings import Recording
-from ghostlap.sim.track import load_track
-from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings, load_track
+from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
 
 # The messages about other people's models name these options, which a student cannot give here.
 _OPTIONS = ("--preprocess", "--lambda")

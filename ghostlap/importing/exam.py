@@ -15,7 +15,8 @@ from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.recording import STANDING_BELOW_MPH
 from ghostlap.samples.labels import smooth_steering
 from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.sim.track_world import TrackCourse, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 
 BUILT_IN_TRACKS = ("lake", "jungle")
 _FRAMES, _FEWEST_ROWS, _BUILT_IN_ROWS = 360, 30, 40

@@ -13,7 +13,6 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, check_output
 from ghostlap.foreign.steps import FORM, stated_recipe
 from ghostlap.foreign.their_files import import_suffixes, open_model
-from ghostlap.importing.importer import import_model
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.recordings import load_recordings
 
@@ -87,6 +86,8 @@ def _import(
     source: Path, output: Path, laps: str | None, preprocess: str | None, lambdas: dict[str, str]
 ) -> tuple[list[str], GhostlapError | None]:
     """A search that fails has a ranking to show as well as its error."""
+    from ghostlap.importing.importer import import_model
+
     lines: list[str] = []
     try:
         recording = load_recordings(laps) if laps else None

@@ -6,6 +6,7 @@ import sys
 
 from ghostlap.errors import BrokenInstall, explaining_broken_install, how_to_install
 from ghostlap.networks.quiet import native_logs_hidden
+from ghostlap.starting import collector_paused
 
 __all__ = ["keras", "seed_everything"]
 
@@ -23,7 +24,7 @@ def _require_recent(library: str) -> None:
         )
 
 
-with explaining_broken_install(), native_logs_hidden():
+with explaining_broken_install(), native_logs_hidden(), collector_paused():
     # An old library that is already imported can make the new one beside it fail, with a less helpful error.
     _require_recent("tensorflow")
     import keras

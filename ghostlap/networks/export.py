@@ -47,7 +47,7 @@ with explaining_broken_install(), native_logs_hidden():
 # A twentieth of a degree at the wheels.
 TOLERANCE = 2e-3
 # The aim is 0.005 on any frame of a road, and the probes are few.
-ROUNDING_TOLERANCE = 3e-3
+ROUNDING_TOLERANCE = 2.5e-3
 _WINDOW_PROBES = 4
 # Eight views of each built-in track, one above the other.
 _ROAD_FRAMES = Path(__file__).with_name("road_frames.jpg")
@@ -161,7 +161,7 @@ def export_onnx(file: ModelFile, path: Path) -> list[Path]:
 
 
 def as_onnx(file: ModelFile) -> tuple[bytes, Floats, Floats]:
-    """The graph, and frames of a road with the steering that Keras gives for them. Call it through `with_tensorflow`."""
+    """The graph, and frames of a road with Keras's steering for them. Call it through `with_tensorflow`."""
     tf2onnx = onnx_file.library("tf2onnx")
     with _leaving_no_trace():
         model = load_bounded(file)

@@ -17,7 +17,8 @@ from ai_edge_litert import schema_py_generated as schema
 _SHARES_OF_WORK = (0.85, 0.5)
 # A layer that sees the picture itself is the one that rounding harms most.
 _PICTURE_CHANNELS = 3
-_LARGEST = 127
+# One short of a byte's 127, since a carried error can add one.
+_LARGEST = 126
 
 
 def quicker_versions(compiled: bytes) -> Iterator[bytes]:
@@ -38,7 +39,8 @@ def _work_by_kernel(model: Any) -> dict[int, int]:
             continue
         given, kernel, result = (graph.tensors[number] for number in (*step.inputs[:2], step.outputs[0]))
         is_own = model.buffers[kernel.buffer].data is not None and uses[kernel.buffer] == 1
-        if is_own and kernel.type == schema.TensorType.FLOAT32 and given.shape[3] == kernel.shape[3] > _PICTURE_CHANNELS:
+        is_plain = kernel.type == schema.TensorType.FLOAT32 and given.shape[3] == kernel.shape[3]
+        if is_own and is_plain and given.shape[3] > _PICTURE_CHANNELS:
             work[int(step.inputs[1])] = math.prod([*result.shape.tolist(), *kernel.shape[1:].tolist()])
     return work
 
@@ -48,9 +50,12 @@ def _with_rounded(compiled: bytes, kernels: list[int]) -> bytes:
     for number in kernels:
         tensor = model.subgraphs[0].tensors[number]
         stored = model.buffers[tensor.buffer]
-        filters = stored.data.view(np.float32).reshape(tensor.shape[0], -1)
-        scales = np.maximum(np.abs(filters).max(axis=1), 1e-12) / _LARGEST
-        stored.data = np.rint(filters / scales[:, None]).astype(np.int8).ravel().view(np.uint8)
+        # Outputs x places in the kernel x channels.
+        weights = stored.data.view(np.float32).reshape(tensor.shape[0], -1, tensor.shape[3])
+        scales = np.maximum(np.abs(weights).max(axis=(1, 2)), 1e-12) / _LARGEST
+        # Neighbouring pixels are alike, so each place takes on the rounding error of the one before, and they cancel.
+        totals = np.rint(np.cumsum(weights / scales[:, None, None], axis=1))
+        stored.data = np.diff(totals, axis=1, prepend=0).astype(np.int8).ravel().view(np.uint8)
         tensor.type, tensor.quantization = schema.TensorType.INT8, schema.QuantizationParametersT()
         tensor.quantization.scale, tensor.quantization.zeroPoint = scales, np.zeros(len(scales), np.int64)
     builder = flatbuffers.Builder()

@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,7 +169,11 @@ class _Runtimes(threading.local):
     """Each thread that uses this gets runtimes of its own."""
 
     def __init__(self, parts: Parts) -> None:
-        self.of_part = {name: Runtime(compiled) for name, compiled in parts.items()}
+        self._parts = parts
+
+    @cached_property
+    def of_part(self) -> dict[str, Runtime]:
+        return {name: Runtime(compiled) for name, compiled in self._parts.items()}
 
 
 def require_steering(model: SteeringModel | ModelFile, data_set: DataSet = SIMULATOR) -> None:

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
-
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import FULL_LOCK_DEG
 from ghostlap.parallel import progress
@@ -108,6 +106,8 @@ def read_driving_log(path: Path, locate: Callable[[str], str] = str) -> DrivingL
 
 
 def read_text(path: Path) -> str:
+    import charset_normalizer
+
     try:
         if path.stat().st_size > MAX_LOG_BYTES:
             raise GhostlapError(f"{path} is over {MAX_LOG_BYTES // 10**6} MB. Split it into several logs.")

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import PIL.Image
 import simplejpeg
 
 from ghostlap.arrays import Image
@@ -91,6 +90,8 @@ def decode_frame(jpeg: bytes, shrink: int = 1, colours: str = "rgb") -> Image:
 
 def decode_photo(content: bytes, size_px: tuple[int, int], is_frame: bool = False) -> Image:
     """A JPEG or PNG, at that height and width. With `is_frame`, it must have the simulator's size."""
+    import PIL.Image
+
     try:
         with PIL.Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]) as photo:
             if photo.width * photo.height > MAX_PHOTO_PIXELS:

@@ -23,8 +23,8 @@ from ghostlap.server.disk_queue import RowQueue
 from ghostlap.sim.hands import Controls, Hands
 from ghostlap.sim.record import MOST_LAPS
 from ghostlap.sim.renderer import AnyRenderer, renderer_for
-from ghostlap.sim.track import Track, load_track
-from ghostlap.sim.track_world import FRAMES_PER_S, TrackSettings
+from ghostlap.sim.track import Track, TrackSettings, load_track
+from ghostlap.sim.track_world import FRAMES_PER_S
 from ghostlap.sim.vehicle import PHYSICS_STEP_S, Vehicle
 
 CRUISE_MPH = 20.0

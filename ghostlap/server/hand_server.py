@@ -18,7 +18,8 @@ from ghostlap.server import web
 from ghostlap.server.hand_drive import POINTS_IN_A_PIECE, HandDrive
 from ghostlap.server.page_server import Advice, Console, Ending, PageAddress, PageServer, serve_page
 from ghostlap.sim.hands import Controls
-from ghostlap.sim.track_world import FRAMES_PER_S, TrackSettings
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import FRAMES_PER_S
 
 _DRIVER_IS_GONE_S = 1.0
 _SLOWEST_CRUISE_MPH = 5.0

@@ -21,8 +21,7 @@ from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.page_server import Console, run_until_stopped
 from ghostlap.server.session import Demo, Session
 from ghostlap.settings import settings_from
-from ghostlap.sim.track import load_track
-from ghostlap.sim.track_world import TrackSettings
+from ghostlap.sim.track import TrackSettings, load_track
 
 _CHECK_MODEL_EVERY_S = 0.3
 AnyPath = str | os.PathLike[str]

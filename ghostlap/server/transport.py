@@ -6,6 +6,8 @@ The standard library is not monkey-patched. Each workaround has a test in tests/
 import errno
 import json
 import logging
+import math
+import os
 import socket
 import time
 import warnings
@@ -17,7 +19,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from ghostlap.errors import GhostlapError
+from ghostlap.sim.wire import FRAGMENT_BYTES
 
+# The server looks up no names, and eventlet's own resolver takes a fifth of the time to start.
+os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
 with warnings.catch_warnings():
     # eventlet announces its maintenance mode on import.
     warnings.simplefilter("ignore")
@@ -45,7 +50,13 @@ _SILENT_HANDICAP_S = 5.0
 # The simulator may register its handlers after it connects, and then waits for the server to speak.
 _NUDGE_AFTER_S = (1, 2, 4, 8, 16)
 _SOCKETIO_JOIN, _SOCKETIO_EVENT = "0", "2"
+_TELEMETRY_START = '2["telemetry",'
 _RECEIVE_BYTES = 1 << 16
+# How each of the simulator's fragments but the first and the last begins. Its mask and its bytes follow.
+_MIDDLE_HEADER = bytes([0x00, 0xFE, *FRAGMENT_BYTES.to_bytes(2)])
+_MIDDLE_BYTES = len(_MIDDLE_HEADER) + 4 + FRAGMENT_BYTES
+# A page's request waits this long at most for the gap after a car's frame.
+_LONGEST_WAIT_FOR_A_GAP_S = 0.04
 _log = logging.getLogger(__name__)
 # Below this level, Engine.IO logs every frame.
 _log.setLevel(logging.ERROR)
@@ -193,7 +204,15 @@ class Gateway(WebGateway):
         self._sio.on(
             "telemetry", lambda sid, *data: self._on_telemetry(self._sio.manager.eio_sid_from_sid(sid, "/"), *data)
         )
-        super().__init__(listener, socketio.WSGIApp(self._sio, web_app), is_allowed)
+        self._web_app, self._replied, self._replied_s = web_app, eventlet.Event(), -math.inf
+        super().__init__(listener, socketio.WSGIApp(self._sio, self._answer_page), is_allowed)
+
+    def _answer_page(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        """Just after a reply, the simulator is busy drawing. So neither this work nor the browser's delays a frame."""
+        if time.monotonic() - self._replied_s < _LONGEST_WAIT_FOR_A_GAP_S:
+            self._replied.wait(_LONGEST_WAIT_FOR_A_GAP_S)
+            sleep(0.001)
+        return self._web_app(environ, start_response)
 
     def _drop_all(self) -> None:
         clients = list(self._clients.values())
@@ -214,7 +233,12 @@ class Gateway(WebGateway):
             client.websocket = self._web.pop(eventlet.getcurrent(), None)
             quick = websocket.socket = QuickSocket(websocket.socket)
             websocket._apply_mask = unmask
-            standard_wait = websocket.wait
+            standard_wait, standard_fragment = websocket.wait, websocket._recv_frame
+
+            def next_fragments(message: Any = None) -> Any:
+                if message and (middle := quick.middle_fragments()):
+                    message.push(middle)
+                return standard_fragment(message)
 
             def wait() -> Any:
                 quick.message_bytes = 0
@@ -222,7 +246,7 @@ class Gateway(WebGateway):
                 # None ends the connection. Engine.IO would raise on a text that is not a packet.
                 return None if isinstance(message, str) and not "0" <= message[:1] <= "6" else message
 
-            websocket.wait = wait
+            websocket.wait, websocket._recv_frame = wait, next_fragments
             return handler(websocket)
 
         return WebSocketWSGI(handle_quickly, server)
@@ -292,7 +316,10 @@ class Gateway(WebGateway):
         if is_event and not self._joined_as(transport_id):
             self._standard["message"](transport_id, _SOCKETIO_JOIN)
         try:
-            self._standard["message"](transport_id, data)
+            if text.startswith(_TELEMETRY_START):
+                self._on_telemetry(transport_id, *json.loads(text[1:])[1:])
+            else:
+                self._standard["message"](transport_id, data)
         except (ValueError, TypeError, LookupError, RecursionError):
             # Telemetry that is not even JSON still has to be answered.
             if is_event and '"telemetry"' in text[:32]:
@@ -301,6 +328,8 @@ class Gateway(WebGateway):
     def _on_telemetry(self, transport_id: str, telemetry: object = None, *_extra: object) -> None:
         def reply(event: str, data: dict[str, str]) -> None:
             self._eio.send(transport_id, _SOCKETIO_EVENT + json.dumps([event, data], separators=(",", ":")))
+            replied, self._replied, self._replied_s = self._replied, eventlet.Event(), time.monotonic()
+            replied.send()
 
         client = self._clients[transport_id]
         client.peer, client.used_s = client.peer or self._new_peer(reply), time.monotonic()
@@ -336,7 +365,10 @@ class QuickSocket:
             # eventlet limits each fragment, but not how many make a message.
             if self.message_bytes > MAX_MESSAGE_BYTES + 2 * _RECEIVE_BYTES:
                 return b""
+            asked_s = time.perf_counter()
             self._buffer, self._position = self._connection.recv(_RECEIVE_BYTES), 0
+            # While it waited, the others had their turn.
+            self._turn_ends_s += time.perf_counter() - asked_s
             self.message_bytes += len(self._buffer)
             # The simulator leaves Nagle's algorithm on, so a delayed ACK holds the rest of the frame for
             # 40 ms. Only Linux has this option, and forgets it after each use.
@@ -348,6 +380,19 @@ class QuickSocket:
         start = self._position
         self._position += size
         return self._buffer[start : self._position]
+
+    def middle_fragments(self) -> bytes:
+        """The unmasked bytes of those that have come already. One by one, they take as long as the network does."""
+        start, count = self._position, 0
+        while (end := start + (count + 1) * _MIDDLE_BYTES) <= len(self._buffer):
+            if not self._buffer.startswith(_MIDDLE_HEADER, end - _MIDDLE_BYTES):
+                break
+            count += 1
+        if not count:
+            return b""
+        self._position += count * _MIDDLE_BYTES
+        words = np.frombuffer(self._buffer[start : self._position], np.uint32).reshape(count, -1)
+        return (words[:, 2:] ^ words[:, 1:2]).tobytes()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._connection, name)

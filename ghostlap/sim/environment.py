@@ -16,8 +16,8 @@ from ghostlap.pilot.speed import SpeedController, bend_speed_mph
 from ghostlap.settings import Settings, setting, settings_from
 from ghostlap.sim import Position
 from ghostlap.sim.driver import ideal_steering
-from ghostlap.sim.track import wrapped_rad
-from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse, TrackSettings, TrackWorld
+from ghostlap.sim.track import TrackSettings, wrapped_rad
+from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse, TrackWorld
 from ghostlap.sim.vehicle import Vehicle
 
 _STEP_S = 1 / FRAMES_PER_S

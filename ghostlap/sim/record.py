@@ -17,8 +17,8 @@ from ghostlap.recordings.writer import append_row, claim
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.driver import STYLES, ScriptedDriver
 from ghostlap.sim.renderer import renderer_for
-from ghostlap.sim.track import load_track
-from ghostlap.sim.track_world import FRAMES_PER_S, TrackSettings
+from ghostlap.sim.track import TrackSettings, load_track
+from ghostlap.sim.track_world import FRAMES_PER_S
 from ghostlap.sim.vehicle import Vehicle
 
 MOST_LAPS = 50

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import TURN_SHARE, Pose, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
+from ghostlap.settings import Settings, setting
+from ghostlap.sim.scene import DEFAULT_LIGHT, LIGHTS
 from ghostlap.sim.varied.loop import varied_loop
 
 TRACK_NAMES = "lake, jungle, random:SEED (flat), hilly:SEED or varied:SEED. Add -reverse to drive it the other way"
@@ -156,7 +159,7 @@ def load_track(name: str) -> Track:
     raise GhostlapError(f"There is no track {name!r}. Choose {TRACK_NAMES}.")
 
 
-def _random_loop(rng: np.random.Generator, hilly: bool) -> Floats:
+def _random_loop(rng: "np.random.Generator", hilly: bool) -> Floats:
     """A circle with waves on it, which cannot cross itself. The waves shrink until every bend can be driven."""
     angle = np.linspace(0, 2 * np.pi, 2000, endpoint=False) * rng.choice([-1, 1])
 
@@ -174,3 +177,10 @@ def _random_loop(rng: np.random.Generator, hilly: bool) -> Floats:
     steepest = np.max(np.abs(np.diff(hills)) / np.linalg.norm(np.diff(loop, axis=0), axis=1))
     loop[:, 1] = hills * (0.22 / steepest if hilly else 0)
     return loop
+
+
+@dataclass(frozen=True)
+class TrackSettings(Settings):
+    track: str = setting("lake", TRACK_NAMES)
+    laps: float = setting(1.0, "how many laps", (0.01, 1000))
+    light: str = setting(DEFAULT_LIGHT, "the time of day", choices=tuple(LIGHTS))

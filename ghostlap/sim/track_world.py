@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +10,9 @@ from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
 from ghostlap.pilot import Command
 from ghostlap.recordings.images import decode_frame, encode_frame
-from ghostlap.settings import Settings, setting
 from ghostlap.sim import Position
 from ghostlap.sim.renderer import AnyRenderer, renderer_for
-from ghostlap.sim.scene import DEFAULT_LIGHT, LIGHTS
-from ghostlap.sim.track import TRACK_NAMES, Track, load_track, wrapped_rad
+from ghostlap.sim.track import Track, TrackSettings, load_track, wrapped_rad
 from ghostlap.sim.vehicle import Vehicle
 
 FRAMES_PER_S = 15
@@ -23,13 +20,6 @@ FRAMES_PER_S = 15
 _STALLED_AFTER_S = 15.0
 _EXAMPLES_PER_LAP = 200
 _EXAMPLES_MPS = 11.0
-
-
-@dataclass(frozen=True)
-class TrackSettings(Settings):
-    track: str = setting("lake", TRACK_NAMES)
-    laps: float = setting(1.0, "how many laps", (0.01, 1000))
-    light: str = setting(DEFAULT_LIGHT, "the time of day", choices=tuple(LIGHTS))
 
 
 class TrackCourse:

@@ -10,6 +10,8 @@ const POLL_MS = 66;
 // A hidden page still asks, so that it hears how the drive ended.
 const HIDDEN_POLL_MS = 500;
 const CHART_SPAN_S = 20;
+// Painting takes the processor from the car, and the charts move only a few pixels in this time.
+const CHARTS_EVERY_S = 0.3;
 const SAMPLE_FIELDS = ["time_s", "steering", "throttle", "speed_mph", "target_mph", "by_person"];
 const LINKS = {
   waiting: ["Waiting for the simulator", "", "Open the simulator, choose a track and click AUTONOMOUS MODE."],
@@ -35,6 +37,7 @@ const LINKS_WITH_A_CAR = ["driving", "takeover", "stopping", "stopped"];
 let link = "waiting";
 let controls = {};
 let latestFrame = null;
+let chartedAt_s = -Infinity;
 let samples = [];
 let map = { name: null, outline: [] };
 // Goes up when a control is answered, so that an older state cannot undo it.
@@ -155,7 +158,7 @@ async function refresh() {
   show("fps", state.frames_per_s);
   for (const [rank, ms] of Object.entries(state.latency_ms)) show(rank, `${ms.toFixed(1)} ms`);
   if (document.hidden) return;
-  showCharts(state.now_s);
+  if (state.now_s - chartedAt_s > CHARTS_EVERY_S) showCharts((chartedAt_s = state.now_s));
   if (state.frame) await showFrame(state.frame, state.attention);
 }
 

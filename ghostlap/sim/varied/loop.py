@@ -1,8 +1,9 @@
 """The line of a varied road: the outline of a random shape, which cannot cross itself."""
 
+from __future__ import annotations
+
 import cv2
 import numpy as np
-from numpy.random import Generator
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.geometry.signals import smoothed
@@ -19,7 +20,7 @@ _LEAST_WINDING_TURNS = 4
 _MARGIN_M = 45
 
 
-def varied_loop(half_width_m: float, rng: Generator) -> Floats:
+def varied_loop(half_width_m: float, rng: np.random.Generator) -> Floats:
     """(x, height, z) points, about a metre apart."""
     is_winding = rng.random() < 0.65
     while True:
@@ -36,7 +37,7 @@ def varied_loop(half_width_m: float, rng: Generator) -> Floats:
             return np.column_stack([outline[:, 0], _heights_m(outline, grade, rng), outline[:, 1]])
 
 
-def _shape(radius_m: float, rng: Generator) -> Image:
+def _shape(radius_m: float, rng: np.random.Generator) -> Image:
     """A metre a pixel. Each thick stroke makes two roads that run side by side and meet in a hairpin."""
     side_m = int(rng.uniform(130, 170) + 4 * radius_m)
     shape: Image = np.zeros((side_m + 2 * _MARGIN_M,) * 2, np.uint8)
@@ -96,7 +97,7 @@ def _can_be_driven(outline: Floats, half_width_m: float) -> bool:
     return bool(np.abs(places[index] - places[index, None])[other_stretch].min() > 2 * half_width_m + LEAST_GAP_M)
 
 
-def _heights_m(outline: Floats, steepest_grade: float, rng: Generator) -> Floats:
+def _heights_m(outline: Floats, steepest_grade: float, rng: np.random.Generator) -> Floats:
     """Broad hills, which neighbouring stretches share, and the road's own crests and dips."""
     hills = np.sin(outline @ rng.normal(0, 0.025, (2, 5)) + rng.uniform(0, 7, 5)).sum(axis=1)
     crests = _smoothed_round(rng.normal(size=(len(outline), 1)), rng.uniform(6, 18))[:, 0]
