@@ -9,12 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from ghostlap.errors import GhostlapError
 from ghostlap.networks import guards
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import Contents, blaming, start_of
+from ghostlap.networks.lazy import h5py
 from ghostlap.networks.other_files import LFS_POINTER, what_it_is
 
 GRAPH_FILE, _METADATA_FILE = "saved_model.pb", "keras_metadata.pb"

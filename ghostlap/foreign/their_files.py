@@ -11,8 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.foreign.code_layers import Entry
@@ -22,6 +20,7 @@ from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks import inspection
 from ghostlap.networks.guards import dicts_in, refuse_code
 from ghostlap.networks.inspection import ONNX_SUFFIX, Contents, ModelFile, contents_of, kind_of, read_file
+from ghostlap.networks.lazy import h5py
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.onnx_file import checked_graph
 from ghostlap.samples.windows import SINGLE_FRAME
@@ -174,7 +173,7 @@ def _as_hdf5(config: Entry, weights: bytes, output_first_layers: set[str]) -> by
         source.copy(source.get("model_weights", source), target, "model_weights")
         target.attrs["model_config"], target.attrs["keras_version"] = json.dumps(config), _UPGRADED_VERSION
         group = target["model_weights"]
-        kernels: dict[str, h5py.Dataset] = {}
+        kernels: dict[str, Any] = {}
         group.visititems(lambda name, item: kernels.update({name: item}) if getattr(item, "ndim", 0) == 4 else None)
         # Keras 1 names no backend, but TensorFlow's names end in :0.
         is_theano = _text(source.attrs.get("backend", "")) == "theano" or any(name.endswith("_W") for name in kernels)

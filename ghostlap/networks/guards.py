@@ -12,9 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from ghostlap.errors import BrokenInstall, GhostlapError, how_to_install
+from ghostlap.networks.lazy import h5py
 
 MAX_MODEL_BYTES = 1_000_000_000
 MAX_CONFIG_BYTES = 20_000_000
@@ -84,7 +83,7 @@ def _classes_defined_in(module: str) -> set[str]:
         raise BrokenInstall(f"The installed Keras has no {module}. {how_to_install(again=True)}") from error
 
 
-def refuse_outside_data(file: h5py.File, packed_bytes: int) -> None:
+def refuse_outside_data(file: Any, packed_bytes: int) -> None:
     links: dict[str, Any] = {}
     file.visititems_links(links.__setitem__)
     has_links = not all(isinstance(link, h5py.HardLink) for link in links.values())

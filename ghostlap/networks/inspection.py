@@ -11,11 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
-
 from ghostlap.commands import command
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install
 from ghostlap.networks import guards, other_files
+from ghostlap.networks.lazy import h5py
 from ghostlap.networks.model_info import ModelInfo
 
 MODEL_SUFFIXES = (".h5", ".keras")

@@ -1,13 +1,16 @@
-"""Keras, imported at its first use, so that the networks can be listed in `--help` without waiting for it."""
+"""Libraries that are imported at their first use, so that `--help` and a compiled model do not wait for them."""
 
+import pkgutil
 from typing import Any
 
 
-class _LazyKeras:
+class _Lazy:
+    def __init__(self, source: str) -> None:
+        self._source = source
+
     def __getattr__(self, name: str) -> Any:
-        from ghostlap.networks import backend
-
-        return getattr(backend.keras, name)
+        return getattr(pkgutil.resolve_name(self._source), name)
 
 
-keras: Any = _LazyKeras()
+keras: Any = _Lazy("ghostlap.networks.backend:keras")
+h5py: Any = _Lazy("h5py")

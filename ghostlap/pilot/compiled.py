@@ -13,13 +13,16 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, replacing, shipped_models_folder
 from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import ONNX_SUFFIX, ModelFile
-from ghostlap.networks.runtime import pack, unpack
+from ghostlap.networks.inspection import ONNX_SUFFIX, ModelFile, blaming, read_file
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.runtime import Parts, pack, unpack
 from ghostlap.pilot.models import CompiledModel, FunctionModel, OnnxModel, SteeringModel
 
 MAX_CACHED_MODELS = 50
-# Raise this when the same model file would compile to something else, and then compile the shipped models again.
+# Raise this when the same model file would compile to something else, or be refused. Then see models/README.md.
 _EXPORT_VERSION = 4
+# Beside the compiled parts, an entry holds these of a ghostlap model.
+_INFO, _SUFFIX = "info.json", "suffix.txt"
 _KERAS_MODEL_NAME = "your Keras model"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -65,20 +68,42 @@ def load_compiled(
     check: Callable[[ModelFile], None] = lambda _: None,
 ) -> CompiledModel:
     """`check` can refuse the file before time is spent on it."""
-    file = open_model(path)
+    file = _compiled_before(Path(path)) or open_model(path)
     check(file)
     require_raw_frame(file)
     if isinstance(file, TheirFile) and not file.shape_is_stored:
         report(f"{file.path} stores no input size, so it gets the raw frame. If it needs another, use --preprocess.")
     if file.suffix == ONNX_SUFFIX:
         return OnnxModel(file)
-    name = f"{file.sha256}-{_EXPORT_VERSION}.compiled"
-    packed = _read_entry(shipped_models_folder() / "compiled" / name) or _read_entry(cache_folder() / name)
-    if packed is None:
+    if not (entry := _find_entry(file.sha256)):
         report(f"Compiling {file.path}. This happens once for each model.")
-        packed = pack(with_tensorflow("ghostlap.networks.export:compile_model", file))
-        _write_entry(cache_folder() / name, packed)
-    return CompiledModel(file, unpack(packed))
+        entry = with_tensorflow("ghostlap.networks.export:compile_model", file)
+        if file.info:
+            entry |= {_INFO: file.info.to_json().encode(), _SUFFIX: file.suffix.encode()}
+        _write_entry(cache_folder() / _entry_name(file.sha256), pack(entry))
+    return CompiledModel(file, {name: part for name, part in entry.items() if name not in (_INFO, _SUFFIX)})
+
+
+def _compiled_before(path: Path) -> ModelFile | None:
+    """A file with these very bytes has passed its inspection, so the HDF5 library need not be loaded."""
+    if not path.is_file():
+        return None
+    sha256 = hashlib.sha256(content := read_file(path)).hexdigest()
+    if _INFO not in (entry := _find_entry(sha256)):
+        return None
+    with blaming(path):
+        return ModelFile(path, content, entry[_SUFFIX].decode(), sha256, ModelInfo.from_json(entry[_INFO].decode()))
+
+
+def _entry_name(sha256: str) -> str:
+    return f"{sha256}-{_EXPORT_VERSION}.compiled"
+
+
+def _find_entry(sha256: str) -> Parts:
+    """Empty if there is none."""
+    folders = (shipped_models_folder() / "compiled", cache_folder())
+    packed = next(filter(None, (_read_entry(folder / _entry_name(sha256)) for folder in folders)), None)
+    return unpack(packed) if packed else {}
 
 
 def _read_entry(entry: Path) -> bytes | None:
