@@ -15,14 +15,13 @@ from ghostlap.errors import GhostlapError, first_line
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.quiet import native_logs_hidden
+from ghostlap.training.tensorflow_step import gradient_step
 
 Step = Callable[[list[Floats], Floats], float]
 _log = logging.getLogger(__name__)
 
 
 class OneDevice:
-    """It calls `train_on_batch`, so it is the same on every Keras backend."""
-
     worker, workers, replicas = 0, 1, 1
 
     @property
@@ -33,7 +32,9 @@ class OneDevice:
         return nullcontext()
 
     def stepper(self, network: keras.Model, optimiser: Any, loss: Callable[[Any, Any], Any]) -> Step:
-        # XLA makes these convolutions three times slower on a CPU. JAX has no other fast way.
+        if keras.backend.backend() == "tensorflow":
+            return _traced_once(gradient_step(network, optimiser, loss))
+        # JAX has no fast way but to compile.
         network.compile(optimiser, loss, jit_compile=keras.backend.backend() == "jax", auto_scale_loss=False)
 
         def step(inputs: list[Floats], labels: Floats) -> float:
@@ -67,6 +68,18 @@ class OneDevice:
             )
 
 
+def _traced_once(step: Callable[[list[Any], Any], Any]) -> Step:
+    """For batches of any size, so that an epoch's short last one does not cost a second trace."""
+    tf = importlib.import_module("tensorflow")
+
+    @cache
+    def graph(*shapes: tuple[int, ...]) -> Any:
+        *inputs, labels = (tf.TensorSpec((None, *shape)) for shape in shapes)
+        return tf.function(step, autograph=False).get_concrete_function(inputs, labels)
+
+    return lambda inputs, labels: float(graph(*(each.shape[1:] for each in (*inputs, labels)))(inputs, labels))
+
+
 class Distributed(OneDevice):
     """Keras 3's own steps fail under `MultiWorkerMirroredStrategy`, so these run under `strategy.run`."""
 
@@ -88,15 +101,7 @@ class Distributed(OneDevice):
 
     def stepper(self, network: keras.Model, optimiser: Any, loss: Callable[[Any, Any], Any]) -> Step:
         tf, strategy = self._tf, self._strategy
-
-        def replica_step(inputs: list[Any], labels: Any) -> Any:
-            with tf.GradientTape() as tape:
-                # The optimiser adds the replicas' gradients up.
-                value = loss(labels, network(as_input(inputs), training=True)) / self.replicas
-                scaled = optimiser.scale_loss(value)
-            optimiser.apply(tape.gradient(scaled, network.trainable_weights), network.trainable_weights)
-            return value
-
+        replica_step = gradient_step(network, optimiser, loss, self.replicas)
         whole_step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, batch), axis=None))
 
         def step(inputs: list[Floats], labels: Floats) -> float:

@@ -16,6 +16,7 @@ from ghostlap.training.devices import OneDevice
 from ghostlap.training.feature_cache import FeatureCache
 from ghostlap.training.muon import Muon
 from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.precision import FULL, MIXED, policy_for
 from ghostlap.training.settings import TrainSettings
 
 _HELPER_WEIGHTS = {"bend_ahead": 0.3, "speed": 0.1, "torque": 0.01}
@@ -37,11 +38,10 @@ def fit(
     Returns the last checkpoint, and whether Ctrl-C ended the run.
     """
     settings, interrupted = pipeline.settings, False
-    is_mixed = settings.precision == "mixed"
+    policy = policy_for(settings.precision, network, devices)
     with devices.scope():
         # The network that is saved stays in full precision, and outside any distribution.
-        needs_copy = is_mixed or devices.replicas > 1
-        working = remade(network, policy="mixed_float16" if is_mixed else "float32") if needs_copy else network
+        working = remade(network, policy=policy) if policy != FULL or devices.replicas > 1 else network
         # A frozen backbone's features are computed once, and only what follows it is trained.
         backbones, learner = split_at_frozen(working) or ([], working)
 
@@ -57,7 +57,7 @@ def fit(
         steps = settings.epochs * math.ceil(first_epoch.size / (settings.batch_size * devices.replicas))
         with devices.scope():
             optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule_for(settings, steps))
-            optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if is_mixed else optimiser
+            optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if policy == MIXED else optimiser
             step = devices.stepper(learner, optimiser, loss_for(settings.loss, pipeline.window.outputs))
             optimiser.build(learner.trainable_variables)
         variables = [*learner.variables, *optimiser.variables]

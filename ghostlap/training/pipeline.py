@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ from ghostlap.training.split import Split
 from ghostlap.training.viewpoints import Viewpoints
 
 _BATCHES_AHEAD = 3
+# Decoding is half the work of a sample. This holds all of a lake lap's frames, and bounds the memory for longer ones.
+_DECODED_BYTES = 300_000_000
 # Beyond these, so much of a view lies outside its frame that an earlier frame must fill it.
 _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
 # The jungle, the longer of the simulator's tracks, is 1,520 m round.
@@ -137,8 +139,8 @@ class Pipeline:
 
     def draw(self, samples: Samples, index: int) -> Image:
         """The sample's RGB picture, at the network's size."""
-        row, camera, recording = samples.row[index], samples.camera[index], self.route.recording
-        frame = recording.frame(row, camera)
+        row, camera = int(samples.row[index]), int(samples.camera[index])
+        frame = self._frame(row, camera)
         if not samples.is_moved(index):
             return self.preprocessing.crop_and_resize(frame)
         viewpoint = Viewpoint(samples.offset_m[index], samples.heading_rad[index], samples.pitch_rad[index])
@@ -148,7 +150,7 @@ class Pipeline:
         view = self._synthesiser.draw(frame, camera, self.route.plane(row), viewpoint, under)
         if self._bonnet_row < len(view):
             # The bonnet moves with the camera, so it looks the same from every pose.
-            view[self._bonnet_row :] = self.preprocessing.crop_and_resize(recording.frame(row))[self._bonnet_row :]
+            view[self._bonnet_row :] = self.preprocessing.crop_and_resize(self._frame(row, 0))[self._bonnet_row :]
         return view
 
     def _drawn_from_earlier(self, row: int, viewpoint: Viewpoint) -> Image | None:
@@ -159,7 +161,7 @@ class Pipeline:
             return None
         row, viewpoint = found
         camera = self.route.nearest_camera(row, viewpoint.offset_m)
-        return self._synthesiser.draw(self.route.recording.frame(row, camera), camera, self.route.plane(row), viewpoint)
+        return self._synthesiser.draw(self._frame(row, int(camera)), camera, self.route.plane(row), viewpoint)
 
     def augmented(
         self, picture: Image, steering: float, row: int, rng: np.random.Generator, **changes: Any
@@ -199,6 +201,12 @@ class Pipeline:
         if (share := options.pop("flip_share", None)) is not None:
             options["flip_chance"] = share / (1 + share)
         return options
+
+    @cached_property
+    def _frame(self) -> Callable[[int, int], Image]:
+        """By row and camera. The frames are shared, so they must not be changed."""
+        recording = self.route.recording
+        return lru_cache(_DECODED_BYTES // (3 * math.prod(recording.data_set.frame_px)))(recording.frame)
 
     @cached_property
     def _synthesiser(self) -> ViewSynthesiser:

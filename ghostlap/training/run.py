@@ -118,16 +118,17 @@ def _run(
     from ghostlap.networks.model_file import save_model
     from ghostlap.training.devices import find_devices
     from ghostlap.training.fit import fit, kept_epoch
+    from ghostlap.training.precision import IN_WORDS, policy_for
 
     devices, started_s = find_devices(), time.perf_counter()
     network, pipeline = planning.make_network(design, pipeline, weights)
     info, learner = planning.describe(design, pipeline), network
     report(f"Network: {network.count_params():,} weights. It sees {pipeline.preprocessing.in_words}.")
-    report(f"Device: {devices.name}, in {pipeline.settings.precision} precision.")
     if pipeline.settings.recipe == VIEWPOINTS and any(layer.name == FEATURES_LAYER for layer in network.layers):
         learner = with_bend_head(network, parent.bend_head if parent else None)
         info = replace(info, bend_head=bend_head_weights(learner))
         pipeline = replace(pipeline, window=replace(pipeline.window, outputs=("steering", "bend_ahead")))
+    report(f"Device: {devices.name}, in {IN_WORDS[policy_for(pipeline.settings.precision, learner, devices)]}.")
     if design.build_model:
         _check_it_will_drive(network, info, output.suffix)
 

@@ -62,7 +62,9 @@ class FitSettings(Settings):
     held_out: float = setting(0.2, "share of the rows kept for validation", (0.01, 0.5))
     folds: int | None = setting(None, "cross-validate with this many folds, then train on all rows", (2, 10))
     backbone: str = setting("frozen", "whether ImageNet's layers learn too", choices=("frozen", "trained"))
-    precision: str = setting("full", "mixed uses 16-bit numbers, for a GPU", choices=("full", "mixed"))
+    precision: str | None = setting(
+        None, "mixed is 16-bit, for a GPU (default: full, or bfloat16 where it is quicker)", choices=("full", "mixed")
+    )
 
 
 @dataclass(frozen=True)
