@@ -32,7 +32,8 @@ _PULL_STEERING = 0.05
 _ONE_SIDED_SHARE = 0.8
 # A quarter of what it takes to be back on the line within twelve metres.
 _WEAK_RECOVERY = 0.02
-# The default recipe shows the network about 50,000 samples.
+# The default recipe has this many when it trains in full, and then shows the network 30,000 samples or more.
+_FULL_EPOCHS = 6
 _FEW_SAMPLES = 20_000
 # Two recordings can share a few frames, and a model that learned these laps has seen most of them.
 _LEARNED_SHARE = 0.3
@@ -138,11 +139,16 @@ def _harsh_conditions(trial: Trial) -> Finding | None:
 def _undertrained(trial: Trial) -> Finding | None:
     training = _training(trial.model)
     samples = training.get("samples_seen")
-    if not isinstance(samples, int) or samples >= _FEW_SAMPLES or training.get("parent"):
+    if not isinstance(samples, int) or training.get("parent"):
         return None
-    if _has_default_training(trial.model) and not training.get("interrupted"):
+    if training.get("is_first_try") is True and not training.get("interrupted"):
+        if not _has_learned(trial.model, trial.course):
+            return None
+        cause = f"It is undertrained: it stopped after a short first try, of {samples:,} samples."
+    elif samples < _FEW_SAMPLES and (training.get("interrupted") or not _has_default_training(trial.model)):
+        cause = f"It is undertrained: it has seen {samples:,} samples, and full training shows it 30,000 or more."
+    else:
         return None
-    cause = f"It is undertrained: it has seen {samples:,} samples, and default training shows it about 50,000."
     return _retrain("undertrained", cause, trial.model, trial.course)
 
 
@@ -237,11 +243,17 @@ def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recor
     if not _has_learned(model, where):
         step = "Train on these laps. To keep the tracks that it knows, name its earlier laps in the command too."
         return Finding(fault, cause, step, command("train", *laps, "-o", free_name(_USUAL_MODEL)))
-    if not parent and (not _has_default_training(model) or _training(model).get("interrupted")):
+    is_usual = _has_default_training(model) and not _training(model).get("interrupted")
+    if not parent and (fault == "undertrained" or (is_usual and _training(model).get("is_first_try") is True)):
+        in_full = command("train", *laps, "--epochs", _FULL_EPOCHS, *same_file)
+        return Finding(fault, cause, "Train again, in full.", in_full)
+    if not parent and not is_usual:
         return Finding(fault, cause, "Train again, with the default settings.", command("train", *laps, *same_file))
     if fault == "wrong-lane" and _training(model).get("is_mirrored"):
         step = "A mirror image teaches the other lane, so train without mirroring."
-        return Finding(fault, cause, step, command("train", *laps, "--mirror", "off", *same_file))
+        return Finding(
+            fault, cause, step, command("train", *laps, "--epochs", _FULL_EPOCHS, "--mirror", "off", *same_file)
+        )
     if parent or fault == "wrong-lane" or not own:
         step = "These laps are not enough. Cut any bad driving from them, record another lap, and train on both."
         return Finding(fault, cause, step, command("review", laps[0], *(["--model", *own] if own else [])))
@@ -268,7 +280,9 @@ def _training(model: SteeringModel) -> dict[str, Any]:
 def _has_default_training(model: SteeringModel) -> bool:
     """Whether it was trained with no option that could have weakened it, but for those that a finding advises."""
     training = _training(model)
-    harmless = ("seed", "held_out", *(() if training.get("is_mirrored") else ("mirror",)))
+    harmless: tuple[str, ...] = ("seed", "held_out", *(() if training.get("is_mirrored") else ("mirror",)))
+    if isinstance(settings := training.get("settings"), dict) and settings.get("epochs") == _FULL_EPOCHS:
+        harmless += ("epochs",)
     return isinstance(chosen := training.get("chosen"), list) and all(name in harmless for name in chosen)
 
 

@@ -14,6 +14,7 @@ from ghostlap.networks.parts import remade, split_at_frozen
 from ghostlap.training.checkpoint import Checkpoint, EpochResult
 from ghostlap.training.devices import OneDevice
 from ghostlap.training.feature_cache import FeatureCache
+from ghostlap.training.first_try import FirstTry
 from ghostlap.training.muon import Muon
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.precision import FULL, MIXED, policy_for
@@ -32,6 +33,7 @@ def fit(
     checkpoint_file: Path | None,
     devices: OneDevice,
     report: Callable[[str], None],
+    first_try: FirstTry | None = None,
 ) -> tuple[Checkpoint, bool]:
     """Train on from the checkpoint, and leave the weights of the `kept_epoch` in the network.
 
@@ -54,9 +56,9 @@ def fit(
             )
 
         batch_size = settings.batch_size * devices.replicas // devices.workers
-        steps = settings.epochs * math.ceil(first_epoch.size / (settings.batch_size * devices.replicas))
+        schedule = _whole_schedule(settings, first_try, first_epoch.size, settings.batch_size * devices.replicas)
         with devices.scope():
-            optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule_for(settings, steps))
+            optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule)
             optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if policy == MIXED else optimiser
             step = devices.stepper(learner, optimiser, loss_for(settings.loss, pipeline.window.outputs))
             optimiser.build(learner.trainable_variables)
@@ -64,10 +66,15 @@ def fit(
         _restore(variables, checkpoint)
 
         try:
-            while not (reason := _reason_to_stop(checkpoint, settings)):
-                epoch = len(checkpoint.history) + 1
-                rng, title = pipeline.rng_for(epoch), f"Epoch {epoch}/{settings.epochs}"
+            while not (reason := _reason_to_stop(checkpoint, settings, first_try)):
+                epoch, tried = len(checkpoint.history) + 1, first_try.epochs if first_try else 0
+                if tried and epoch == tried + 1:
+                    report("That short first try does not steer well enough on the held-out road, so training goes on.")
+                rng = pipeline.rng_for(epoch)
+                title = f"Epoch {epoch}/{tried if epoch <= tried else tried + settings.epochs}"
                 feed = first_epoch if backbones else pipeline.training_feed(rng)
+                if first_try and epoch <= tried:
+                    feed = feed._replace(size=min(feed.size, first_try.samples_per_epoch))
                 order = devices.share(rng.permutation(feed.size) if backbones else np.arange(feed.size))
                 total_loss = 0.0
                 with tqdm(total=len(order), desc=title, unit=" samples", leave=False, disable=None) as bar:
@@ -120,16 +127,37 @@ def _restore(variables: list[Any], checkpoint: Checkpoint) -> None:
         variable.assign(value)
 
 
-def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings) -> str | None:
+def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings, first_try: FirstTry | None) -> str | None:
     if not (history := checkpoint.history):
         return None
     if settings.stop_loss is not None and history[-1].validation_loss <= settings.stop_loss:
         return f"the validation loss reached {settings.stop_loss:g}"
-    if len(history) >= settings.epochs:
+    if first_try and len(history) == first_try.epochs and history[-1].validation_loss <= first_try.good_loss:
+        return f"it steers well on the held-out road. For a smoother driver, add --epochs {settings.epochs}"
+    if len(history) >= settings.epochs + (first_try.epochs if first_try else 0):
         return "that was the last epoch"
     if settings.patience and len(history) - checkpoint.best_epoch >= settings.patience:
         return f"{settings.patience} epochs brought no better model"
     return None
+
+
+def _whole_schedule(settings: TrainSettings, first_try: FirstTry | None, epoch_size: int, batch_size: int) -> Any:
+    full = schedule_for(settings, settings.epochs * math.ceil(epoch_size / batch_size))
+    if first_try is None:
+        return full
+    steps = first_try.epochs * math.ceil(first_try.samples_per_epoch / batch_size)
+    return _Restarting(schedule_for(settings, steps), steps, full)
+
+
+class _Restarting(keras.optimizers.schedules.LearningRateSchedule):
+    """One schedule for so many steps, and then another from its start."""
+
+    def __init__(self, first: Any, steps: int, second: Any) -> None:
+        self._first, self._steps, self._second = first, steps, second
+
+    def __call__(self, step: Any) -> Any:
+        step = keras.ops.cast(step, "float32")
+        return keras.ops.where(step < self._steps, self._first(step), self._second(step - self._steps))
 
 
 def schedule_for(settings: TrainSettings, steps: int) -> Any:

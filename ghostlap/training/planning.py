@@ -48,6 +48,8 @@ class Design:
     augment: OwnFunction
     balance: OwnFunction
     given: dict[str, Any]
+    # With no short first try.
+    in_full: bool = False
 
     @property
     def parent_info(self) -> ModelInfo | None:

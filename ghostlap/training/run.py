@@ -27,6 +27,7 @@ from ghostlap.pages import save_page
 from ghostlap.pilot import load_compiled
 from ghostlap.training import planning, plots
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id
+from ghostlap.training.first_try import first_try_for
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.planning import Design, Laps
 from ghostlap.training.progress import progress_since, run_before, validation_id
@@ -48,6 +49,7 @@ def train(
     balance: Source = None,
     weights: str | os.PathLike[str] | None = None,
     must_resume: bool = False,
+    in_full: bool = False,
     report: Report = print,
     **settings: Any,
 ) -> TrainResult:
@@ -56,9 +58,10 @@ def train(
     `model` is a `build_model` function, a Keras model (which is trained in place), a network's name, or a model file
     to retrain. `augment` and `balance` are functions like those in augment.py and balance.py. `weights` is a folder
     with ImageNet weights. The other keywords are train.py's options, such as `epochs=3`.
-    A run that was stopped goes on from its checkpoint.
+    `in_full` leaves out the short first try. A run that was stopped goes on from its checkpoint.
     """
     design, output = planning.design(model, augment, balance, **settings), Path(output)
+    design = replace(design, in_full=in_full)
     check_output(output, *MODEL_SUFFIXES)
     folds, backbone = design.given.get("folds"), design.architecture.backbone
     if weights and not backbone:
@@ -138,7 +141,8 @@ def _run(
     files = sum(int(sha256[:3], 16) for sha256 in origin["code"].values() if sha256)
     devices.check_agreement(int(start.data_id[:3], 16) + files + len(start.history))
     is_chief, samples_id = devices.worker == 0, validation_id(pipeline)
-    end, interrupted = fit(learner, pipeline, start, checkpoint_path(output) if is_chief else None, devices, report)
+    checkpoint_file, first_try = checkpoint_path(output) if is_chief else None, first_try_for(design, pipeline)
+    end, interrupted = fit(learner, pipeline, start, checkpoint_file, devices, report, first_try)
 
     kept = kept_epoch(end, pipeline.settings)
     results = {
@@ -150,6 +154,7 @@ def _run(
         # A resumed run cannot tell how long its earlier part took.
         "seconds": None if start.history else round(time.perf_counter() - started_s, 1),
         "interrupted": interrupted,
+        "is_first_try": bool(first_try and len(end.history) <= first_try.epochs),
     }
     info = replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=origin | results)
     result = TrainResult(output, info, pipeline.held_out, interrupted, is_saved=is_chief)

@@ -42,7 +42,9 @@ class FitSettings(Settings):
         DEFAULT_PRESET, "settings that suit a laptop, or those of the network's paper", choices=_PRESETS
     )
     recipe: str | None = setting(None, "how samples are made (default: viewpoints, if the laps allow)", choices=RECIPES)
-    epochs: int = setting(6, "the most epochs to train for; --from has 2, and the classic recipe 30", (1, 10_000))
+    epochs: int = setting(
+        6, "the most epochs; without it, a short first try may do; --from has 2, and classic 30", (1, 10_000)
+    )
     patience: int | None = setting(
         None, "stop after this many epochs with no better model, and keep the best; classic has 6", (1, 10_000)
     )

@@ -18,7 +18,7 @@ from ghostlap.training.settings import VIEWPOINTS, TrainSettings
 # Covers the two modes' cars, which sit 1.6 degrees apart, and their pitching under the brake.
 _PITCH_RANGE_RAD = (math.radians(-1.5), math.radians(3.0))
 _SAMPLES_PER_EPOCH, _MOST_DRAWS_PER_ROW = 10_000, 8
-_VALIDATION_SAMPLES = 800
+_VALIDATION_SAMPLES = 640
 _HILLY_HORIZON_ROW = 52
 _SKY_KEPT_ROWS = 8
 # Looking far evens out key presses and keeps the car calm. On a winding road it would cut the corners.
@@ -30,6 +30,8 @@ _LEAST_LOOK_AHEAD_IN_THE_MIDDLE_M = 8.0
 _WANDERS_FROM_M = 1.3
 # The pace is the speed at which the road's tight bends would push the car sideways this hard.
 _PACE_SIDEWAYS_MPS2 = 4.5
+# The lake allows about 30 mph, and the jungle 16.
+_WINDING_BELOW_MPH = 24.0
 # Views are scattered round a point this share of the way from the car to the line. Far views are distorted.
 _TOWARD_THE_LINE = (0.4, 1.0)
 
@@ -79,6 +81,13 @@ class Viewpoints:
             lines.append(f"Not learned from: where the person {self.route.left_out_text}.")
         return "\n".join(lines)
 
+    @property
+    def is_winding(self) -> bool:
+        return self.pace_mph < _WINDING_BELOW_MPH
+
+    def wanders(self, among: Flags) -> bool:
+        return bool(self.route.line.right_m[among & self.usable].std() > _WANDERS_FROM_M)
+
     def table(self, among: Flags, rng: np.random.Generator | None) -> Samples:
         """With no `rng`, the table for validation, which is the same every time."""
         rows = np.flatnonzero(among & self.usable)
@@ -86,7 +95,7 @@ class Viewpoints:
             rng = np.random.default_rng(0)
             rows, pitch_rad = rng.choice(rows, _VALIDATION_SAMPLES), np.zeros(_VALIDATION_SAMPLES)
         else:
-            effort = 2 if self.route.line.right_m[rows].std() > _WANDERS_FROM_M else 1
+            effort = 2 if self.wanders(among) else 1
             most = self._settings.samples_per_epoch or effort * _SAMPLES_PER_EPOCH
             count = min(most, effort * _MOST_DRAWS_PER_ROW * len(rows))
             rows, pitch_rad = rng.choice(rows, count, p=self._weights(rows)), rng.uniform(*_PITCH_RANGE_RAD, count)
