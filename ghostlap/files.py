@@ -30,6 +30,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("ghostlap"))
 
 
+def keep_newest(folder: Path, pattern: str, count: int) -> None:
+    """Empty a cache of the entries that were written or touched longest ago."""
+    for stale in sorted(folder.glob(pattern), key=lambda path: path.stat().st_mtime)[:-count]:
+        stale.unlink()
+
+
 def shipped_models_folder() -> Path:
     """In a wheel the models are inside the package, and in a checkout beside it."""
     package = Path(__file__).parent

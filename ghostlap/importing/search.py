@@ -11,13 +11,13 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from ghostlap.arrays import Floats
 from ghostlap.foreign.steps import Recipe
 from ghostlap.importing.exam import Exam
 from ghostlap.importing.recipes import KnownRecipes
 from ghostlap.importing.their_networks import TheirNetwork
+from ghostlap.parallel import map_in_threads
 from ghostlap.samples.preprocessing import Preprocessing
 
 # The chances are cautious: on public models, the winner is right more often than they say.
@@ -128,10 +128,14 @@ class _Search:
         new = [each for each in dict.fromkeys(candidates) if each not in trials]
         outputs = range(self._network.output_count)
         choices = [self._stated.output] if self._stated.output is not None or len(outputs) == 1 else outputs
-        for each in tqdm(new, unit=" recipes", leave=False, disable=not self._progress):
+
+        def best_trial(each: Preprocessing) -> Trial:
             answers = exam.outputs(self._network.outputs, each)
             recipes = (Recipe(each, output, self._stated.line) for output in choices)
-            trials[each] = max((self._trial(it, it.steering(answers), exam) for it in recipes), key=lambda it: it.merit)
+            return max((self._trial(it, it.steering(answers), exam) for it in recipes), key=lambda it: it.merit)
+
+        label = "Trying recipes" if self._progress else None
+        trials.update(zip(new, map_in_threads(best_trial, new, chunk=1, label=label), strict=True))
         self.tried.update(new)
         return sorted(trials, key=lambda each: -trials[each].merit)
 

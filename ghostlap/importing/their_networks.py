@@ -17,7 +17,7 @@ from ghostlap.networks.inspection import ONNX_SUFFIX, blaming
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.onnx_file import INFO_KEY, STEPS_KEY, OnnxRuntime, is_channels_first, with_metadata
-from ghostlap.networks.runtime import Runtime
+from ghostlap.networks.runtime import WHOLE, Runtimes
 
 
 class KerasNetwork:
@@ -31,11 +31,11 @@ class KerasNetwork:
         with blaming(file.path):
             if self.shape[2] not in (1, 3):
                 raise GhostlapError(f"its input of shape {shape} is not one picture. Use a model of single frames.")
-        self._runtime = Runtime(with_tensorflow("ghostlap.networks.export:check_as_it_is", file, True))
+        self._runtimes = Runtimes({WHOLE: with_tensorflow("ghostlap.networks.export:check_as_it_is", file, True)})
         self.output_count = len(self.outputs(np.zeros(self.shape, np.float32)))
 
     def outputs(self, picture: Floats) -> Floats:
-        return self._runtime.run(picture.transpose(2, 0, 1) if self._channels_first else picture)
+        return self._runtimes.of_part[WHOLE].run(picture.transpose(2, 0, 1) if self._channels_first else picture)
 
     def save(self, path: Path, info: ModelInfo, recipe: Recipe) -> None:
         from ghostlap.networks.fixed_layers import mixed

@@ -128,7 +128,11 @@ def check_as_it_is(file: ModelFile, and_compile: bool = False) -> bytes:
             if and_compile:
                 model = keras.Model(picture := keras.Input(shapes[0]), joined_outputs(model, picture))
             traced = _trace(model, shapes)
-            return _convert(traced)[0] if and_compile else b""
+            if not and_compile:
+                return b""
+            # This is for comparing recipes, where a little rounding changes nothing.
+            compiled, _ = _convert(traced)
+            return next(quicker_versions(compiled), compiled)
 
 
 def export_litert(file: ModelFile, path: Path) -> list[Path]:

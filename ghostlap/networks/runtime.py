@@ -1,5 +1,7 @@
 import io
+import threading
 import zipfile
+from functools import cached_property
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -41,3 +43,14 @@ class Runtime:
         self._input()[0] = example
         self._interpreter.invoke()
         return self._interpreter.get_tensor(self._output_index).ravel()
+
+
+class Runtimes(threading.local):
+    """Each thread that uses this gets runtimes of its own."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    @cached_property
+    def of_part(self) -> dict[str, Runtime]:
+        return {name: Runtime(compiled) for name, compiled in self._parts.items()}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ghostlap.errors import GhostlapError
-from ghostlap.files import cache_folder, replacing, shipped_models_folder
+from ghostlap.files import cache_folder, keep_newest, replacing, shipped_models_folder
 from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import ONNX_SUFFIX, ModelFile, blaming, read_file
@@ -124,6 +124,4 @@ def _write_entry(entry: Path, compiled: bytes) -> None:
     with suppress(GhostlapError, OSError):
         with replacing(entry) as scratch:
             scratch.write_bytes(hashlib.sha256(compiled).digest() + compiled)
-        by_age = sorted(entry.parent.glob("*.compiled"), key=lambda path: path.stat().st_mtime)
-        for stale in by_age[:-MAX_CACHED_MODELS]:
-            stale.unlink()
+        keep_newest(entry.parent, "*.compiled", MAX_CACHED_MODELS)

@@ -5,7 +5,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks.inspection import WHICH_OUTPUT, ModelFile, blaming
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.onnx_file import OnnxRuntime
-from ghostlap.networks.runtime import NETWORK, WHOLE, Parts, Runtime
+from ghostlap.networks.runtime import NETWORK, WHOLE, Parts, Runtimes
 from ghostlap.pilot.history import History
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.windows import SINGLE_FRAME
@@ -110,7 +109,7 @@ class CompiledModel(SteeringModel):
         super().__init__(file.path.name, file.info)
         self.path, self.parts, self.named_as = file.path, parts, (file.path,)
         self._frame_shape = file.info.preprocessing.frame_shape if file.info else FRAME_SHAPE
-        self._runtimes = _Runtimes(parts)
+        self._runtimes = Runtimes(parts)
 
     def follow(self) -> Follower:
         if self.window.is_single_frame:
@@ -163,17 +162,6 @@ class OnnxModel(CompiledModel):
         if self._recipe is None:
             return self._runtime.run(example)
         return self._recipe.steering(self._runtime.run(self._recipe.preprocessing.prepare(example)))[None]
-
-
-class _Runtimes(threading.local):
-    """Each thread that uses this gets runtimes of its own."""
-
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-
-    @cached_property
-    def of_part(self) -> dict[str, Runtime]:
-        return {name: Runtime(compiled) for name, compiled in self._parts.items()}
 
 
 def require_steering(model: SteeringModel | ModelFile, data_set: DataSet = SIMULATOR) -> None:

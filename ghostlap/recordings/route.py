@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, CAMERA_OFFSETS_M, FOCAL_LENGTH_PX, Camera
 from ghostlap.geometry.car import MPS_PER_MPH, Pose, curvature_per_m, relative_to
 from ghostlap.geometry.views import RoadPlane, Viewpoint
+from ghostlap.recordings import survey_cache
 from ghostlap.recordings.calibration import check_turns, road_planes
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.leaving_out import rows_to_leave_out
@@ -24,6 +25,7 @@ _EARLIER_M = 4.0
 MIN_REPLAY_M = 60.0
 # Completes "where the person ...".
 CONTRADICTED = "did not steer as the log says"
+_PLAIN_FIELDS = ("poses", "distance_m", "planes", "driving")
 _log = logging.getLogger(__name__)
 
 
@@ -135,11 +137,36 @@ class Route:
 
 
 def survey(recording: Recording) -> Route:
-    route = trace(recording)
     if recording.data_set != SIMULATOR:
-        return route
-    route = replace(route, planes=road_planes(recording))
-    return replace(route, line=steady_line(route))
+        return trace(recording)
+    entry = survey_cache.entry_for(recording)
+    if arrays := survey_cache.read(entry):
+        return _from_arrays(recording, arrays)
+    route = replace(trace(recording), planes=road_planes(recording))
+    route = replace(route, line=steady_line(route))
+    # Doubts must be told again each time.
+    if not route.doubts:
+        survey_cache.write(entry, _as_arrays(route))
+    return route
+
+
+def _as_arrays(route: Route) -> dict[str, Any]:
+    return {name: getattr(route, name) for name in _PLAIN_FIELDS} | {
+        **route.line._asdict(),
+        "yaw_scales": np.array(route.yaw_scales, float),
+        "reasons": list(route.left_out),
+        "left_out": list(route.left_out.values()),
+    }
+
+
+def _from_arrays(recording: Recording, arrays: dict[str, Any]) -> Route:
+    return Route(
+        recording,
+        **{name: arrays[name] for name in _PLAIN_FIELDS},
+        line=SteadyLine(*(arrays[name] for name in SteadyLine._fields)),
+        yaw_scales=tuple(None if np.isnan(scale) else scale for scale in arrays["yaw_scales"].tolist()),
+        left_out=dict(zip(arrays["reasons"].tolist(), arrays["left_out"], strict=True)),
+    )
 
 
 def trace(recording: Recording) -> Route:
