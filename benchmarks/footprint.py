@@ -1,4 +1,4 @@
-"""Time to the first steering with a warm cache, and memory over 100,000 frames, against the stock server."""
+"""Time to the first steering with a compiled model, and memory over 100,000 frames, against the stock server."""
 
 import numpy as np
 

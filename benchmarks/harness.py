@@ -1,19 +1,22 @@
-"""Starting servers and timing them from outside."""
+"""Starting servers and commands, and timing them from outside."""
 
 import argparse
+import os
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 from ghostlap.arrays import Floats
+from ghostlap.files import CACHE_VARIABLE
 from ghostlap.pilot import load_compiled
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
@@ -35,6 +38,25 @@ class RunningServer:
     @property
     def memory_mb(self) -> float:
         return self.process.memory_info().rss / 1e6
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_memory_mb: float
+
+
+def cost_of(arguments: Sequence[object], folder: Path) -> Cost:
+    """Of running Python with those arguments in that folder, which is also its cache."""
+    environment, started_s = os.environ | {CACHE_VARIABLE: str(folder), "PYTHONPATH": str(ROOT)}, time.perf_counter()
+    with (folder / "output.txt").open("w") as output:
+        command = [sys.executable, *map(str, arguments)]
+        child, peak_bytes = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output), 0
+        while child.poll() is None:
+            peak_bytes = max(peak_bytes, child.memory_info().rss)
+            time.sleep(0.05)
+    if child.returncode:
+        raise RuntimeError((folder / "output.txt").read_text()[-1000:])
+    return Cost(time.perf_counter() - started_s, peak_bytes / 1e6)
 
 
 def model_and_frames(description: str | None) -> tuple[Path, list[bytes]]:

@@ -1,4 +1,7 @@
-"""The usual training: a Python generator that augments whole frames, into `model.fit`. Prints samples a second."""
+"""The usual training: a Python generator that augments whole frames, into `model.fit`.
+
+It prints the samples a second, and then those of the bare train step on a batch that is already in memory.
+"""
 
 import sys
 import time
@@ -52,6 +55,11 @@ def main(path: str, samples: int) -> None:
     clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: step_ends_s.append(time.perf_counter()))
     model.fit(generator(recording), steps_per_epoch=samples // BATCH_SIZE, verbose=0, callbacks=[clock])
     # The median step leaves out start-up, and the first steps, which share the cores with prefetching.
+    print(BATCH_SIZE / np.median(np.diff(step_ends_s)))
+    batch, step_ends_s = next(generator(recording)), []
+    for _ in range(samples // BATCH_SIZE):
+        model.train_on_batch(*batch)
+        step_ends_s.append(time.perf_counter())
     print(BATCH_SIZE / np.median(np.diff(step_ends_s)))
 
 

@@ -3,6 +3,7 @@
 import argparse
 import errno
 import shutil
+import zlib
 from pathlib import Path
 
 import cv2
@@ -246,8 +247,12 @@ def test_one_of_several_outputs_steers_with_its_scale_and_offset(laps, tmp_path)
 def test_a_guess_that_is_not_clear_is_not_written(laps, tmp_path, monkeypatch):
     """With the noise, many recipes follow the road equally well, and no two steer alike."""
     path, lines = linear_model(tmp_path / "theirs.h5", road_kernel(16, 32, [6, 6, 6])), []
-    outputs, rng = KerasNetwork.outputs, np.random.default_rng(0)
-    monkeypatch.setattr(KerasNetwork, "outputs", lambda *given: outputs(*given) + rng.normal(0, 0.2))
+    outputs = KerasNetwork.outputs
+
+    def noisy(network, picture):
+        return outputs(network, picture) + np.random.default_rng(zlib.crc32(picture.tobytes())).normal(0, 0.2)
+
+    monkeypatch.setattr(KerasNetwork, "outputs", noisy)
     with pytest.raises(GhostlapError, match="no recipe clearly wins"):
         import_model(path, tmp_path / "out.h5", recording=load_recordings(laps), report=lines.append)
     assert "steers otherwise" in "".join(lines) and not (tmp_path / "out.h5").exists()

@@ -17,10 +17,10 @@ from packaging.specifiers import SpecifierSet
 from ghostlap import cli
 from ghostlap.errors import LIBRARIES, BrokenInstall, GhostlapError, explaining_broken_install
 from ghostlap.files import CACHE_VARIABLE
-from tests.helpers import LAKE_MODEL, ROOT
+from tests.helpers import LAKE_MODEL, ROOT, TINY_MODEL
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-DRIVE = ("-m", "ghostlap", "drive", LAKE_MODEL, "--demo", "--laps", 0.01, "--port", 0)
+DRIVE = ("-m", "ghostlap", "drive", TINY_MODEL, "--demo", "--laps", 0.01, "--port", 0)
 USE_KERAS = "from ghostlap.networks.lazy import keras; keras.Model"
 NUMPY_TOO_NEW = "raise AttributeError('numpy has no attribute fix')"
 NO_RUNTIME = """
@@ -94,6 +94,8 @@ def test_the_wheel_carries_the_starter_files_and_the_models(tmp_path):
         for name in ("model.py", "augment.py", "balance.py", "train.py", "drive.py"):
             assert wheel.read(f"ghostlap/starter/{name}") == (ROOT / name).read_bytes()
         assert wheel.read("ghostlap/models/lake.h5") == LAKE_MODEL.read_bytes()
+        assert sum(name.startswith("ghostlap/models/compiled/") for name in wheel.namelist()) == 3
+        assert "ghostlap/networks/road_frames.jpg" in wheel.namelist()
 
 
 @pytest.mark.parametrize("minor", range(9, 17))
@@ -127,7 +129,7 @@ def test_driving_blames_the_installation_and_not_the_model(failure, sources, cau
     (line,) = failure(DRIVE, **sources).splitlines()
     assert line.startswith(f"Error: The package {cause}")
     assert next_step in line
-    assert LAKE_MODEL.name not in line
+    assert TINY_MODEL.name not in line
 
 
 def test_a_notebook_that_holds_an_old_tensorflow_is_told_to_restart(failure):

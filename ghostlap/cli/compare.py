@@ -85,8 +85,8 @@ def run(arguments: argparse.Namespace) -> int:
         with entries.trying(name):
             weights = arguments.weights if _has_backbone(name) else None
             # A network that stopped after a short first try would not be compared fairly.
-            options = _options_for(name, given) | {"in_full": True}
-            result = train(route, entries.paths[name], weights=weights, report=report, **options)
+            options = _options_for(name, given)
+            result = train(route, entries.paths[name], weights=weights, in_full=True, report=report, **options)
             if result.interrupted:
                 return EXIT_INTERRUPTED
             held_out = held_out or result.held_out

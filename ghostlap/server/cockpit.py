@@ -111,6 +111,7 @@ class _StateReader:
                 "folder": str(last.recorder.folder),
                 "frames": min(len(last.frames_ms), last.recorder.saved_frames),
                 "fate": last.fate,
+                "is_erased": not last.recorder.erase_problem,
             },
             "notices": list(session.notices),
             "samples": [sample for sample in session.stats.samples if sample.time_s > since_s],

@@ -71,7 +71,7 @@ function showTakeovers({ takeovers, last_takeover: last, retraining }) {
   if (!last) return;
   const saved = `${counted(last.frames, "frame")} saved in ${last.folder}`;
   const fates = {
-    discarded: "The last takeover is discarded.",
+    discarded: last.is_erased ? "The last takeover is discarded." : "The last takeover could not be discarded.",
     "left the road": last.frames
       ? `The car left the road, so the end of that takeover is dropped: ${saved}.`
       : "The car left the road, so that takeover is not saved.",

@@ -1,0 +1,189 @@
+"""The short cuts that save time give the same results as the long way. The benchmarks measure the time."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import websocket
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ghostlap import load_model, load_recordings
+from ghostlap.files import CACHE_VARIABLE
+from ghostlap.networks import export
+from ghostlap.networks.backend import keras
+from ghostlap.networks.inspection import inspect_model
+from ghostlap.networks.runtime import NETWORK, Runtime
+from ghostlap.networks.whole_numbers import quicker_versions
+from ghostlap.recordings import route, survey_cache
+from ghostlap.recordings.images import encode_frame
+from ghostlap.server import transport
+from ghostlap.sim.wire import FRAGMENT_BYTES, SimulatorWire, fragment
+from ghostlap.training import precision
+from ghostlap.training.devices import OneDevice
+from ghostlap.training.fit import loss_for
+from model import build_model
+from tests.helpers import LAKE_MODEL, ROOT, SHARED, ask, get, needs_shared, road_frame, script, serving
+
+SHIPPED = sorted((ROOT / "models").glob("*.h5"))
+layers = keras.layers
+
+
+def difference_from_keras(path, frames):
+    model, in_keras = load_model(path), export.load_bounded(inspect_model(path))
+    expected = np.clip(in_keras.predict_on_batch(np.array(frames, np.float32))[:, 0], -1, 1)
+    assert expected.std() > 0.03
+    return np.abs([model(frame) for frame in frames] - expected).max()
+
+
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
+def test_shipped_models_come_compiled_and_steer_as_in_keras(path, lake_route, tmp_path, monkeypatch):
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
+    assert difference_from_keras(path, [lake_route.recording.frame(row) for row in range(0, 900, 30)]) < 0.005
+    assert not list(tmp_path.iterdir()), "compile the shipped models again, as models/README.md says"
+    assert len(list((ROOT / "models" / "compiled").iterdir())) == len(SHIPPED)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["lake_udacity", "jungle"])
+def test_the_rounded_lake_model_steers_as_in_keras_on_real_frames(name):
+    laps = load_recordings(SHARED / "recordings" / name)
+    assert 1e-5 < difference_from_keras(LAKE_MODEL, [laps.frame(row) for row in range(0, 600, 4)]) < 0.005
+
+
+def test_floats_are_kept_where_rounding_would_change_the_steering(monkeypatch):
+    rounded = export.compile_model(inspect_model(LAKE_MODEL))[NETWORK]
+    monkeypatch.setattr(export, "ROUNDING_TOLERANCE", 1e-5)
+    exact = export.compile_model(inspect_model(LAKE_MODEL))[NETWORK]
+    picture = inspect_model(LAKE_MODEL).info.preprocessing.prepare_unrounded(road_frame(0.2))
+    versions = (rounded, exact, next(quicker_versions(exact)))
+    by_rounded, by_exact, by_first = (Runtime(each).run(picture)[0] for each in versions)
+    assert by_first == by_rounded != by_exact
+
+
+def test_rounding_spares_shared_kernels_and_survives_dead_filters():
+    picture, shared = keras.Input((8, 8, 4)), layers.Conv2D(4, 3, padding="same")
+    last = layers.Conv2D(5, 3)
+    model = keras.Model(picture, last(shared(shared(picture))))
+    last.set_weights([last.get_weights()[0] * [0, 1, 1, 1, 1], np.zeros(5)])
+    exact, runtime = export._convert(export._trace(model, [(8, 8, 4)]))
+    [rounded], example = quicker_versions(exact), np.random.default_rng(0).normal(size=(8, 8, 4))
+    assert 0 < np.abs(Runtime(rounded).run(example) - runtime.run(example)).max() < 0.05
+
+
+def test_the_demo_drives_with_no_tensorflow_and_an_empty_cache(tmp_path):
+    for library in ("tensorflow", "keras"):
+        (tmp_path / f"{library}.py").write_text("raise SystemExit('imported')")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), CACHE_VARIABLE: str(tmp_path)}
+    command = script("drive", "--demo", "--laps", 0.01, "--port", 0)
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True, timeout=120)
+    assert "Stopped after" in printed and "Compiling" not in printed
+
+
+def test_the_server_starts_without_the_libraries_that_it_does_not_use():
+    unused = {"PIL", "charset_normalizer", "dns", "h5py", "matplotlib", "psutil", "requests", "tqdm"}
+    code = "import sys, ghostlap.cli.drive; ghostlap.load_model(sys.argv[1]); print(*sys.modules); import requests"
+    loaded = subprocess.check_output([sys.executable, "-c", code, LAKE_MODEL], cwd=ROOT, text=True).split()
+    assert "socketio" in loaded and not unused.intersection(loaded)
+
+
+class Delivering:
+    """A socket whose bytes have all come."""
+
+    def __init__(self, content):
+        self.recv, self.setsockopt = (lambda _: content), (lambda *_: None)
+
+
+@given(st.integers(3, 9), st.integers(1, FRAGMENT_BYTES), st.integers(0, 3000), st.integers(0, 99))
+def test_whole_middle_fragments_are_unmasked_together_and_no_others(count, last_bytes, missing_bytes, seed):
+    text = np.random.default_rng(seed).bytes(count * FRAGMENT_BYTES).hex()[: (count - 1) * FRAGMENT_BYTES + last_bytes]
+    first, *middle, last = fragment(text)
+    rest = b"".join([*middle, last])[: -missing_bytes or None]
+    quick = transport.QuickSocket(Delivering(first + rest))
+    quick.recv(len(first))
+    whole = min(len(middle), len(rest) // len(middle[0]))
+    assert quick.middle_fragments().decode() == text[FRAGMENT_BYTES : (whole + 1) * FRAGMENT_BYTES]
+
+
+def test_a_frame_arrives_whole_however_it_is_cut_and_with_a_ping_inside():
+    seen, jpeg = [], encode_frame(road_frame(0.3))
+    with serving(lambda frame: seen.append(frame) or 0.0) as server, SimulatorWire(server.port) as wire:
+        wire._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        pieces = fragment(wire.telemetry(jpeg, 10))
+        pieces.insert(3, websocket.ABNF.create_frame(b"", websocket.ABNF.OPCODE_PING).format())
+        assert len(pieces) > 6
+        for size in (7, 1500, 10**6):
+            content = b"".join(pieces)
+            wire.send_fragments([content[start : start + size] for start in range(0, len(content), size)])
+            assert wire.receive(20).is_valid
+        assert server.session.latest.telemetry.jpeg == jpeg
+    assert len(seen) == 3 and (np.array(seen) == seen[0]).all()
+
+
+def test_a_page_is_answered_when_the_frames_stop_coming():
+    with serving(lambda _: 0.0) as server, SimulatorWire(server.port) as wire:
+        ask(wire, encode_frame(road_frame(0)))
+        assert "frame" in get(server, "state")
+
+
+def test_the_quick_step_learns_what_keras_does():
+    def learned(by_keras):
+        keras.utils.set_random_seed(0)
+        convolution = layers.Conv2D(4, 3, activation="elu", kernel_regularizer="l2")
+        model = keras.Sequential([keras.Input((8, 8, 3)), convolution, layers.Flatten(), layers.Dense(1)])
+        optimiser, loss, rng = keras.optimizers.SGD(0.01), loss_for("mse", ("steering",)), np.random.default_rng(0)
+        optimiser.build(model.trainable_variables)
+        model.compile(optimiser, loss)
+        for size in (8, 8, 3):
+            pictures, labels = rng.normal(size=(size, 8, 8, 3)).astype("f"), rng.normal(size=(size, 1)).astype("f")
+            if by_keras:
+                model.train_on_batch(pictures, labels)
+            else:
+                OneDevice().stepper(model, optimiser, loss)([pictures], labels)
+        assert convolution.activation is keras.activations.elu
+        return np.concatenate([each.ravel() for each in model.get_weights()])
+
+    assert learned(by_keras=False) == pytest.approx(learned(by_keras=True), abs=1e-5)
+
+
+@pytest.mark.parametrize("has_instructions", [True, False])
+def test_bfloat16_is_used_only_where_it_was_measured_to_gain(has_instructions, monkeypatch):
+    monkeypatch.setattr(precision, "has_bfloat16_instructions", lambda: has_instructions)
+    plain, recurrent = build_model((66, 200, 3)), keras.Sequential([keras.Input((4, 3)), layers.LSTM(2)])
+    assert precision.policy_for(None, plain, OneDevice()) == ("mixed_bfloat16" if has_instructions else "float32")
+    assert precision.policy_for(None, recurrent, OneDevice()) == "float32"
+    assert precision.policy_for("full", plain, OneDevice()) == "float32"
+
+
+@pytest.fixture
+def measurements(tmp_path, monkeypatch):
+    """Counts the times that the road is measured, with an empty cache."""
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
+    counted, measure = [], route.road_planes
+    monkeypatch.setattr(route, "road_planes", lambda recording: counted.append(1) or measure(recording))
+    return counted
+
+
+def test_a_survey_from_the_cache_is_the_same(lake_route, measurements):
+    part = lake_route.recording.select(slice(300))
+    first, second = route.survey(part), route.survey(part)
+    assert len(measurements) == 1 and first.line.is_known.any() and first.yaw_scales[0]
+    np.testing.assert_equal(*({**vars(each), "recording": None} for each in (first, second)))
+
+
+def test_a_changed_row_a_changed_side_image_or_a_damaged_entry_is_measured_again(laps, measurements, tmp_path):
+    recording = load_recordings(shutil.copytree(laps, tmp_path / "laps")).select(slice(20))
+    route.survey(recording)
+    recording.speed_mph[5] += 1
+    route.survey(recording)
+    shutil.copyfile(recording.image_paths[9, 2], recording.image_paths[3, 1])
+    route.survey(recording)
+    entry = survey_cache.entry_for(recording)
+    entry.write_bytes(entry.read_bytes()[:200])
+    route.survey(recording)
+    route.survey(recording)
+    assert len(measurements) == 4
