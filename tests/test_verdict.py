@@ -168,7 +168,10 @@ def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
 @pytest.mark.parametrize(
     ("has_learned", "training", "fault", "options"),
     [
-        (True, {"samples_seen": 900, "chosen": ["epochs"]}, "undertrained", []),
+        (True, {"samples_seen": 900, "chosen": ["epochs"]}, "undertrained", ["--epochs", "6"]),
+        (True, {"samples_seen": 6000, "chosen": [], "is_first_try": True}, "undertrained", ["--epochs", "6"]),
+        (False, {"samples_seen": 6000, "chosen": [], "is_first_try": True}, "unlearned-road", ["-o"]),
+        (True, {"samples_seen": 15_000, "chosen": ["epochs"], "settings": {"epochs": 6}}, "places", ["--from"]),
         (False, {"samples_seen": 60_000, "chosen": []}, "unlearned-road", ["-o"]),
         (True, {"samples_seen": 60_000, "chosen": ["crop_top_px"]}, "places", []),
         (True, {"samples_seen": 60_000, "chosen": []}, "places", ["--from", "my model.h5"]),

@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def entry_for(recording: Recording) -> Path:
-    """Its name changes with any row, cut or image, and with the code that measures. So an entry needs no version."""
+    """Its name changes with any row, cut or image. The code that measures is its version, and is in the name too."""
     digest = hashlib.sha256(_measuring_code())
     for name, values in sorted((recording.arrays | recording.signals).items()):
         digest.update(name.encode() + (b"" if name == "image_paths" else values.tobytes()))
