@@ -1,6 +1,6 @@
 """The whole loop of correcting a model: it fails a bend, is taken over there, is retrained, and drives again.
 
-The laps are all of the lake's left bends, unmirrored, so the model has never turned right. A script stands in for the
+The laps are the lake's first left bends, unmirrored, so the model has never turned right. A script stands in for the
 person, and steers through the cockpit's own route while frames go over the simulator's socket.
 """
 
@@ -26,7 +26,7 @@ from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
 from ghostlap.sim.wire import SimulatorWire
 
-RIGHT_BEND_M = (950.0, 1040.0)
+RIGHT_BEND_M = (690.0, 800.0)
 _STEADY_THROTTLE = 0.23
 _NARROW = "--mirror off --offset 0.8 --heading 1.5 --held-out 0.02 --epochs 1 --samples-per-epoch 4000"
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import platformdirs
 
-from ghostlap.errors import GhostlapError
+from ghostlap.errors import GhostlapError, explaining_broken_install
 
 CACHE_VARIABLE = "GHOSTLAP_CACHE_DIR"
 PREVIOUS_FOLDER = "previous"
@@ -109,9 +109,10 @@ def _scratch_beside(target: Path, shown_as: Path) -> Iterator[Path]:
 
 def _remove_leftovers(folder: Path) -> None:
     """A run that was killed could not remove its own scratch file."""
-    import psutil
-
     for path in folder.glob("ghostlap-unfinished-*"):
+        with explaining_broken_install():
+            import psutil
+
         if (found := _UNFINISHED.fullmatch(path.name)) and not psutil.pid_exists(int(found[1])):
             with suppress(OSError):
                 path.unlink()

@@ -51,3 +51,13 @@ def test_a_weak_network_trains_on_in_full_and_resumes_across_the_join(lake_route
         train(lake_route, resumed, model=tiny, report=fail_at("Epoch 2/2", SystemExit))
     train(lake_route, resumed, model=tiny, must_resume=True, report=lines.append)
     assert (weights(whole) == weights(resumed)).all()
+
+
+@pytest.mark.parametrize(("first", "second", "epochs"), [({}, {"epochs": 2}, 4), ({"epochs": 6}, {}, 6)])
+def test_a_resumed_run_keeps_its_first_shape(lake_route, brief, tmp_path, monkeypatch, first, second, epochs):
+    monkeypatch.setattr(first_try, "_GOOD_MISS_M", 12)
+    options = {"output": tmp_path / "model.h5", "model": tiny, "learning_rate": 1e-5}
+    with pytest.raises(SystemExit):
+        train(lake_route, report=fail_at("Epoch 2", SystemExit), **options, **first)
+    training = train(lake_route, must_resume=True, **options, **second).info.training
+    assert (training["epochs"], training["is_first_try"]) == (epochs, False)

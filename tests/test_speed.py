@@ -12,7 +12,7 @@ import websocket
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ghostlap import load_model, load_recordings
+from ghostlap import GhostlapError, load_model, load_recordings
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.networks import export
 from ghostlap.networks.backend import keras
@@ -53,6 +53,12 @@ def test_shipped_models_come_compiled_and_steer_as_in_keras(path, lake_route, tm
 def test_the_rounded_lake_model_steers_as_in_keras_on_real_frames(name):
     laps = load_recordings(SHARED / "recordings" / name)
     assert 1e-5 < difference_from_keras(LAKE_MODEL, [laps.frame(row) for row in range(0, 600, 4)]) < 0.005
+
+
+@needs_shared
+def test_a_saved_model_can_be_named_by_its_own_file():
+    with pytest.raises(GhostlapError, match="does not say how they were made"):
+        load_model(SHARED / "hard_models" / "slevin" / "saved_model.pb")
 
 
 def test_floats_are_kept_where_rounding_would_change_the_steering(monkeypatch):
@@ -134,7 +140,8 @@ def test_the_quick_step_learns_what_keras_does():
     def learned(by_keras):
         keras.utils.set_random_seed(0)
         convolution = layers.Conv2D(4, 3, activation="elu", kernel_regularizer="l2")
-        model = keras.Sequential([keras.Input((8, 8, 3)), convolution, layers.Flatten(), layers.Dense(1)])
+        recurrent = (layers.Reshape((6, 24)), layers.GRU(2, activation="elu"))
+        model = keras.Sequential([keras.Input((8, 8, 3)), convolution, *recurrent, layers.Dense(1)])
         optimiser, loss, rng = keras.optimizers.SGD(0.01), loss_for("mse", ("steering",)), np.random.default_rng(0)
         optimiser.build(model.trainable_variables)
         model.compile(optimiser, loss)

@@ -121,7 +121,8 @@ def test_retraining_in_place_resumes_after_ctrl_c(lake_route, trained, tmp_path)
     path.write_bytes(trained.path.read_bytes())
     assert train(lake_route, path, model=path, report=fail_at("Epoch 1", KeyboardInterrupt), **QUICK).interrupted
     result = train(lake_route, path, model=path, must_resume=True, **QUICK)
-    assert (result.info.training["epochs"], result.evaluation.trained_frames) == (3, 0)
+    assert result.info.training["epochs"] == 3
+    assert not np.isin(result.held_out.examples.fingerprint, result.info.trained_frames).any()
 
 
 def test_a_failed_save_leaves_the_old_model_and_the_checkpoint(laps, tmp_path, monkeypatch):

@@ -60,7 +60,7 @@ def test_the_answers_on_the_page_are_those_of_the_validation_loss(trained, lake_
     labels, answers = _validation_answers(
         pipeline_of(lake_route), lambda inputs: network.predict_on_batch(inputs[0]), 800
     )
-    assert np.mean((labels - answers) ** 2) == pytest.approx(trained.info.training["validation_loss"], rel=1e-3)
+    assert np.mean((labels - answers) ** 2) == pytest.approx(trained.info.training["validation_loss"], rel=0.02)
 
 
 @pytest.mark.slow

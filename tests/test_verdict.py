@@ -173,11 +173,15 @@ def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
         (False, {"samples_seen": 6000, "chosen": [], "is_first_try": True}, "unlearned-road", ["-o"]),
         (True, {"samples_seen": 15_000, "chosen": ["epochs"], "settings": {"epochs": 6}}, "places", ["--from"]),
         (False, {"samples_seen": 60_000, "chosen": []}, "unlearned-road", ["-o"]),
-        (True, {"samples_seen": 60_000, "chosen": ["crop_top_px"]}, "places", []),
+        (True, {"samples_seen": 60_000, "chosen": ["crop_top_px"]}, "places", ["--epochs", "6"]),
         (True, {"samples_seen": 60_000, "chosen": []}, "places", ["--from", "my model.h5"]),
     ],
 )
-def test_the_cure_is_never_what_the_model_has_already_had(good, bends, lake_lap, has_learned, training, fault, options):
+def test_the_cure_is_never_what_the_model_has_already_had(
+    good, bends, lake_lap, has_learned, training, fault, options, monkeypatch
+):
+    # On this part of the lap, failing to turn right also looks like a pull.
+    monkeypatch.setattr("ghostlap.evaluation.findings._PULL_STEERING", 1)
     cannot_turn_right = spoilt(
         good, lambda _, steering: min(steering, 0.04), bends if has_learned else None, **training
     )

@@ -14,7 +14,7 @@ from ghostlap.commands import command
 from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, run
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, Scores, score
-from ghostlap.files import free_name
+from ghostlap.files import free_name, shipped_models_folder
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import SteeringModel
 from ghostlap.recordings import Recording
@@ -240,15 +240,20 @@ def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recor
     # A model that is retrained keeps its name. Any other keeps its file, since it may know another track.
     own = [name for name in model.named_as[:1] if Path(str(name)).suffix in (".h5", ".keras")]
     same_file = ["-o", *own] if own and Path(str(own[0])) != _USUAL_MODEL else []
+    if own and Path(str(own[0])).resolve().parent == shipped_models_folder().resolve():
+        same_file = ["-o", free_name(_USUAL_MODEL)]
     if not _has_learned(model, where):
         step = "Train on these laps. To keep the tracks that it knows, name its earlier laps in the command too."
         return Finding(fault, cause, step, command("train", *laps, "-o", free_name(_USUAL_MODEL)))
-    is_usual = _has_default_training(model) and not _training(model).get("interrupted")
-    if not parent and (fault == "undertrained" or (is_usual and _training(model).get("is_first_try") is True)):
-        in_full = command("train", *laps, "--epochs", _FULL_EPOCHS, *same_file)
-        return Finding(fault, cause, "Train again, in full.", in_full)
-    if not parent and not is_usual:
-        return Finding(fault, cause, "Train again, with the default settings.", command("train", *laps, *same_file))
+    training = _training(model)
+    is_usual, is_first_try = _has_default_training(model), training.get("is_first_try") is True
+    if not parent and (not is_usual or is_first_try or training.get("interrupted")):
+        step = "Train again in full, with the default settings."
+        if is_first_try and not is_usual:
+            step += f" To keep your network and options, add --epochs {_FULL_EPOCHS} to your own command instead."
+        # Laps that cannot be replayed get the classic recipe, which has a length of its own.
+        in_full = ["--epochs", _FULL_EPOCHS] if isinstance(where, ReplayCourse) else []
+        return Finding(fault, cause, step, command("train", *laps, *in_full, *same_file))
     if fault == "wrong-lane" and _training(model).get("is_mirrored"):
         step = "A mirror image teaches the other lane, so train without mirroring."
         return Finding(
@@ -263,12 +268,13 @@ def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recor
 
 
 def _training_on_a_track(course: TrackCourse) -> tuple[str, str]:
-    """The step and its commands. Laps that earlier advice recorded are trained on again, with a new one."""
+    """The step and its commands. Laps that earlier advice recorded are trained on again, in full, with a new one."""
     name = course.settings.track.replace(":", "-")
     earlier, folder = sorted(Path().glob(f"{name}-laps*/{LOG_NAME}")), free_name(Path(f"{name}-laps"))
     how = ["--seed", len(earlier)] if earlier else []
     record = command("record", folder, *_as_options(replace(course.settings, laps=1.0), always="track"), *how)
-    train = command("train", *(log.parent for log in earlier), folder, "-o", free_name(Path(f"{name}-model.h5")))
+    laps, in_full = [*(log.parent for log in earlier), folder], ["--epochs", _FULL_EPOCHS] if earlier else []
+    train = command("train", *laps, *in_full, "-o", free_name(Path(f"{name}-model.h5")))
     step = "To drive here, record a lap of this track and train on it. For the real track, score it on real laps."
     return step, f"{record}\n{train}"
 

@@ -33,6 +33,7 @@ from ghostlap.networks.model_file import (
     load_model,
     write_model,
 )
+from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.parts import encoder_of, head_of, remade
 from ghostlap.networks.quiet import native_logs_hidden
 from ghostlap.networks.runtime import NETWORK, WHOLE, Parts, Runtime
@@ -74,19 +75,38 @@ def compile_model(file: ModelFile, for_driving: bool = True) -> Parts:
                 parts, actual = _compile_in_parts(model, info.window, probes)
                 _require_agreement(actual, expected[:, -1])
                 return parts
-            part, examples, expected = WHOLE, [frame[0] for [frame] in probes], np.ravel(expected)
-            if for_driving and info and info.preprocessing.colour not in HUE_SPACES:
-                # OpenCV crops and resizes several times as quickly as LiteRT does.
-                part, examples = NETWORK, list(map(info.preprocessing.prepare_unrounded, examples))
-                network = model.get_layer(NETWORK_LAYER)
-                network = with_bend_head(network, info.bend_head) if info.bend_head else network
-                traced = _trace(network, [info.preprocessing.input_shape])
+            frames = [frame[0] for [frame] in probes]
+            if for_driving:
+                return _compile_for_driving(model, info, traced, frames, np.ravel(expected))
             compiled, runtime = _convert(traced)
-            _require_agreement(_steering(runtime, examples), expected)
-            for quicker in quicker_versions(compiled) if for_driving else ():
-                if np.abs(_steering(Runtime(quicker), examples) - expected).max() <= ROUNDING_TOLERANCE:
-                    return {part: quicker}
-            return {part: compiled}
+            _require_agreement(_steering(runtime, frames), np.ravel(expected))
+            return {WHOLE: compiled}
+
+
+def _compile_for_driving(
+    model: keras.Model, info: ModelInfo | None, traced: Any, frames: list[Floats], expected: Floats
+) -> Parts:
+    """The quickest form of a model of single frames that steers as Keras does."""
+    part, examples = WHOLE, [*frames, *map(_harshened, frames)]
+    if info and info.preprocessing.colour not in HUE_SPACES:
+        # OpenCV crops and resizes several times as quickly as LiteRT does.
+        part, examples = NETWORK, list(map(info.preprocessing.prepare_unrounded, examples))
+        network = model.get_layer(NETWORK_LAYER)
+        network = with_bend_head(network, info.bend_head) if info.bend_head else network
+        traced = _trace(network, [info.preprocessing.input_shape])
+    compiled, runtime = _convert(traced)
+    exact = _steering(runtime, examples)
+    _require_agreement(exact[: len(frames)], expected)
+    for quicker in quicker_versions(compiled):
+        if np.abs(_steering(Runtime(quicker), examples) - exact).max() <= ROUNDING_TOLERANCE:
+            return {part: quicker}
+    return {part: compiled}
+
+
+def _harshened(frame: Floats) -> Floats:
+    """Mirrored, with more contrast and grain. Real frames have more of both than painted ones, and round worse."""
+    grain = np.random.default_rng(0).normal(0, 8, (*frame.shape[:2], 1))
+    return np.clip(100 + 1.6 * (frame[:, ::-1] - 100) + grain, 0, 255).astype(np.float32)
 
 
 def _steering(runtime: Runtime, examples: list[Floats]) -> Floats:

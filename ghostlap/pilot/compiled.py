@@ -13,13 +13,14 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import cache_folder, keep_newest, replacing, shipped_models_folder
 from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import ONNX_SUFFIX, ModelFile, blaming, read_file
+from ghostlap.networks.inspection import MODEL_SUFFIXES, ONNX_SUFFIX, ModelFile, blaming, read_file
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.runtime import Parts, pack, unpack
 from ghostlap.pilot.models import CompiledModel, FunctionModel, OnnxModel, SteeringModel
 
 MAX_CACHED_MODELS = 50
-# Raise this when the same model file would compile to something else, or be refused. Then see models/README.md.
+# Raise this when the same model file would compile to something else or be refused, and with any new release of
+# LiteRT or TensorFlow. Then compile the shipped models again, as models/README.md says.
 _EXPORT_VERSION = 4
 # Beside the compiled parts, an entry holds these of a ghostlap model.
 _INFO, _SUFFIX = "info.json", "suffix.txt"
@@ -86,7 +87,7 @@ def load_compiled(
 
 def _compiled_before(path: Path) -> ModelFile | None:
     """A file with these very bytes has passed its inspection, so the HDF5 library need not be loaded."""
-    if not path.is_file():
+    if not (path.suffix in MODEL_SUFFIXES and path.is_file()):
         return None
     sha256 = hashlib.sha256(content := read_file(path)).hexdigest()
     if _INFO not in (entry := _find_entry(sha256)):

@@ -317,7 +317,7 @@ class Gateway(WebGateway):
             self._standard["message"](transport_id, _SOCKETIO_JOIN)
         try:
             if text.startswith(_TELEMETRY_START):
-                self._on_telemetry(transport_id, *json.loads(text[1:])[1:])
+                self._on_telemetry(transport_id, *_Json.loads(text[1:])[1:])
             else:
                 self._standard["message"](transport_id, data)
         except (ValueError, TypeError, LookupError, RecursionError):

@@ -30,6 +30,8 @@ class Checkpoint:
     # See `data_id` and `code_id`.
     data_id: str
     code_id: str
+    # The epochs of the first try that the run began with, and the samples of each.
+    first_try: tuple[int, int] | None = None
     history: list[EpochResult] = field(default_factory=list)
     best_weights: list[np.ndarray] = field(default_factory=list)
     # The weights, the optimiser's moments and dropout's random state after the last epoch.
@@ -46,7 +48,7 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         header = {"version": FORMAT_VERSION, "ids": [self.data_id, self.code_id], "history": self.history}
-        text = json.dumps(header | {"weights": len(self.best_weights)})
+        text = json.dumps(header | {"weights": len(self.best_weights), "first_try": self.first_try})
         with replacing(path) as scratch:
             np.savez(scratch, np.array(text), *self.best_weights, *self.variables)
 
@@ -60,8 +62,9 @@ class Checkpoint:
             if header["version"] != FORMAT_VERSION:
                 return None
             (data, code), history = header["ids"], [EpochResult(*epoch) for epoch in header["history"]]
-            return cls(data, code, history, arrays[: header["weights"]], arrays[header["weights"] :])
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+            first_try = header.get("first_try") and (int(header["first_try"][0]), int(header["first_try"][1]))
+            return cls(data, code, first_try, history, arrays[: header["weights"]], arrays[header["weights"] :])
+        except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
             return None
 
 

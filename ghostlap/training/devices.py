@@ -33,6 +33,8 @@ class OneDevice:
 
     def stepper(self, network: keras.Model, optimiser: Any, loss: Callable[[Any, Any], Any]) -> Step:
         if keras.backend.backend() == "tensorflow":
+            # For `predict`. On a GPU, Keras would compile it anew for each size of batch.
+            network.jit_compile = False
             return _traced_once(gradient_step(network, optimiser, loss))
         # JAX has no fast way but to compile.
         network.compile(optimiser, loss, jit_compile=keras.backend.backend() == "jax", auto_scale_loss=False)

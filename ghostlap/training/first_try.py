@@ -26,7 +26,7 @@ class FirstTry(NamedTuple):
 
 
 def first_try_for(design: Design, pipeline: Pipeline) -> FirstTry | None:
-    """Only a new network from `build_model` has one. The papers' networks always train in full."""
+    """Only model.py's network, or the user's own, has one. The papers' networks, and model files, train in full."""
     recipe, given = pipeline.recipe, design.given
     is_usual = not _OWN_CHOICES & given.keys() and given.get("preset", DEFAULT_PRESET) == DEFAULT_PRESET
     if design.in_full or not (is_usual and design.build_model and isinstance(recipe, Viewpoints)):

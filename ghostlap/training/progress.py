@@ -141,6 +141,8 @@ def _changes(earlier: ModelInfo, info: ModelInfo) -> list[str]:
         changes.append(f"The network: {earlier.architecture} → {info.architecture}")
     if before.get("recordings", now["recordings"]) != now["recordings"]:
         changes.append("The recordings are not the same.")
+    if (before.get("is_first_try") is True) != now["is_first_try"]:
+        changes.append(f"Only the {'new' if now['is_first_try'] else 'earlier'} run ended with its short first try.")
     changes += [f"The code of {name} has changed." for name, *_ in _differences(before.get("code"), now["code"])]
     for name, old, new in _differences(before.get("settings"), now["settings"]):
         changes.append(f"{name}: {'default' if old is None else old} → {'default' if new is None else new}")

@@ -119,6 +119,7 @@ def _settings(result: TrainResult, pipeline: Pipeline) -> list[tuple[str, str]]:
     rows = {
         "Started from": training["parent"] and training["parent"]["name"],
         "Epochs": f"{training['epochs']}, and epoch {training['best_epoch']} is saved",
+        "First try": _first_try_text(training),
         "Samples seen": f"{training['samples_seen']:,}, in batches of {settings.batch_size}",
         "Optimiser": settings.optimiser.capitalize(),
         "Learning rate": f"{settings.learning_rate:g}, schedule: {settings.schedule}",
@@ -127,3 +128,10 @@ def _settings(result: TrainResult, pipeline: Pipeline) -> list[tuple[str, str]]:
         "Time": training["seconds"] and f"{training['seconds']:.0f} s",
     }
     return [(label, value) for label, value in rows.items() if value]
+
+
+def _first_try_text(training: dict[str, Any]) -> str | None:
+    if not (epochs := training["first_try_epochs"]):
+        return None
+    then = "It stopped there." if training["is_first_try"] else "A full run followed, with a fresh learning rate."
+    return f"{epochs} short epochs. {then}"

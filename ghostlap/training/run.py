@@ -1,5 +1,6 @@
 """One training run, from laps to a model file, its verdict and its page."""
 
+import math
 import os
 import tempfile
 import time
@@ -27,7 +28,7 @@ from ghostlap.pages import save_page
 from ghostlap.pilot import load_compiled
 from ghostlap.training import planning, plots
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id
-from ghostlap.training.first_try import first_try_for
+from ghostlap.training.first_try import FirstTry, first_try_for
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.planning import Design, Laps
 from ghostlap.training.progress import progress_since, run_before, validation_id
@@ -136,12 +137,15 @@ def _run(
         _check_it_will_drive(network, info, output.suffix)
 
     origin = _origin(design, pipeline, output)
-    fresh = Checkpoint(data_id(pipeline, origin["parent"]), code_id(pipeline, learner, list(origin["code"].values())))
-    start = _find_checkpoint(checkpoint_path(output), fresh, must_resume, report)
+    ids = data_id(pipeline, origin["parent"]), code_id(pipeline, learner, list(origin["code"].values()))
+    planned = first_try_for(design, pipeline)
+    start = _find_checkpoint(checkpoint_path(output), Checkpoint(*ids, planned and planned[:2]), must_resume, report)
+    # A resumed run keeps the shape that it began with. If its length has been stated since, it goes on in full.
+    first_try = start.first_try and FirstTry(*start.first_try, planned.good_loss if planned else -math.inf)
     files = sum(int(sha256[:3], 16) for sha256 in origin["code"].values() if sha256)
     devices.check_agreement(int(start.data_id[:3], 16) + files + len(start.history))
     is_chief, samples_id = devices.worker == 0, validation_id(pipeline)
-    checkpoint_file, first_try = checkpoint_path(output) if is_chief else None, first_try_for(design, pipeline)
+    checkpoint_file = checkpoint_path(output) if is_chief else None
     end, interrupted = fit(learner, pipeline, start, checkpoint_file, devices, report, first_try)
 
     kept = kept_epoch(end, pipeline.settings)
@@ -154,6 +158,7 @@ def _run(
         # A resumed run cannot tell how long its earlier part took.
         "seconds": None if start.history else round(time.perf_counter() - started_s, 1),
         "interrupted": interrupted,
+        "first_try_epochs": first_try.epochs if first_try else 0,
         "is_first_try": bool(first_try and len(end.history) <= first_try.epochs),
     }
     info = replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=origin | results)

@@ -34,7 +34,7 @@ def gradient_step(
 
 @contextmanager
 def _replacing_activation(network: keras.Model, usual: Any, other: Any) -> Iterator[None]:
-    layers = [layer for layer in network.layers if getattr(layer, "activation", None) is usual]
+    layers = [layer for layer in network.layers if vars(layer).get("activation") is usual]
     for layer in layers:
         layer.activation = other
     try:

@@ -3,11 +3,19 @@
 import { attempt, isConnected } from "./server.js";
 import { byId } from "./show.js";
 
+const actionsById = new Map();
+let last = Promise.resolve();
+
 // Actions run in turn, so that each starts from the answer to the last. A button never flips before the server has.
+// Whether it is disabled is asked in its turn too, since a quick key may depend on the one before.
+function press(button) {
+  last = last.then(() => isConnected() && !button.disabled && attempt(actionsById.get(button.id)));
+}
+
 export function onPress(actions) {
-  let last = Promise.resolve();
   for (const [id, action] of Object.entries(actions)) {
-    byId(id).addEventListener("click", () => (last = last.then(() => isConnected() && attempt(action))));
+    actionsById.set(id, action);
+    byId(id).addEventListener("click", () => press(byId(id)));
   }
 }
 
@@ -22,7 +30,7 @@ addEventListener("keydown", (event) => {
   );
   if (!button) return;
   event.preventDefault();
-  if (!event.repeat || key.startsWith("arrow")) button.click();
+  if (actionsById.has(button.id) && (!event.repeat || key.startsWith("arrow"))) press(button);
 });
 
 // After a click, the space bar is the page's shortcut again, and does not press that button.
