@@ -10,8 +10,8 @@ from ghostlap.charts import ACCENT_COLOUR, FAINT_COLOUR, MODEL_COLOUR, page_char
 from ghostlap.evaluation.comparison import ACCELERATION_UNIT, ComparisonRow, listed, winners
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.evaluation.readings import LEAST_OVERLAP
+from ghostlap.evaluation.verdict import IN_A_WORD
 
-_VERDICT_WORDS = {True: "pass", False: "fail", None: "cannot tell"}
 _COLOURS = {True: MODEL_COLOUR, False: ACCENT_COLOUR, None: FAINT_COLOUR}
 _CHART_PX, _PANELS_ACROSS, _LETTERS_ACROSS, _LONGEST_NAME = 640, 2, 78, 26
 
@@ -46,7 +46,7 @@ def table(rows: list[ComparisonRow]) -> list[str]:
     others = _aligned(words, _filled_columns(rows, _OTHER_COLUMNS))
     if not (driving := _filled_columns(rows, _DRIVING_COLUMNS)):
         return others
-    verdicts = ["Verdict", *(_VERDICT_WORDS[row.will_drive] if row.km else "-" for row in rows)]
+    verdicts = ["Verdict", *(IN_A_WORD[row.will_drive] if row.km else "-" for row in rows)]
     return [*_aligned([*words, verdicts], driving), "", *others]
 
 

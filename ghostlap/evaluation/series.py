@@ -4,10 +4,10 @@ from pathlib import Path
 
 from ghostlap.evaluation.readings import conditions_line, interventions_text, least_room_m, margin_rows
 from ghostlap.evaluation.result import Evaluation
+from ghostlap.evaluation.verdict import IN_A_WORD
 from ghostlap.pages import render, save_page
 
 HEADINGS = ("Track", "Verdict", "Interventions", "Distance", "Speed", "Least room")
-_WORDS = {True: "pass", False: "fail", None: "cannot tell"}
 
 
 def headline(by_track: dict[str, Evaluation]) -> str:
@@ -23,7 +23,7 @@ def rows(by_track: dict[str, Evaluation]) -> list[tuple[str, ...]]:
     return [
         (
             track,
-            _WORDS[each.verdict.will_drive],
+            IN_A_WORD[each.verdict.will_drive],
             interventions_text(each.scores),
             f"{each.scores.km:.2f} km",
             f"{each.scores.mean_speed_mph:.0f} mph",

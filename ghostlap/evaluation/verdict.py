@@ -13,6 +13,7 @@ from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.sim.replay import ReplayCourse
 
+IN_A_WORD = {True: "pass", False: "fail", None: "cannot tell"}
 # The lake, the shorter of the simulator's tracks, is 1,130 m round.
 _MOST_OF_A_LAP_M = 900.0
 # Past this distortion, a model that stays on the road has not truly been shown it.
