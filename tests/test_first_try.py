@@ -27,6 +27,14 @@ def test_only_a_run_of_unstated_length_has_one(lake_route):
         assert planned(**options) is None
 
 
+def test_a_winding_road_has_a_longer_one_and_several_laps_of_it_have_none(lake_route, monkeypatch):
+    monkeypatch.setattr("ghostlap.training.viewpoints._WINDING_BELOW_MPH", 40)
+    design, pipeline = planning.design(), pipeline_for(lake_route)
+    assert first_try.first_try_for(design, pipeline)[:2] == (6, 5500)
+    monkeypatch.setattr(first_try, "_MOST_WINDING_M", 500)
+    assert first_try.first_try_for(design, pipeline) is None
+
+
 def test_the_learning_rate_falls_to_the_end_of_each_part(lake_route):
     schedule = _whole_schedule(pipeline_for(lake_route).settings, first_try.FirstTry(3, 3200, 0), 6400, 32)
     rates = np.array([float(schedule(step)) for step in (10, 299, 340, 1499)])

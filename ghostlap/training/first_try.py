@@ -10,6 +10,8 @@ from ghostlap.training.viewpoints import Viewpoints
 
 # Epochs, and the samples of each.
 _ON_A_GENTLE_ROAD, _ON_A_WINDING_ROAD = (3, 2000), (6, 5500)
+# Several laps of a winding road take longer to learn. One of the jungle is 1,520 m.
+_MOST_WINDING_M = 2500.0
 # Models that missed the point to aim for by less drove the reference tracks cleanly. From 0.9 m, some did not.
 _GOOD_MISS_M = 0.8
 # Whoever chooses one of these has said how long to train, or how that is to be measured.
@@ -31,7 +33,8 @@ def first_try_for(design: Design, pipeline: Pipeline) -> FirstTry | None:
     is_usual = not _OWN_CHOICES & given.keys() and given.get("preset", DEFAULT_PRESET) == DEFAULT_PRESET
     if design.in_full or not (is_usual and design.build_model and isinstance(recipe, Viewpoints)):
         return None
-    if recipe.is_winding and recipe.wanders(pipeline.split.training):
+    driven_m = sum(map(pipeline.route.length_m, pipeline.route.stretches))
+    if recipe.is_winding and (driven_m > _MOST_WINDING_M or recipe.wanders(pipeline.split.training)):
         return None
     epochs, samples = _ON_A_WINDING_ROAD if recipe.is_winding else _ON_A_GENTLE_ROAD
     if len(pipeline.training_samples(pipeline.rng_for(1))) < _LEAST_SAVING * samples:
