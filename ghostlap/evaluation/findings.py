@@ -184,7 +184,11 @@ def _hard_places(trial: Trial) -> Finding:
 def _is_cured_by(trial: Trial, change: dict[str, Any]) -> bool:
     """Whether it then drives past its last failure, and at least a lap, with no help."""
     last_m = trial.trace.clear_interventions[-1].position.distance_m
-    return trial.may_drive_again and not trial.again([change], max(SWEEP_M, last_m + 100))[0].interventions
+    if not trial.may_drive_again:
+        return False
+    [then] = trial.again([change], max(SWEEP_M, last_m + 100))
+    # Exits that have only become unsure are no cure. A good model can have one.
+    return not then.interventions and then.unsure_exits <= 1
 
 
 def _wrong_lane(trial: Trial) -> Finding | None:
