@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import logging
@@ -61,7 +62,10 @@ def run_script(command: str, script: str | None = None) -> NoReturn:
 def _run_and_exit(command: str, arguments: Sequence[str], program: str, script: str | None = None) -> NoReturn:
     # `kill` and job schedulers then act as Ctrl-C does: work is saved, and scratch files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run_command(command, arguments, program, script))
+    code = run_command(command, arguments, program, script)
+    # Or Python would spend half a second on freeing TensorFlow's objects one by one.
+    gc.freeze()
+    sys.exit(code)
 
 
 def accept_ctrl_c() -> None:

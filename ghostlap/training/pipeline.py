@@ -25,8 +25,8 @@ from ghostlap.training.split import Split
 from ghostlap.training.viewpoints import Viewpoints
 
 _BATCHES_AHEAD = 3
-# Decoding is half the work of a sample. This holds all of a lake lap's frames, and bounds the memory for longer ones.
-_DECODED_BYTES = 300_000_000
+# Decoding is half the work of a sample. This holds a jungle lap's frames, and bounds the memory for longer drives.
+_DECODED_BYTES = 560_000_000
 # Beyond these, so much of a view lies outside its frame that an earlier frame must fill it.
 _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
 # The jungle, the longer of the simulator's tracks, is 1,520 m round.
