@@ -28,8 +28,6 @@ class Case(NamedTuple):
     conditions: Conditions = Conditions()
     # Gives a good model's steering one fault.
     spoil: Callable[[float], float] | None = None
-    # In place of the model's own.
-    pace_mph: float | None = None
 
 
 CASES = {
@@ -44,7 +42,6 @@ CASES = {
     "a public model on the jungle": Case("naoki", "jungle-keyboard-lane"),
     "no lanes": Case("anywhere", "jungle-keyboard-lane"),
     "a public model off its track": Case("shannon", "jungle-keyboard-middle"),
-    "too much speed": Case("thais", "lake-udacity", spoil=lambda steering: steering * 7, pace_mph=30),
     "smoothing": Case("lake-default", "lake-udacity", Conditions(smoothing_s=2)),
     "darkness": Case("lake-classic", "lake-udacity", Conditions(darkness=0.6)),
     "half the lap held out": Case("jungle-half", "jungle-sloppy-middle"),
@@ -83,7 +80,6 @@ def main() -> None:
         route, track = route_of(folder, case.recording), case.recording.partition("-")[0]
         course, conditions = ReplayCourse(route, route.recording), case.conditions
         model = good = model_for(folder, case.model, *_MORE_MODELS.get(case.model, ("", "")))
-        good.pace_mph = case.pace_mph or good.pace_mph
         if spoil := case.spoil:
             model = load_model(lambda frame, spoil=spoil, good=good: spoil(good(frame)))
             model.named_as = ("spoilt.h5",)
