@@ -250,7 +250,7 @@ def test_advice_on_a_track_keeps_its_light_and_replaces_nothing(tmp_path, monkey
     (tmp_path / "lake-laps" / "driving_log.csv").touch()
     record, train = evaluate(lambda _: 0.5, "lake", laps=0.03, light="dusk").verdict.next_command.splitlines()
     assert words_after("record", record) == ["lake-laps-2", "--track", "lake", "--light", "dusk", "--seed", "1"]
-    assert words_after("train", train) == ["lake-laps", "lake-laps-2", "-o", "lake-model.h5"]
+    assert words_after("train", train) == ["lake-laps", "lake-laps-2", "--epochs", "6", "-o", "lake-model.h5"]
 
 
 def test_being_set_straight_by_the_start_offset_earns_no_pass(clean_lap, monkeypatch):
