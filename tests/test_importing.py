@@ -101,7 +101,7 @@ def theirs(tmp_path):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_model_agrees_with_a_forward_pass_by_hand(name, lake, tmp_path, monkeypatch):
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
-    monkeypatch.setattr("ghostlap.networks.export.quicker_versions", lambda _: ())
+    monkeypatch.setattr("ghostlap.networks.export.quicker_versions", lambda _: iter(()))
     steps, prepare, own_lambda = PUBLIC[name]
     import_model(MODELS / name, tmp_path / "ours.h5", preprocess=steps)
     model, frames = load_compiled(tmp_path / "ours.h5"), [lake.frame(row) for row in (0, 300, 600)]
