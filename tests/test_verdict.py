@@ -233,10 +233,11 @@ def test_a_model_that_ignores_the_lanes_does_not_get_a_bare_pass():
     assert words_after("record", record)[0] == words_after("train", train)[0] == "jungle-laps"
 
 
-def test_a_recording_in_a_zip_is_named_by_the_zip(laps, tmp_path):
+def test_a_recording_in_a_zip_is_named_by_the_zip(laps, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     archive = shutil.make_archive(tmp_path / "my laps", "zip", laps)
     [finding] = evaluate(lambda _: 0.0, load_recordings(archive)).verdict.findings
-    assert words_after("train", finding.command)[0] == archive
+    assert words_after("train", finding.command) == [archive, "-o", "model.h5"]
 
 
 def test_a_model_that_was_trained_further_is_not_sent_back_to_the_start(good, bends):
@@ -256,7 +257,7 @@ def test_advice_on_a_track_keeps_its_light_and_replaces_nothing(tmp_path, monkey
 def test_being_set_straight_by_the_start_offset_earns_no_pass(clean_lap, monkeypatch):
     stops = [Intervention(100, "there", clean_lap.course.start().position, None)] * 2
     monkeypatch.setattr("ghostlap.evaluation.verdict.run", lambda *_: replace(clean_lap.trace, interventions=stops))
-    verdict = judge(replace(clean_lap, conditions=Conditions(start_offset_m=0.1), may_drive_again=False))
+    verdict = judge(replace(clean_lap, conditions=Conditions(start_offset_m=0.1)))
     assert verdict.will_drive is None and "--start-offset" in verdict.headline
 
 

@@ -61,8 +61,6 @@ class Trial:
     conditions: Conditions
     trace: Trace
     open_loop: OpenLoop
-    # If not, no cause is named that only another drive could test.
-    may_drive_again: bool = True
 
     @cached_property
     def scores(self) -> Scores:
@@ -94,8 +92,6 @@ def why_it_fails(trial: Trial) -> list[Finding]:
 
 def warnings(trial: Trial) -> list[Finding]:
     """For a model that passed. Short extra runs have the delay of a slow laptop, and dim light."""
-    if not trial.may_drive_again:
-        return list(filter(None, [_wrong_lane(trial)]))
     late = {"delay_s": max(trial.conditions.delay_s, _PROBE_DELAY_S)}
     delayed, dimmed = trial.again([late, {"darkness": max(trial.conditions.darkness, _PROBE_DARKNESS)}], _PROBE_M)
     return list(filter(None, [_wrong_lane(trial), _weaves(trial, late, delayed), _shadow(trial, dimmed)]))
@@ -172,9 +168,6 @@ def _too_fast(trial: Trial) -> Finding | None:
 
 def _hard_places(trial: Trial) -> Finding:
     model, course = trial.model, trial.course
-    if not trial.may_drive_again:
-        check = _evaluating_command(trial, trial.conditions)
-        return Finding("places", "The cause was not looked for.", "Evaluate it to find the cause.", check)
     if isinstance(course, ReplayCourse) and _lists_its_frames(model) and not _has_learned(model, course):
         return _retrain("unlearned-road", "It was not trained on these laps, and misreads some places.", model, course)
     how_much = "much of this road" if trial.scores.is_lost else "some places"
@@ -184,8 +177,6 @@ def _hard_places(trial: Trial) -> Finding:
 def _is_cured_by(trial: Trial, change: dict[str, Any]) -> bool:
     """Whether it then drives past its last failure, and at least a lap, with no help."""
     last_m = trial.trace.clear_interventions[-1].position.distance_m
-    if not trial.may_drive_again:
-        return False
     [then] = trial.again([change], max(SWEEP_M, last_m + 100))
     # Exits that have only become unsure are no cure. A good model can have one.
     return not then.interventions and then.unsure_exits <= 1
@@ -240,7 +231,8 @@ def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recor
     recording = where.route.recording if isinstance(where, ReplayCourse) else where
     if recording.is_correction.all():
         return Finding(fault, cause, "These are only corrections. Score it on a whole lap.")
-    laps, parent = _named_as(recording), _training(model).get("parent")
+    laps, training = _named_as(recording), _training(model)
+    parent = training.get("parent")
     # A model that is retrained keeps its name. Any other keeps its file, since it may know another track.
     own = [name for name in model.named_as[:1] if Path(str(name)).suffix in (".h5", ".keras")]
     same_file = ["-o", *own] if own and Path(str(own[0])) != _USUAL_MODEL else []
@@ -249,7 +241,6 @@ def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recor
     if not _has_learned(model, where):
         step = "Train on these laps. To keep the tracks that it knows, name its earlier laps in the command too."
         return Finding(fault, cause, step, command("train", *laps, "-o", free_name(_USUAL_MODEL)))
-    training = _training(model)
     is_usual, is_first_try = _has_default_training(model), training.get("is_first_try") is True
     if not parent and (not is_usual or is_first_try or training.get("interrupted")):
         step = "Train again in full, with the default settings."
@@ -258,7 +249,7 @@ def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recor
         # Laps that cannot be replayed get the classic recipe, which has a length of its own.
         in_full = ["--epochs", _FULL_EPOCHS] if isinstance(where, ReplayCourse) else []
         return Finding(fault, cause, step, command("train", *laps, *in_full, *same_file))
-    if fault == "wrong-lane" and _training(model).get("is_mirrored"):
+    if fault == "wrong-lane" and training.get("is_mirrored"):
         step = "A mirror image teaches the other lane, so train without mirroring."
         return Finding(
             fault, cause, step, command("train", *laps, "--epochs", _FULL_EPOCHS, "--mirror", "off", *same_file)
