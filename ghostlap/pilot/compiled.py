@@ -69,14 +69,14 @@ def load_compiled(
     check: Callable[[ModelFile], None] = lambda _: None,
 ) -> CompiledModel:
     """`check` can refuse the file before time is spent on it."""
-    file = _compiled_before(Path(path)) or open_model(path)
+    file, entry = _compiled_before(Path(path)) or (open_model(path), {})
     check(file)
     require_raw_frame(file)
     if isinstance(file, TheirFile) and not file.shape_is_stored:
         report(f"{file.path} stores no input size, so it gets the raw frame. If it needs another, use --preprocess.")
     if file.suffix == ONNX_SUFFIX:
         return OnnxModel(file)
-    if not (entry := _find_entry(file.sha256)):
+    if not (entry := entry or _find_entry(file.sha256)):
         report(f"Compiling {file.path}. This happens once for each model.")
         entry = with_tensorflow("ghostlap.networks.export:compile_model", file)
         if file.info:
@@ -85,7 +85,7 @@ def load_compiled(
     return CompiledModel(file, {name: part for name, part in entry.items() if name not in (_INFO, _SUFFIX)})
 
 
-def _compiled_before(path: Path) -> ModelFile | None:
+def _compiled_before(path: Path) -> tuple[ModelFile, Parts] | None:
     """A file with these very bytes has passed its inspection, so the HDF5 library need not be loaded."""
     if not (path.suffix in MODEL_SUFFIXES and path.is_file()):
         return None
@@ -93,7 +93,8 @@ def _compiled_before(path: Path) -> ModelFile | None:
     if _INFO not in (entry := _find_entry(sha256)):
         return None
     with blaming(path):
-        return ModelFile(path, content, entry[_SUFFIX].decode(), sha256, ModelInfo.from_json(entry[_INFO].decode()))
+        info = ModelInfo.from_json(entry[_INFO].decode())
+    return ModelFile(path, content, entry[_SUFFIX].decode(), sha256, info), entry
 
 
 def _entry_name(sha256: str) -> str:
