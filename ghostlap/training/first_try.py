@@ -12,7 +12,7 @@ from ghostlap.training.viewpoints import Viewpoints
 _ON_A_GENTLE_ROAD, _ON_A_WINDING_ROAD = (3, 2000), (6, 5500)
 # Several laps of a winding road take longer to learn. One of the jungle is 1,520 m.
 _MOST_WINDING_M = 2500.0
-# Models that missed the point to aim for by less drove the reference tracks cleanly. From 0.9 m, some did not.
+# Within the limits above, models that missed the point to aim for by less drove the reference tracks cleanly.
 _GOOD_MISS_M = 0.8
 # Whoever chooses one of these has said how long to train, or how that is to be measured.
 _OWN_CHOICES = {"epochs", "samples_per_epoch", "patience", "stop_loss", "schedule", "loss", "folds", "held_out"}
