@@ -30,12 +30,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("ghostlap"))
 
 
-def keep_newest(folder: Path, pattern: str, count: int) -> None:
-    """Empty a cache of the entries that were written or touched longest ago."""
-    for stale in sorted(folder.glob(pattern), key=lambda path: path.stat().st_mtime)[:-count]:
-        stale.unlink()
-
-
 def shipped_models_folder() -> Path:
     """In a wheel the models are inside the package, and in a checkout beside it."""
     package = Path(__file__).parent
@@ -67,7 +61,7 @@ def replacing(path: Path, rescue: bool = False) -> Iterator[Path]:
             with suppress(OSError):  # A memory stick's file system has no modes.
                 shutil.copymode(target, scratch)
         try:
-            _replace_patiently(scratch, target)
+            replace_patiently(scratch, target)
         except PermissionError as error:
             if not rescue:
                 raise
@@ -118,7 +112,8 @@ def _remove_leftovers(folder: Path) -> None:
                 path.unlink()
 
 
-def _replace_patiently(scratch: Path, target: Path) -> None:
+def replace_patiently(scratch: Path, target: Path) -> None:
+    """Rename a file or a folder."""
     for pause_s in _RETRY_PAUSES_S:
         with suppress(PermissionError):
             scratch.replace(target)
@@ -143,7 +138,7 @@ def _keep_previous(path: Path, scratch: Path) -> None:
 
 def _rescued(scratch: Path, path: Path, problem: str) -> GhostlapError:
     other = free_name(scratch.with_name(f"{path.stem}.new{path.suffix}"))
-    _replace_patiently(scratch, other)
+    replace_patiently(scratch, other)
     return GhostlapError(
         f"The new file is saved as {other}. It cannot replace {path}: {problem}, and rename the new one."
     )

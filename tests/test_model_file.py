@@ -193,8 +193,9 @@ def test_a_warm_start_leaves_tensorflow_unimported():
 
 def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
     expected, cache = load_compiled(TINY_MODEL)(road_frame(0.2)), Path(os.environ[CACHE_VARIABLE])
-    for entry in cache.glob("*.compiled"):
-        (tmp_path / entry.name).write_bytes(entry.read_bytes()[:-9] + b"bit rot!!")
+    (tmp_path / "compiled").mkdir()
+    for entry in cache.glob("compiled/*"):
+        (tmp_path / "compiled" / entry.name).write_bytes(entry.read_bytes()[:-9] + b"bit rot!!")
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
     lines = []
     assert load_compiled(TINY_MODEL, lines.append)(road_frame(0.2)) == expected

@@ -189,7 +189,7 @@ def test_a_changed_row_a_changed_side_image_or_a_damaged_entry_is_measured_again
     route.survey(recording)
     shutil.copyfile(recording.image_paths[9, 2], recording.image_paths[3, 1])
     route.survey(recording)
-    entry = survey_cache.entry_for(recording)
+    entry = tmp_path / "cache" / "surveys" / survey_cache.entry_for(recording)
     entry.write_bytes(entry.read_bytes()[:200])
     route.survey(recording)
     route.survey(recording)

@@ -5,12 +5,12 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ghostlap.cache import Cache, read_entry
 from ghostlap.errors import GhostlapError
-from ghostlap.files import cache_folder, keep_newest, replacing, shipped_models_folder
+from ghostlap.files import shipped_models_folder
 from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import MODEL_SUFFIXES, ONNX_SUFFIX, ModelFile, blaming, read_file
@@ -18,14 +18,13 @@ from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.runtime import Parts, pack, unpack
 from ghostlap.pilot.models import CompiledModel, FunctionModel, OnnxModel, SteeringModel
 
-MAX_CACHED_MODELS = 50
+_CACHE = Cache("compiled", most_entries=50)
 # Raise this when the same model file would compile to something else or be refused, and with any new release of
 # LiteRT or TensorFlow. Then compile the shipped models again, as models/README.md says.
 _EXPORT_VERSION = 4
 # Beside the compiled parts, an entry holds these of a ghostlap model.
 _INFO, _SUFFIX = "info.json", "suffix.txt"
 _KERAS_MODEL_NAME = "your Keras model"
-_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 # A model file's path, a Keras model, a function from a raw RGB frame to the steering, or a loaded model.
@@ -81,7 +80,7 @@ def load_compiled(
         entry = with_tensorflow("ghostlap.networks.export:compile_model", file)
         if file.info:
             entry |= {_INFO: file.info.to_json().encode(), _SUFFIX: file.suffix.encode()}
-        _write_entry(cache_folder() / _entry_name(file.sha256), pack(entry))
+        _CACHE.write(_entry_name(file.sha256), pack(entry))
     return CompiledModel(file, {name: part for name, part in entry.items() if name not in (_INFO, _SUFFIX)})
 
 
@@ -103,27 +102,6 @@ def _entry_name(sha256: str) -> str:
 
 def _find_entry(sha256: str) -> Parts:
     """Empty if there is none."""
-    folders = (shipped_models_folder() / "compiled", cache_folder())
-    packed = next(filter(None, (_read_entry(folder / _entry_name(sha256)) for folder in folders)), None)
+    name = _entry_name(sha256)
+    packed = read_entry(shipped_models_folder() / _CACHE.name / name) or _CACHE.read(name)
     return unpack(packed) if packed else {}
-
-
-def _read_entry(entry: Path) -> bytes | None:
-    try:
-        stored = entry.read_bytes()
-    except OSError:
-        return None
-    # The entries that were used longest ago are the ones to go.
-    with suppress(OSError):
-        entry.touch()
-    # Damaged weights would load without complaint, and steer wrongly.
-    compiled = stored[_DIGEST_BYTES:]
-    return compiled if hashlib.sha256(compiled).digest() == stored[:_DIGEST_BYTES] else None
-
-
-def _write_entry(entry: Path, compiled: bytes) -> None:
-    # A cache that cannot be written costs only time.
-    with suppress(GhostlapError, OSError):
-        with replacing(entry) as scratch:
-            scratch.write_bytes(hashlib.sha256(compiled).digest() + compiled)
-        keep_newest(entry.parent, "*.compiled", MAX_CACHED_MODELS)

@@ -1,38 +1,30 @@
 """From the folders, logs and zips that a user names to the logs in them."""
 
 import glob
-import hashlib
 import logging
 import os
 import shutil
-import tempfile
-import time
 import zipfile
-import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path, PureWindowsPath
+from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from ghostlap.errors import GhostlapError, first_line
-from ghostlap.files import CACHE_VARIABLE, cache_folder
-from ghostlap.parallel import progress
+from ghostlap.cache import ROOM_ADVICE, Cache
+from ghostlap.errors import GhostlapError
 from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS
 from ghostlap.recordings.formats import challenge2, donkeycar, sully_chen, waymo
+from ghostlap.zips import OTHER_ARCHIVES, Allowance, BadZip, Zip, is_hidden
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 MAX_DEPTH = 4
 MAX_FOLDERS = 5_000
 MAX_ZIP_FILES = 4 * MAX_ROWS
-# Images hardly shrink in a zip, and logs are small beside them.
-MAX_ZIP_GROWTH = 20
-_ZIP_ALLOWANCE_BYTES = 50_000_000
-_UNPACKED_KEPT_S = 7 * 24 * 3600
+_UNPACKED_ZIPS = Cache("zips", most_unused_days=7)
 _UNPACKED_SUFFIXES = (".jpg", ".jpeg", ".png", ".csv", ".tsv", ".txt", ".json", ".catalog", ".parquet")
-_OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _FORMATS = (sully_chen, challenge2, donkeycar, waymo)
 _log = logging.getLogger(__name__)
@@ -90,7 +82,7 @@ def _logs_at(path: Path) -> list[Log]:
         if path.is_file():
             if path.suffix.lower() in _WORKBOOKS:
                 raise GhostlapError(f"{path} is a workbook. Save it as CSV, beside the IMG folder, and name that.")
-            if path.suffix.lower() in _OTHER_ARCHIVES:
+            if path.suffix.lower() in OTHER_ARCHIVES:
                 raise GhostlapError(f"{path} is an archive, but not a zip. Unpack it, and name its folder.")
             if path.suffix.lower() == ".zip" or zipfile.is_zipfile(path):
                 return _logs_below(_unpacked(path), path)
@@ -145,14 +137,9 @@ def _listing(folder: Path) -> tuple[list[str], list[str]]:
     folders: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if not (_is_hidden(entry.name) or entry.name.endswith((".jpg", ".png"))):
+            if not (is_hidden(entry.name) or entry.name.endswith((".jpg", ".png"))):
                 (folders if entry.is_dir() else files).append(entry.name)
     return sorted(files), sorted(folders)
-
-
-def _is_hidden(name: str) -> bool:
-    """macOS puts a `._` file beside each file on a memory stick, and in `__MACOSX` in a zip."""
-    return name.startswith(".") or name == "__MACOSX"
 
 
 def _log_names(folder: Path, files: list[str], folders: list[str], is_named: bool) -> list[str]:
@@ -172,67 +159,14 @@ def _log_names(folder: Path, files: list[str], folders: list[str], is_named: boo
 
 def _unpacked(path: Path) -> Path:
     """Training reads each frame many times, so a zip is unpacked once, into the cache."""
+
+    def unpack(folder: Path) -> None:
+        if archive.size_bytes > shutil.disk_usage(folder).free:
+            raise GhostlapError(f"{path} needs {archive.size_bytes // 10**6:,} MB to be unpacked. {ROOM_ADVICE}")
+        archive.unpack(folder)
+
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = _members(path, archive)
-            contents = hashlib.sha256()
-            for name, member in members.items():
-                contents.update(f"{name} {member.file_size} {member.CRC}\n".encode(errors="replace"))
-            folder = cache_folder() / "zips" / contents.hexdigest()[:16]
-            if not folder.is_dir():
-                _unpack(path, archive, members, folder)
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
-        raise GhostlapError(
-            f"{path} is not a whole zip ({first_line(error)}). Wait for its upload to end, or pack it again."
-        ) from error
-    with suppress(OSError):
-        os.utime(folder)
-    return folder
-
-
-def _members(path: Path, archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """The files that a recording may need, by names that are safe on every system."""
-    members = {}
-    for member in progress(archive.infolist(), "Reading the zip", "files"):
-        # Some Windows programs write backslashes.
-        name = PureWindowsPath(member.filename)
-        if name.anchor or ".." in name.parts:
-            raise GhostlapError(f"{path} holds {member.filename[:80]!r}, which points outside it. Pack the laps again.")
-        if name.suffix.lower() in _UNPACKED_SUFFIXES and not (member.is_dir() or any(map(_is_hidden, name.parts))):
-            is_locked = member.flag_bits & 1
-            if is_locked or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                cause = "has a password" if is_locked else "is compressed in an unusual way"
-                raise GhostlapError(f"{path} {cause}. Unpack it, and name its folder.")
-            members[name.as_posix().replace(":", "_")] = member
-    size = sum(member.file_size for member in members.values())
-    if len(members) > MAX_ZIP_FILES or size > MAX_ZIP_GROWTH * path.stat().st_size + _ZIP_ALLOWANCE_BYTES:
-        raise GhostlapError(
-            f"{path} would unpack to {len(members):,} files of {size // 10**6:,} MB, far more than laps do. "
-            "If you trust it, unpack it yourself, and name its folder."
-        )
-    return members
-
-
-def _unpack(path: Path, archive: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo], folder: Path) -> None:
-    advice = f"Free some space, or set {CACHE_VARIABLE} to another folder."
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        for earlier in folder.parent.iterdir():
-            with suppress(OSError):
-                if earlier.stat().st_mtime < time.time() - _UNPACKED_KEPT_S:
-                    shutil.rmtree(earlier)
-        size = sum(member.file_size for member in members.values())
-        if size > shutil.disk_usage(folder.parent).free:
-            raise GhostlapError(f"{path} needs {size // 10**6:,} MB in {folder.parent}. {advice}")
-        with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
-            whole = Path(scratch, "files")
-            whole.mkdir()
-            for name, member in progress(members.items(), "Unpacking", "files"):
-                (whole / name).parent.mkdir(parents=True, exist_ok=True)
-                with archive.open(member) as packed, (whole / name).open("wb") as file:
-                    shutil.copyfileobj(packed, file)
-            # Another run may have unpacked the same zip meanwhile.
-            if not folder.is_dir():
-                whole.rename(folder)
-    except OSError as error:
-        raise GhostlapError(f"Cannot unpack {path} into {folder.parent}: {error.strerror}. {advice}") from error
+        archive = Zip(path, lambda inner: inner.suffix.lower() in _UNPACKED_SUFFIXES, Allowance(MAX_ZIP_FILES))
+        return _UNPACKED_ZIPS.folder(archive.fingerprint()[:16], unpack)
+    except BadZip as error:
+        raise GhostlapError(f"{path} {error}") from error

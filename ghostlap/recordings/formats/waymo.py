@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ghostlap.arrays import Floats
+from ghostlap.cache import Cache
 from ghostlap.errors import GhostlapError, first_line
-from ghostlap.files import cache_folder, replacing
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.recordings.data_sets import WAYMO
 from ghostlap.recordings.formats.rows import Row, listing
@@ -31,6 +31,7 @@ _FRONT_CAMERA = _VEHICLE_TYPE = 1
 _HALF_LANE_M = 1.8
 _PAUSE_BETWEEN_SEGMENTS_S = 10.0
 _READ_BUFFER_BYTES = 1 << 20
+_CACHE = Cache("waymo", most_unused_days=30)
 
 
 def is_log(path: Path) -> bool:
@@ -91,20 +92,17 @@ def _lead_vehicles(box_file: Path) -> dict[int, Floats]:
 def _unpacked_images(segment: Path) -> Path:
     status = segment.stat()
     key = hashlib.sha256(f"{segment.name} {status.st_size} {status.st_mtime_ns}".encode(errors="replace"))
-    folder = cache_folder() / "waymo" / key.hexdigest()[:24]
-    if (folder / "complete").exists():
-        return folder
-    folder.mkdir(parents=True, exist_ok=True)
+    return _CACHE.folder(key.hexdigest()[:24], lambda folder: _unpack_images(segment, folder))
+
+
+def _unpack_images(segment: Path, folder: Path) -> None:
     for record in _records(segment, [_TIME, _CAMERA, _IMAGE], rows_at_once=8):
         if record[_CAMERA] == _FRONT_CAMERA:
             try:
                 jpeg = encode_frame(decode_photo(record[_IMAGE] or b"", DATA_SET.frame_px))
             except BadImage:
                 jpeg = b""  # Reported with its row, when the images are checked.
-            with replacing(folder / f"{record[_TIME]:d}.jpg") as scratch:
-                scratch.write_bytes(jpeg)
-    (folder / "complete").touch()
-    return folder
+            (folder / f"{record[_TIME]:d}.jpg").write_bytes(jpeg)
 
 
 def _records(file: Path, columns: list[str], rows_at_once: int = 4096) -> Iterator[dict[str, Any]]:
