@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-import av
 import cv2
 import numpy as np
 from tqdm import tqdm
@@ -17,6 +16,7 @@ from tqdm import tqdm
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.files import writing
+from ghostlap.film.encoder import encoding
 from ghostlap.film.shots import Shot
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
 from ghostlap.geometry.path import wheel_paths_px
@@ -63,23 +63,19 @@ class FilmStyle(Settings):
 
 @contextmanager
 def filming(path: Path, fps: int, enlarged: bool) -> Iterator[Callable[[Image, float], None]]:
-    """Yields a function that shows a picture for some seconds. H.264 in 4:2:0 is what every browser plays."""
-    with writing(path) as scratch, av.open(str(scratch), "w", options={"movflags": "faststart"}) as container:
-        # An enlarged frame has no fine detail to lose, and a notebook has to hold the whole film.
-        stream = container.add_stream("libx264", fps, {"preset": "veryfast", "crf": "28" if enlarged else "20"})
+    """Yields a function that shows a picture for some seconds."""
+    # An enlarged frame has no fine detail to lose, and a notebook has to hold the whole film.
+    with writing(path) as scratch, encoding(scratch, fps, crf=28 if enlarged else 20) as add:
         frames, total_s = 0, 0.0
 
         def show(picture: Image, seconds: float) -> None:
             nonlocal frames, total_s
-            if not frames:
-                stream.height, stream.width, stream.pix_fmt = *picture.shape[:2], "yuv420p"
             total_s += seconds
             while frames < max(1, round(total_s * fps)):
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+                add(picture)
                 frames += 1
 
         yield show
-        container.mux(stream.encode())
 
 
 def annotated(
