@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import traceback
@@ -40,7 +41,9 @@ LIBRARIES = {
     "wrapt": "wrapt",
     "xdis": "xdis",
 }
-_WINDOWS_DLL_ERRORS = ("DLL load failed", "Could not find the DLL")
+# The parts of the Visual C++ Redistributable that TensorFlow needs and Python does not bring.
+_VISUAL_CPP_DLLS = ("msvcp140.dll", "msvcp140_1.dll")
+_ERROR_SYSTEM_INTEGRITY_POLICY_VIOLATION = 4551
 
 
 class GhostlapError(Exception):
@@ -108,10 +111,31 @@ def _explain(package: str, error: BaseException) -> str:
     while isinstance(error, ImportError) and isinstance(reason := error.__cause__ or error.__context__, ImportError):
         error = reason
     wants_other_backend = os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow" or "backend :" in str(error)
-    if any(words in str(error) for words in _WINDOWS_DLL_ERRORS):
-        next_step = "Windows probably lacks the Microsoft Visual C++ Redistributable (x64). Install it from Microsoft."
+    if _is_blocked_by_windows(error):
+        next_step = (
+            "Windows blocked it, through Smart App Control or a rule of your school or company. "
+            "Use WSL 2 or Colab, or ask whoever manages this computer."
+        )
+    elif "Could not find the DLL" in str(error) or ("DLL load failed" in str(error) and not _has_visual_cpp()):
+        next_step = "Windows lacks the Microsoft Visual C++ Redistributable (x64). Install it from Microsoft."
     elif package == "keras" and wants_other_backend:
         next_step = "Set KERAS_BACKEND=tensorflow, or install the backend that it or ~/.keras/keras.json names."
     else:
         next_step = how_to_install(again=True)
     return f"The package {package} cannot start ({first_line(error)}). {next_step}"
+
+
+def _is_blocked_by_windows(error: BaseException) -> bool:
+    """An ImportError has no error number, only Windows' own words in the user's language."""
+    if sys.platform == "win32" and ctypes.FormatError(_ERROR_SYSTEM_INTEGRITY_POLICY_VIOLATION) in str(error):
+        return True
+    return "An Application Control policy has blocked this file" in str(error)
+
+
+def _has_visual_cpp() -> bool:
+    try:
+        for name in _VISUAL_CPP_DLLS:
+            ctypes.CDLL(name)
+    except OSError:
+        return False
+    return True

@@ -23,11 +23,40 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["
 DRIVE = ("-m", "ghostlap", "drive", TINY_MODEL, "--demo", "--laps", 0.01, "--port", 0)
 USE_KERAS = "from ghostlap.networks.lazy import keras; keras.Model"
 NUMPY_TOO_NEW = "raise AttributeError('numpy has no attribute fix')"
-NO_RUNTIME = """
+# A library that Windows does not load. TensorFlow, NumPy and OpenCV all wrap the reason in another error.
+DLL_FAILURE = """
+import ctypes
+
+def load(name):
+    if not {has_visual_cpp}:
+        raise FileNotFoundError(name)
+
+ctypes.CDLL = load
 try:
-    raise ImportError("DLL load failed while importing _pywrap: The specified module could not be found.")
+    raise ImportError({reason!r})
 except ImportError:
     raise ImportError("Traceback (most recent call last):")
+"""
+NOT_FOUND = "DLL load failed while importing cv2: The specified module could not be found."
+BLOCKED = "DLL load failed while importing cv2: An Application Control policy has blocked this file."
+PRINTING_WHILE_HIDDEN = """
+import logging, os, sys
+from ghostlap.networks.quiet import native_logs_hidden
+
+with native_logs_hidden():
+    logging.basicConfig(format="%(message)s")
+    with native_logs_hidden():
+        os.write(2, b"native")
+    print("python", file=sys.stderr)
+logging.warning("shown")
+"""
+NOTING_WHAT_WAS_LOADED = """
+import atexit, sys
+
+@atexit.register
+def note():
+    with open("loaded.txt", "a") as notes:
+        print(*{"av", "cv2"} & set(sys.modules), file=notes)
 """
 # A command that keeps an earlier output, under a root logger like TensorFlow's, and then waits in the next.
 WAITING_COMMAND = """
@@ -119,7 +148,6 @@ def test_every_command_names_a_broken_library(command, failure):
     ("sources", "cause", "next_step"),
     [
         ({"sitecustomize": "import sys; sys.modules['cv2'] = None"}, "opencv-python-headless is not inst", "uv run"),
-        ({"cv2": NO_RUNTIME}, "opencv-python-headless cannot start (DLL load failed", "Visual C++"),
         ({"ai_edge_litert": ""}, "ai-edge-litert cannot start", "--reinstall"),
         ({"keras": "import tensorflow", "tensorflow": NUMPY_TOO_NEW}, "tensorflow cannot start (numpy", "--reinstall"),
         ({"keras": "__version__ = '3.13.2'"}, "keras is too old: this is 3.13.2, and ghostlap needs 3.16", "uv run"),
@@ -130,6 +158,64 @@ def test_driving_blames_the_installation_and_not_the_model(failure, sources, cau
     assert line.startswith(f"Error: The package {cause}")
     assert next_step in line
     assert TINY_MODEL.name not in line
+
+
+@pytest.mark.parametrize(
+    ("reason", "has_visual_cpp", "advice"),
+    [
+        (NOT_FOUND, False, "Visual C++"),
+        (NOT_FOUND, True, "--reinstall"),
+        (BLOCKED, False, "Smart App Control"),
+        (BLOCKED, True, "Smart App Control"),
+        ("Could not find the DLL(s) 'msvcp140_1.dll'.", True, "Visual C++"),
+    ],
+)
+def test_the_causes_of_a_dll_failure_are_told_apart(failure, reason, has_visual_cpp, advice):
+    said = failure(DRIVE, cv2=DLL_FAILURE.format(reason=reason, has_visual_cpp=has_visual_cpp))
+    assert said.startswith(f"Error: The package opencv-python-headless cannot start ({reason})")
+    assert [words for words in ("Visual C++", "Smart App Control", "--reinstall") if words in said] == [advice]
+
+
+def test_what_libraries_print_is_hidden_and_later_messages_are_not():
+    result = subprocess.run([sys.executable, "-c", PRINTING_WHILE_HIDDEN], cwd=ROOT, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "shown\n")
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="Only Windows has consoles of this kind")
+def test_printing_to_a_windows_console_is_hidden_without_an_error():
+    source = PRINTING_WHILE_HIDDEN + "assert sys.stderr.isatty()"
+    # This flag gives the child a console that has no window.
+    assert subprocess.call([sys.executable, "-c", source], cwd=ROOT, creationflags=subprocess.CREATE_NO_WINDOW) == 0
+
+
+@pytest.mark.parametrize(("given", "used"), [({}, "1"), ({"TF_ENABLE_ONEDNN_OPTS": "0"}, "0")])
+def test_importing_ghostlap_switches_onednn_on_unless_the_user_chose(given, used, failure, monkeypatch):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
+    keras = "import os, sys; sys.exit(os.environ['TF_ENABLE_ONEDNN_OPTS'])"
+    assert failure(["-c", "import ghostlap, keras"], given, keras=keras) == f"{used}\n"
+
+
+def test_no_process_of_a_film_loads_both_av_and_opencv(laps, tmp_path):
+    """On a Mac, each brings its own libavdevice."""
+    (tmp_path / "sitecustomize.py").write_text(NOTING_WHAT_WAS_LOADED)
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
+    command = [sys.executable, "-m", "ghostlap", "video", laps, "-o", "laps.mp4"]
+    subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
+    assert (tmp_path / "loaded.txt").read_text().splitlines() == ["av", "cv2"]
+
+
+@pytest.mark.parametrize(
+    ("av", "message"),
+    [
+        ("raise OSError('bad ELF header')", "The package av cannot start (bad ELF header)"),
+        ("import os; os._exit(3)", "The package av could not encode the film (exit code 3)"),
+        ("def open(*a, **k): raise OSError(28, 'full')", "Cannot write laps.mp4: No space left on device"),
+    ],
+)
+def test_a_film_that_cannot_be_encoded_gets_one_message_and_leaves_no_file(av, message, laps, failure, tmp_path):
+    said = failure(["-m", "ghostlap", "video", laps, "-o", "laps.mp4"], av=av)
+    assert said.splitlines()[-1].startswith(f"Error: {message}") and "Traceback" not in said
+    assert not list(tmp_path.glob("*.mp4"))
 
 
 def test_a_notebook_that_holds_an_old_tensorflow_is_told_to_restart(failure):
