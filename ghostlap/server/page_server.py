@@ -17,6 +17,7 @@ import flask
 from flask.typing import ResponseReturnValue
 
 from ghostlap.server import transport
+from ghostlap.server.terminal import stopping_on_close
 from ghostlap.server.web import guarded_app, is_from_own_site
 from ghostlap.settings import Settings, setting
 
@@ -142,19 +143,20 @@ def serve_page(server: PageServer, console: Console, welcome: str) -> None:
 def run_until_stopped(server: PageServer, console: Console) -> bool:
     """Returns whether it was interrupted. The server has its own thread, so an interrupt never lands inside it."""
     thread = threading.Thread(target=server.run, daemon=True)
-    thread.start()
     interrupted = False
-    try:
-        while thread.is_alive():
-            time.sleep(_PRINT_EVERY_S)
-            console.flush()
-    except KeyboardInterrupt:
-        interrupted = True
-    finally:
-        server.stop()
-        deadline_s = time.monotonic() + _LONGEST_STOP_S
-        while thread.is_alive() and time.monotonic() < deadline_s:
-            # A second Ctrl-C must not leave the car at full throttle.
-            with suppress(KeyboardInterrupt):
+    with stopping_on_close(server.stop):
+        thread.start()
+        try:
+            while thread.is_alive():
                 time.sleep(_PRINT_EVERY_S)
+                console.flush()
+        except KeyboardInterrupt:
+            interrupted = True
+        finally:
+            server.stop()
+            deadline_s = time.monotonic() + _LONGEST_STOP_S
+            while thread.is_alive() and time.monotonic() < deadline_s:
+                # A second Ctrl-C must not leave the car at full throttle.
+                with suppress(KeyboardInterrupt):
+                    time.sleep(_PRINT_EVERY_S)
     return interrupted
