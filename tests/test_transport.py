@@ -1,8 +1,11 @@
 """The simulator's dialect. These fail if an upgrade of eventlet or python-socketio breaks a workaround."""
 
 import base64
+import ctypes
 import queue
 import socket
+import sys
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -62,7 +65,7 @@ def test_eventlet_really_uses_the_fast_unmasking(monkeypatch):
     assert sum(map(len, unmasked)) > len(grey_jpeg())
 
 
-@pytest.mark.skipif(not hasattr(socket, "TCP_QUICKACK"), reason="only Linux has TCP_QUICKACK")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forgets the option")
 def test_quick_ack_is_armed_again_for_every_frame(monkeypatch):
     options, real = [], transport.QuickSocket.__init__
 
@@ -76,6 +79,23 @@ def test_quick_ack_is_armed_again_for_every_frame(monkeypatch):
         for _ in range(10):
             ask(wire, grey_jpeg())
     assert options.count((socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)) >= 10
+
+
+@pytest.mark.parametrize("outcome", [0, -1, OSError()], ids=["works", "refused", "raises"])
+def test_windows_is_asked_once_to_acknowledge_every_segment_and_may_refuse(monkeypatch, outcome):
+    calls = []
+
+    def ioctl(handle, code, value, size, *_):
+        calls.append((code.value, ctypes.string_at(value, size)))
+        if isinstance(outcome, OSError):
+            raise outcome
+        return outcome
+
+    monkeypatch.setattr(transport, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(ctypes, "WinDLL", {"ws2_32": SimpleNamespace(WSAIoctl=ioctl)}.get, raising=False)
+    with serving(lambda _: 0.25) as server, SimulatorWire(server.port) as wire:
+        assert [ask(wire, grey_jpeg()).steering for _ in range(3)] == [0.25] * 3
+    assert calls == [(0x98000017, b"\1\0\0\0")]
 
 
 def test_an_oversized_message_ends_only_its_own_connection(server):

@@ -3,12 +3,14 @@
 The standard library is not monkey-patched. Each workaround has a test in tests/test_transport.py.
 """
 
+import ctypes
 import errno
 import json
 import logging
 import math
 import os
 import socket
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -57,6 +59,8 @@ _MIDDLE_HEADER = bytes([0x00, 0xFE, *FRAGMENT_BYTES.to_bytes(2)])
 _MIDDLE_BYTES = len(_MIDDLE_HEADER) + 4 + FRAGMENT_BYTES
 # A page's request waits this long at most for the gap after a car's frame.
 _LONGEST_WAIT_FOR_A_GAP_S = 0.04
+# From Windows's mstcpip.h.
+_SIO_TCP_SET_ACK_FREQUENCY = 0x98000017
 _log = logging.getLogger(__name__)
 # Below this level, Engine.IO logs every frame.
 _log.setLevel(logging.ERROR)
@@ -349,8 +353,28 @@ def unmask(data: bytes, mask: tuple[int, ...], length: int | None = None, offset
     return (np.frombuffer(data, np.uint8) ^ np.frombuffer(key, np.uint8)).tobytes()
 
 
+def _acknowledge_every_segment(handle: int) -> None:
+    """For Windows, where Python makes this call only from 3.14. If it fails, frames just come more slowly."""
+    segments, returned_bytes = ctypes.c_int(1), ctypes.c_ulong()
+    with suppress(OSError):
+        ctypes.WinDLL("ws2_32").WSAIoctl(  # type: ignore[attr-defined]
+            ctypes.c_size_t(handle),
+            ctypes.c_ulong(_SIO_TCP_SET_ACK_FREQUENCY),
+            ctypes.byref(segments),
+            ctypes.sizeof(segments),
+            None,
+            0,
+            ctypes.byref(returned_bytes),
+            None,
+            None,
+        )
+
+
 class QuickSocket:
-    """Reads a frame's twenty fragments in a few system calls, and acknowledges them at once."""
+    """Reads a frame's twenty fragments in a few system calls, and acknowledges them at once.
+
+    The simulator leaves Nagle's algorithm on, so a delayed ACK would hold the rest of the frame for 40 ms or more.
+    """
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
@@ -359,6 +383,8 @@ class QuickSocket:
         self.message_bytes = 0
         self._turn_ends_s = 0.0
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if sys.platform == "win32":
+            _acknowledge_every_segment(connection.fileno())
 
     def recv(self, size: int) -> bytes:
         if self._position >= len(self._buffer):
@@ -370,10 +396,10 @@ class QuickSocket:
             # While it waited, the others had their turn.
             self._turn_ends_s += time.perf_counter() - asked_s
             self.message_bytes += len(self._buffer)
-            # The simulator leaves Nagle's algorithm on, so a delayed ACK holds the rest of the frame for
-            # 40 ms. Only Linux has this option, and forgets it after each use.
-            if hasattr(socket, "TCP_QUICKACK"):
-                self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            if sys.platform == "linux":
+                # Linux forgets this option after each use, and some sandboxes refuse it.
+                with suppress(OSError):
+                    self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         if time.perf_counter() > self._turn_ends_s:
             sleep(0)
             self._turn_ends_s = time.perf_counter() + _TURN_S
