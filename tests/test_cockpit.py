@@ -132,9 +132,10 @@ def test_a_run_that_a_person_steered_throughout_has_no_autonomy():
 
 def test_later_takes_go_beside_the_named_folder(tmp_path):
     with serving(lambda _: 0.1, image_folder=tmp_path / "run") as server, SimulatorWire(server.port) as wire:
-        for recording in (True, False, True, True):
+        for number, recording in enumerate((True, False, True, True)):
             post(server, "controls", recording=recording)
-            ask(wire, grey_jpeg())
+            ask(wire, grey_jpeg(50 * number))
+            time.sleep(0.02)
     assert {path.name: len(list(path.glob("*.jpg"))) for path in tmp_path.iterdir()} == {"run": 1, "run-2": 2}
 
 
@@ -159,9 +160,9 @@ def test_leaving_the_road_drops_the_end_of_a_takeover_and_discarding_spares_the_
     recorder, takeovers = CorrectionRecorder(tmp_path, print, lambda: clock.time_s), Takeovers()
 
     def steer(steering, frames):
-        for _ in range(frames):
+        for number in range(frames):
             clock.time_s += 0.25
-            takeovers.teach(recorder, Telemetry(0, 0, 20, grey_jpeg()), Command(steering, 0.2), clock.time_s)
+            takeovers.teach(recorder, Telemetry(0, 0, 20, grey_jpeg(8 * number)), Command(steering, 0.2), clock.time_s)
 
     steer(0.1, 24)
     takeovers.note_leaving_the_road(clock.time_s + 1)

@@ -3,6 +3,7 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,7 +39,8 @@ def simulator(port, **fields):
     def send_all():
         with suppress(OSError), SimulatorWire(port) as wire:
             while not done.wait(0.07):
-                frame = wire.telemetry(car.jpeg, car.speed_mph, track=car.track)
+                # A repeated frame is not saved. Bytes after a JPEG's end leave its picture as it is.
+                frame = wire.telemetry(car.jpeg + b"%d" % time.monotonic_ns(), car.speed_mph, track=car.track)
                 wire.send(MANUAL_TELEMETRY if car.is_manual else frame)
                 wire.receive(60)
 

@@ -45,6 +45,8 @@ def test_train_then_drive(laps, tmp_path):
             assert sum(answer.is_valid for answer in answers) == 3 * len(jpegs)
         if sys.platform != "win32":
             process.send_signal(signal.SIGINT)
-            assert f"Saved {4 * len(jpegs)} frames" in process.communicate(timeout=30)[0]
+            said = process.communicate(timeout=30)[0]
+            assert f"Stopped after {4 * len(jpegs)} frames" in said
+            assert f"Saved {len(list(tmp_path.glob('run/*.jpg')))} frame" in said
             assert process.returncode == 0
             assert min((tmp_path / "run").glob("*.jpg")).read_bytes() == jpegs[0]

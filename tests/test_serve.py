@@ -65,7 +65,7 @@ def take_over(port, _, track=None):
         for order in range(5):
             wheel = {"page": "a", "order": order, "steering": 0.3}
             requests.post(f"{origin}/api/wheel", json=wheel, headers={"Origin": origin}, timeout=10)
-            ask(wire, grey_jpeg(), track=track)
+            ask(wire, grey_jpeg(100 + 10 * order), track=track)
             time.sleep(0.07)
 
 

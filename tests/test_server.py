@@ -12,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.pilot import Command, PilotSettings
+from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.disk_queue import RunRecorder
+from ghostlap.server.takeovers import Takeovers
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_number
 from ghostlap.sim.wire import CULTURES, MANUAL_TELEMETRY, Culture, SimulatorWire
 from tests.helpers import ask, grey_jpeg, serving, stream
@@ -132,7 +134,8 @@ def test_shutting_down_brakes_the_car_and_then_lets_go():
 
 def test_frames_never_share_a_name_or_replace_a_file(tmp_path):
     (tmp_path / "2020_09_13_12_26_40_001.jpg").write_text("mine")
-    recorder = RunRecorder(tmp_path, print, clock_s=lambda: 1_600_000_000.0)
+    clock_going_back_s = iter(1_600_000_000.0 - np.array([0, 0, 1, 2]))
+    recorder = RunRecorder(tmp_path, print, clock_s=lambda: next(clock_going_back_s))
     for number in range(3):
         recorder.add(Telemetry(2.5, 0.2, 12, b"%d" % number), Command(-0.25, 0.5))
     recorder.close()
@@ -142,12 +145,30 @@ def test_frames_never_share_a_name_or_replace_a_file(tmp_path):
     assert all(re.fullmatch(r"2020_09_13_12_26_40_00\d\.jpg", row["image"]) for row in rows)
 
 
+@pytest.mark.parametrize(("drawn_per_s", "in_take", "in_takeover"), [(8, 16, 16), (40, 80, 32), (400, 120, 32)])
+def test_a_frame_that_is_sent_twice_is_saved_once_and_the_rate_is_bounded(tmp_path, drawn_per_s, in_take, in_takeover):
+    now_s = 1_600_000_000.0
+    take = RunRecorder(tmp_path / "run", print, lambda: now_s)
+    takeover, takeovers = CorrectionRecorder(tmp_path / "corrections", print, lambda: now_s), Takeovers()
+    for message in range(2 * 2 * drawn_per_s):
+        now_s = 1_600_000_000.0001 + message / (2 * drawn_per_s)
+        frame = Telemetry(0, 0, 12, b"%d" % (message // 2)), Command(0.1, 0.5)
+        take.add(*frame)
+        takeovers.teach(takeover, *frame, now_s)
+    for recorder, expected in ((take, in_take), (takeover, in_takeover)):
+        recorder.close()
+        saved = [path.read_bytes() for path in recorder.folder.rglob("*.jpg")]
+        assert len(saved) == len(set(saved)) == pytest.approx(expected, abs=1)
+
+
 def test_a_full_disk_does_not_stop_the_car(tmp_path, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with serving(brightness, image_folder=tmp_path) as server, SimulatorWire(server.port) as wire:
         monkeypatch.setattr(Path, "open", full)
-        assert len(stream(wire, [grey_jpeg()] * 30)) == 30
+        for level in range(30):
+            assert ask(wire, grey_jpeg(8 * level)).is_valid
+            time.sleep(0.02)
     assert server.session.takes[0].lost_frames == 30
     assert sum("No space left" in line for line in server.lines) == 1

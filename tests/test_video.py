@@ -34,12 +34,19 @@ def run(tmp_path):
 
 def test_a_run_becomes_a_film_in_order_and_bad_frames_are_left_out(run, capsys):
     (run / "2021_01_01_00_00_00_000.jpg").write_text("broken")
-    assert run_command("video", [f"{run}/"]) == 0
+    assert run_command("video", [f"{run}/", "--fps", "60"]) == 0
     frames, fps = watch(run.parent / "run.1.mp4")
     assert (fps, frames[0].shape) == (60, (160, 320, 3))
     assert [frame.mean() for frame in frames] == pytest.approx(range(0, 200, 20), abs=3)
     printed = capsys.readouterr().out
     assert "Left out 1 frames" in printed and "6.0 times the true pace. Add --real-time" in printed
+
+
+def test_a_run_plays_at_its_true_speed(run, capsys):
+    assert run_command("video", [str(run)]) == 0
+    frames, fps = watch(run.parent / "run.1.mp4")
+    assert (fps, len(frames) / fps) == (60, pytest.approx(0.9))
+    assert "true pace" not in capsys.readouterr().out
 
 
 def test_a_recording_plays_at_its_own_rate_unless_told_otherwise(laps, tmp_path, capsys):

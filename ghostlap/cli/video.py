@@ -17,7 +17,7 @@ _NOTICED_PACE_ERROR = 0.1
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recordings", nargs=1, metavar="FOLDER", help="a run's frames, or a recording")
     parser.add_argument("-o", "--output", type=Path, help="(default: FOLDER.mp4)")
-    parser.add_argument("--real-time", action="store_true", help="pace the frames by the times in their names")
+    parser.add_argument("--real-time", action="store_true", help="keep the true pace even with --fps")
     parser.add_argument("--steering", action="store_true", help="draw the steering as the car's path")
     parser.add_argument("--model", type=Path, help="also draw how this model would steer")
     parser.add_argument("--attention", action="store_true", help="draw what --model looks at")
@@ -41,9 +41,12 @@ def run(arguments: argparse.Namespace) -> None:
     true_fps = frames_per_s(shots)
     if is_recording and true_fps and not (arguments.fps or arguments.real_time):
         fps = min(round(true_fps), fps)
+    # A run's rate is the simulator's, which changes from moment to moment.
+    is_timed_run = true_fps and not is_recording and all(shot.time_s is not None for shot in shots)
+    real_time = arguments.real_time or bool(is_timed_run and not arguments.fps)
     style = FilmStyle(
         fps,
-        arguments.real_time,
+        real_time,
         steering=arguments.steering or bool(arguments.model),
         attention=arguments.attention,
         model=arguments.model and load_compiled(arguments.model, print, require_steering),
@@ -52,5 +55,5 @@ def run(arguments: argparse.Namespace) -> None:
     if problems := film_shots(shots, output, style, progress=True):
         print(f"Left out {len(problems):,} frames. The first: {problems[0]}.")
     print(f"Wrote {output}")
-    if true_fps and not arguments.real_time and abs(fps / true_fps - 1) > _NOTICED_PACE_ERROR:
+    if true_fps and not real_time and abs(fps / true_fps - 1) > _NOTICED_PACE_ERROR:
         print(f"It plays at {fps / true_fps:.1f} times the true pace. Add --real-time for the true pace.")

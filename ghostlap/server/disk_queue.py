@@ -17,6 +17,8 @@ from ghostlap.recordings.writer import remove_rows
 from ghostlap.server.telemetry import Telemetry
 
 MAX_WAITING_FRAMES = 512
+# The simulator has no limit on its own rate. This is a film's.
+MAX_SAVED_FRAMES_PER_S = 60
 _CLOSE_TIMEOUT_S = 10
 _COLUMNS = (
     "image",
@@ -172,7 +174,8 @@ class RunRecorder(DiskQueue):
         check_output(self._log, ".csv")
         super().__init__(folder, report)
         self._clock_s = clock_s
-        self._last_name_ms = 0
+        self._last_name_ms = self._last_tick = 0
+        self._last_jpeg = b""
 
     def put_earlier_runs_aside(self) -> None:
         """As with every output, the earlier one is kept in `previous`. Only files that a run's log lists are moved."""
@@ -191,13 +194,18 @@ class RunRecorder(DiskQueue):
 
     def add(self, telemetry: Telemetry, command: Command, by_person: bool = False) -> None:
         time_ms = int(self._clock_s() * 1000)
+        tick = time_ms * MAX_SAVED_FRAMES_PER_S // 1000
+        # The simulator keeps two messages in flight, and puts the same picture in both.
+        if tick == self._last_tick or telemetry.jpeg == self._last_jpeg:
+            return
+        self._last_tick, self._last_jpeg = tick, telemetry.jpeg
         numbers = (telemetry.speed_mph, telemetry.steering_deg, telemetry.throttle, *command)
         self._later(lambda: self._write_row(self._write_image(time_ms, telemetry.jpeg), numbers, by_person))
 
     def _write_image(self, time_ms: int, jpeg: bytes) -> str:
         # The user may have moved the folder away.
         self.folder.mkdir(parents=True, exist_ok=True)
-        # Frames that share a millisecond take the next free one, so the names still sort in order.
+        # If the clock is set back or a name is taken, the next free one keeps the names in order.
         self._last_name_ms = max(time_ms, self._last_name_ms + 1)
         while True:
             path = self.folder / f"{stamp_for(self._last_name_ms)}.jpg"

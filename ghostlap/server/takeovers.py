@@ -42,6 +42,8 @@ class Takeover:
     frames_ms: list[int] = field(default_factory=list)
     # "discarded" or "left the road". After either, nothing more is saved until the wheel has been let go.
     fate: str | None = None
+    # The simulator sends each picture twice.
+    last_jpeg: bytes = b""
 
 
 class Takeovers:
@@ -57,8 +59,11 @@ class Takeovers:
             last = self.last = Takeover(recorder, now_s)
             self.count += 1
         last.steered_s, self._has_let_go = now_s, False
-        if not last.fate and (time_ms := recorder.add(telemetry, command)) is not None:
+        if last.fate or telemetry.jpeg == last.last_jpeg:
+            return
+        if (time_ms := recorder.add(telemetry, command)) is not None:
             last.frames_ms.append(time_ms)
+            last.last_jpeg = telemetry.jpeg
 
     def let_go(self) -> None:
         self._has_let_go = True
