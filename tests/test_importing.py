@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 
 import cv2
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -136,11 +137,18 @@ def test_an_import_for_driving_is_kept_and_bears_a_bad_cache(theirs, tmp_path, m
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
     written_ns = (entry := ready_to_use(theirs, arguments)).stat().st_mtime_ns
     assert ready_to_use(theirs, arguments).stat().st_mtime_ns == written_ns
+    whole = entry.read_bytes()
+    with h5py.File(entry, "r+") as file:
+        kernels = []
+        file.visititems(lambda name, item: kernels.append(item) if "kernel" in name else None)
+        kernels[-1][...] = 0
+    assert entry.read_bytes() != whole
+    assert weights_digest(ready_to_use(theirs, arguments)) == weights_digest(theirs)
     entry.write_bytes(b"bit rot")
     for cache in (tmp_path / "cache", theirs / "not a folder"):
         monkeypatch.setenv(CACHE_VARIABLE, str(cache))
         assert open_model(ready_to_use(theirs, arguments)).info.preprocessing.kept_rows == 75
-    assert capsys.readouterr().out.count('--preprocess "crop 60:135, rgb, resize 8x16"') == 4
+    assert capsys.readouterr().out.count('--preprocess "crop 60:135, rgb, resize 8x16"') == 5
 
 
 @pytest.mark.parametrize("limit_bytes", [5000, 30_000])

@@ -149,6 +149,30 @@ def test_a_changed_model_is_loaded_and_a_broken_one_is_not():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("name", "preprocess"), [("theirs.h5", "rgb, x/255, unchecked"), ("theirs.json", None)])
+def test_someone_elses_model_is_loaded_again_when_its_weights_change(name, preprocess):
+    from ghostlap.networks.backend import keras
+
+    def save(steering):
+        bias = keras.initializers.Constant(steering)
+        dense = keras.layers.Dense(1, kernel_initializer="zeros", bias_initializer=bias)
+        network = keras.Sequential([keras.Input((160, 320, 3)), keras.layers.GlobalAveragePooling2D(), dense])
+        if name.endswith(".json") and not Path(name).exists():
+            Path(name).write_text(network.to_json())
+        network.save("theirs.h5")
+
+    def change(port, lines):
+        with SimulatorWire(port) as wire:
+            before = ask(wire, grey_jpeg()).steering
+            save(-0.5)
+            eventually(lambda: f"The new {name} is driving." in lines, timeout_s=300)
+            return [before, ask(wire, grey_jpeg()).steering]
+
+    save(0.25)
+    assert serve_while(change, name, preprocess=preprocess)[0] == [0.25, -0.5]
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the command is split as a POSIX shell would")
 def test_the_retraining_command_runs_as_printed_and_spares_the_model(laps):
     shutil.copytree(laps, "my laps")

@@ -1,23 +1,23 @@
 """The options for someone else's model, which `model`, `drive` and `evaluate` share."""
 
 import argparse
-import atexit
 import hashlib
 import json
-import shutil
 import sys
-import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from ghostlap.cache import Cache
 from ghostlap.errors import GhostlapError
-from ghostlap.files import cache_folder, check_output
 from ghostlap.foreign.steps import FORM, stated_recipe
 from ghostlap.foreign.their_files import import_suffixes, open_model
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.recordings import load_recordings
 
 # Raise this when the same options would give another import.
-_IMPORT_VERSION = 3
+_IMPORT_VERSION = 4
+_IMPORTS = Cache("imported", most_entries=50)
 
 
 def add_foreign_options(parser: argparse.ArgumentParser) -> None:
@@ -42,44 +42,36 @@ def stated_lambdas(arguments: argparse.Namespace) -> dict[str, str]:
     return dict(each.split("=", 1) for each in arguments.lambdas)
 
 
-def ready_to_use(path: Path, arguments: argparse.Namespace) -> Path:
+def ready_to_use(path: Path, arguments: argparse.Namespace, report: Callable[[str], None] | None = None) -> Path:
     """The file itself or, given those options, its import, which is kept in the cache."""
     laps, preprocess, lambdas = arguments.recording, arguments.preprocess, stated_lambdas(arguments)
     if not (laps or preprocess or lambdas):
         return path
     file = open_model(path, lambdas, stated_recipe(preprocess or "none", None).preprocessing.input_shape)
-    digest = hashlib.sha256(json.dumps([_IMPORT_VERSION, file.sha256, preprocess, lambdas]).encode())
+    digest = hashlib.sha256(json.dumps([_IMPORT_VERSION, path.stem, file.sha256, preprocess, lambdas]).encode())
     if laps:
         recording = load_recordings(laps)
         digest.update(recording.fingerprint.tobytes() + recording.steering.tobytes())
-    imported = cache_folder() / "imported" / digest.hexdigest()[:24] / f"{path.stem}{import_suffixes(file)[0]}"
     # What is said goes to the error stream when the output is JSON.
-    stream = sys.stderr if getattr(arguments, "json", False) else sys.stdout
-    try:
-        info = open_model(imported).info
-    except (GhostlapError, OSError):
-        imported = _writable(imported)
-        lines, error = with_tensorflow(f"{__name__}:_import", path, imported, laps, preprocess, lambdas)
+    say = report or partial(print, file=sys.stderr if getattr(arguments, "json", False) else sys.stdout)
+    # The cache does not check hidden files.
+    name = f"{path.stem.lstrip('.') or 'model'}{import_suffixes(file)[0]}"
+
+    def fill(folder: Path) -> None:
+        lines, error = with_tensorflow(f"{__name__}:_import", path, folder / name, laps, preprocess, lambdas)
         if error:
-            stream.writelines(f"{line}\n" for line in lines)
-            raise error from None
-        info = open_model(imported).info
+            for line in lines:
+                say(line)
+            raise error
+
+    imported = _IMPORTS.folder(digest.hexdigest()[:24], fill) / name
+    info = open_model(imported).info
     assert info
     origin = info.training["imported_from"]
-    stream.writelines(f"{line}\n" for line in origin["remarks"])
-    print(f'Using {path} with --preprocess "{origin["preprocess"]}".', file=stream)
+    for line in origin["remarks"]:
+        say(line)
+    say(f'Using {path} with --preprocess "{origin["preprocess"]}".')
     return imported
-
-
-def _writable(entry: Path) -> Path:
-    """A cache that cannot be written costs only time."""
-    try:
-        check_output(entry, entry.suffix)
-        entry.unlink(missing_ok=True)
-        return entry
-    except (GhostlapError, OSError):
-        atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
-        return Path(folder, entry.name)
 
 
 def _import(

@@ -4,8 +4,8 @@ import argparse
 import os
 import subprocess
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import shipped_models_folder
+from ghostlap.foreign.saved_model import GRAPH_FILE
+from ghostlap.foreign.their_files import read_model
 from ghostlap.importing.options import ready_to_use
 from ghostlap.pilot import AnyModel, PilotSettings, load_compiled, load_model, require_steering
 from ghostlap.pilot.throttle import require_acceleration
@@ -25,6 +27,8 @@ from ghostlap.sim.track import TrackSettings, load_track
 
 _CHECK_MODEL_EVERY_S = 0.3
 AnyPath = str | os.PathLike[str]
+# When each of a model's files was written, and its size. None for one that is missing.
+_Version = dict[Path, tuple[int, int] | None]
 
 
 class Drive(NamedTuple):
@@ -67,16 +71,18 @@ def serve(
     model = shipped if model is None else model
     if not (callable(report) and isinstance(lambdas or {}, dict)):
         raise GhostlapError("report must be a function of a line, and lambdas a dict from layers' names to steps.")
-    if recording or preprocess or lambdas:
-        stated = [f"{layer}={steps}" for layer, steps in (lambdas or {}).items()]
-        foreign = argparse.Namespace(recording=recording, preprocess=preprocess, lambdas=stated)
-        model = ready_to_use(_path(model, "With these options, the model"), foreign)
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
-    loaded = _version_of(path) if path else None
+    stated = [f"{layer}={steps}" for layer, steps in (lambdas or {}).items()]
+    foreign = argparse.Namespace(recording=recording, preprocess=preprocess, lambdas=stated)
+    is_file = recording or preprocess or lambdas or isinstance(model, str | os.PathLike)
+    path = _path(model, "With these options, the model") if is_file else None
+    loaded = _version_of([path]) if path else {}
+    model = ready_to_use(path, foreign, report) if path else model
     frames_folder = None if image_folder is None else _path(image_folder, "image_folder")
     corrections = None if corrections is None else _path(corrections, "corrections")
     pedals = None if throttle_model is None else _load(throttle_model, require_acceleration, report)
     model = _load(model, require_steering, report)
+    if path and (model.path != path or not model.info):
+        loaded = _version_of(_files_of(path)) | loaded
 
     console, shown = Console(report), Demo(track.track, bool(path and path == shipped)) if demo else None
     with ExitStack() as stack:
@@ -86,7 +92,7 @@ def serve(
         if session.takes:
             session.takes[0].put_earlier_runs_aside()
         if path:
-            stack.enter_context(_reloading(path, loaded, session))
+            stack.enter_context(_reloading(path, foreign, loaded, session))
         simulator = stack.enter_context(_built_in_simulator(server, shown, track)) if shown else None
         interrupted = run_until_stopped(server, console)
     if shown and interrupted:
@@ -114,31 +120,38 @@ def _shipped_model(where: TrackSettings) -> Path:
     return shipped_models_folder() / f"{load_track(where.track).theme.name}.h5"
 
 
-def _version_of(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
+def _files_of(path: Path) -> Iterator[Path]:
+    """Someone else's model may be a network and its weights, or the folder of a SavedModel."""
+    for source in read_model(path)[2]:
+        yield from (source / GRAPH_FILE, *source.glob("variables/*")) if source.is_dir() else (source,)
+
+
+def _version_of(paths: Iterable[Path]) -> _Version:
+    version: _Version = dict.fromkeys(paths)
+    for path in version:
+        with suppress(OSError):
+            status = path.stat()
+            version[path] = status.st_mtime_ns, status.st_size
+    return version
 
 
 @contextmanager
-def _reloading(path: Path, loaded: tuple[int, int] | None, session: Session) -> Iterator[None]:
+def _reloading(path: Path, foreign: argparse.Namespace, loaded: _Version, session: Session) -> Iterator[None]:
     """Load the file again when it changes, while the old model drives. `loaded` is the version that it came from."""
     done = threading.Event()
 
     def watch() -> None:
         tried = seen = loaded
         while not done.wait(_CHECK_MODEL_EVERY_S):
-            seen, before = _version_of(path), seen
-            session.is_loading = seen not in (None, tried)
+            seen, before = _version_of(loaded), seen
+            session.is_loading = seen != tried and seen[path] is not None
             # A file that is still changing is still being copied.
             if not session.is_loading or seen != before:
                 continue
             tried = seen
             session.notify(f"{path.name} has changed. Loading it.")
             try:
-                session.use(load_compiled(path, check=require_steering))
+                session.use(load_compiled(ready_to_use(path, foreign, session.report), check=require_steering))
                 session.notify(f"The new {path.name} is driving.")
             except (GhostlapError, OSError) as error:
                 session.is_loading, session.refusal = False, str(error)
