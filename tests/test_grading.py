@@ -9,10 +9,12 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import av
+import h5py
 import psutil
 import pytest
 from hypothesis import given
@@ -30,6 +32,7 @@ from ghostlap.grading.results import RESULT_NAME, Drive, Result, load_result, sa
 from ghostlap.grading.roster import Submission, read_roster
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import weights_digest
+from ghostlap.networks.inspection import INFO_ATTRIBUTE
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.track_world import TrackCourse
@@ -177,6 +180,16 @@ def test_only_those_whom_a_change_concerns_are_graded_again(school, laps):
     assert school.grade("--recording", laps) == ["cy"]
 
 
+def test_a_result_that_another_ghostlap_stored_opens_but_is_not_reused(school):
+    school.grade()
+    folder = (school.output / table(school.output)["ada"]["report"]).parent
+    stored = json.loads((folder / RESULT_NAME).read_text())
+    stored["depends_on"]["ghostlap"] = "0" * 64
+    (folder / RESULT_NAME).write_text(json.dumps(stored))
+    assert load_result(folder).drives
+    assert school.grade() == ["ada"]
+
+
 def test_each_failure_has_its_reason_and_the_rest_go_on(school):
     school.grade(a="time", b="memory", c="idle", d="crash")
     rows = table(school.output)
@@ -252,7 +265,7 @@ def job_for(folder, files, **changes):
     [
         ({"ada/drive.py": b"", "ada/laps/driving_log.csv": b""}, "It holds no model file."),
         ({"ada.zip": zipped({"essay.pdf": b""})}, "It holds no model file."),
-        ({"ada.zip": b"PK"}, "ada.zip cannot be unpacked"),
+        ({"ada.zip": b"PK"}, "ada.zip is not a whole zip"),
         ({"ada.rar": b"Rar!"}, "ada.rar is an archive, but not a zip"),
         ({"ada/model.h5": LAKE_MODEL.read_bytes()[:9999]}, f"{Path('ada/model.h5')} is damaged"),
         ({"ada/1.h5": b"1", "ada/2.h5": b"2"}, "The submission holds several models"),
@@ -344,10 +357,50 @@ def test_a_model_that_could_not_finish_in_time_is_refused_at_once(tmp_path, monk
         worker._refuse_if_too_slow(model, job)
 
 
-def grading_process(folder, *options):
+def graded(folder, *options):
+    assert run_command("grade", [str(folder), "-o", str(folder.with_name("grades")), "--no-films", *options]) == 0
+    return table(folder.with_name("grades"))
+
+
+@pytest.mark.slow
+def test_nothing_in_a_description_changes_the_exams_speed(tmp_path):
+    (tmp_path / "class").mkdir()
+    shutil.copyfile(LAKE_MODEL, tmp_path / "class" / "honest.h5")
+    with h5py.File(shutil.copyfile(LAKE_MODEL, tmp_path / "class" / "edited.h5"), "r+") as file:
+        info = json.loads(file.attrs[INFO_ATTRIBUTE])
+        always_a_bend = [0] * (len(info["bend_head"]) - 1) + [1]
+        file.attrs[INFO_ATTRIBUTE] = json.dumps(info | {"bend_head": always_a_bend, "pace_mph": 3})
+    rows = graded(tmp_path / "class", *SHORT, "--jobs", "1")
+    assert float(rows["edited"]["mean_speed_mph"]) == pytest.approx(20, abs=1)
+    assert rows["edited"]["mean_speed_mph"] == rows["honest"]["mean_speed_mph"]
+
+
+@pytest.mark.slow
+def test_a_plain_keras_model_from_blackboard_is_graded(tmp_path):
+    if not (download := ROOT.parent / "shared" / "data" / "faults" / "blackboard").is_dir():
+        pytest.skip("the shared data is not here")
+    [row] = graded(shutil.copytree(download, tmp_path / "class"), *SHORT).values()
+    assert (row["problem"], row["rank"], row["preprocessing_from"]) == ("", "1", "raw frame")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no limit on a file's size")
+@pytest.mark.parametrize("name", ["ada.h5", "ada.zip"])
+def test_a_full_disk_stops_the_run_and_is_not_blamed_on_a_student(tmp_path, name):
+    import resource
+
+    model = LAKE_MODEL.read_bytes()
+    write_files(tmp_path / "class", {name: zipped({"model.h5": model}) if name.endswith(".zip") else model})
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (len(model) // 2, len(model) // 2))
+    with grading_process(tmp_path, preexec_fn=limit) as process:
+        said = process.communicate()[0]
+    assert process.returncode == 1 and "no more space" in said and "Traceback" not in said
+    assert not (tmp_path / "grades" / "grades.csv").exists()
+
+
+def grading_process(folder, *options, **more):
     command = [sys.executable, "-m", "ghostlap", "grade", "class", *SHORT, *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
-    return subprocess.Popen(command, cwd=folder, env=child_environment(), start_new_session=True, **pipes)
+    return subprocess.Popen(command, cwd=folder, env=child_environment(), start_new_session=True, **pipes, **more)
 
 
 @pytest.mark.slow
@@ -359,7 +412,9 @@ def test_a_real_class_from_end_to_end(tmp_path):
     own = inspect_model(LAKE_MODEL)
     load_network(own).save(tmp_path / "bare.h5")
     bare, steps = (tmp_path / "bare.h5").read_bytes(), "crop 60:135, yuv, resize 66x200, x/127.5 - 1"
-    expected = evaluate(LAKE_MODEL, "lake", laps=0.04, speed_mph=20).scores
+    # The exam takes only the steering.
+    follow = load_model(LAKE_MODEL).follow()
+    expected = evaluate(lambda frame: follow(frame, 0).steering, "lake", laps=0.04, speed_mph=20).scores
     trap = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
     files = {
         "Zoë/work/model.h5": LAKE_MODEL.read_bytes(),

@@ -95,6 +95,42 @@ def test_a_model_and_a_zip_from_canvas_are_one_submission(tmp_path):
     assert files == {"leebo_340934": ["model.h5", "laps.zip"]}
 
 
+@pytest.mark.parametrize("student", ["ada_12345", "kingada_LATE_87", "king_ada_12345", "anon_xY3z9", "LATE_anon_xY3z9"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["nvidia.h5", "preprocessing.txt", "run1.mov"],
+        ["nvidia.h5", "laps.zip", "preprocessing-1.txt"],
+        ["project.zip", "slides.pptx", "README"],
+    ],
+)
+def test_one_students_canvas_files_are_one_row(tmp_path, student, names):
+    on_canvas = [f"{student}_{6789012 + number}_{name}" for number, name in enumerate(names)]
+    assert roster_of(tmp_path, *on_canvas) == ({student: names}, [])
+
+
+def test_a_class_from_canvas_has_a_row_for_each_student_whatever_they_hand_in(tmp_path):
+    names = "ada_101_9001_best.h5", "ada_101_9002_last.h5", "bo_102_9003_a.zip", "bo_102_9004_b.zip", "cy_103_link.html"
+    expected = {"ada_101": ["best.h5", "last.h5"], "bo_102": ["a.zip", "b.zip"], "cy_103": ["link.html"]}
+    assert roster_of(tmp_path, *names) == (expected, [])
+
+
+def test_a_date_in_a_name_does_not_part_a_model_from_its_preprocessing(tmp_path):
+    names = ["ada_2026_1130_net.h5", "ada_2026_1130_net.txt"]
+    assert roster_of(tmp_path, *names) == ({"ada_2026_1130_net": names}, [])
+
+
+def test_blackboards_receipt_states_no_preprocessing_and_alone_it_still_gets_a_row(tmp_path):
+    bo, cy = "Project 3_blee_attempt_2026-11-30-14-02-11", "Project 3_cy_attempt_2026-11-30-15-00-00"
+    assert roster_of(tmp_path, f"{bo}.txt", f"{bo}_model.h5", f"{cy}.txt") == ({bo: ["model.h5"], cy: []}, [])
+
+
+@pytest.mark.parametrize("student", ["Ada King_4711", "Team 2_17", "Default group"])
+def test_moodles_loose_files_are_one_row(tmp_path, student):
+    names = ["net.h5", "preprocessing.txt"]
+    assert roster_of(tmp_path, *(f"{student}_assignsubmission_file_{name}" for name in names)) == ({student: names}, [])
+
+
 def test_a_pytorch_checkpoint_that_ends_in_tar_is_named_after_its_student(tmp_path):
     assert roster_of(tmp_path, "ada.pth.tar", "ada.txt") == ({"ada": ["ada.pth.tar", "ada.txt"]}, [])
 
@@ -157,8 +193,9 @@ def nested(depth):
         (zipped({"..\\..\\out.h5": b""}), "points outside it"),
         (zipped({"/out.h5": b""}), "points outside it"),
         (zipped({"C:out.h5": b""}), "points outside it"),
-        (zipped({"model.h5": b"m"})[:-30], "cannot be unpacked"),
-        (b"", "cannot be unpacked"),
+        (zipped({"model.h5": b"m"})[:-30], "is not a whole zip"),
+        (b"", "is not a whole zip"),
+        (zipped({"x" * 300 + ".h5": b""}), "cannot be unpacked"),
         (locked(zipped({"model.h5": b"m"})), "has a password"),
         (nested(3), "inside 3 other zips"),
         (zipped({"model.h5": bytes(2_000_000)}), "would unpack to 2 MB"),

@@ -3,23 +3,25 @@
 A model is only ever opened from the copy, which holds no code, links or devices.
 """
 
+import errno
 import hashlib
+import math
 import os
 import re
 import shutil
 import stat
-import zipfile
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from striprtf.striprtf import rtf_to_text
 
-from ghostlap.errors import GhostlapError, first_line
+from ghostlap.errors import GhostlapError
 from ghostlap.grading.roster import Submission
 from ghostlap.networks.guards import MAX_MODEL_BYTES
 from ghostlap.networks.inspection import CONFIG_MEMBER, WEIGHTS_MEMBER
 from ghostlap.recordings.driving_log import read_text
+from ghostlap.zips import OTHER_ARCHIVES, Allowance, BadZip, Zip, is_hidden
 
 STATEMENT_NAME = "preprocessing.txt"
 MAX_FILES = 200_000
@@ -27,17 +29,16 @@ MAX_FILES = 200_000
 MAX_BYTES = 4_000_000_000
 MAX_STATEMENT_BYTES = 20_000
 MAX_ZIP_DEPTH = 3
-# Learned weights hardly shrink in a zip. The allowance is for untrained ones.
-_MAX_ZIP_GROWTH, _ZIP_ALLOWANCE_BYTES = 20, 100_000_000
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# For untrained weights, which shrink in a zip as learned ones do not.
+_ZIP_ALLOWANCE_BYTES = 100_000_000
 # Notepad adds a second ending, TextEdit its own, and a browser or a platform a number.
 _STATEMENT = re.compile(r"preprocess(ing)?([-_ ]?\(?\d+\)?)?(\.txt|\.rtf)*", re.IGNORECASE)
 _MODEL_PART = re.compile(
     r".*\.(h5|hdf5|hd5|keras|json|onnx|pb|index|data-\d+-of-\d+|(pth?|ckpt)(\.tar)?|meta|tflite|pkl|safetensors)",
     re.IGNORECASE,
 )
-_OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
-_SKIPPED_FOLDERS = {"__MACOSX", "IMG", "site-packages", "node_modules"}
-_NOT_IN_A_FILE_NAME = re.compile(r'[\x00-\x1f<>:"|?*\\]')
+_SKIPPED_FOLDERS = {"IMG", "site-packages", "node_modules"}
 # What an editor makes of a typed minus, x or space. \x96 is the dash of Windows' older encoding.
 _AS_TYPED = str.maketrans("\u2013\u2014\u2212\x96\u00d7\u00a0\u2028", "----x \n")
 
@@ -60,8 +61,8 @@ def look_through(submission: Submission) -> Contents:
         status = path.stat(follow_symlinks=is_entry)
         if stat.S_ISLNK(status.st_mode):
             if _matters(inner) or not inner.suffix:
-                skipped.append(f"{inner} is a link, and links are not followed. Hand in the file itself.")
-        elif inner.suffix.lower() in _OTHER_ARCHIVES and not _matters(inner):
+                skipped.append(_is_a_link(inner))
+        elif inner.suffix.lower() in OTHER_ARCHIVES and not _matters(inner):
             skipped.append(f"{inner} is an archive, but not a zip. Unpack it, or hand in a zip.")
         elif _matters(inner) or (is_entry and len(submission.entries) == 1):
             if not stat.S_ISREG(status.st_mode):
@@ -104,18 +105,22 @@ def _files_of(submission: Submission) -> Iterator[tuple[Path, Path]]:
 
 
 def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name in _SKIPPED_FOLDERS
+    return is_hidden(name) or name in _SKIPPED_FOLDERS
 
 
-def _matters(inner: PureWindowsPath | Path) -> bool:
+def _matters(inner: PurePath) -> bool:
     return bool(_is_zip(inner) or _MODEL_PART.fullmatch(inner.name) or _STATEMENT.fullmatch(inner.name))
 
 
-def _is_zip(inner: PureWindowsPath | Path) -> bool:
+def _is_zip(inner: PurePath) -> bool:
     return inner.suffix.lower() == ".zip"
 
 
-def _too_large(inner: object) -> str:
+def _is_a_link(inner: PurePath) -> str:
+    return f"{inner} is a link, and links are not followed. Hand in the file itself."
+
+
+def _too_large(inner: PurePath) -> str:
     return f"{inner} is over the limit of {MAX_MODEL_BYTES // 10**9} GB. Hand in a smaller model."
 
 
@@ -135,67 +140,44 @@ class _Copier:
     """All the zips of one submission share the limits."""
 
     def __init__(self, skipped: list[str]) -> None:
-        self.skipped, self._bytes_left, self._files_left = list(skipped), MAX_BYTES, MAX_FILES
+        self.skipped, self._allowance = list(skipped), Allowance(MAX_FILES, MAX_BYTES, _ZIP_ALLOWANCE_BYTES)
 
     def unpack(self, source: Path, folder: Path, depth: int) -> None:
         """A zip that cannot be used is only skipped. It may be the student's recording, beside a sound model."""
         try:
-            with zipfile.ZipFile(source) as archive:
-                self._unpack(archive, source, folder, depth)
+            self._unpack(source, folder, depth)
             return
-        except GhostlapError as error:
+        except BadZip as error:
             self.skipped.append(f"{folder} {error}")
-        except Exception as error:  # Each way of compressing has its own kind of error.
-            self.skipped.append(f"{folder} cannot be unpacked ({first_line(error)}). Pack it again, or unpack it.")
+        except OSError as error:
+            if error.errno in DISK_IS_FULL:
+                raise
+            # Such as a name that is too long for this system.
+            self.skipped.append(f"{folder} cannot be unpacked ({error.strerror}). Pack it again, or unpack it.")
         shutil.rmtree(folder, ignore_errors=True)
 
-    def _unpack(self, archive: zipfile.ZipFile, source: Path, folder: Path, depth: int) -> None:
+    def _unpack(self, source: Path, folder: Path, depth: int) -> None:
         if depth > MAX_ZIP_DEPTH:
-            raise GhostlapError(f"lies inside {MAX_ZIP_DEPTH} other zips, which is the limit. Hand in one zip.")
-        members = self._members(archive, folder)
-        size_bytes = sum(member.file_size for member in members.values())
-        if size_bytes > min(self._bytes_left, _ZIP_ALLOWANCE_BYTES + _MAX_ZIP_GROWTH * source.stat().st_size):
-            raise GhostlapError(f"would unpack to {size_bytes // 10**6:,} MB, which is too much. Hand in one model.")
-        self._bytes_left -= size_bytes
+            raise BadZip(f"lies inside {MAX_ZIP_DEPTH} other zips, which is the limit. Hand in one zip.")
+        archive = Zip(
+            source,
+            lambda inner: _matters(inner) and not any(map(_is_clutter, inner.parts)),
+            self._allowance,
+            lambda inner: math.inf if _is_zip(inner) else MAX_MODEL_BYTES,
+        )
+        self.skipped += [_is_a_link(folder / inner) for inner in archive.links]
+        self.skipped += [_too_large(folder / inner) for inner in archive.too_large]
         folder.mkdir()
         # A .keras file is a zip, and some browsers rename it so.
-        if {CONFIG_MEMBER, WEIGHTS_MEMBER} <= set(archive.namelist()):
+        if {CONFIG_MEMBER, WEIGHTS_MEMBER} <= archive.all_names:
             shutil.copyfile(source, folder / "model.keras")
             return
-        for target, member in members.items():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            packed = target.with_name(target.name + ".packed") if _is_zip(target) else target
-            with archive.open(member) as stream, packed.open("xb") as file:
-                shutil.copyfileobj(stream, file)
-            if _is_zip(target):
-                self.unpack(packed, target, depth + 1)
-                packed.unlink()
-
-    def _members(self, archive: zipfile.ZipFile, folder: Path) -> dict[Path, zipfile.ZipInfo]:
-        self._files_left -= len(archive.infolist())
-        if self._files_left < 0:
-            raise GhostlapError(f"takes it over {MAX_FILES:,} files, which is the limit. Hand in only the model.")
-        members = {}
-        for member in archive.infolist():
-            # Some Windows programs write backslashes.
-            inner = PureWindowsPath(member.filename)
-            # No folder is made for its own entry, so the "/" that Dropbox writes does no harm.
-            if member.is_dir():
-                continue
-            if inner.anchor or ".." in inner.parts:
-                raise GhostlapError(f"holds {member.filename[:80]!r}, which points outside it. Pack it again.")
-            if not _matters(inner) or any(map(_is_clutter, inner.parts)):
-                continue
-            target = folder.joinpath(*(_NOT_IN_A_FILE_NAME.sub("_", part) for part in inner.parts))
-            if member.flag_bits & 1:
-                raise GhostlapError("has a password. Pack it again without one.")
-            if stat.S_ISLNK(member.external_attr >> 16):
-                self.skipped.append(f"{target} is a link, and links are not followed. Hand in the file itself.")
-            elif member.file_size > MAX_MODEL_BYTES and not _is_zip(inner):
-                self.skipped.append(_too_large(target))
-            else:
-                members[target] = member
-        return members
+        archive.unpack(folder)
+        for inner in filter(_is_zip, archive.members):
+            # No member is hidden, so this name is free.
+            packed = (folder / inner).rename(folder / ".packed")
+            self.unpack(packed, folder / inner, depth + 1)
+            packed.unlink()
 
 
 def stated_steps(copy: Path, model: Path) -> str | None:

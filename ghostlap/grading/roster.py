@@ -10,22 +10,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ghostlap.errors import GhostlapError
+from ghostlap.importing.submissions import MODEL_ENDINGS
+from ghostlap.zips import OTHER_ARCHIVES
 
 MAX_SUBMISSIONS = 2000
-# How Moodle and Blackboard name what one student has handed in.
-_PLATFORM_NAMES = (
-    re.compile(r"(?P<student>.+_\d+)_assignsubmission_[a-z]+_?(?P<file>.*)"),
-    re.compile(r"(?P<student>.+_attempt_\d{4}(?:-\d\d){5})_(?P<file>.+)"),
+# As Moodle's downloader.php names a student's folder or file. The number is missing only for the default group.
+_MOODLE_NAME = re.compile(r"(?P<student>.+)_assignsubmission_[a-z]+_?(?P<file>.*)")
+# Beside the files of each attempt, Blackboard puts a receipt that has no name of its own.
+_BLACKBOARD_NAME = re.compile(r"(?P<student>.+_attempt_\d{4}(?:-\d\d){5})(?:_(?P<file>.+)|\.txt)")
+# As Canvas's content_zipper.rb does: the student's name in small letters and number, or a code in anonymous grading.
+# Then come the file's number and name, or a word for a typed answer. No word marks the name as Canvas's own.
+_CANVAS_NAME = re.compile(
+    r"(?P<student>(?:LATE_)?anon_[a-zA-Z0-9]{5}|(?P<name>[^A-Z]+?)_(?:LATE_|late_)?\d+)"
+    r"_(?:(?P<file_number>\d{3,})_|(?=(?:text|link)\.html$))(?P<file>.+)"
 )
-# Canvas writes the name in small letters, the student's number and the file's. No word marks the name as its own.
-_CANVAS_NAME = re.compile(r"(?P<student>[^_A-Z]+_(?:LATE_|late_)?\d{3,})_\d{5,}_(?P<file>.+)")
+# A teacher's own names begin with a course or two, and Canvas's with many people.
+_FEWEST_CANVAS_NAMES = 3
 _ENDING = re.compile(r"(\.weights|\.keras|\.h5|\.tar|\.pth?|\.ckpt)?\.[a-z]\w{0,10}$|\.7z$", re.IGNORECASE)
 # Such a file belongs to the submission of the same name, and is not one itself.
 _STATEMENT_ENDING = re.compile(r"([._ -]preprocess(ing)?)?(\.txt|\.rtf)+$", re.IGNORECASE)
 _MODEL_PART_ENDING = re.compile(r"(\.json|\.onnx\.data)$", re.IGNORECASE)
 _PAPERWORK = (".csv", ".html", ".md", ".xlsx", ".xls", ".ods")
 # Beside a submission of the same name, these are ignored. Alone, they get a row, so that no student goes missing.
-_EXTRAS = (".py", ".ipynb", ".pdf", ".docx", ".mp4", ".png", ".jpg")
+_EXTRAS = (".py", ".ipynb", ".pdf", ".docx", ".mp4", ".mov", ".avi", ".mkv", ".webm", ".gif", ".png", ".jpeg", ".jpg")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 # Control characters, line breaks, and those that turn the direction of the text round.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -71,11 +78,10 @@ def read_roster(folder: Path, holds_results: Callable[[Path], bool] = lambda _: 
             continue
         if holds_results(path):
             left_out.append(name)
-        elif found := next(
-            filter(None, (pattern.fullmatch(name) for pattern in _PLATFORM_NAMES)), from_canvas.get(path)
-        ):
+        elif found := _MOODLE_NAME.fullmatch(name) or _BLACKBOARD_NAME.fullmatch(name) or from_canvas.get(path):
             entries = by_student.setdefault(found["student"], {})
-            entries[found["file"] if found["file"] not in ("", ".", "..", *entries) else name] = path
+            if found["file"] is not None:
+                entries[found["file"] if found["file"] not in ("", ".", "..", *entries) else name] = path
         elif _is_folder(path):
             own.append(path)
         elif _STATEMENT_ENDING.search(name) or _MODEL_PART_ENDING.search(name):
@@ -105,17 +111,24 @@ def _named_by_canvas(paths: list[Path]) -> dict[Path, re.Match[str]]:
     for path in paths:
         if (found := _CANVAS_NAME.fullmatch(path.name)) and not _is_folder(path):
             by_student.setdefault(found["student"], {})[path] = found
+    # Only a code has no name.
+    names = {found["name"] or student for student, files in by_student.items() for found in files.values()}
     named: dict[Path, re.Match[str]] = {}
     for files in by_student.values():
-        works = [found["file"] for found in files.values() if not _only_accompanies(found["file"])]
-        if len(works) <= 1 or sum(name.lower().startswith("model") for name in works) == 1:
+        # Canvas gives each file a number of its own.
+        if len({found["file_number"] for found in files.values()}) < len(files):
+            continue
+        if len(names) >= _FEWEST_CANVAS_NAMES or _are_one_students([found["file"].lower() for found in files.values()]):
             named |= files
     return named
 
 
-def _only_accompanies(name: str) -> bool:
-    is_companion = _STATEMENT_ENDING.search(name) or _MODEL_PART_ENDING.search(name)
-    return bool(is_companion) or name.lower().endswith(_PAPERWORK + _EXTRAS)
+def _are_one_students(names: list[str]) -> bool:
+    """Each student hands in a model, and at most one file that is called model or preprocessing."""
+    works = [name for name in names if name.endswith((*MODEL_ENDINGS, ".zip", *OTHER_ARCHIVES))]
+    models = [name for name in works if name.startswith("model")]
+    statements = [name for name in names if name.startswith("preprocess")]
+    return len(works) <= 1 or len(models) == 1 or (len(statements) == 1 and not models)
 
 
 def _is_folder(path: Path) -> bool:
@@ -146,7 +159,9 @@ def _named_apart(submissions: list[Submission]) -> list[Submission]:
     named: dict[str, Submission] = {}
     for submission in submissions:
         name = printable(submission.name)
-        first = name = printable(next(iter(submission.entries.values())).name) if shared[name] > 1 else name
+        if shared[name] > 1 and submission.entries:
+            name = printable(next(iter(submission.entries.values())).name)
+        first = name
         number = 1
         while name in named:
             name = f"{first} ({(number := number + 1)})"

@@ -19,7 +19,7 @@ from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import PREVIOUS_FOLDER, check_output
 from ghostlap.grading import worker
-from ghostlap.grading.contents import Contents, look_through
+from ghostlap.grading.contents import DISK_IS_FULL, Contents, look_through
 from ghostlap.grading.gradebook import PAGE_NAME, STUDENTS_FOLDER, TABLE_NAME, Row, in_one_line, ranked, save_gradebook
 from ghostlap.grading.limits import Ending, Launch, Limits, run_limited
 from ghostlap.grading.results import RESULT_NAME, Result, load_result, save_result
@@ -132,8 +132,19 @@ def _claiming(output: Path) -> Iterator[Path]:
         scratch.mkdir(exist_ok=True)
         try:
             yield scratch
+        except OSError as error:
+            if error.errno in DISK_IS_FULL:
+                raise _disk_is_full(output) from error
+            raise
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _disk_is_full(output: Path) -> GhostlapError:
+    return GhostlapError(
+        f"Grading has stopped, because there is no more space for {output}. Free some space, and run the same command "
+        "again. The finished submissions are kept."
+    )
 
 
 def _shared_circumstances(grading: Grading) -> dict[str, Any]:
@@ -211,6 +222,8 @@ def _launch(job: worker.Job) -> Launch:
 
 
 def _result_of(job: worker.Job, ending: Ending, grading: Grading) -> Result:
+    if ending.exit_code == worker.EXIT_DISK_FULL:
+        raise _disk_is_full(grading.output)
     if not ending.excess and (result := load_result(job.output)):
         return result
     limits = grading.limits

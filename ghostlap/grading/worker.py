@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ghostlap.arrays import Floats
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install, first_line
 from ghostlap.evaluation import Conditions, Evaluation
 from ghostlap.evaluation.closed_loop import run
@@ -21,16 +22,19 @@ from ghostlap.evaluation.scores import Scores
 from ghostlap.evaluation.verdict import judge
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.geometry.car import MPS_PER_MPH
-from ghostlap.grading.contents import STATEMENT_NAME, Contents, copy_out, stated_steps
+from ghostlap.grading.contents import DISK_IS_FULL, STATEMENT_NAME, Contents, copy_out, stated_steps
 from ghostlap.grading.limits import end_with
 from ghostlap.grading.results import Drive, Result, save_result
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import model_candidates, model_files, prepare_model, weights_digest
-from ghostlap.pilot import BadOutput, SteeringModel
+from ghostlap.pilot import BadOutput, CompiledModel, SteeringModel
+from ghostlap.pilot.models import Follower, Prediction
 from ghostlap.recordings import Recording
 from ghostlap.sim.track import TrackSettings, load_track
 from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
 
+# The result cannot be written then, so this exit code tells the parent.
+EXIT_DISK_FULL = 28
 # The messages about other people's models name these options, which a student cannot give here.
 _OPTIONS = ("--preprocess", "--lambda")
 _TIMED_FRAMES = 3
@@ -59,7 +63,24 @@ class _OnlyDrive(Trial):
         return [self.scores] * len(changes)
 
 
+class _SteeringOnly(CompiledModel):
+    """The exam takes a model's steering and nothing else. One that claimed a bend everywhere would crawl round."""
+
+    def __init__(self, model: CompiledModel, name: str) -> None:
+        SteeringModel.__init__(self, name, model.info)
+        self._model, self.path, self.parts = model, model.path, model.parts
+        self.named_as = (Path(model.path.name),)
+
+    def follow(self) -> Follower:
+        predict = self._model.follow()
+        return lambda frame, time_s: Prediction(predict(frame, time_s).steering)
+
+    def run(self, part: str, example: np.ndarray) -> Floats:
+        return self._model.run(part, example)
+
+
 def grade_submission(job: Job) -> Result:
+    """Raises only if the disk is full, which is no fault of the student's."""
     result, notes = Result(), list[str]()
     try:
         with explaining_broken_install():
@@ -76,13 +97,25 @@ def grade_submission(job: Job) -> Result:
                 preprocessing_from=prepared.decided_by,
                 preprocessing=prepared.statement,
             )
-            model = prepared.model
-            model.name, model.named_as = job.name, (Path(model.path.name),)
+            model = _SteeringOnly(prepared.model, job.name)
             _refuse_if_too_slow(model, job)
             result = replace(result, drives=[_drive(model, track, job) for track in job.exam.tracks])
-    except Exception as error:  # Whatever goes wrong belongs in this student's row.
+    except Exception as error:  # Whatever else goes wrong belongs in this student's row.
+        if _is_from_a_full_disk(error):
+            raise
         result = replace(result, problem=_as_submitted(_explained(error, job), job))
     return replace(result, notes=[_as_submitted(note, job) for note in notes])
+
+
+def _is_from_a_full_disk(error: BaseException | None) -> bool:
+    while error:
+        if isinstance(error, OSError) and error.errno in DISK_IS_FULL:
+            return True
+        # An error from TensorFlow's process has lost its cause, and keeps only its words.
+        if str(error).startswith("Cannot write") and any(os.strerror(code) in str(error) for code in DISK_IS_FULL):
+            return True
+        error = error.__cause__
+    return False
 
 
 def _find_model(job: Job, skipped: list[str]) -> tuple[Path, Path]:
@@ -175,7 +208,12 @@ def main(job_file: str, parent_pid: str, program: str) -> None:
     # The commands in the report are written in the way that the teacher starts them.
     sys.argv[0] = program
     job = pickle.loads(Path(job_file).read_bytes())
-    save_result(grade_submission(job), job.output)
+    try:
+        save_result(grade_submission(job), job.output)
+    except Exception as error:
+        if _is_from_a_full_disk(error):
+            sys.exit(EXIT_DISK_FULL)
+        raise
 
 
 if __name__ == "__main__":

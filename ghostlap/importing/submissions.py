@@ -26,6 +26,7 @@ _USABLE_SUFFIXES = (".h5", ".hdf5", ".hd5", ".keras", ".onnx")
 _PYTORCH_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar")
 # Opening one of these gives a message that says what it is.
 _OTHER_SUFFIXES = (*_PYTORCH_SUFFIXES, ".ckpt", ".ckpt.tar", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
+MODEL_ENDINGS = _USABLE_SUFFIXES + _OTHER_SUFFIXES
 _SKIPPED_FOLDERS = {"__MACOSX", "IMG", "previous", "site-packages"}
 _STATEMENTS = {"stated": "stated: {}", "searched": "searched, and clear: {}", "raw frame": "it takes the raw frame"}
 _LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
@@ -82,7 +83,7 @@ def prepare_model(
 
 def model_files(folder: Path) -> list[Path]:
     """The files at any depth that look like models, likeliest first. Links are not followed, and nothing is opened."""
-    files = [path for path in _files_in(folder) if path.name.lower().endswith(_USABLE_SUFFIXES + _OTHER_SUFFIXES)]
+    files = [path for path in _files_in(folder) if path.name.lower().endswith(MODEL_ENDINGS)]
     return sorted(files, key=lambda path: (*_unlikeliness(path), path))
 
 

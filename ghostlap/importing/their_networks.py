@@ -83,4 +83,4 @@ def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, .
         raise GhostlapError(
             f"{path} stores no input shape, and its weights fit none that was tried. State it with --preprocess "
             f'"{FORM}". ({errors[0]})'
-        )
+        ) from errors[0]
