@@ -293,7 +293,7 @@ VAST = {
 @pytest.mark.parametrize("name", VAST)
 def test_vast_tensors_are_refused_before_any_is_made(name, tmp_path, monkeypatch):
     saved(tmp_path / "model.keras", VAST[name][0])
-    monkeypatch.delattr("ghostlap.networks.export._probes")
+    monkeypatch.delattr("ghostlap.networks.export.probes_for")
     with pytest.raises(GhostlapError, match=VAST[name][1]):
         load_compiled(tmp_path / "model.keras")
 

@@ -13,14 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-import simplejpeg
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, explaining_broken_install, first_line
 from ghostlap.files import cannot_write, writing
-from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks import guards, onnx_file
 from ghostlap.networks.architecture import HEAD_LAYER, NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
@@ -35,6 +32,7 @@ from ghostlap.networks.model_file import (
 )
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.parts import encoder_of, head_of, remade
+from ghostlap.networks.probes import input_shapes, probes_for
 from ghostlap.networks.quiet import native_logs_hidden
 from ghostlap.networks.runtime import NETWORK, WHOLE, Parts, Runtime
 from ghostlap.networks.whole_numbers import quicker_versions
@@ -49,9 +47,6 @@ with explaining_broken_install(), native_logs_hidden():
 TOLERANCE = 2e-3
 # The aim is 0.005 on any frame of a road, and the probes are few.
 ROUNDING_TOLERANCE = 2.5e-3
-_WINDOW_PROBES = 4
-# Eight views of each built-in track, one above the other.
-_ROAD_FRAMES = Path(__file__).with_name("road_frames.jpg")
 _ONNX_OPSET = 17
 # Keras adds a few variables that it does not save, and the layers that replace a Lambda may have fixed weights.
 _UNSAVED_VALUES = 2_000_000
@@ -66,8 +61,8 @@ def compile_model(file: ModelFile, for_driving: bool = True) -> Parts:
                 check_output_is_steering(model)
             # LiteRT has no mixed precision.
             model = remade(model) if "float16" in model.to_json() else model
-            traced = _trace(model, shapes := _input_shapes(model, file))
-            probes = _probes(shapes, file)
+            traced = _trace(model, shapes := input_shapes(model, file.info))
+            probes = probes_for(shapes, file.info)
             expected = np.concatenate([traced(*probe) for probe in probes])
             if not np.isfinite(expected).all():
                 raise GhostlapError("its output is not a number. Its training diverged, or a layer divides by zero.")
@@ -192,8 +187,8 @@ def as_onnx(file: ModelFile) -> tuple[bytes, Floats, Floats]:
         with blaming(file.path):
             check_output_is_steering(model)
             model = remade(model) if "float16" in model.to_json() else model
-            traced = _trace(model, shapes := _input_shapes(model, file))
-            frames = np.concatenate([frame for [frame] in _probes(shapes, file)])
+            traced = _trace(model, shapes := input_shapes(model, file.info))
+            frames = np.concatenate([frame for [frame] in probes_for(shapes, file.info)])
             signature = [tf.TensorSpec((1, *shapes[0]), name="frame")]
             logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
             try:
@@ -209,10 +204,6 @@ def export_keras(file: ModelFile, path: Path) -> list[Path]:
     model = load_bounded(file)
     with writing(path) as scratch:
         write_model(model, file.info, scratch)
-        saved = load_bounded(replace(file, content=scratch.read_bytes(), suffix=".keras"))
-        for probe in map(as_input, _probes(_input_shapes(model, file), file)):
-            if not np.allclose(saved.predict_on_batch(probe), model.predict_on_batch(probe), TOLERANCE, TOLERANCE):
-                raise GhostlapError(f"Saved as .keras, {file.path} gives other outputs. Export it to LiteRT instead.")
     return [path]
 
 
@@ -302,22 +293,6 @@ def _convert(traced: Any) -> tuple[bytes, Runtime]:
             place = next((call.name for call in detail.location.call), "")
             what = f"the operation {detail.operator.name.removeprefix('tf.')} at {place[-100:]!r}"
         raise GhostlapError(f"LiteRT, which drives the model, cannot run {what}. Replace that layer.") from error
-
-
-def _input_shapes(model: keras.Model, file: ModelFile) -> list[tuple[int, ...]]:
-    if file.info and not file.info.window.is_single_frame:
-        return [given.shape[1:] for given in model.inputs]
-    return [file.info.preprocessing.frame_shape if file.info else FRAME_SHAPE]
-
-
-def _probes(shapes: list[tuple[int, ...]], file: ModelFile) -> list[list[Floats]]:
-    """Frames of a road, or made-up windows. Each is a batch of one for each of the model's inputs."""
-    if file.info and not file.info.window.is_single_frame:
-        rng = np.random.default_rng(0)
-        return [[rng.standard_normal((1, *shape), np.float32) for shape in shapes] for _ in range(_WINDOW_PROBES)]
-    [(height, width, _)] = shapes
-    frames = simplejpeg.decode_jpeg(_ROAD_FRAMES.read_bytes()).reshape(-1, *FRAME_SHAPE)
-    return [[cv2.resize(frame, (width, height))[None].astype(np.float32)] for frame in frames]
 
 
 @contextmanager

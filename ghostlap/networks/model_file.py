@@ -1,11 +1,13 @@
 """Saving and loading the model file: a plain Keras model, with a description beside it."""
 
+import random
 import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.files import writing
@@ -15,11 +17,15 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.fixed_layers import filtered, in_hue_space
 from ghostlap.networks.inspection import INFO_ATTRIBUTE, INFO_MEMBER, ONNX_SUFFIX, WHICH_OUTPUT, ModelFile
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.normalisation import renew_statistics, with_constant_statistics
 from ghostlap.networks.onnx_file import count_weights
+from ghostlap.networks.probes import answers_of, input_shapes, probes_for
 from ghostlap.networks.stand_ins import StandIn, without_stand_ins
 from ghostlap.samples.preprocessing import HUE_SPACES, Preprocessing
 
 _SPARE_BYTES = 2_000_000
+# The file and its source do the same arithmetic.
+_READ_BACK_TOLERANCE = 1e-4
 
 
 def with_preprocessing(network: keras.Model, preprocessing: Preprocessing) -> keras.Model:
@@ -56,16 +62,41 @@ def save_model(network: keras.Model, path: Path, info: ModelInfo | None = None) 
 
 
 def write_model(model: keras.Model, info: ModelInfo | None, path: Path) -> None:
+    """Every Keras file is written here. Give a scratch path, since the file may be refused once it is read back."""
     # HDF5 does not recover from a full disk. A plain write of more than it will need fails cleanly.
     path.write_bytes(bytes(4 * model.count_params() + len(info.to_json() if info else "") + _SPARE_BYTES))
     path.unlink()
-    model.save(path)
+    with_constant_statistics(model).save(path)
     if info and path.suffix == ".keras":
         with zipfile.ZipFile(path, "a") as archive:
             archive.writestr(INFO_MEMBER, info.to_json())
     elif info:
         with h5py.File(path, "r+") as file:
             file.attrs[INFO_ATTRIBUTE] = info.to_json()
+    _require_same_steering(model, info, path)
+
+
+def _require_same_steering(source: keras.Model, info: ModelInfo | None, path: Path) -> None:
+    """The file is read as plain Keras reads it, with none of the repairs of `load_model`."""
+    other_file = "Write a .keras file instead, or replace" if path.suffix != ".keras" else "Replace"
+    next_step = f"{other_file} the network's least usual layer."
+    # New layers draw their seeds from `random`, which would change a seeded training.
+    state = random.getstate()
+    try:
+        saved = keras.models.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras raises many kinds for a file that it cannot read.
+        raise GhostlapError(
+            f"Keras cannot read the saved network back ({first_line(error)}), so no file was written. {next_step}"
+        ) from error
+    finally:
+        random.setstate(state)
+    first, *_, last = probes_for(input_shapes(source, info), info)
+    batch = [np.concatenate(pair) for pair in zip(first, last, strict=True)]
+    actual, expected = answers_of(saved, batch), answers_of(source, batch)
+    if not np.allclose(actual, expected, _READ_BACK_TOLERANCE, _READ_BACK_TOLERANCE, equal_nan=True):
+        raise GhostlapError(
+            f"Saved as {path.suffix} and read back, the network steers differently, so no file was written. {next_step}"
+        )
 
 
 def load_model(file: ModelFile) -> keras.Model:
@@ -76,9 +107,11 @@ def load_model(file: ModelFile) -> keras.Model:
         copy = Path(folder, "model" + file.suffix)
         copy.write_bytes(file.content)
         try:
-            if file.info:
-                return keras.models.load_model(copy, compile=False, safe_mode=True)
-            return without_stand_ins(keras.models.load_model(copy, {"StandIn": StandIn}, compile=False, safe_mode=True))
+            model = keras.models.load_model(
+                copy, None if file.info else {"StandIn": StandIn}, compile=False, safe_mode=True
+            )
+            renew_statistics(model)
+            return without_stand_ins(model)
         except Exception as error:  # Keras raises many kinds for a file that it cannot read.
             raise GhostlapError(
                 f"Keras cannot load {file.path} ({first_line(error)}). "

@@ -5,6 +5,7 @@ from typing import Any
 from ghostlap.networks.architecture import BACKBONE_ENDING, ENCODER_ENDING, HEAD_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.guards import dicts_in
+from ghostlap.networks.normalisation import renew_statistics
 from ghostlap.samples.windows import Window
 
 
@@ -59,4 +60,5 @@ def remade(network: keras.Model, dropout: float | None = None, policy: str = "fl
             entry["config"]["rate"] = dropout
     copy = keras.Model.from_config(config)
     copy.set_weights(network.get_weights())
+    renew_statistics(copy)
     return copy
