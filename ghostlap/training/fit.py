@@ -102,6 +102,12 @@ def fit(
                 is_best = settings.patience and checkpoint.best_epoch == epoch
                 report(f"{title}: {losses}{', best so far' if is_best else ''}")
             report(f"Stopped: {reason}.")
+            lowest = min(each.validation_loss for each in checkpoint.history)
+            if settings.stop_loss is not None and lowest > settings.stop_loss:
+                report(
+                    f"The validation loss never reached the stop loss of {settings.stop_loss:g}. Its lowest was "
+                    f"{lowest:.4g}. Train for longer, add laps, or raise --stop-loss."
+                )
         except KeyboardInterrupt:
             if not checkpoint.history:
                 report("No epoch had finished, so no model was written.")

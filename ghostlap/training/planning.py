@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.networks import adopting, imagenet
-from ghostlap.networks.architecture import Architecture, Plan
+from ghostlap.networks.architecture import Architecture, Plan, Preset
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
 from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile, inspect_model
 from ghostlap.networks.model_info import ModelInfo
@@ -27,6 +27,7 @@ from ghostlap.samples.windows import Window, interval_for
 from ghostlap.settings import option_name
 from ghostlap.training import settings as options
 from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.retraining import retraining_preset, settings_of
 from ghostlap.training.samples import Classic
 from ghostlap.training.sequences import SequencePipeline
 from ghostlap.training.settings import CLASSIC, VIEWPOINTS, TrainSettings
@@ -48,6 +49,8 @@ class Design:
     augment: OwnFunction
     balance: OwnFunction
     given: dict[str, Any]
+    # How the parent was trained, where nothing else is given.
+    of_parent: Preset = field(default_factory=dict)
     # With no short first try.
     in_full: bool = False
 
@@ -89,7 +92,7 @@ def design(model: Any = None, augment: Source = None, balance: Source = None, **
     own = OwnFunction("augment", augment), OwnFunction("balance", balance)
     for function, group in zip(own, (options.AugmentSettings, options.BalanceSettings), strict=True):
         _require_keywords(function, options.names_in(group) & given.keys())
-    return Design(architecture, build_model, parent, *own, given)
+    return Design(architecture, build_model, parent, *own, given, settings_of(parent, given) if parent else {})
 
 
 def route_of(laps: Laps, report: Callable[[str], None] = print) -> Route:
@@ -106,7 +109,7 @@ def usual_split(recording: Recording, design: Design) -> Split:
             "These are only corrections, and a model that learns them alone forgets the rest of the road. "
             "Name the laps that it first learned from as well."
         )
-    share = design.given.get("held_out", TrainSettings.held_out)
+    share = (design.of_parent | design.given).get("held_out", TrainSettings.held_out)
     return split_by_stretches(recording, share, parent.trained_frames if parent else None)
 
 
@@ -123,16 +126,17 @@ def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
     recording, architecture, parent, given = route.recording, design.architecture, design.parent_info, design.given
     window = parent.window if parent else replace(architecture.window, interval_s=interval_for(recording))
     _check_data(recording, design, window)
-    preset = options.preset_for(architecture, given.get("preset", options.DEFAULT_PRESET), recording.data_set)
-    preset |= {} if window.target == "steering" else ACCELERATION
-    wanted, obstacle = options.wanted_recipe(given, preset), _why_no_viewpoints(route, split, window)
+    preset, parents_recipe = _preset(design, recording, window), design.of_parent.get("recipe")
+    wanted = options.wanted_recipe(given, {} if parents_recipe else preset)
+    obstacle = _why_no_viewpoints(route, split, window)
     if obstacle and wanted == VIEWPOINTS:
         raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {obstacle} Or use --recipe {CLASSIC}.")
     if obstacle and not wanted and parent and (parent.bend_head or "bend_ahead" in parent.window.outputs):
         raise GhostlapError(
             f"These laps alone would spoil the model, because {obstacle} Name the laps that it learned from as well."
         )
-    settings = options.resolve(CLASSIC if obstacle else wanted or VIEWPOINTS, preset, given, bool(parent))
+    name = CLASSIC if obstacle else wanted or parents_recipe or VIEWPOINTS
+    settings = options.resolve(name, retraining_preset(name, preset, design.of_parent) if parent else preset, given)
 
     if not wanted and settings.recipe == CLASSIC and route.doubts:
         # Nobody asked for the recorded steering, and the images say that some of it is wrong.
@@ -148,7 +152,8 @@ def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
     elif recording.data_set != SIMULATOR or window.target != "steering":
         recipe = Classic(recording, settings, f"Recipe: {CLASSIC}, on the recorded {window.target}.")
     else:
-        recipe = Classic(recording, settings, f"Recipe: {CLASSIC}" + ("." if wanted else f", because {obstacle}"))
+        ending = f", because {obstacle}" if obstacle and not wanted else "."
+        recipe = Classic(recording, settings, f"Recipe: {CLASSIC}{ending}")
 
     if parent:
         # Training pictures are drawn by one warp, with no blur, and the model learns them so.
@@ -161,6 +166,28 @@ def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
         window = replace(window, outputs=tuple(each for each in window.outputs if is_labelled(each, recording, recipe)))
     kind = Pipeline if window.is_single_frame else SequencePipeline
     return kind(route, split, settings, recipe, preprocessing, window, design.balance, design.augment)
+
+
+def kept_options(design: Design, pipeline: Pipeline) -> dict[str, str]:
+    """The settings that this run has only because its parent had them. Each is written as an option."""
+    if not design.of_parent:
+        return {}
+    settings, preset = pipeline.settings, _preset(design, pipeline.route.recording, pipeline.window)
+    assert settings.recipe
+    usual = options.resolve(settings.recipe, retraining_preset(settings.recipe, preset, {}), design.given)
+    if design.of_parent["recipe"] == CLASSIC and not options.wanted_recipe(design.given, {}):
+        usual = replace(usual, recipe=None)
+    return {
+        spec.name: f"{option_name(spec.name, spec.metadata['flag'])} {getattr(settings, spec.name)}"
+        for spec in fields(settings)
+        if getattr(settings, spec.name) != getattr(usual, spec.name)
+    }
+
+
+def _preset(design: Design, recording: Recording, window: Window) -> Preset:
+    name = design.given.get("preset", options.DEFAULT_PRESET)
+    preset = options.preset_for(design.architecture, name, recording.data_set)
+    return preset if window.target == "steering" else preset | ACCELERATION
 
 
 def preprocessing_for(architecture: Architecture, settings: TrainSettings, usual: Preprocessing) -> Preprocessing:
@@ -182,7 +209,7 @@ def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None
     if design.parent:
         # Compiling checks that the file asks for no vast memory.
         load_compiled(design.parent.path)
-        return remade(load_network(design.parent), settings.dropout), pipeline
+        return remade(load_network(design.parent), design.given.get("dropout")), pipeline
     choices = {
         name: getattr(settings, name) for name in ("activation", "dropout") if getattr(settings, name) is not None
     }

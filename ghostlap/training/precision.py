@@ -1,5 +1,6 @@
 """Which numbers training computes with. The weights, and the saved model, always have 32 bits."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,14 @@ def policy_for(precision: str | None, network: Any, devices: OneDevice) -> str:
         return MIXED if precision == "mixed" else FULL
     layers = {type(layer).__name__ for layer in network.layers}
     is_plain = keras.backend.backend() == "tensorflow" and devices.replicas == 1 and not gpu_count()
-    return BFLOAT if is_plain and layers <= _GAINING_LAYERS and has_bfloat16_instructions() else FULL
+    is_quicker = layers <= _GAINING_LAYERS and has_bfloat16_instructions() and _onednn_uses_every_instruction()
+    return BFLOAT if is_plain and is_quicker else FULL
+
+
+def _onednn_uses_every_instruction() -> bool:
+    """Only oneDNN has quick bfloat16 kernels. Switched off it is 7 times slower, and held to AVX2 it fails."""
+    limits = {os.environ.get(f"{prefix}_MAX_CPU_ISA", "").upper() for prefix in ("ONEDNN", "DNNL")}
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("1", "true") and limits <= {"", "ALL", "DEFAULT"}
 
 
 def has_bfloat16_instructions() -> bool:

@@ -36,6 +36,7 @@ from ghostlap.training.report import page_content
 from ghostlap.training.result import TrainResult
 from ghostlap.training.settings import VIEWPOINTS
 from ghostlap.training.split import Split, folds_by_stretches
+from ghostlap.training.tensorflow_errors import explaining_tensorflow_errors
 from ghostlap.training.viewpoints import Viewpoints
 
 Report = Callable[[str], None]
@@ -75,7 +76,8 @@ def train(
 
     def run(path: Path, split: Split, design: Design) -> TrainResult:
         pipeline = planning.plan_pipeline(route, split, design)
-        return _run(design, pipeline, path, weights_file, must_resume, report, is_fold=path != output)
+        with explaining_tensorflow_errors():
+            return _run(design, pipeline, path, weights_file, must_resume, report, is_fold=path != output)
 
     if not folds:
         result = run(output, split, design)
@@ -109,6 +111,8 @@ def _run(
     split, parent = pipeline.split, design.parent_info
     report(f"Training on {split.training.sum():,} rows, validating on {split.validation.sum():,}.")
     report(pipeline.recipe.summary)
+    if design.parent and (options := planning.kept_options(design, pipeline)):
+        report(f"Kept from {design.parent.path.name}: {' '.join(options.values())}")
     if pipeline.may_mirror_a_lane:
         report(
             "Warning: these laps should not be mirrored, but ghostlap cannot stop it. A mirror image teaches the other "
@@ -228,7 +232,7 @@ def _origin(design: Design, pipeline: Pipeline, output: Path) -> dict[str, Any]:
         "parent": parent,
         "code": {each.name: each.sha256 for each in (design.build_model, design.augment, design.balance) if each},
         "settings": asdict(pipeline.settings),
-        "chosen": sorted(design.given),
+        "chosen": sorted(design.given | planning.kept_options(design, pipeline)),
         "is_mirrored": not isinstance(pipeline.recipe, Viewpoints) or any(pipeline.recipe.mirrors),
     }
 

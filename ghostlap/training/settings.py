@@ -1,4 +1,4 @@
-"""Every setting of a training run. They are resolved once: defaults, then the preset, then what the user gave."""
+"""Every setting of a training run. They are resolved once: defaults, the preset or the parent, then what was given."""
 
 import difflib
 import re
@@ -18,8 +18,6 @@ DEFAULT_PRESET = "default"
 _PRESETS = (DEFAULT_PRESET, *sorted({name for each in ARCHITECTURES.values() for name in each.papers}))
 _INPUT_SIDES_PX = range(32, 513)
 _LEARNING_RATES = {VIEWPOINTS: {"muon": 3e-3, "adam": 1e-3}, CLASSIC: {"muon": 2e-3, "adam": 1e-3}}
-# A model that can already drive needs less time, and large steps would undo what it knows.
-_RETRAINING: Preset = {"epochs": 2, "learning_rate": 1e-3}
 # Where the classic recipe differs from the defaults below, and from those in the user's three files.
 _CLASSIC_DEFAULTS: Preset = {
     "epochs": 30,
@@ -43,7 +41,9 @@ class FitSettings(Settings):
     )
     recipe: str | None = setting(None, "how samples are made (default: viewpoints, if the laps allow)", choices=RECIPES)
     epochs: int = setting(
-        6, "the most epochs; without it, a short first try may do; --from has 2, and classic 30", (1, 10_000)
+        6,
+        "the most epochs; without it, a short first try may do; classic has 30, and otherwise --from has 2",
+        (1, 10_000),
     )
     patience: int | None = setting(
         None, "stop after this many epochs with no better model, and keep the best; classic has 6", (1, 10_000)
@@ -195,8 +195,8 @@ def preset_for(architecture: Architecture, name: str, data_set: DataSet) -> Pres
     return ({} if data_set == SIMULATOR else AS_RECORDED) | presets[name]
 
 
-def resolve(recipe: str, preset: Preset, given: dict[str, Any], is_retraining: bool = False) -> TrainSettings:
-    defaults = _CLASSIC_DEFAULTS if recipe == CLASSIC else _RETRAINING if is_retraining else {}
+def resolve(recipe: str, preset: Preset, given: dict[str, Any]) -> TrainSettings:
+    defaults = _CLASSIC_DEFAULTS if recipe == CLASSIC else {}
     values: dict[str, Any] = defaults | preset | given | {"recipe": recipe}
     values.setdefault("learning_rate", _LEARNING_RATES[recipe][values.get("optimiser", FitSettings.optimiser)])
     return TrainSettings(**values)
