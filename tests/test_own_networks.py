@@ -18,7 +18,7 @@ layers, ops, SHAPE = keras.layers, keras.ops, (66, 200, 3)
 
 @pytest.fixture(autouse=True)
 def no_earlier_data_sets(monkeypatch):
-    monkeypatch.setattr(adopting, "_offered", [])
+    monkeypatch.setattr(adopting, "_served", {})
     keras.utils.set_random_seed(0)
 
 
@@ -140,16 +140,50 @@ def test_ones_own_fit_gives_a_model_that_drives_as_it_learned(laps, tmp_path):
     expected = float(model(prepare.to_channels(prepare.crop_and_resize(frame))[None])[0, 0])
     assert ghostlap.Pilot(model).step(frame, 10, 0).steering == pytest.approx(expected, abs=2e-3)
 
-    ghostlap.dataset(laps, colour="bgr")
-    with pytest.raises(ghostlap.GhostlapError, match="several data sets"):
-        ghostlap.save_model(model, tmp_path / "model.h5")
-    info = inspect_model(ghostlap.save_model(model, tmp_path / "model.h5", data)).info
+    assert ghostlap.dataset(laps, colour="bgr")[0]
+    info = inspect_model(ghostlap.save_model(model, tmp_path / "model.h5")).info
     assert (info.preprocessing, info.pace_mph) == (prepare, 24.5)
 
 
-def test_a_strange_keras_model_on_raw_frames_gets_them_unchanged():
+def responsive(shape=SHAPE, gain=0.01):
+    """It steers by which side of the picture is brighter."""
+    model = keras.Sequential(
+        [keras.Input(shape), layers.AveragePooling2D((shape[0], shape[1] // 2)), layers.Flatten(), layers.Dense(1)]
+    )
+    model.set_weights([gain * np.repeat([[-1.0], [1.0]], 3, axis=0), np.zeros(1)])
+    return model
+
+
+def test_only_the_model_that_was_fitted_gets_a_data_sets_picture_and_frames(laps, tmp_path, caplog):
+    data, fitted, stranger = ghostlap.dataset(laps, colour="rgb", crop_top_px=30), responsive(), responsive(gain=1)
+
+    def saved(model, *stated):
+        caplog.clear()
+        info = inspect_model(ghostlap.save_model(model, tmp_path / "model.h5", *stated)).info
+        return info.preprocessing.colour, len(info.trained_frames), info.preprocessing.in_words in caplog.text
+
+    assert saved(stranger) == ("yuv", 0, True)
+    fitted.compile("adam", "mse")
+    fitted.fit(data, verbose=0)
+    assert saved(fitted) == ("rgb", frames := len(data.info.trained_frames), False) and frames
+    # It may have learned from those batches in a loop of the user's own.
+    assert saved(stranger) == ("rgb", 0, True)
+    assert ghostlap.dataset(laps, colour="bgr")[0]
+    with pytest.raises(ghostlap.GhostlapError, match="several data sets"):
+        saved(stranger)
+    assert saved(stranger, data) == ("rgb", frames, False)
+
+
+@pytest.mark.parametrize(("shape", "gain"), [(SHAPE, 1e-4), ((160, 320, 3), 1)])
+def test_a_picture_that_was_not_stated_is_refused_if_the_steering_is_flat_or_senseless(shape, gain):
+    with pytest.raises(ghostlap.GhostlapError, match=r"nothing states its picture\. With rows .* cannot drive"):
+        ghostlap.load_model(responsive(shape, gain))
+
+
+def test_a_strange_keras_model_on_raw_frames_gets_them_unchanged(caplog):
     model, frame = tutorial(), road_frame(0.1)
     assert ghostlap.load_model(model)(frame) == pytest.approx(float(model(np.float32([frame]))[0, 0]), abs=1e-4)
+    assert "rows 0 to 160 of the frame at 160x320, in RGB, from 0 to 255" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def assert_steers(path, frames, expected, within=2e-3):
     assert np.ravel(keras.models.load_model(path)(np.float32(frames))) == pytest.approx(expected, abs=within)
 
 
-@pytest.mark.parametrize(("axis", "suffix"), [(-1, ".h5"), (None, ".h5"), ((1, 2, 3), ".h5"), (-1, ".keras")])
+@pytest.mark.parametrize(("axis", "suffix"), [(-1, ".h5"), (None, ".h5"), ((1, 2, 3), ".keras"), (-1, ".keras")])
 def test_a_saved_model_keeps_its_normalisation(axis, suffix, tmp_path):
     model = network(adapted((10, 20, 3), axis))
     assert_steers(ghostlap.save_model(model, tmp_path / f"model{suffix}"), FRAMES, np.ravel(model(FRAMES)))
@@ -45,10 +45,17 @@ def test_a_nested_normalisation_that_keras_forgets_is_driven_and_exported(tmp_pa
     assert ghostlap.load_model(theirs)(FRAMES[0]) == pytest.approx(expected[0], abs=2e-3)
 
 
-def test_a_file_that_would_steer_otherwise_is_not_written(tmp_path):
-    model, path = network(layers.TimeDistributed(adapted((20, 3)))), tmp_path / "model.h5"
+@pytest.mark.parametrize(
+    ("normalise", "message"),
+    [
+        (lambda: layers.TimeDistributed(adapted((20, 3))), "steers differently"),
+        (lambda: adapted((10, 20, 3), (1, 2, 3)), "cannot read the saved network back"),
+    ],
+)
+def test_a_file_that_keras_would_misread_is_not_written(normalise, message, tmp_path):
+    model, path = network(normalise()), tmp_path / "model.h5"
     path.write_bytes(b"the model before")
-    with pytest.raises(ghostlap.GhostlapError, match=r"steers differently.*\.keras file"):
+    with pytest.raises(ghostlap.GhostlapError, match=rf"{message}.*\.keras file"):
         ghostlap.save_model(model, path)
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"the model before"
     saved = keras.models.load_model(ghostlap.save_model(model, tmp_path / "model.keras"))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
+import cv2
 import numpy as np
 
 from ghostlap.arrays import Floats
@@ -16,6 +17,7 @@ from ghostlap.errors import GhostlapError, first_line
 from ghostlap.networks.architecture import FEATURES_LAYER, NETWORK_LAYER
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.probes import answers_of, road_frames
 from ghostlap.own_code import OwnFunction
 from ghostlap.samples.preprocessing import Preprocessing
 
@@ -29,9 +31,17 @@ _AS_IT_IS: dict[str, Any] = {"colour": "rgb", "gain": (1.0,), "bias": (0.0,), "s
 # A layer with no more weights than this only mixes or normalises the colours.
 _MOST_COLOUR_WEIGHTS = 16
 
-# What the Keras models of this process were trained on, and what each `dataset` has offered to train on.
+# In shares of full lock. No model that drives steers with a smaller spread, or mostly beyond this.
+_FLAT_SPREAD, _FULL_LOCK = 0.01, 0.99
+_STATE_THE_PICTURE = (
+    "If it learned from a data set of ghostlap's, say which: ghostlap.save_model(model, path, data). Otherwise give a "
+    "function that prepares a frame and calls the model."
+)
+
+# What the Keras models of this process were trained on.
 _trained: WeakKeyDictionary[Any, ModelInfo] = WeakKeyDictionary()
-_offered: list[ModelInfo] = []
+# The picture and the pace of each data set whose batches have been read, perhaps by a loop of the user's own.
+_served: dict[Preprocessing, ModelInfo] = {}
 _log = logging.getLogger(__name__)
 
 
@@ -150,46 +160,63 @@ def refuse_code(network: Any, suffix: str) -> None:
             )
 
 
-def remember(info: ModelInfo, model: Any | None = None) -> None:
-    """A Keras model does not know how its pictures are prepared, so this is noted for `described`."""
-    if model is None:
-        _offered.append(info)
-    else:
-        _trained[model] = info
+def remember(info: ModelInfo, model: Any) -> None:
+    """A Keras model does not know what it learned from, so this is noted for `described`."""
+    if earlier := _trained.get(model):
+        info = replace(info, trained_frames=np.union1d(earlier.trained_frames, info.trained_frames))
+    _trained[model] = info
+
+
+def note_served(info: ModelInfo) -> None:
+    """Nothing says which model learns from these batches, so none is credited with their frames."""
+    paces_mph = [each.pace_mph for each in (info, _served.get(info.preprocessing)) if each and each.pace_mph]
+    _served[info.preprocessing] = replace(
+        info, trained_frames=info.trained_frames[:0], pace_mph=min(paces_mph, default=None)
+    )
 
 
 def described(model: Any) -> tuple[Any, ModelInfo]:
     """A Keras model as a network for a model file, with what is known of it."""
     info = _trained.get(model)
     network = adopt(model, (info.preprocessing if info else Preprocessing()).input_shape)
-    info = info or _guess(network)
+    if info is None:
+        info = _likeliest(network)
+        _check_unstated(network, info.preprocessing)
+    if info.preprocessing.gain != (1.0,) and scales_by_itself(network):
+        _log.warning("This network scales pictures that were already scaled. Use dataset(laps, model=model).")
     return with_features_marked(network) if info.bend_head else network, info
 
 
-def _guess(network: Any) -> ModelInfo:
+def _likeliest(network: Any) -> ModelInfo:
     shape = tuple(network.inputs[0].shape[1:])
-    offers = [info for info in _offered if info.preprocessing.input_shape == shape]
-    if len({info.preprocessing for info in offers}) > 1:
+    served = [info for picture, info in _served.items() if picture.input_shape == shape]
+    if len(served) > 1:
         raise GhostlapError(
-            "You have made several data sets that prepare their pictures differently. "
-            "Say which one this model learned from: ghostlap.save_model(model, path, data)"
+            f"You have used several data sets that prepare their pictures differently. {_STATE_THE_PICTURE}"
         )
-    if offers:
-        if offers[0].preprocessing.gain != (1.0,) and scales_by_itself(network):
-            _log.warning("This network scales pictures that were already scaled. Use dataset(laps, model=model).")
-        frames = np.unique(np.concatenate([info.trained_frames for info in offers]))
-        paces_mph = [info.pace_mph for info in offers if info.pace_mph]
-        return replace(offers[0], trained_frames=frames, pace_mph=min(paces_mph, default=None))
+    if served:
+        return served[0]
     preprocessing = suited_to(network, Preprocessing(stretched=True))
     if shape == preprocessing.frame_shape:
         preprocessing = replace(preprocessing, **_AS_IT_IS)
-    else:
-        _log.warning(
-            "ghostlap did not see this Keras model train, and gives it the usual crop in %s. If it learned from other "
-            "pictures, give a function instead that prepares a frame and calls the model.",
-            preprocessing.colour.upper() + (" from 0 to 255" if preprocessing.gain == (1.0,) else ", scaled"),
-        )
     return ModelInfo("your own", preprocessing, trained_elsewhere=True)
+
+
+def _check_unstated(network: Any, preprocessing: Preprocessing) -> None:
+    """Name the picture, and refuse it if the steering is flat or senseless with it, as an import does."""
+    height_px, width_px, _ = preprocessing.frame_shape
+    pictures = [preprocessing.prepare(cv2.resize(frame, (width_px, height_px))) for frame in road_frames()]
+    steering = answers_of(network, [np.array(pictures, np.float32)])
+    unstated = "ghostlap did not see this Keras model train, and nothing states its picture."
+    if not np.isfinite(steering).all() or steering.std() < _FLAT_SPREAD or np.median(np.abs(steering)) > _FULL_LOCK:
+        raise GhostlapError(
+            f"{unstated} With {preprocessing.in_words}, it cannot drive: on {steering.size} frames of the built-in "
+            f"tracks it steers from {steering.min():.3g} to {steering.max():.3g}, and full lock is 1. "
+            + _STATE_THE_PICTURE
+        )
+    _log.warning(
+        "%s It gets %s. If that is wrong, it will steer badly. %s", unstated, preprocessing.in_words, _STATE_THE_PICTURE
+    )
 
 
 def _rewired(network: Any, call: Any) -> Any:

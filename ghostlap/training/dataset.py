@@ -1,5 +1,6 @@
 """For people who call `model.fit` themselves: ghostlap's batches, and a way to save what was learned from them."""
 
+import inspect
 import math
 import os
 from dataclasses import replace
@@ -43,6 +44,7 @@ class Dataset(keras.utils.PyDataset):
         (pictures,), steering = self._feed.batch(
             indices, np.random.default_rng([settings.seed, self._epoch, number, 1])
         )
+        adopting.note_served(self.info)
         return pictures, steering
 
     def __repr__(self) -> str:
@@ -50,6 +52,13 @@ class Dataset(keras.utils.PyDataset):
 
     def _repr_png_(self) -> bytes | None:
         return as_png(plots.contact_sheet(self._pipeline, 8), dpi=70) if self._is_training else None
+
+    def on_epoch_begin(self) -> None:
+        # Keras tells neither the model nor the data set of the other, but it calls this from the model's `fit`.
+        for caller in inspect.stack(context=0) if self._is_training else ():
+            if caller.function == "fit" and isinstance(model := caller.frame.f_locals.get("self"), keras.Model):
+                adopting.remember(self.info, model)
+                return
 
     def on_epoch_end(self) -> None:
         if self._is_training:
@@ -86,12 +95,13 @@ def dataset(
     if model is not None:
         _, pipeline = planning.make_network(design, pipeline)
     info = replace(planning.describe(design, pipeline), architecture="your own", trained_elsewhere=True)
-    adopting.remember(info, model)
+    if model is not None:
+        adopting.remember(info, model)
     return Dataset(pipeline, info)
 
 
 def save_model(model: Any, path: str | os.PathLike[str], data: Dataset | None = None) -> Path:
-    """Write a Keras model as a model file that drives. `data` is what it learned from, if you have made several."""
+    """Write a Keras model as a model file that drives. `data` is what it learned from, if not by `fit`."""
     _require_keras(model)
     check_output(path := Path(path), *MODEL_SUFFIXES)
     if data is not None:
