@@ -13,7 +13,7 @@ from ghostlap.recordings.route import survey
 from ghostlap.recordings.writer import append_row
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
-from tests.helpers import SHARED, needs_shared
+from tests.helpers import SHARED, needs_shared, pipeline_for
 
 
 def test_a_clean_lap_is_one_stretch_of_the_right_length(lake_route):
@@ -151,6 +151,14 @@ def test_each_recording_is_checked_by_itself(lap, clean, tmp_path, gain, cause):
     route = survey(load_recordings([clean.recording.logs[0], edited(tmp_path, lap, range(400), gain=gain)]))
     assert route.yaw_scales == (clean.yaw_scales[0], None) and route.stretches == clean.stretches
     assert route.why_no_replay() is None and cause in route.within(route.recording.source == 1).why_no_replay()
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["jungle", "lake_udacity"])
+def test_speeds_in_km_per_h_are_refused_however_slow_the_lap(name):
+    lap = load_recordings(SHARED / "recordings" / name)
+    with pytest.raises(GhostlapError, match="speed may be in another unit"):
+        pipeline_for(replace(lap, speed_mph=lap.speed_mph * 1.609344))
 
 
 def test_a_wrong_run_is_found_in_a_log_with_a_good_one(lake_route, tmp_path):

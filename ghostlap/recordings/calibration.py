@@ -29,7 +29,8 @@ _CONFIRMED_ABOVE, _CONTRADICTED_BELOW = 0.8, 0.4
 _CLEAR_TURN_RAD = 0.05
 # Near scenery on one side of the road adds a small turn of its own, which would pass for a scale in gentle bends.
 _TURN_TO_REFUSE_A_SCALE_RAD = 0.09
-_BELIEVABLE_SCALES = (0.6, 1.4)
+# Clean laps of 17 people measured 0.79 to 1.2. With speeds in km/h, jungle laps measured 0.65 at most.
+_BELIEVABLE_SCALES = (0.72, 1.4)
 _LEAST_SCALE_WHEN_TOO_FAST = 0.8
 # With no clock, the scale also holds the error of the assumed time between frames.
 _BELIEVABLE_UNTIMED_SCALES = (0.6, 2.2)
