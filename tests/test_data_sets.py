@@ -240,12 +240,19 @@ def test_real_tubs_of_other_forms():
 
 
 def test_a_version_1_tub_is_in_the_order_of_its_numbers_and_without_its_excluded_records(tmp_path):
-    (tmp_path / "meta.json").write_text('{"exclude": [3]}')
+    (tmp_path / "meta.json").write_text('{"inputs": [], "types": []}')
+    (tmp_path / "exclude.json").write_text("[3]")
     for index in (2, 3, 10):
         (tmp_path / f"{index}.jpg").write_bytes(photo(size=(160, 120)))
         record = {"cam/image_array": f"{index}.jpg", "user/steering": index / 10}
         (tmp_path / f"record_{index}.json").write_text(json.dumps(record))
     assert list(load_recordings(tmp_path).steering) == [0.2, 1.0]
+    for damaged in ("[3", '["3"]', "3"):
+        (tmp_path / "exclude.json").write_text(damaged)
+        with pytest.raises(GhostlapError, match=r"exclude\.json is not a list"):
+            load_recordings(tmp_path)
+    (tmp_path / "exclude.json").unlink()
+    assert len(load_recordings(tmp_path)) == 3
     for record in tmp_path.glob("record_*"):
         record.unlink()
     with pytest.raises(GhostlapError, match=r"meta\.json, but no records"):

@@ -32,12 +32,23 @@ def read(path: Path) -> Listing:
             catalogs = [path.parent / name for name in dict.fromkeys(map(file_name, manifest["paths"]))]
             records, deleted = _catalog_lines(catalogs), set(manifest["deleted_indexes"])
         else:
-            records, deleted = _record_files(path.parent), set(json.loads(read_text(path)).get("exclude", ()))
+            records, deleted = _record_files(path.parent), _excluded(path.with_name("exclude.json"))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise GhostlapError(
             f"{path} does not describe a Donkeycar tub ({first_line(error)}). Copy it again."
         ) from error
     return read_rows(path, records, lambda content: read_record(content[0], deleted, content[1]), DATA_SET)
+
+
+def _excluded(path: Path) -> set[int]:
+    """Version 1 lists the numbers of the records that were edited out. It has no such file when there are none."""
+    try:
+        indexes = json.loads(read_text(path)) if path.exists() else []
+    except (ValueError, RecursionError):
+        indexes = None
+    if not (isinstance(indexes, list) and all(isinstance(index, int) for index in indexes)):
+        raise GhostlapError(f"{path} is not a list of record numbers. Copy it again, or delete it to use every record.")
+    return set(indexes)
 
 
 def _catalog_lines(catalogs: list[Path]) -> Iterator[tuple[Path, int, tuple[str, int | None]]]:
