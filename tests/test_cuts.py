@@ -15,6 +15,7 @@ from ghostlap.recordings import load_recordings
 from ghostlap.recordings.cuts import Mark, change_cuts, cuts_path, image_names, read_cuts
 from ghostlap.recordings.leaving_out import rows_to_leave_out
 from ghostlap.recordings.route import survey
+from ghostlap.server.review import Review
 from ghostlap.training.checkpoint import data_id
 from tests.helpers import ROOT, SHARED, needs_shared, pipeline_for, write_recording
 
@@ -133,3 +134,69 @@ def test_other_data_sets_obey_cuts_too(tmp_path):
     whole.logs[0].parent.chmod(0o755)
     mark(tub, slice(3, 5))
     assert list(load_recordings(tub).time_s) == list(np.delete(whole.time_s, [3, 4]))
+
+
+UNCUT = [0, 0.01, 0.05, 0.06, 0.07, 0.08, 0.09]
+
+
+def rename_images(folder, new_name):
+    text = (folder / LOG).read_text()
+    for row, image in enumerate(sorted(folder.glob("IMG/center*"))):
+        text = text.replace(image.name, image.rename(image.with_name(new_name(row, image.name))).name)
+    (folder / LOG).write_text(text)
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copy])
+def test_cuts_follow_a_renamed_or_copied_log_and_can_be_taken_back_there(ten_rows, move):
+    mark(ten_rows, slice(2, 5))
+    log = move(ten_rows / LOG, ten_rows / "lake.csv")
+    recording = load_recordings(log)
+    assert list(recording.steering) == UNCUT and "driving_log.cuts.json: 3 rows are cut" in recording.account()
+    Review([log]).mark(slice(2, 4), Mark.NONE)
+    assert len(load_recordings(log)) == 9
+
+
+def test_cuts_follow_images_that_keep_their_time(ten_rows):
+    mark(ten_rows, slice(2, 5))
+    rename_images(ten_rows, lambda _, name: name.replace("center_", "center_lake_"))
+    assert list(load_recordings(ten_rows).steering) == UNCUT
+
+
+@pytest.mark.parametrize("log_name", [LOG, "lake.csv"])
+@pytest.mark.parametrize("renamed", [range(10), [3]])
+def test_images_that_cannot_be_followed_stop_the_command(ten_rows, renamed, log_name):
+    mark(ten_rows, slice(2, 5))
+    rename_images(ten_rows, lambda row, name: f"{row}.jpg" if row in renamed else name)
+    (ten_rows / LOG).rename(ten_rows / log_name)
+    for action in (load_recordings, Review):
+        with pytest.raises(GhostlapError, match=r"driving_log\.cuts\.json marks .* renamed after cutting"):
+            action([ten_rows])
+
+
+@pytest.mark.parametrize("name", ["{name}", "{row}.jpg"])
+def test_deleting_the_cut_rows_and_their_images_does_no_harm(ten_rows, name):
+    rename_images(ten_rows, lambda row, old: name.format(row=row, name=old))
+    gone = load_recordings(ten_rows).image_paths[2:5, 0]
+    mark(ten_rows, slice(2, 5))
+    lines = (ten_rows / LOG).read_text().splitlines(keepends=True)
+    (ten_rows / LOG).write_text("".join(lines[:2] + lines[5:]))
+    for image in gone:
+        Path(image).unlink()
+    assert list(load_recordings(ten_rows).steering) == UNCUT
+
+
+def test_another_logs_cuts_leave_images_of_the_same_number_alone(ten_rows):
+    rename_images(ten_rows, lambda row, _: f"{row}.jpg")
+    mark(ten_rows, slice(2, 5))
+    shutil.copytree(ten_rows / "IMG", ten_rows / "second")
+    (ten_rows / "second.csv").write_text((ten_rows / LOG).read_text().replace("IMG", "second"))
+    assert len(load_recordings(ten_rows / "second.csv")) == 10
+
+
+def test_a_zips_cuts_and_rows_outlive_a_cleaner(ten_rows, tmp_path):
+    mark(ten_rows, slice(2, 5))
+    packed = shutil.make_archive(tmp_path / "packed", "zip", ten_rows)
+    image = Path(load_recordings(packed).image_paths[0, 0])
+    for lost in (image, cuts_path(image.parent.parent / LOG)):
+        lost.unlink()
+        assert list(load_recordings(packed).steering) == UNCUT

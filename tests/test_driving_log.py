@@ -100,10 +100,15 @@ def test_a_row_with_two_readings_is_named_and_not_guessed(read):
 
 @pytest.mark.parametrize(
     ("numbers", "controls"),
-    [("0,1,0,0,45", (0, 1, 0, 0.45)), ("0,0,5,0,1,25", (0, 0.5, 0, 1.25))],
+    [
+        ("0,1,0,0,45", (0, 1, 0, 0.45)),
+        ("0,0,5,0,1,25", (0, 0.5, 0, 1.25)),
+        ("0,0,0,7,883469E-05", (0, 0, 0, 7.883469e-05)),
+        ("0,0,0,7E-05", (0, 0, 0, 7e-05)),
+    ],
 )
 def test_a_reading_that_the_simulator_could_not_write_is_no_rival(read, numbers, controls):
-    """It never writes a speed of 45, nor a throttle together with a brake."""
+    """It never writes a speed of 45, a throttle together with a brake, or several digits before an E alone."""
     log = read(table(decimal=",") + f"center_9.jpg,left_9.jpg,right_9.jpg,{numbers}\n")
     assert (log.rows[-1].controls, log.problems) == (controls, [])
 

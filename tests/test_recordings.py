@@ -237,3 +237,48 @@ def test_of_two_runs_that_record_into_one_folder_one_is_refused(tmp_path):
             step(thread)
     refusal, rows = outcomes
     assert "already holds a recording" in refusal and len(load_recordings(tmp_path)) == rows
+
+
+@pytest.mark.parametrize("written_as", ["IMG", "IMG2"])
+def test_a_second_log_is_named_as_not_read_until_it_is_named(tmp_path, written_as):
+    write_recording(tmp_path, [0.2] * 3, start_ms=1_700_000_000_000)
+    (tmp_path / "IMG").rename(tmp_path / "IMG2")
+    second = (tmp_path / "driving_log.csv").rename(tmp_path / "driving_log2.csv")
+    second.write_text(second.read_text().replace("IMG", written_as))
+    (write_recording(tmp_path, [0.1] * 2) / "marks.csv").write_text("name,mark\n")
+    [note] = load_recordings(tmp_path).notes
+    assert note.startswith(f"{second} is not read")
+    both = load_recordings([tmp_path, second])
+    assert list(both.steering) == [0.1] * 2 + [0.2] * 3 and not (both.notes or both.problems)
+
+
+def test_a_zip_of_laps_in_a_folder_is_named_as_not_read(laps, tmp_path):
+    archive = shutil.make_archive(tmp_path / "more", "zip", laps)
+    zipped(write_recording(tmp_path, [0.1] * 2, start_ms=0) / "code.zip", {"model.py": ""})
+    [note] = load_recordings(tmp_path).notes
+    assert note.startswith(f"{archive} is not read") and not load_recordings([tmp_path, archive]).notes
+
+
+def test_folders_may_be_listed_with_commas(tmp_path):
+    one, other, with_comma = (write_recording(tmp_path / name, [0.1] * 2) for name in ("tub_1", "tub_2", "a,b"))
+    assert load_recordings([f"{one},{other}", with_comma]).names == ("tub_1", "tub_2", "a,b")
+    with pytest.raises(GhostlapError, match=r"^tub_3 does not exist"):
+        load_recordings(f"{one},tub_3")
+
+
+def test_another_camera_is_told_of_the_layouts_that_take_it(tmp_path):
+    for path in write_recording(tmp_path, [0.1, 0.2]).glob("IMG/*"):
+        Image.new("RGB", (640, 480)).save(path)
+    with pytest.raises(GhostlapError, match=r"640x480.*Challenge 2.*Sully Chen.*Donkeycar"):
+        load_recordings(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("folder", "written", "speed"),
+    [("laps", "IMG/", "30.18564"), ("laps", "C:\\laps\\IMG\\", "30.2"), ("no correction", "C:\\laps\\IMG\\", "30.2")],
+)
+def test_short_takes_with_blank_side_cameras_are_laps(tmp_path, folder, written, speed):
+    images = sorted(write_recording(tmp_path / folder, [0.1] * 5, cameras=["center"]).glob("IMG/*"))
+    rows = (f"{written}{image.name},,,0.1,1,0,{speed}\n" for image in images)
+    (tmp_path / folder / "driving_log.csv").write_text("".join(rows))
+    assert list(load_recordings(tmp_path).is_correction) == [False] * 5

@@ -5,11 +5,13 @@ import shutil
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from ghostlap.errors import GhostlapError
 from ghostlap.pilot import load_model
 from ghostlap.recordings import images, load_recordings
 from ghostlap.recordings.cuts import Mark
@@ -157,3 +159,29 @@ def test_the_command_ends_by_saying_what_was_cut(faulty):
         process.send_signal(signal.SIGINT)
         said = process.communicate(timeout=60)[0]
     assert process.returncode == 0 and "3 rows are cut" in said and "train laps" in said
+
+
+@pytest.mark.parametrize("others", [slice(20, 25), slice(22, 30), slice(40, 45)])
+@pytest.mark.parametrize("undoer", [0, 1])
+def test_an_undo_never_erases_another_reviews_cuts(faulty, others, undoer):
+    reviews, rows = (Review([faulty]), Review([faulty])), (slice(20, 25), others)
+    for review, cut in zip(reviews, rows, strict=True):
+        review.mark(cut, Mark.CUT)
+    if undoer == 0:
+        with pytest.raises(GhostlapError, match="another program has changed"):
+            reviews[0].undo()
+    else:
+        reviews[1].undo()
+        assert fates_of(Review([faulty])).count("cut") == 5
+    assert set(fates_of(Review([faulty]))[rows[1 - undoer]]) == {"cut"}
+
+
+def test_two_reviews_that_cut_at_once_lose_nothing(faulty):
+    def cut_every_other(first):
+        review = Review([faulty])
+        for row in range(first, 40, 2):
+            review.mark(slice(row, row + 1), Mark.CUT)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(cut_every_other, (0, 1)))
+    assert fates_of(Review([faulty])).count("cut") == 40

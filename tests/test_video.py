@@ -8,7 +8,7 @@ from ghostlap.cli import run_command
 from ghostlap.pilot import Command
 from ghostlap.server.disk_queue import RunRecorder
 from ghostlap.server.telemetry import Telemetry
-from tests.helpers import LAKE_MODEL, grey_jpeg
+from tests.helpers import LAKE_MODEL, SHARED, grey_jpeg, needs_shared
 
 
 def watch(path):
@@ -90,3 +90,23 @@ def test_a_zip_and_a_folder_of_recordings_are_filmed(laps, tmp_path):
     for source in (shutil.make_archive(tmp_path / "zipped", "zip", laps), tmp_path / "all"):
         assert run_command("video", [str(source)]) == 0
     assert [len(watch(tmp_path / name)[0]) for name in ("zipped.mp4", "all.mp4")] == [120, 120]
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "shape"), [("faults/donkey_other_key", (60, 120, 160)), ("faults/donkey_tub_v1", (40, 120, 160))]
+)
+def test_a_tub_is_filmed(name, shape, tmp_path, capsys):
+    arguments = [str(SHARED / name), "-o", str(tmp_path / "a.mp4")]
+    assert run_command("video", arguments) == 0
+    assert np.shape(watch(tmp_path / "a.mp4")[0]) == (*shape, 3)
+    assert run_command("video", [*arguments, "--steering"]) == 1
+    assert "Donkeycar tub. Leave out --steering" in capsys.readouterr().err
+
+
+def test_frames_of_an_odd_width_are_filmed(tmp_path):
+    (folder := tmp_path / "sully").mkdir()
+    (folder / "0.jpg").write_bytes(grey_jpeg())
+    (folder / "data.txt").write_text("0.jpg 1.5\n")
+    assert run_command("video", [str(folder)]) == 0
+    assert watch(tmp_path / "sully.mp4")[0][0].shape == (256, 454, 3)

@@ -9,7 +9,8 @@ from ghostlap.film.films import FilmStyle, film_shots
 from ghostlap.film.shots import frames_per_s, shots_of_recording, shots_of_run
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
 from ghostlap.pilot import load_compiled, require_steering
-from ghostlap.recordings.driving_log import LOG_NAME
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.find import holds_a_log
 
 _NOTICED_PACE_ERROR = 0.1
 
@@ -24,6 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, "pace", FilmStyle)
 
 
+def _is_recording(source: Path) -> bool:
+    """A run's frames lie in the folder itself, with no log. A recording has a log, or folders below."""
+    if source.is_file() or holds_a_log(source):
+        return True
+    inside = list(source.glob("[!.]*"))
+    return not any(path.suffix.lower() in (".jpg", ".jpeg", ".png") for path in inside) and any(
+        map(Path.is_dir, inside)
+    )
+
+
 def run(arguments: argparse.Namespace) -> None:
     source, fps = Path(arguments.recordings[0]), read_settings(arguments, FilmStyle).fps
     if arguments.attention and not arguments.model:
@@ -35,9 +46,14 @@ def run(arguments: argparse.Namespace) -> None:
         folder = folder.with_suffix("") if folder.suffix.lower() == ".zip" else folder.parent
     output = arguments.output or folder.parent / f"{folder.name}.mp4"
     check_output(output, ".mp4")
-    is_recording = source.is_file() or (source / LOG_NAME).exists()
-    is_recording |= any(source.glob(f"*/{LOG_NAME}")) and not any(source.glob("*.jpg"))
-    shots = shots_of_recording(read_recordings(arguments)) if is_recording else shots_of_run(source)
+    recording = read_recordings(arguments) if _is_recording(source) else None
+    is_recording, data_set = recording is not None, recording.data_set if recording else SIMULATOR
+    if data_set != SIMULATOR and (arguments.steering or arguments.model):
+        raise GhostlapError(
+            f"The car's path can be drawn only on the simulator's frames, and this is {data_set.title}. "
+            "Leave out --steering, --model and --attention."
+        )
+    shots = shots_of_recording(recording) if recording else shots_of_run(source)
     true_fps = frames_per_s(shots)
     if is_recording and true_fps and not (arguments.fps or arguments.real_time):
         fps = min(round(true_fps), fps)
@@ -51,6 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
         attention=arguments.attention,
         model=arguments.model and load_compiled(arguments.model, print, require_steering),
         pitch_deg=TRAINING_PITCH_DEG if is_recording else AUTONOMOUS_PITCH_DEG,
+        data_set=data_set,
     )
     if problems := film_shots(shots, output, style, progress=True):
         print(f"Left out {len(problems):,} frames. The first: {problems[0]}.")

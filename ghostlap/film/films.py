@@ -22,7 +22,8 @@ from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
 from ghostlap.geometry.path import wheel_paths_px
 from ghostlap.pilot import CompiledModel
 from ghostlap.pilot.attention import Attention, highlighted
-from ghostlap.recordings.images import BadImage, decode_frame, read_jpeg
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
+from ghostlap.recordings.images import BadImage, decode_saved
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
 from ghostlap.settings import Settings, setting
 
@@ -59,6 +60,7 @@ class FilmStyle(Settings):
     attention: bool = False
     model: CompiledModel | None = None
     pitch_deg: float = AUTONOMOUS_PITCH_DEG
+    data_set: DataSet = SIMULATOR
 
 
 @contextmanager
@@ -109,7 +111,7 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool =
     with filming(path, style.fps, style.steering or style.attention) as show:
         for number, shot in enumerate(tqdm(shots, unit=" frames", leave=False, disable=not progress)):
             try:
-                picture = decode_frame(read_jpeg(shot.path))
+                picture = decode_saved(shot.path, style.data_set)
             except BadImage as error:
                 problems.append(f"{shot.path.name} {error}")
                 continue
@@ -121,7 +123,11 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool =
                 picture = annotated(picture, steering if style.steering else {}, style.pitch_deg, looks, speed)
             until_s = shots[min(number + 1, len(shots) - 1)].time_s or 0
             lasts_s = min(max(until_s - (shot.time_s or 0), 0), MAX_FRAME_GAP_S)
-            show(picture, lasts_s if style.real_time else 1 / style.fps)
+            # H.264 needs an even width.
+            show(
+                np.ascontiguousarray(picture[:, : picture.shape[1] // 2 * 2]),
+                lasts_s if style.real_time else 1 / style.fps,
+            )
         if len(problems) == len(shots):
             raise GhostlapError(f"No frame can be used: {problems[0]}. Name a folder of the simulator's frames.")
     return problems

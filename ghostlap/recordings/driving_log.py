@@ -46,7 +46,7 @@ class LogRow(NamedTuple):
     line: int
     images: tuple[str, ...]
     controls: Controls
-    has_blank_sides: bool
+    may_be_correction: bool
 
 
 class DrivingLog(NamedTuple):
@@ -71,7 +71,7 @@ def read_driving_log(path: Path, locate: Callable[[str], str] = str) -> DrivingL
 
     def add(number: int, line: DataLine, read: Callable[..., Controls], *arguments: object) -> None:
         try:
-            log.rows.append(LogRow(number, line.images, read(*arguments), line.has_blank_sides))
+            log.rows.append(LogRow(number, line.images, read(*arguments), line.may_be_correction))
         except BadRow as error:
             unread.append(Problem(path, number, str(error)))
 

@@ -7,15 +7,17 @@ import shutil
 import zipfile
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 from ghostlap.cache import ROOM_ADVICE, Cache
 from ghostlap.errors import GhostlapError
-from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS
+from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS, MODEL_STEERING_COLUMN
 from ghostlap.recordings.formats import challenge2, donkeycar, sully_chen, waymo
+from ghostlap.recordings.formats.rows import first_lines
+from ghostlap.recordings.log_lines import names_an_image
 from ghostlap.zips import OTHER_ARCHIVES, Allowance, BadZip, Zip, is_hidden
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -36,6 +38,8 @@ class Log(NamedTuple):
     shown_as: Path
     # The module of its format. None for the simulator's.
     reader: ModuleType | None
+    # Other logs and zips of laps that lie in the named folders, and are not read. The first log has them all.
+    passed_over: tuple[Path, ...] = ()
 
     def as_shown(self, message: object) -> str:
         """Messages name the user's zip, and not the place where it was unpacked."""
@@ -63,13 +67,28 @@ def find_logs(paths: Paths) -> list[Log]:
     if len(kinds := {log.reader: log.shown_as for log in logs}) > 1:
         one, other, *_ = kinds.values()
         raise GhostlapError(f"{one} and {other} are different data sets, with other cameras and units. Name one kind.")
-    return logs
+    # A log from a zip is shown by a path through that zip.
+    read = {place for log in found for place in (log.shown_as.resolve(), *log.shown_as.resolve().parents)}
+    passed_over = dict.fromkeys(path for log in found for path in log.passed_over if path.resolve() not in read)
+    return [log._replace(passed_over=() if number else tuple(passed_over)) for number, log in enumerate(logs)]
+
+
+def holds_a_log(folder: Path) -> bool:
+    """Of any format, under its usual name."""
+    return (folder / LOG_NAME).exists() or any(
+        (folder / name).exists() and each.is_log(folder / name) for each in _FORMATS for name in each.LOG_NAMES
+    )
 
 
 def _expand(path: Path) -> list[Path]:
     # Windows shells leave ~ and * to the program.
     path = path if path.exists() else Path(os.path.expanduser(path))  # noqa: PTH111
     matches = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
+    # Donkeycar's own commands take a list of tubs in this form.
+    parts = [] if matches or path.exists() else [Path(part.strip()) for part in str(path).split(",") if part.strip()]
+    listed = [each for part in parts for each in _expand(part)] if parts and "," in str(path) else []
+    if any(each.exists() for each in listed):
+        return listed
     return [Path(match) for match in matches] or [path]
 
 
@@ -112,7 +131,7 @@ def _logs_below(root: Path, shown_as: Path) -> list[Log]:
         if len(names) > 1:
             raise GhostlapError(f"{place} holds both {names[0]} and {names[1]}. Name the one to read.")
         logs += [Log(folder / name, place / name, _format_of(folder / name)) for name in names]
-        unread += [place / name for name in files if name.lower().endswith((".csv", ".zip"))]
+        unread += [folder / name for name in files if name.lower().endswith((".csv", ".zip")) and name not in names]
         for name in folders if depth < MAX_DEPTH else ():
             if name.lower() != "img" and name not in names and (real := (folder / name).resolve()) not in seen:
                 seen.add(real)
@@ -123,12 +142,24 @@ def _logs_below(root: Path, shown_as: Path) -> list[Log]:
     if not logs:
         if broken := [name for reader in _FORMATS for name in reader.LOG_NAMES if (root / name).is_file()]:
             raise GhostlapError(f"{shown_as} holds {broken[0]}, but no records that go with it. Copy the data again.")
-        nearby = [*unread, *root.resolve().parent.glob(LOG_NAME)]
+        nearby = [*(shown_as / path.relative_to(root) for path in unread), *root.resolve().parent.glob(LOG_NAME)]
         advice = f"Did you mean {nearby[0]}?" if nearby else "Name the folder that the simulator recorded into."
         raise GhostlapError(f"{shown_as} holds no {LOG_NAME}. {advice}")
     # The simulator leaves an empty log where a recording was stopped at once.
     filled = [log for log in logs if log.path.is_dir() or log.path.stat().st_size]
-    return sorted(filled or logs, key=lambda log: log.path.parent)
+    first, *others = sorted(filled or logs, key=lambda log: log.path.parent)
+    passed_over = tuple(shown_as / path.relative_to(root) for path in unread if _holds_laps(path))
+    return [first._replace(passed_over=passed_over), *others]
+
+
+def _holds_laps(path: Path) -> bool:
+    """Whether a table or a zip, which may be anything, looks like a recording."""
+    with suppress(OSError, BadZip):
+        if path.suffix.lower() == ".zip" and path.is_file():
+            return bool(Zip(path, lambda inner: inner.name.lower() == LOG_NAME, Allowance(MAX_ZIP_FILES)).members)
+        lines = first_lines(path) if path.is_file() else []
+        return any(map(names_an_image, lines)) and MODEL_STEERING_COLUMN not in lines[0]
+    return False
 
 
 def _listing(folder: Path) -> tuple[list[str], list[str]]:

@@ -9,6 +9,7 @@ CORRECTION_VERSION = 1
 CORRECTION_MARK = f"correction-v{CORRECTION_VERSION}"
 _CORRECTION = re.compile(r"center_correction-v(\d{1,6})_")
 _STAMP = re.compile(r"(\d{4})_(\d\d)_(\d\d)_(\d\d)_(\d\d)_(\d\d)_(\d{3})(?!\d)")
+_OLD_CORRECTION = re.compile(rf"IMG/center_{_STAMP.pattern}\.jpg")
 _MIRRORED = re.compile(r"(?<![a-z])(?<!no.)(?<!no[nt].)(h?flip|mirror)")
 
 
@@ -36,6 +37,10 @@ def stamp_for(time_ms: int) -> str:
 def correction_version(path: str) -> int:
     """0 for an image that is not marked as a correction."""
     return int(found[1]) if (found := _CORRECTION.search(file_name(path))) else 0
+
+
+def is_named_like_old_correction(written_path: str) -> bool:
+    return _OLD_CORRECTION.fullmatch(written_path) is not None
 
 
 def name_pattern(path: str) -> str:

@@ -3,8 +3,10 @@
 import hashlib
 import io
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -15,6 +17,7 @@ from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
+from ghostlap.recordings.frame_names import time_in_name
 
 MAX_IMAGE_BYTES = 5_000_000
 MAX_PHOTO_PIXELS = 25_000_000
@@ -23,6 +26,8 @@ JPEG_QUALITY = 75
 _THUMBNAIL_SIZE = (10, 4)
 THUMBNAIL_PIXELS = 40
 _PNG_START = b"\x89PNG"
+# What people and file browsers rename IMG to, when a second recording joins it.
+_IMAGE_FOLDER = re.compile(r"img[-_ ]*\(?\d*\)?", re.IGNORECASE)
 
 
 class BadImage(GhostlapError):
@@ -47,7 +52,15 @@ class ImageFinder:
         # Images are often converted without a change to the log.
         stem, places = name.rpartition(".")[0], self._places[written_folder]
         names = dict.fromkeys([name, f"{stem}.jpg", f"{stem}.png"])
-        return next(filter(None, (self._entry(place, each) for each in names for place in places)), None)
+        found = next(filter(None, (self._entry(place, each) for each in names for place in places)), None)
+        if found or time_in_name(name) is None:
+            return found
+        # Only a name that holds a time is sure to be the same image in another folder.
+        return next(filter(None, (self._entry(place, each) for each in names for place in self._image_folders)), None)
+
+    @cached_property
+    def _image_folders(self) -> list[str]:
+        return sorted(str(path) for path in Path(self._root).glob("[iI]*") if _IMAGE_FOLDER.fullmatch(path.name))
 
     def find_or_expect(self, written_path: str) -> str:
         """For a missing image, the place where it should be."""
@@ -124,9 +137,16 @@ def read_jpeg(path: str | Path) -> bytes:
 
 
 def read_frame(path: str | Path, data_set: DataSet = SIMULATOR) -> Image:
-    if data_set == SIMULATOR:
-        return read_small(path, 1, "rgb")
-    return _read(path, lambda content: decode_photo(content, data_set.frame_px))
+    return _read(path, lambda content: _decode(content, data_set))
+
+
+def decode_saved(path: str | Path, data_set: DataSet) -> Image:
+    """`read_frame` for a caller that leaves bad images out. Raises `BadImage`."""
+    return _decode(_read_bytes(path), data_set)
+
+
+def _decode(content: bytes, data_set: DataSet) -> Image:
+    return _decode_saved_frame(content, 1, "rgb") if data_set == SIMULATOR else decode_photo(content, data_set.frame_px)
 
 
 def read_small(path: str | Path, shrink: int, colours: str) -> Image:

@@ -13,7 +13,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
 from ghostlap.parallel import Item, map_in_threads, progress
 from ghostlap.recordings import continuity
-from ghostlap.recordings.cuts import cuts_path, image_names, marks_of, obeying, read_cuts
+from ghostlap.recordings.cuts import cuts_files, image_names, marks_in_log, obeying
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS, read_driving_log
 from ghostlap.recordings.find import Log, Paths, find_logs
@@ -45,7 +45,7 @@ def load_recordings(paths: Paths, warn: bool = True) -> Recording:
     parts = [_checked_and_cut(*each) for each in _counted(list(zip(logs, list_logs(logs), strict=True)), "Checking")]
     if not any(map(len, parts)):
         raise GhostlapError(
-            f"Every row is cut, as {cuts_path(logs[0].shown_as)} says. "
+            f"Every row is cut, as {logs[0].as_shown(cuts_files(logs[0].path)[0])} says. "
             f"Delete that file, or take some cuts back: {command('review', logs[0].shown_as)}"
         )
     wholly_cut = [note for part in parts if not len(part) for note in part.notes]
@@ -67,7 +67,9 @@ def list_logs(logs: list[Log]) -> list[Listing]:
     listings = []
     for log in _counted(logs, "Reading"):
         with log.naming_the_zip():
-            listings.append(log.reader.read(log.path) if log.reader else _list_simulator_log(log.path))
+            listed, places = log.reader.read(log.path) if log.reader else _list_simulator_log(log.path)
+        notes = [f"{other} is not read. If it holds other laps, name it as well." for other in log.passed_over]
+        listings.append(Listing(replace(listed, notes=(*listed.notes, *notes)), places))
         if sum(len(listing.places) for listing in listings) > MAX_ROWS:
             raise GhostlapError(f"These recordings have over {MAX_ROWS:,} rows together. Name fewer of them.")
     return listings
@@ -101,10 +103,10 @@ def with_times(recording: Recording) -> Recording:
 
 def _checked_and_cut(log: Log, listing: Listing) -> Recording:
     with log.naming_the_zip():
-        cuts = read_cuts(log.path)
+        marks = marks_in_log(log.path, image_names(listing.recording))
         part, usable = check_rows(listing)
-        if cuts:
-            part = obeying(part, marks_of(image_names(listing.recording), cuts)[usable])
+        if marks.any():
+            part = obeying(part, marks[usable])
     if log.path == log.shown_as:
         return part
     problems = tuple(replace(problem, log=Path(log.as_shown(problem.log))) for problem in part.problems)
@@ -159,9 +161,9 @@ def _rows_as_written(path: Path) -> tuple[Recording, np.ndarray]:
     versions = np.array([correction_version(image) for image in image_paths[:, Camera.CENTRE]])
     if versions.max() > CORRECTION_VERSION:
         raise GhostlapError(f"{path} holds corrections that a newer ghostlap saved. Upgrade ghostlap to read them.")
-    # Version 0.2.0 did not mark corrections, but it did leave the side cameras' cells blank.
+    # NaN leaves it to `Recording.is_correction`, which looks at whole runs.
     unmarked = 1.0 if "correction" in path.resolve().parent.name.lower() else np.nan
-    correction = np.where(versions > 0, 1.0, np.where([row.has_blank_sides for row in log.rows], unmarked, 0.0))
+    correction = np.where(versions > 0, 1.0, np.where([row.may_be_correction for row in log.rows], unmarked, 0.0))
     steering, throttle, brake, speed_mph = np.array([row.controls for row in log.rows]).T
     recording = Recording(
         image_paths=image_paths,
@@ -235,7 +237,11 @@ def _why_nothing_is_usable(path: Path, problems: list[Problem], advice: str | No
     if first.cause.endswith("is missing"):
         advice = "Put the recording's IMG folder beside the log."
     elif "not the simulator's" in first.cause:
-        advice = "Use the images as the simulator saved them: training crops and resizes them itself."
+        advice = (
+            "If the simulator saved them, use its own images: training crops and resizes them itself. If they are "
+            "from another camera, lay them out as Udacity Challenge 2 (640x480), Sully Chen's data set or a "
+            "Donkeycar tub, which take any size. docs/data-sets.md shows how."
+        )
     return (
         f"{path} has no usable rows: {len(problems):,} were skipped. "
         f"The first is line {first.line}: {first.cause}. {advice or 'Copy the images again, or record again.'}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
-from ghostlap.recordings.frame_names import file_name
+from ghostlap.recordings.frame_names import file_name, is_named_like_old_correction
 
 
 class Controls(NamedTuple):
@@ -32,8 +32,8 @@ _SIMULATOR_RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.0, 1.0), (0.0, 35.0))
 _ROUNDING = 1e-6
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
-# The simulator writes no leading or trailing zero, and no "-0".
-_WHOLE = re.compile(r"0|-?[1-9]\d*(E-\d+)?", re.ASCII | re.IGNORECASE)
+# The simulator writes no leading or trailing zero, no "-0", and one digit before an exponent's point.
+_WHOLE = re.compile(r"0|-?[1-9](\d*|E-\d+)", re.ASCII | re.IGNORECASE)
 _WITH_FRACTION = re.compile(r"-?(0|[1-9]\d*),\d*[1-9]|-?[1-9],\d*[1-9]E-\d+", re.ASCII | re.IGNORECASE)
 
 MAX_LINE_CHARS = 10_000
@@ -81,8 +81,8 @@ class DataLine:
     all_whole: bool
     # Padded, or not delimited by commas. The simulator writes neither.
     is_resaved: bool
-    # The side cameras have cells, with nothing in them.
-    has_blank_sides: bool
+    # Version 0.2.0 did not mark corrections, but it wrote each with such a path, and blank cells for the side cameras.
+    may_be_correction: bool
 
 
 def names_an_image(line: str) -> bool:
@@ -131,7 +131,7 @@ def read_data_line(line: str) -> DataLine:
         tuple(cell.strip(_PADDING) for cell in numbers),
         all_whole=not any("." in cell or "," in cell for cell in numbers),
         is_resaved=delimiter != "," or line.rstrip().endswith(","),
-        has_blank_sides=has_blanks and len(columns) == 1,
+        may_be_correction=has_blanks and len(columns) == 1 and is_named_like_old_correction(images[Camera.CENTRE]),
     )
 
 

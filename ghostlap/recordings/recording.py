@@ -21,6 +21,8 @@ from ghostlap.recordings.images import read_frame
 MAX_FRAME_GAP_S = 0.5
 STANDING_BELOW_MPH = 1.0
 _LONGEST_CORRECTION_S = 30.0
+# The simulator sends speeds with this many decimals. In the laps that it records, nine in ten have more.
+_TELEMETRY_DECIMALS = 4
 # The car's velocity (3), then the place (2), velocity (3) and acceleration (3) of the vehicle ahead, or zeros.
 # The axes are the car's: forward, right, up. The units are metres and seconds.
 STATE_SIZE = 11
@@ -143,11 +145,13 @@ class Recording:
     def is_correction(self) -> Flags:
         """The rows that a person steered during a takeover in the cockpit."""
         flags = self.flagged("correction")
-        # Those of version 0.2.0 have no mark. They are known as short runs with no side images.
+        # Those of version 0.2.0 have no mark. They are known as short runs whose speeds came from telemetry.
         may_be = np.isnan(self.signals.get("correction", np.full(len(self), np.nan)))
         for run in self.pieces(may_be) if self.data_set == SIMULATOR and may_be.any() else ():
             is_short = self.time_s[run.stop - 1] - self.time_s[run.start] < _LONGEST_CORRECTION_S
-            flags[run] = is_short and not any(self.image_paths[run.start, Camera.LEFT :])
+            flags[run] = is_short and np.array_equal(
+                self.speed_mph[run], self.speed_mph[run].round(_TELEMETRY_DECIMALS)
+            )
         return flags & ~self.flagged("unconnected")
 
     def flagged(self, signal: str, rows: int | slice = slice(None)) -> Flags:

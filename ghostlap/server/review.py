@@ -17,7 +17,16 @@ from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import progress
 from ghostlap.pilot import SteeringModel
-from ghostlap.recordings.cuts import Mark, change_cuts, cuts_path, image_names, marks_of, read_cuts
+from ghostlap.recordings.cuts import (
+    Mark,
+    change_cuts,
+    changing_cuts,
+    cuts_files,
+    cuts_path,
+    image_names,
+    marks_in_log,
+    marks_of,
+)
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.find import Log, find_logs
 from ghostlap.recordings.leaving_out import REASONS, UNCONNECTED, rows_to_leave_out
@@ -55,8 +64,8 @@ class Review:
         for log, listing in zip(logs, listings, strict=True):
             rows, names = slice(start, start := start + len(listing.places)), image_names(listing.recording)
             self.parts.append(_Part(log, listing, rows, names, _obstacle_to_cutting(log)))
-            with log.naming_the_zip():
-                self.marks[rows] = marks_of(names, read_cuts(log.path))
+        self._stamps = self._stamps_of_cuts()
+        self._read_marks()
         self._reasons = np.zeros(len(self.recording), int)
         self._yaw_scales = np.ones(len(self.recording))
         self.predicted, self.rows_trained_on = np.full(len(self.recording), np.nan), 0
@@ -79,15 +88,41 @@ class Review:
         return bool(self._undos)
 
     def mark(self, rows: slice, mark: Mark) -> None:
-        before = self.marks[rows].copy()
-        self._set_marks(rows, np.full(len(before), mark))
-        self._undos.append((rows, before))
+        with changing_cuts():
+            self._catch_up()
+            before = self.marks[rows].copy()
+            self._set_marks(rows, np.full(len(before), mark))
+            self._undos.append((rows, before))
 
     def undo(self) -> None:
-        if not self._undos:
-            raise GhostlapError("There is nothing to undo.")
-        self._set_marks(*self._undos[-1])
-        self._undos.pop()
+        with changing_cuts():
+            if self._catch_up():
+                raise GhostlapError(
+                    "Nothing is undone, because another program has changed these cuts since. Use Reset instead."
+                )
+            if not self._undos:
+                raise GhostlapError("There is nothing to undo.")
+            self._set_marks(*self._undos[-1])
+            self._undos.pop()
+
+    def _catch_up(self) -> bool:
+        """Whether the cuts were changed elsewhere. If so, to undo an older step could erase that change."""
+        if (stamps := self._stamps_of_cuts()) == self._stamps:
+            return False
+        self._read_marks()
+        self._undos.clear()
+        self._stamps, self.revision = stamps, self.revision + 1
+        return True
+
+    def _read_marks(self) -> None:
+        for part in self.parts:
+            with part.log.naming_the_zip():
+                self.marks[part.rows] = marks_in_log(part.log.path, part.names)
+
+    def _stamps_of_cuts(self) -> list[tuple[Path, int, int, int]]:
+        """They change at each writing, even if rows that were already cut are cut again."""
+        statuses = [(path, path.stat()) for part in self.parts for path in cuts_files(part.log.path)]
+        return [(path, status.st_ino, status.st_mtime_ns, status.st_size) for path, status in statuses]
 
     def _set_marks(self, rows: slice, marks: Indices) -> None:
         parts = [part for part in self.parts if part.rows.start < rows.stop and rows.start < part.rows.stop]
@@ -97,7 +132,7 @@ class Review:
             own = range(max(rows.start, part.rows.start), min(rows.stop, part.rows.stop))
             changes = {part.names[row - part.rows.start]: Mark(marks[row - rows.start]) for row in own}
             self.marks[part.rows] = marks_of(part.names, change_cuts(part.log.path, changes))
-            self.revision += 1
+            self._stamps, self.revision = self._stamps_of_cuts(), self.revision + 1
 
     def path_m(self) -> Floats:
         """Each row's x and z, from the steering and the speed. It drifts, so a lap does not quite close."""
