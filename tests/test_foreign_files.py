@@ -240,3 +240,22 @@ def test_names_with_a_slash_stay_apart(tmp_path):
         file.attrs["model_config"] = file.attrs["model_config"].replace("SLASH", "/")
     expected = np.ravel(model(np.random.RandomState(0).randint(0, 256, (2, 4, 4, 3)).astype(np.float32)))
     assert outputs_of(path) == pytest.approx(expected, abs=1e-2)
+
+
+def dense_network(*units):
+    layers = keras.layers
+    return keras.Sequential([keras.Input((16, 16, 3)), layers.Flatten(), *map(layers.Dense, units)])
+
+
+@pytest.mark.parametrize("weights", ["model.h5", "model.weights.h5"])
+@pytest.mark.parametrize("units", [(4, 4, 1), (5, 1), (2000, 2000, 1)], ids=["more layers", "wider", "far wider"])
+def test_a_network_and_weights_load_together_only_if_they_belong_together(tmp_path, weights, units):
+    saved = dense_network(4, 1)
+    (saved.save if weights == "model.h5" else saved.save_weights)(tmp_path / weights)
+    (network := tmp_path / "model.json").write_text(saved.to_json())
+    pictures = np.random.RandomState(0).randint(0, 256, (2, 16, 16, 3)).astype(np.float32)
+    assert outputs_of(network) == pytest.approx(np.ravel(saved(pictures)), rel=1e-3)
+    network.write_text(dense_network(*units).to_json())
+    with pytest.raises(GhostlapError, match=f"it and {weights} are of different networks") as refusal:
+        outputs_of(network)
+    assert "--lambda" not in str(refusal.value)

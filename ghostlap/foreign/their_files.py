@@ -66,6 +66,9 @@ def open_model(
         if contents.suffix == ".keras":
             content = _as_zip(config, contents.weights)
         else:
+            if config["class_name"] == "Sequential":
+                # From an .h5 file, Keras builds a Sequential only if one of its layers is written in the older way.
+                config["config"]["layers"][0].pop("module", None)
             content = _as_hdf5(config, contents.weights, output_first)
         digest = hashlib.sha256(json.dumps(config).encode() + contents.weights).hexdigest()
         return TheirFile(path, content, contents.suffix, digest, None, shape, shape == stored, sources)

@@ -28,6 +28,7 @@ from ghostlap.networks.model_file import (
     check_output_is_steering,
     joined_outputs,
     load_model,
+    misfit,
     write_model,
 )
 from ghostlap.networks.model_info import ModelInfo
@@ -122,10 +123,7 @@ def load_bounded(file: ModelFile) -> keras.Model:
         shape = next((each for each in (shape, *arguments) if isinstance(each, tuple | list)), ())
         values_left -= math.prod(shape)
         if values_left < 0:
-            raise GhostlapError(
-                f"Cannot use {file.path}: its layer {layer.name[:60]!r} asks for more weights than the file holds. "
-                "Copy the file again."
-            )
+            raise misfit(file, f"its layer {layer.name[:60]!r} asks for more weights than the file holds")
 
     try:
         with explaining_broken_install(), _before_each("add_weight", count):

@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+import traceback
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ from ghostlap.samples.preprocessing import HUE_SPACES, Preprocessing
 _SPARE_BYTES = 2_000_000
 # The file and its source do the same arithmetic.
 _READ_BACK_TOLERANCE = 1e-4
+# Keras's functions that put the weights into layers that it has built, for .h5 and for .keras.
+_WEIGHT_READERS = ("load_weights_from_hdf5_group", "_raise_loading_failure")
 
 
 def with_preprocessing(network: keras.Model, preprocessing: Preprocessing) -> keras.Model:
@@ -113,10 +116,23 @@ def load_model(file: ModelFile) -> keras.Model:
             renew_statistics(model)
             return without_stand_ins(model)
         except Exception as error:  # Keras raises many kinds for a file that it cannot read.
+            if any(frame.name in _WEIGHT_READERS for frame in traceback.extract_tb(error.__traceback__)):
+                raise misfit(file, f"Keras says: {first_line(error).rstrip('.')}") from error
             raise GhostlapError(
                 f"Keras cannot load {file.path} ({first_line(error)}). "
                 "It is damaged, or has a layer that Keras 3 lacks. State what such a layer does with --lambda."
             ) from error
+
+
+def misfit(file: ModelFile, detail: str) -> GhostlapError:
+    """For weights that do not fit the layers. Someone else's model may have come in two files."""
+    match getattr(file, "sources", ()):
+        case [first, second]:
+            return GhostlapError(
+                f"Cannot use {first}: it and {second.name} are of different networks ({detail}). "
+                "Put the JSON and the weights that were saved together in one folder, under one name."
+            )
+    return GhostlapError(f"Cannot use {file.path}: its weights do not fit its layers ({detail}). Copy the file again.")
 
 
 def check_output_is_steering(model: keras.Model) -> None:
