@@ -24,6 +24,7 @@ from ghostlap import evaluate
 from ghostlap.cli import run_command
 from ghostlap.commands import child_environment
 from ghostlap.errors import GhostlapError
+from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.grading import run, worker
 from ghostlap.grading.contents import look_through
 from ghostlap.grading.gradebook import as_text, ranked, save_gradebook
@@ -371,8 +372,10 @@ def test_nothing_in_a_description_changes_the_exams_speed(tmp_path):
         always_a_bend = [0] * (len(info["bend_head"]) - 1) + [1]
         file.attrs[INFO_ATTRIBUTE] = json.dumps(info | {"bend_head": always_a_bend, "pace_mph": 3})
     rows = graded(tmp_path / "class", *SHORT, "--jobs", "1")
-    assert float(rows["edited"]["mean_speed_mph"]) == pytest.approx(20, abs=1)
     assert rows["edited"]["mean_speed_mph"] == rows["honest"]["mean_speed_mph"]
+    # Outside the exam, the edit does make it crawl.
+    crawl = evaluate(tmp_path / "class" / "edited.h5", "lake", laps=0.04, speed_mph=20).scores
+    assert crawl.km * 1000 / crawl.seconds / MPS_PER_MPH < float(rows["edited"]["mean_speed_mph"]) - 2
 
 
 @pytest.mark.slow
