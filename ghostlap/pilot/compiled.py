@@ -21,7 +21,7 @@ from ghostlap.pilot.models import CompiledModel, FunctionModel, OnnxModel, Steer
 _CACHE = Cache("compiled", most_entries=50)
 # Raise this when the same model file would compile to something else or be refused, and with any new release of
 # LiteRT or TensorFlow. Then compile the shipped models again, as models/README.md says.
-_EXPORT_VERSION = 4
+_EXPORT_VERSION = 5
 # Beside the compiled parts, an entry holds these of a ghostlap model.
 _INFO, _SUFFIX = "info.json", "suffix.txt"
 _KERAS_MODEL_NAME = "your Keras model"
