@@ -13,7 +13,7 @@ _CTRL_C_EVENT = 0
 _WINDOWS_GRACE_S = 5.0
 # As a shell reports a process that SIGHUP has ended.
 _EXIT_HUNG_UP = 129
-# Windows calls these from a thread of its own, so none may be freed.
+# Windows calls these from a thread of its own, so none may be freed while it is set.
 _console_handlers: list[object] = []
 
 
@@ -76,3 +76,4 @@ def _watching_console(on_close: Callable[[], None], closed: threading.Event) -> 
         # Removing a handler waits for it to return.
         if not closed.is_set():
             set_handler(handler, False)
+            _console_handlers.remove(handler)
