@@ -82,18 +82,20 @@ def test_nothing_usable_is_one_clear_error(laps, tmp_path):
 
 
 def test_a_folder_of_recordings_is_read_whole_and_each_is_named(tmp_path):
-    for number, name in enumerate(["anna/laps", "ben/laps", "<b>lake & co"]):
+    # Windows allows no angle brackets in a name.
+    odd, escaped = ("&lt & co", "&amp;lt &amp; co") if os.name == "nt" else ("<b>lake & co", "&lt;b&gt;lake &amp; co")
+    for number, name in enumerate(["anna/laps", "ben/laps", odd]):
         write_recording(tmp_path / name, [0.1 * number] * (number + 2))
     (tmp_path / "stopped at once").mkdir()
     (tmp_path / "stopped at once" / "driving_log.csv").touch()
     for stranger in ("marks.csv", "anna/manifest.json", "ben/data.txt", "anna/laps/._driving_log.csv"):
         (tmp_path / stranger).write_text("not a log")
     recording = load_recordings(str(tmp_path))
-    assert recording.names == ("<b>lake & co", "anna/laps", "ben/laps")
+    assert recording.names == (odd, "anna/laps", "ben/laps")
     assert list(recording.source) == [0] * 4 + [1] * 2 + [2] * 3
-    assert repr(recording) == "<Recording of 9 rows: <b>lake & co, anna/laps, ben/laps>"
+    assert repr(recording) == f"<Recording of 9 rows: {odd}, anna/laps, ben/laps>"
     assert "  ben/laps: 3 rows" in recording.account()
-    assert "&lt;b&gt;lake &amp; co" in recording._repr_html_() and "<b>" not in recording._repr_html_()
+    assert escaped in recording._repr_html_() and "<b>" not in recording._repr_html_()
 
 
 def test_a_renamed_log_is_found_beside_its_macos_shadow(tmp_path):
