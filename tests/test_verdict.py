@@ -265,3 +265,19 @@ def test_a_replay_ends_even_if_every_step_is_a_failure(lake_route, monkeypatch):
     monkeypatch.setattr("ghostlap.sim.replay.Replay.needs_intervention", True)
     trace = run(load_model(lambda _: 0.0), part_of(lake_route, 100, 140), Conditions(speed_mph=1))
     assert trace.distance_m > 35 and len(trace.steering) < 150
+
+
+@pytest.mark.parametrize("frames", [2, 49])
+def test_a_few_frames_give_no_finding(laps, frames):
+    result = evaluate(lambda frame: 0.9 + frame[100].mean() / 2550, load_recordings(laps).select(slice(frames)))
+    assert result.verdict.findings == [] and result.open_loop.agreement is None
+
+
+def test_the_film_shows_the_reports_drive_whatever_the_limit_and_the_model_do(lake_route, tmp_path, monkeypatch):
+    captions, rng = [], np.random.default_rng(0)
+    monkeypatch.setattr("ghostlap.film.films.annotated", lambda frame, *_, caption: captions.append(caption) or frame)
+    result = evaluate(lambda _: rng.normal(0.1, 0.3), part_of(lake_route, 20, 110), limit_m=0.5)
+    result.film(tmp_path / "drive.mp4")
+    failures = len(result.trace.interventions)
+    assert 0 < failures < result.at_limit.interventions
+    assert len(captions) == len(result.trace.steering) and captions[-1].endswith(f"failures so far: {failures}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ghostlap.arrays import Floats, Image, Indices
+from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.parallel import stop_if_abandoned
 from ghostlap.pilot import Command, Pilot, PilotSettings, SteeringModel
@@ -27,6 +27,8 @@ _PUSH_EVERY_M = 100.0
 _LEAD_UP = slice(-20, -5)
 # A car that comes this near an edge that was found in the frames may have crossed the true one.
 _CLOSE_CALL_M = 0.3
+# Longer than a step, so that no visit skips a section.
+_SECTION_M = 10.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,13 @@ class Trace:
     def clear_interventions(self) -> list[Intervention]:
         return [stop for stop in self.interventions if stop.is_clear]
 
+    def road_m(self, among: Flags | slice = slice(None)) -> float:
+        """The length of road that those steps cover. Road that was driven twice counts once."""
+        distance_m = self.track["distance_m"][among]
+        step_m = np.diff(self.track["distance_m"], append=self.distance_m)[among]
+        _, firsts, section = np.unique(self.track["place_m"][among] // _SECTION_M, True, True)
+        return float(step_m[distance_m - distance_m[firsts][section] < 2 * _SECTION_M].sum())
+
     @property
     def from_middle_m(self) -> Floats:
         """To the right of the road's middle."""
@@ -144,17 +153,30 @@ class _Exits:
 
 
 def run(model: SteeringModel, course: Course, conditions: Conditions, most_m: float = math.inf) -> Trace:
-    return drive(model, course.start(conditions.speed_mph, most_m), conditions)
+    pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
+    return drive(pilot, course.start(conditions.speed_mph, most_m), conditions)
+
+
+class Playback:
+    """Gives a drive's commands again, so the car takes the same path even if the model would now answer otherwise."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._commands = map(Command, trace.steering.tolist(), trace.throttle.tolist())
+
+    def reset(self) -> None:
+        pass
+
+    def step(self, frame: Image, speed_mph: float, time_s: float) -> Command:
+        return next(self._commands)
 
 
 def drive(
-    model: SteeringModel,
+    pilot: Pilot | Playback,
     world: Replay | TrackWorld,
     conditions: Conditions,
     watch: Callable[[Image, Command, float, int], None] | None = None,
 ) -> Trace:
     """`watch` is shown each frame, its command, how long it lasts, and the interventions so far."""
-    pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
     steps: list[tuple[float, ...]] = []
     exits = _Exits(world)
     now_s, piece, pushes, was_moved = 0.0, 0, 0, True

@@ -12,7 +12,7 @@ import numpy as np
 
 from ghostlap.commands import command
 from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, run
-from ghostlap.evaluation.open_loop import OpenLoop
+from ghostlap.evaluation.open_loop import LEAST_FRAMES_TO_JUDGE, OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, Scores, score
 from ghostlap.files import free_name, shipped_models_folder
 from ghostlap.parallel import map_in_threads
@@ -99,12 +99,16 @@ def warnings(trial: Trial) -> list[Finding]:
 
 def open_loop_findings(model: SteeringModel, where: Course | Recording, open_loop: OpenLoop) -> list[Finding]:
     road, predicted, recovery = open_loop.road, open_loop.predicted, open_loop.recovery
+    if len(predicted) < LEAST_FRAMES_TO_JUDGE:
+        return []
     if predicted.std() <= _FLAT_SHARE * road.std():
         return [_retrain("flat", f"Its output is flat: about {predicted.mean():+.2f} whatever it sees.", model, where)]
     findings = []
     # Steering too much or too little in every bend is not a pull, so the fit takes that part out.
-    bias = np.linalg.lstsq(np.column_stack([np.ones(len(road)), road]), predicted)[0][0]
-    if min(abs(bias), abs(np.mean(predicted - road))) >= _PULL_STEERING:
+    intercept = np.linalg.lstsq(np.column_stack([np.ones(len(road)), road]), predicted)[0][0]
+    # On one long bend the fit can give any intercept, so the mean error bounds it.
+    bias = np.median([0, intercept, np.mean(predicted - road)])
+    if abs(bias) >= _PULL_STEERING:
         cause = f"It pulls to the {'right' if bias > 0 else 'left'}, by {abs(bias):.2f} of full lock."
         findings.append(_retrain("pulls", cause, model, where))
     if recovery and recovery.steering < _WEAK_RECOVERY:

@@ -18,6 +18,8 @@ from ghostlap.sim.track_world import TrackExamples
 Examples = Recording | TrackExamples
 PAPER_SMOOTHING = 0.35
 STEERING_SIZES = {"straight": (0.0, 0.05), "gentle": (0.05, 0.25), "sharp": (0.25, np.inf)}
+# Five seconds of driving. Fewer frames show one place, and not how the model steers.
+LEAST_FRAMES_TO_JUDGE = 50
 _MOST_SIDE_PAIRS = 200
 _ROAD_SMOOTHING_ROWS = 4
 
@@ -67,9 +69,9 @@ class OpenLoop:
 
     @property
     def agreement(self) -> float | None:
-        """The correlation of the model's steering with the road's. None on a road with no bend."""
+        """The correlation of the model's steering with the road's. None on a road with no bend, or in few frames."""
         road, model = self.road, smoothed(self.predicted, _ROAD_SMOOTHING_ROWS)
-        if road.std() < 1e-6:
+        if len(road) < LEAST_FRAMES_TO_JUDGE or road.std() < 1e-6:
             return None
         return float(np.corrcoef(road, model)[0, 1]) if model.std() > 1e-6 else 0.0
 

@@ -1,7 +1,7 @@
 """What an evaluation found, as numbers, a page and a film."""
 
 import os
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, drive
+from ghostlap.evaluation.closed_loop import Conditions, Course, Playback, Trace, drive
 from ghostlap.evaluation.frames_table import save_frames
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores, score
@@ -71,12 +71,14 @@ class Evaluation:
         return path
 
     def film(self, path: str | os.PathLike[str] = "evaluation.mp4") -> "Film":
-        """Drive the course again, and film in real time what the model sees and does."""
+        """Film in real time what the model saw and did."""
         from ghostlap.film.films import Film, annotated, filming
 
         if self.trace is None:
             raise GhostlapError(f"There is no drive to film. {self.verdict.headline}")
-        path, world = _output(path, ".mp4"), self.course.start(self.conditions.speed_mph)
+        # The report's drive goes by the road's edges, whatever limit was asked for.
+        course = replace(self.course, limit_m=None) if isinstance(self.course, ReplayCourse) else self.course
+        path, world = _output(path, ".mp4"), course.start(self.conditions.speed_mph)
         kind = "Synthesised view, " if isinstance(self.course, ReplayCourse) else ""
         with filming(path, FRAMES_PER_S, enlarged=True) as show:
 
@@ -85,7 +87,7 @@ class Evaluation:
                 caption = f"{kind}{at.distance_m:.0f} m, {at.speed_mph:.0f} mph, failures so far: {failures}"
                 show(annotated(frame, {"model": answer.steering}, AUTONOMOUS_PITCH_DEG, caption=caption), seconds)
 
-            drive(self.model, world, self.conditions, watch)
+            drive(Playback(self.trace), world, self.conditions, watch)
         return Film(path)
 
     @cached_property

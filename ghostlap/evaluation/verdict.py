@@ -61,7 +61,7 @@ def judge(trial: Trial) -> Verdict:
         if not verdict.will_drive:
             reason = "it stayed on the road with --start-offset, which also sets the car straight, but not without it."
             return Verdict(None, f"Cannot tell whether it will drive: {reason} Score it without that option.", [])
-    findings, how_far = warnings(trial), f"all {scores.km:.2f} km"
+    findings, how_far = warnings(trial), f"all {trial.trace.road_m() / 1000:.2f} km"
     if scores.unsure_exits:
         how_far = f"the {_tested_m(trial) / 1000:.2f} km in which the recording shows its line"
     but = ", but not in its lane" * any(finding.fault == "wrong-lane" for finding in findings)
@@ -88,9 +88,10 @@ def _why_it_cannot_tell(trial: Trial) -> str | None:
             "it strayed from the recorded path, but the road's edges could not be found in these frames. "
             "Record a lap along the middle of the road."
         )
-    if trace.distance_m < _MOST_OF_A_LAP_M:
+    if trace.road_m() < _MOST_OF_A_LAP_M:
         stayed = "it surely left the road nowhere in" if scores.unsure_exits else "it stayed on the road for"
-        return f"{stayed} {trace.distance_m:.0f} m, but that says nothing of the rest of a lap. Record a whole lap."
+        once = " Road that was driven twice counts once." if trace.road_m() < 0.9 * trace.distance_m else ""
+        return f"{stayed} {trace.road_m():.0f} m, but that says nothing of the rest of a lap.{once} Record a whole lap."
     near = [str(number) for number, stop in enumerate(trace.interventions, start=1) if stop.is_close_call]
     if near:
         return (
@@ -107,9 +108,7 @@ def _why_it_cannot_tell(trial: Trial) -> str | None:
 
 
 def _tested_m(trial: Trial) -> float:
-    track = trial.trace.track
-    steps_m = np.diff(track["distance_m"], append=trial.trace.distance_m)
-    return float(steps_m[track["distortion"] <= _MOST_TESTING_DISTORTION].sum())
+    return trial.trace.road_m(trial.trace.track["distortion"] <= _MOST_TESTING_DISTORTION)
 
 
 def _holds_its_line(trial: Trial) -> bool:

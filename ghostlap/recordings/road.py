@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats
+from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.car import REVERSE_BELOW_MPH
 from ghostlap.geometry.signals import smoothed
 from ghostlap.recordings.ground_map import ground_map
+from ghostlap.recordings.images import read_small
 from ghostlap.recordings.leaving_out import CRASH_MPH, LEFT_THE_ROAD
+from ghostlap.recordings.places import STEP_M, first_visits, view_of
 from ghostlap.recordings.road_edges import find_band
 
 if TYPE_CHECKING:
@@ -42,6 +45,8 @@ class Road:
     lane_m: Floats
     # False if they had to be guessed anywhere.
     has_seen_edges: bool
+    # The distance along the road. It is the same each time that a place is passed, in either direction.
+    place_m: Floats
 
 
 def find_road(route: "Route") -> Road:
@@ -66,7 +71,20 @@ def find_road(route: "Route") -> Road:
     # A long stretch has several maps, and its line must not jump from one to the next.
     for each in route.stretches:
         lane_m[each] = np.percentile(lane_m[each], 50, method="nearest")
-    return Road(route.stretches, *_shape(route, middle_m), half_width_m, lane_m, has_seen_edges)
+    poses, curvature_per_m = _shape(route, middle_m)
+    place_m = _places_m(route, curvature_per_m)
+    return Road(route.stretches, poses, curvature_per_m, half_width_m, lane_m, has_seen_edges, place_m)
+
+
+def _places_m(route: "Route", curvature_per_m: Floats) -> Floats:
+    distance_m = route.distance_m
+    if not route.stretches:
+        return distance_m
+    steps_m = np.concatenate([np.arange(*distance_m[[rows.start, rows.stop - 1]], STEP_M) for rows in route.stretches])
+    paths = route.recording.image_paths[np.searchsorted(distance_m, steps_m, "right") - 1, Camera.CENTRE]
+    views = np.array([view_of(read_small(path, 8, "rgb")) for path in paths])
+    first_m = steps_m[first_visits(views, np.interp(steps_m, distance_m, curvature_per_m))]
+    return first_m[np.maximum(np.searchsorted(steps_m, distance_m, "right") - 1, 0)]
 
 
 def _detours(route: "Route") -> Flags:

@@ -17,6 +17,8 @@ def autonomy(interventions: int, seconds: float) -> float:
 class Position(NamedTuple):
     # Along the road since the start.
     distance_m: float
+    # The same each time that the car passes this place.
+    place_m: float
     # On the map.
     x_m: float
     z_m: float

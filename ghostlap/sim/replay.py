@@ -103,6 +103,7 @@ class Replay:
         edges_m = (-self._limit_m, self._limit_m) if self._limit_m else (-half_width_m - lane_m, half_width_m - lane_m)
         return Position(
             self._distance_m,
+            float(road.place_m[row]),
             *centre,
             from_middle_m - lane_m,
             self._car.heading_rad - road.poses[row, 2],
