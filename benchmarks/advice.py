@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import cv2
 
 from benchmarks.experiments import trained
-from benchmarks.model_set import TRAINED, model_path, route_of
+from benchmarks.model_set import TRAINED, model_path, survey_of
 from ghostlap import Pilot, evaluate, load_model
 from ghostlap.arrays import Image
 from ghostlap.evaluation import Conditions
-from ghostlap.pilot import PilotSettings, SteeringModel
+from ghostlap.pilot import Model, PilotSettings
 from ghostlap.sim.replay import ReplayCourse
 
 
@@ -49,15 +49,15 @@ CASES = {
 _MORE_MODELS = {"jungle-half": ("jungle-sloppy-middle", "--held-out 0.5")}
 
 
-def model_for(folder: Path, name: str, recording: str, options: str) -> SteeringModel:
+def model_for(folder: Path, name: str, recording: str, options: str) -> Model:
     """A model of the set that was trained in just that way is not trained again."""
     name = next((known for known, how in TRAINED.items() if how == (recording, options)), name)
     if not (path := model_path(folder, name)).exists():
-        trained(route_of(folder, recording), options, path)
+        trained(survey_of(folder, recording), options, path)
     return load_model(path)
 
 
-def driven(model: SteeringModel, course: ReplayCourse, track: str, conditions: Conditions) -> tuple[Any, str]:
+def driven(model: Model, course: ReplayCourse, track: str, conditions: Conditions) -> tuple[Any, str]:
     result = evaluate(model, course, **vars(conditions))
     pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
 
@@ -77,8 +77,8 @@ def main() -> None:
     arguments, cured = parser.parse_args(), dict[tuple[object, ...], str]()
     for label in arguments.only:
         case, folder = CASES[label], arguments.folder
-        route, track = route_of(folder, case.recording), case.recording.partition("-")[0]
-        course, conditions = ReplayCourse(route, route.recording), case.conditions
+        survey, track = survey_of(folder, case.recording), case.recording.partition("-")[0]
+        course, conditions = ReplayCourse(survey, survey.recording), case.conditions
         model = good = model_for(folder, case.model, *_MORE_MODELS.get(case.model, ("", "")))
         if spoil := case.spoil:
             model = load_model(lambda frame, spoil=spoil, good=good: spoil(good(frame)))

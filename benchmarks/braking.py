@@ -6,14 +6,14 @@ from benchmarks.harness import ROOT
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.scores import score
 from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
-from ghostlap.pilot import SteeringModel, load_model
+from ghostlap.pilot import Model, load_model
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
 
 
 def main() -> None:
     model, course = load_model(ROOT / "models" / "jungle.h5"), TrackCourse(TrackSettings("jungle"))
-    drivers: dict[str, SteeringModel] = {"foreseen": model, "from the steering": load_model(lambda frame: model(frame))}
+    drivers: dict[str, Model] = {"foreseen": model, "from the steering": load_model(lambda frame: model(frame))}
     for name, driver in drivers.items():
         trace = run(driver, course, Conditions(speed_mph=30))
         sideways_mps2 = (trace.track["speed_mph"] * MPS_PER_MPH) ** 2 * np.abs(curvature_per_m(trace.steering))

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.model_set import MODELS, model_path, rank_correlation, true_lap
 from ghostlap.evaluation.closed_loop import Conditions, run
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
 
@@ -37,7 +37,7 @@ def main() -> None:
     for track in arguments.tracks:
         course, counts = TrackCourse(TrackSettings(track)), {}
         for name in arguments.only:
-            model = load_compiled(model_path(arguments.folder, name))
+            model = load_model(model_path(arguments.folder, name))
             ours = len(run(model, course, Conditions(delay_s=_REFERENCE_DELAY_S)).interventions)
             counts[name] = (true_lap(arguments.folder, name, track)["interventions"], ours)
             print(f"{track}, {name}: {counts[name][0]} on the reference, {ours} built in", flush=True)

@@ -7,20 +7,20 @@ from pathlib import Path
 
 from ghostlap.cli import train as train_command
 from ghostlap.cli.train_options import read_train_options
-from ghostlap.pilot.compiled import CompiledModel, load_compiled
+from ghostlap.pilot.compiled import CompiledModel, load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import Route, survey
+from ghostlap.road.survey import Survey, make_survey
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.track import TrackSettings
 from ghostlap.training.run import train
 
 
-def recorded(folder: Path, track: str, laps: float, driver: str, seed: int) -> Route:
+def recorded(folder: Path, track: str, laps: float, driver: str, seed: int) -> Survey:
     record_laps(folder, TrackSettings(track, laps), DriverSettings(driver, seed=seed))
-    return survey(load_recordings(folder))
+    return make_survey(load_recordings(folder))
 
 
-def trained(route: Route, options: str, path: Path | None = None) -> CompiledModel:
+def trained(survey: Survey, options: str, path: Path | None = None) -> CompiledModel:
     """The model that `python train.py LAPS OPTIONS` gives."""
     parser = argparse.ArgumentParser()
     parser.set_defaults(script=None)
@@ -28,5 +28,5 @@ def trained(route: Route, options: str, path: Path | None = None) -> CompiledMod
     arguments = parser.parse_args(["LAPS", *shlex.split(options)])
     with tempfile.TemporaryDirectory() as folder:
         path = path or Path(folder, "model.h5")
-        train(route, path, report=lambda _: None, **read_train_options(arguments))
-        return load_compiled(path)
+        train(survey, path, report=lambda _: None, **read_train_options(arguments))
+        return load_model(path)

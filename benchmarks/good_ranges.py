@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.model_set import MODELS, model_path, route_of, true_lap
+from benchmarks.model_set import MODELS, model_path, survey_of, true_lap
 from ghostlap.evaluation import Conditions, Evaluation
 from ghostlap.evaluation.closed_loop import run
 from ghostlap.evaluation.open_loop import measure
-from ghostlap.evaluation.readings import driving_readings, steering_readings
 from ghostlap.evaluation.verdict import Verdict
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
+from ghostlap.reports.readings import driving_readings, steering_readings
 from ghostlap.sim.replay import ReplayCourse
 
 RECORDINGS = {
@@ -27,8 +27,8 @@ RECORDINGS = {
 
 def figures(folder: Path, name: str, recording: str) -> dict[str, tuple[float, bool]]:
     """Each figure's value, and whether the page calls it good. The verdict's probes are not needed."""
-    model, route = load_compiled(model_path(folder, name)), route_of(folder, recording)
-    course, conditions = ReplayCourse(route, route.recording), Conditions()
+    model, survey = load_model(model_path(folder, name)), survey_of(folder, recording)
+    course, conditions = ReplayCourse(survey, survey.recording), Conditions()
     open_loop = replace(measure(model, course.examples), needed=course.needed_steering())
     trace = run(model, course, conditions)
     evaluation = Evaluation(model, course, conditions, open_loop, Verdict(None, "", []), trace=trace)

@@ -17,7 +17,7 @@ from ghostlap.files import shipped_models_folder
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.grading.run import Grading, grade_class
 from ghostlap.grading.settings import Allowance, Exam
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 
 
 def hand_in(model: Path, folder: Path, number: int) -> None:
@@ -41,7 +41,7 @@ def main() -> None:
     arguments = parser.parse_args()
     models = sorted(shipped_models_folder().glob("*.h5"))
     for model in models[: arguments.students]:
-        load_compiled(model)
+        load_model(model)
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "class")).mkdir()
         for number in range(arguments.students):

@@ -17,7 +17,7 @@ import psutil
 
 from ghostlap.arrays import Floats
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
 from ghostlap.sim.wire import SimulatorWire, fragment
@@ -65,7 +65,7 @@ def model_and_frames(description: str | None) -> tuple[Path, list[bytes]]:
     parser.add_argument("recording")
     parser.add_argument("--model", type=Path, default=ROOT / "models" / "lake.h5")
     arguments = parser.parse_args()
-    load_compiled(arguments.model)
+    load_model(arguments.model)
     paths = load_recordings(arguments.recording).image_paths[:200, 0]
     return arguments.model, [read_jpeg(path) for path in paths]
 

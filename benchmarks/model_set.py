@@ -19,7 +19,7 @@ from benchmarks.public_models import DOCUMENTED
 from ghostlap import Pilot
 from ghostlap.importing.importer import import_model
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import Route, survey
+from ghostlap.road.survey import Survey, make_survey
 
 SHIPPED = ("lake", "jungle", "anywhere")
 PUBLIC = {file.split("/")[0]: (file, steps) for file, steps in DOCUMENTED.items()}
@@ -48,8 +48,8 @@ def model_path(folder: Path, name: str) -> Path:
 
 
 @cache
-def route_of(folder: Path, recording: str) -> Route:
-    return survey(load_recordings(folder / "recordings" / recording))
+def survey_of(folder: Path, recording: str) -> Survey:
+    return make_survey(load_recordings(folder / "recordings" / recording))
 
 
 def true_lap(folder: Path, name: str, track: str) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def main() -> None:
         if name in PUBLIC and not path.exists():
             import_model(arguments.public / PUBLIC[name][0], path, preprocess=PUBLIC[name][1])
         elif not path.exists():
-            trained(route_of(arguments.folder, TRAINED[name][0]), TRAINED[name][1], path)
+            trained(survey_of(arguments.folder, TRAINED[name][0]), TRAINED[name][1], path)
         laps = {track: true_lap(arguments.folder, name, track)["interventions"] for track in ("lake", "jungle")}
         print(f"{name}: interventions {laps}", flush=True)
 

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.harness import round_trips_ms, running
 from benchmarks.round_trip import median_ms
 from ghostlap.arrays import Image
-from ghostlap.pilot import CompiledModel, load_compiled
+from ghostlap.pilot import CompiledModel, load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import decode_frame, read_jpeg
 from ghostlap.recordings.recording import state_at
@@ -45,7 +45,7 @@ def main() -> None:
     jpegs = [read_jpeg(path) for path in load_recordings(arguments.recording).image_paths[:8, 0]]
     first_ms = None
     for path in arguments.models:
-        model, line = load_compiled(path), f"{path.stem:18}"
+        model, line = load_model(path), f"{path.stem:18}"
         if model.window.target == "steering":
             with running("ghostlap", path, jpegs[0]) as server:
                 rough_ms = float(np.median(round_trips_ms(server.port, jpegs, 10)))

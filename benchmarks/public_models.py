@@ -17,9 +17,9 @@ from ghostlap.evaluation.open_loop import measure
 from ghostlap.geometry.camera import Camera
 from ghostlap.importing.importer import import_model
 from ghostlap.networks.inspection import ONNX_SUFFIX
-from ghostlap.pilot import CompiledModel, load_compiled
+from ghostlap.pilot import CompiledModel, load_model
 from ghostlap.recordings import Recording, load_recordings
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
@@ -75,7 +75,7 @@ def compare_imports(models: dict[Path, str], searched_on: Recording, compared_on
         except GhostlapError as error:
             outcome, detail = "refused", str(error)
         else:
-            result = agreement(load_compiled(found), load_compiled(stated), compared_on)
+            result = agreement(load_model(found), load_model(stated), compared_on)
             outcome = "found, and steers as the author's" if result.is_close else "WRITTEN WRONG"
             detail = f"{words}; correlation {result.correlation:.3f}, difference {result.difference:.2f}"
         outcomes[outcome] += 1
@@ -84,7 +84,7 @@ def compare_imports(models: dict[Path, str], searched_on: Recording, compared_on
 
 
 def compare_driving(models: dict[Path, str], ours: list[Path], recordings: list[Recording], folder: Path) -> None:
-    replays, track = [ReplayCourse(survey(each), each) for each in recordings], TrackCourse(TrackSettings())
+    replays, track = [ReplayCourse(make_survey(each), each) for each in recordings], TrackCourse(TrackSettings())
 
     def report(label: str, model: CompiledModel) -> None:
         usual = [len(run(model, each, Conditions()).interventions) for each in replays]
@@ -98,9 +98,9 @@ def compare_driving(models: dict[Path, str], ours: list[Path], recordings: list[
 
     for path, steps in models.items():
         import_model(path, folder / "imported.h5", preprocess=steps)
-        report(f"{path.parent.name}/{path.name} with {steps}", load_compiled(folder / "imported.h5"))
+        report(f"{path.parent.name}/{path.name} with {steps}", load_model(folder / "imported.h5"))
     for path in ours:
-        report(path.name, load_compiled(path))
+        report(path.name, load_model(path))
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.open_loop import measure
 from ghostlap.evaluation.scores import score
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
@@ -29,12 +29,12 @@ def main() -> None:
     parser.add_argument("--speed", type=float, help="mph in both worlds")
     parser.add_argument("options", nargs="+", metavar="OPTIONS")
     arguments = parser.parse_args()
-    lessons = survey(load_recordings(arguments.train))
+    lessons = make_survey(load_recordings(arguments.train))
     if arguments.test:
-        exam = survey(load_recordings(arguments.test))
+        exam = make_survey(load_recordings(arguments.test))
     else:
         early = lessons.distance_m < lessons.distance_m[-1] * 2 / 3
-        lessons, exam = (survey(lessons.recording.select(rows)) for rows in (early, ~early))
+        lessons, exam = (make_survey(lessons.recording.select(rows)) for rows in (early, ~early))
     replay = ReplayCourse(exam, exam.recording)
     track = TrackCourse(TrackSettings(arguments.track, light="morning"))
     some_rows = exam.recording.select(np.linspace(0, len(exam.recording) - 1, _SIDE_CAMERA_ROWS).astype(int))

@@ -10,7 +10,7 @@ import numpy as np
 from ghostlap.geometry.camera import BONNET_ROW, FRAME_WIDTH_PX, Camera
 from ghostlap.geometry.views import RoadPlane, Viewpoint, ViewSynthesiser
 from ghostlap.recordings import Recording, load_recordings
-from ghostlap.recordings.calibration import road_planes
+from ghostlap.road.calibration import road_planes
 
 # The margins are left out because a side camera does not see all that the centre one does.
 REGIONS = {"road (rows 90-135)": np.s_[90:, 60:260], "picture (rows 20-135)": np.s_[20:, 60:260]}

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import FRAME_PAUSE_S, model_and_frames, round_trips_ms, running
-from ghostlap.pilot import Pilot, load_compiled
+from ghostlap.pilot import Pilot, load_model
 from ghostlap.recordings.images import decode_frame
 from ghostlap.server.telemetry import read_telemetry
 from ghostlap.sim.wire import fragment
@@ -71,7 +71,7 @@ def one_core_multiply_adds_per_ms() -> float:
 
 
 def print_stages(model_path: Path, jpegs: list[bytes], total_ms: float) -> None:
-    model = load_compiled(model_path)
+    model = load_model(model_path)
     texts = [json.dumps({"speed": "20.0000", "image": base64.b64encode(jpeg).decode()}) for jpeg in jpegs]
     frames = [decode_frame(jpeg) for jpeg in jpegs]
     pilot = Pilot(lambda _: 0.1)

@@ -6,9 +6,9 @@ import time
 from benchmarks.harness import ROOT
 from ghostlap.evaluation import Conditions, evaluate
 from ghostlap.evaluation.closed_loop import run
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
@@ -30,10 +30,10 @@ def main() -> None:
             f"{name}: {frame_s * 1000:.1f} ms a frame, {1 / FRAMES_PER_S / frame_s:.0f}x real time at {FRAMES_PER_S} Hz"
         )
 
-    model = load_compiled(ROOT / "models" / "lake.h5")
+    model = load_model(ROOT / "models" / "lake.h5")
     marks_s = [time.perf_counter()]
     recording = load_recordings(path)
-    replay = ReplayCourse(survey(recording), recording)
+    replay = ReplayCourse(make_survey(recording), recording)
     marks_s.append(time.perf_counter())
     lap_s = run(model, replay, Conditions()).step_s.sum()
     marks_s.append(time.perf_counter())

@@ -1,7 +1,7 @@
 """The whole loop of correcting a model: it fails a bend, is taken over there, is retrained, and drives again.
 
 The laps are the lake's first left bends, unmirrored, so the model has never turned right. A script stands in for the
-person, and steers through the cockpit's own route while frames go over the simulator's socket.
+person, and steers through the cockpit's own survey while frames go over the simulator's socket.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from benchmarks.experiments import recorded, trained
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.pilot import Command, CompiledModel
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.session import Session
@@ -67,16 +67,16 @@ def take_over_the_bend(model: CompiledModel, course: TrackCourse, folder: Path) 
 def teach(lap: Path, scratch: Path) -> tuple[list[str], list[str], int]:
     """Where the model leaves the road before and after, and how many frames were corrected."""
     course, laps = TrackCourse(TrackSettings()), scratch / "left-bends"
-    whole = survey(load_recordings(lap))
+    whole = make_survey(load_recordings(lap))
     (laps / "IMG").mkdir(parents=True)
     rows = (lap / "driving_log.csv").read_text().splitlines()[: int((whole.distance_m < RIGHT_BEND_M[0] - 30).sum())]
     for name in (name for row in rows for name in row.split(",")[:3]):
         (laps / name).write_bytes((lap / name).read_bytes())
     (laps / "driving_log.csv").write_text("\n".join(rows) + "\n")
 
-    before = trained(survey(load_recordings(laps)), _NARROW, scratch / "model.h5")
+    before = trained(make_survey(load_recordings(laps)), _NARROW, scratch / "model.h5")
     take_over_the_bend(before, course, scratch / "corrections")
-    both = survey(load_recordings([laps, scratch / "corrections"]))
+    both = make_survey(load_recordings([laps, scratch / "corrections"]))
     after = trained(both, f"{_NARROW} --from '{scratch / 'model.h5'}'")
     first, second = (
         [stop.place for stop in run(model, course, Conditions()).interventions] for model in (before, after)

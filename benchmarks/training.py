@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.harness import ROOT, cost_of
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import Route, survey
+from ghostlap.road.survey import Survey, make_survey
 from ghostlap.training import planning
 from ghostlap.training.settings import RECIPES
 
@@ -27,7 +27,7 @@ def stock_samples_per_s(path: Path) -> tuple[float, float]:
     return whole, bare
 
 
-def own_samples_per_s(route: Route, recipe_name: str) -> tuple[float, float]:
+def own_samples_per_s(survey: Survey, recipe_name: str) -> tuple[float, float]:
     """The whole loop, and the train step alone on a batch that is already in memory."""
     from ghostlap.networks.backend import keras
     from ghostlap.networks.parts import remade
@@ -37,7 +37,7 @@ def own_samples_per_s(route: Route, recipe_name: str) -> tuple[float, float]:
     from ghostlap.training.precision import policy_for
 
     design, rng = planning.design(recipe=recipe_name), np.random.default_rng(0)
-    pipeline = planning.plan_pipeline(route, planning.usual_split(route.recording, design), design)
+    pipeline = planning.plan_pipeline(survey, planning.usual_split(survey.recording, design), design)
     (network, pipeline), settings = planning.make_network(design, pipeline), pipeline.settings
     optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule_for(settings, 2000))
     network = remade(network, policy=policy_for(settings.precision, network, OneDevice()))
@@ -77,9 +77,9 @@ def main() -> None:
             options = ["--import", "--recording", first, "-o", "imported.h5"]
             seconds = cost_of([ROOT / "model.py", model.resolve(), *options], Path(folder)).seconds
         print(f"importing {model.parent.name}, with the search: {seconds:.1f} s")
-    route = survey(load_recordings(first))
+    survey = make_survey(load_recordings(first))
     for name in RECIPES:
-        whole, bare = own_samples_per_s(route, name)
+        whole, bare = own_samples_per_s(survey, name)
         print(f"{name}: {whole:.0f} samples/s, {whole / stock:.2f}x stock, {whole / bare:.0%} of the bare {bare:.0f}")
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.model_set import MODELS, model_path, rank_correlation, route_of, true_lap
+from benchmarks.model_set import MODELS, model_path, rank_correlation, survey_of, true_lap
 from ghostlap import evaluate
 from ghostlap.arrays import Floats
 from ghostlap.geometry.signals import smoothed
@@ -67,8 +67,8 @@ class Outcome(NamedTuple):
 
 
 def judged(folder: Path, pair: Pair) -> Outcome:
-    route = route_of(folder, pair.recording)
-    result = evaluate(model_path(folder, pair.model), ReplayCourse(route, route.recording))
+    survey = survey_of(folder, pair.recording)
+    result = evaluate(model_path(folder, pair.model), ReplayCourse(survey, survey.recording))
     assert result.scores
     causes = " ".join(finding.cause for finding in result.verdict.findings)
     images = re.findall(r"center_[\d_]+\.jpg", causes)
@@ -126,13 +126,13 @@ def places_on_track_m(folder: Path, recording: str, track: str) -> dict[str, flo
     """For each centre image, its place on the reference track. A real lap's is found by matching its bends."""
     if (truth := folder / "recordings" / recording / "truth.csv").exists():
         return {row["image"]: float(row["at_m"]) for row in csv.DictReader(truth.read_text().splitlines())}
-    route, true_per_m = route_of(folder, recording), _true_curvature_per_m(track)
-    places_m = np.full(len(route.recording), np.nan)
-    for rows in route.road.stretches:
-        along_m = np.arange(route.distance_m[rows.start], route.distance_m[rows.stop - 1])
-        seen_per_m = smoothed(np.interp(along_m, route.distance_m[rows], route.road.curvature_per_m[rows]), 3)
-        places_m[rows] = np.interp(route.distance_m[rows], along_m, _matched(seen_per_m, true_per_m)) % len(true_per_m)
-    return dict(zip((Path(path).name for path in route.recording.image_paths[:, 0]), places_m, strict=True))
+    survey, true_per_m = survey_of(folder, recording), _true_curvature_per_m(track)
+    places_m = np.full(len(survey.recording), np.nan)
+    for rows in survey.road.stretches:
+        along_m = np.arange(survey.distance_m[rows.start], survey.distance_m[rows.stop - 1])
+        seen_per_m = smoothed(np.interp(along_m, survey.distance_m[rows], survey.road.curvature_per_m[rows]), 3)
+        places_m[rows] = np.interp(survey.distance_m[rows], along_m, _matched(seen_per_m, true_per_m)) % len(true_per_m)
+    return dict(zip((Path(path).name for path in survey.recording.image_paths[:, 0]), places_m, strict=True))
 
 
 def _matched(seen: Floats, loop: Floats) -> Floats:

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.track import TrackSettings
 from tests.helpers import write_recording
@@ -50,8 +50,8 @@ def lake_lap(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def lake_route(lake_lap):
-    return survey(load_recordings(lake_lap))
+def lake_survey(lake_lap):
+    return make_survey(load_recordings(lake_lap))
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])

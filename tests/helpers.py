@@ -48,8 +48,8 @@ NO_AUGMENTATION = dict.fromkeys(
 
 def pipeline_for(laps, **options):
     """It trains and validates on every row."""
-    route = planning.route_of(laps)
-    return planning.plan_pipeline(route, Split.of_all(len(route.recording)), planning.design(**options))
+    survey = planning.survey_of(laps)
+    return planning.plan_pipeline(survey, Split.of_all(len(survey.recording)), planning.design(**options))
 
 
 def road_frame(steering, seed=0):
@@ -141,14 +141,14 @@ def serving(model, settings=None, host="127.0.0.1", **options):
     return running(server)
 
 
-def post(server, route, **fields):
+def post(server, survey, **fields):
     """As the server's own page does."""
     origin = f"http://127.0.0.1:{server.port}"
-    return requests.post(f"{origin}/api/{route}", json=fields, headers={"Origin": origin}, timeout=30)
+    return requests.post(f"{origin}/api/{survey}", json=fields, headers={"Origin": origin}, timeout=30)
 
 
-def get(server, route, **query):
-    return requests.get(f"http://127.0.0.1:{server.port}/api/{route}", query, timeout=30).json()
+def get(server, survey, **query):
+    return requests.get(f"http://127.0.0.1:{server.port}/api/{survey}", query, timeout=30).json()
 
 
 def drive_process(*arguments, cwd=None):

@@ -16,9 +16,9 @@ OTHER_CURE = "python drive.py model.h5 --speed 15"
 FINDINGS = [Finding("a", "It is <b>new</b>.", "Train on.", CURE), Finding("b", "It weaves.", "Slow down.", OTHER_CURE)]
 
 
-def bends_of(route):
-    rows = route.distance_m > 720
-    return ReplayCourse(route.within(rows), route.recording.select(rows))
+def bends_of(survey):
+    rows = survey.distance_m > 720
+    return ReplayCourse(survey.within(rows), survey.recording.select(rows))
 
 
 def failing(course, **options):

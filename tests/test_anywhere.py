@@ -13,7 +13,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.geometry.camera import RAY_TO_PIXEL, Camera
 from ghostlap.networks.inspection import inspect_model
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.driver import ScriptedDriver
 from ghostlap.sim.renderer import camera_pose
@@ -103,7 +103,7 @@ def test_the_rebuild_is_seeded_and_writes_a_model_that_drives(tmp_path):
     frame, answers = first_frame("varied:1"), []
     for name in ("first.h5", "second.h5"):
         anywhere.main(["--steps", "3", "-o", str(tmp_path / name)])
-        answers.append(load_compiled(tmp_path / name).follow()(frame, 0.0))
+        answers.append(load_model(tmp_path / name).follow()(frame, 0.0))
     assert answers[0] == answers[1] and all(answers[0])
 
 
@@ -117,5 +117,5 @@ def test_the_shipped_model_is_small_and_came_from_the_default_rebuild():
 @pytest.mark.slow
 def test_the_shipped_model_laps_a_world_that_it_never_learned():
     course = TrackCourse(TrackSettings("varied:2"))
-    trace = run(load_compiled(SHIPPED), course, Conditions(delay_s=0.1))
+    trace = run(load_model(SHIPPED), course, Conditions(delay_s=0.1))
     assert trace.distance_m >= course.track.length_m and not trace.interventions

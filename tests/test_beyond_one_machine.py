@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import load_model
+from ghostlap.networks.model_file import load_keras
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import encode_frame
 from ghostlap.sim.wire import SimulatorWire
@@ -100,5 +100,5 @@ def test_mixed_precision_is_only_by_choice_and_is_never_saved(options, numbers, 
     result = train(load_recordings(settling), tmp_path / "model.h5", report=lines.append, **quick, **options)
     assert used == [numbers] and result.held_out_mse < result.straight_mse / 3
     assert any(line.startswith("Device: one GPU") for line in lines)
-    saved = load_model(inspect_model(tmp_path / "model.h5"))
+    saved = load_keras(inspect_model(tmp_path / "model.h5"))
     assert "float16" not in saved.to_json() and np.isfinite(saved.get_weights()[0]).all()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import requests
 
-from ghostlap.pilot import Command, PilotSettings, load_compiled
+from ghostlap.pilot import Command, PilotSettings, load_model
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings import load_recordings
 from ghostlap.server.corrections import CorrectionRecorder
@@ -41,7 +41,7 @@ def test_controls_act_on_the_car(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("route", "fields"),
+    ("survey", "fields"),
     [
         ("controls", {"speed_mph": 500}),
         ("controls", {"speed_mph": "9"}),
@@ -51,9 +51,9 @@ def test_controls_act_on_the_car(tmp_path, monkeypatch):
         ("wheel", {"steering": 0.5}),
     ],
 )
-def test_bad_controls_change_nothing(route, fields):
+def test_bad_controls_change_nothing(survey, fields):
     with serving(lambda _: 0.1) as server:
-        assert post(server, route, **fields).status_code == 400
+        assert post(server, survey, **fields).status_code == 400
     assert (server.session.settings, server.session.takes) == (PilotSettings(), [])
 
 
@@ -111,7 +111,7 @@ def test_warnings(steering, speed_mph, latency_s, expected):
 
 
 def test_attention_lies_on_the_roads_edges_and_moves_with_them():
-    attention, world = Attention(load_compiled(LAKE_MODEL)), TrackCourse(TrackSettings(light="overcast")).start()
+    attention, world = Attention(load_model(LAKE_MODEL)), TrackCourse(TrackSettings(light="overcast")).start()
     centres = []
     for offset_m in (-1.5, 0, 1.5):
         world.car.place(300, offset_m)

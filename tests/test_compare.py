@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.cli import run_command
-from ghostlap.evaluation import comparison_report, evaluate
+from ghostlap.evaluation import evaluate
 from ghostlap.evaluation.comparison import ACCELERATION_UNIT, ComparisonRow, ranked, winners
-from ghostlap.evaluation.comparison_report import notes, plot, table
+from ghostlap.reports import comparison as comparison_report
+from ghostlap.reports.comparison import notes, plot, table
 from tests.helpers import LAKE_MODEL, TINY_MODEL
 
 

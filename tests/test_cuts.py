@@ -14,7 +14,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.cuts import Mark, change_cuts, cuts_path, image_names, read_cuts
 from ghostlap.recordings.leaving_out import rows_to_leave_out
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.server.review import Review
 from ghostlap.training.checkpoint import data_id
 from tests.helpers import ROOT, SHARED, needs_shared, pipeline_for, write_recording
@@ -79,7 +79,7 @@ def test_kept_rows_are_learned_and_outdate_a_checkpoint(lake_lap, tmp_path):
     before = pipeline_for(tmp_path)
     mark(tmp_path, slice(0, 30), Mark.KEPT)
     after = pipeline_for(tmp_path)
-    assert not before.route.driving[0] and after.route.driving.all()
+    assert not before.survey.driving[0] and after.survey.driving.all()
     assert data_id(before, None) != data_id(after, None)
     feed = after.training_feed(rng := after.rng_for(0))
     assert np.isfinite(feed.batch(np.arange(32), rng)[1]).all()
@@ -88,7 +88,7 @@ def test_kept_rows_are_learned_and_outdate_a_checkpoint(lake_lap, tmp_path):
 def test_a_log_that_is_wholly_cut_is_named(ten_rows, laps, capsys):
     mark(ten_rows, slice(None))
     both = load_recordings([ten_rows, laps])
-    assert len(survey(both).driving) == 120 and "10 rows are cut" in both.account()
+    assert len(make_survey(both).driving) == 120 and "10 rows are cut" in both.account()
     assert run_command("balance", [str(ten_rows), "--json"]) == 1
     assert "Every row is cut" in capsys.readouterr().err
 

@@ -10,7 +10,7 @@ from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.scores import score
-from ghostlap.pilot import Pilot, PilotSettings, load_compiled
+from ghostlap.pilot import Pilot, PilotSettings, load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
@@ -25,24 +25,24 @@ def test_with_no_options_a_model_trained_from_nothing_completes_a_lap(lake_lap, 
     assert run_command("train", [str(lake_lap)], script=str(ROOT / "train.py")) == 0
     printed = capsys.readouterr().out
     assert "Recipe: viewpoints" in printed and "Stopped: it steers well" in printed and "It should drive" in printed
-    scores = score(run(load_compiled("model.h5"), TrackCourse(TrackSettings()), Conditions()))
+    scores = score(run(load_model("model.h5"), TrackCourse(TrackSettings()), Conditions()))
     assert (scores.interventions, scores.km) == (0, pytest.approx(1.138, abs=0.01))
     assert scores.mean_speed_mph > 26
 
 
-def test_labels_lead_back_to_the_path_and_even_out_key_presses(lake_route):
-    labels, rows = look_ahead(lake_route, np.zeros(len(lake_route.recording)), 12), np.arange(300, 500)
+def test_labels_lead_back_to_the_path_and_even_out_key_presses(lake_survey):
+    labels, rows = look_ahead(lake_survey, np.zeros(len(lake_survey.recording)), 12), np.arange(300, 500)
 
     def steering(offset_m, heading_rad):
         return labels.steering(rows, np.full(len(rows), offset_m), np.full(len(rows), heading_rad))
 
     assert steering(1, 0) - steering(0, 0) == pytest.approx(-0.085, abs=0.015)
     assert np.all(steering(0, 0.1) < steering(0, 0))
-    assert np.abs(np.diff(steering(0, 0))).mean() < 0.3 * np.abs(np.diff(lake_route.recording.steering[rows])).mean()
+    assert np.abs(np.diff(steering(0, 0))).mean() < 0.3 * np.abs(np.diff(lake_survey.recording.steering[rows])).mean()
 
 
 def test_the_shipped_jungle_model_slows_before_bends():
-    model, world = load_compiled(ROOT / "models" / "jungle.h5"), TrackCourse(TrackSettings("jungle")).start()
+    model, world = load_model(ROOT / "models" / "jungle.h5"), TrackCourse(TrackSettings("jungle")).start()
     sharp = np.abs(world.track.curvature_per_m) > 0.09
     before_bends = [along_m - 8 for along_m in np.flatnonzero(sharp & ~np.roll(sharp, 1))]
 
@@ -75,8 +75,8 @@ def test_each_recording_keeps_its_own_habits_and_the_pace_is_safe_on_all():
         assert np.mean(np.less(labels, 0)) == pytest.approx(flipped_share, abs=flipped_share / 4)
 
 
-def test_a_shifted_picture_gets_the_label_of_a_car_that_is_turned_as_far(lake_route):
-    pipeline, rows, zeros = pipeline_for(lake_route), np.array([400, 400]), np.zeros(2)
+def test_a_shifted_picture_gets_the_label_of_a_car_that_is_turned_as_far(lake_survey):
+    pipeline, rows, zeros = pipeline_for(lake_survey), np.array([400, 400]), np.zeros(2)
     views = pipeline.recipe.views(rows, zeros + 0.01, np.array([0, -10 / 138.6]), zeros)
     straight, turned = (pipeline.draw(views, index)[:25, 60:140].astype(int) for index in range(2))
     shifted, label = shift(pipeline.draw(views, 0), views.steering[0], 10, *pipeline.recipe.for_augment(400).values())
@@ -94,8 +94,8 @@ def test_laps_that_cannot_be_surveyed_get_the_classic_recipe_and_the_reason(laps
         assert pipeline.settings.recipe == "classic" and reason in pipeline.recipe.summary
 
 
-def test_steering_that_the_images_contradict_is_not_learned_by_the_fallback_either(lake_route):
-    lap = lake_route.recording.select(slice(450, 850))
+def test_steering_that_the_images_contradict_is_not_learned_by_the_fallback_either(lake_survey):
+    lap = lake_survey.recording.select(slice(450, 850))
     with pytest.raises(GhostlapError, match="This steering cannot be learned"):
         pipeline_for(replace(lap, steering=-lap.steering))
 

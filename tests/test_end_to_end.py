@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
 from ghostlap.sim.wire import CULTURES, SimulatorWire
@@ -31,7 +31,7 @@ def test_train_then_drive(laps, tmp_path):
     recording = load_recordings(folder).select(slice(0, None, 10))
     paths = list(recording.image_paths[:, 0])
     jpegs = [read_jpeg(path) for path in paths]
-    model = load_compiled(tmp_path / "model.h5")
+    model = load_model(tmp_path / "model.h5")
     from_disk = [model(recording.frame(row)) for row in range(len(recording))]
     assert max(from_disk) - min(from_disk) > 0.02
     plain = subprocess.run([sys.executable, "-c", PLAIN_KERAS, *paths], cwd=tmp_path, capture_output=True, check=True)

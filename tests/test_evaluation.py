@@ -12,7 +12,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import evaluate
 from ghostlap.evaluation.closed_loop import _DelayLine
 from ghostlap.networks.backend import keras
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.replay import ReplayCourse
 from tests.helpers import LAKE_MODEL
@@ -20,14 +20,14 @@ from tests.helpers import LAKE_MODEL
 
 @pytest.fixture(scope="module")
 def good():
-    return load_compiled(LAKE_MODEL)
+    return load_model(LAKE_MODEL)
 
 
 @pytest.fixture(scope="module")
-def bends(lake_route):
+def bends(lake_survey):
     """The part of the lap that has its sharp bends."""
-    rows = (lake_route.distance_m > 480) & (lake_route.distance_m < 880)
-    return ReplayCourse(lake_route.within(rows), lake_route.recording.select(rows))
+    rows = (lake_survey.distance_m > 480) & (lake_survey.distance_m < 880)
+    return ReplayCourse(lake_survey.within(rows), lake_survey.recording.select(rows))
 
 
 def test_the_delay_line_applies_each_command_late():
@@ -48,13 +48,13 @@ def test_the_sweep_finds_where_a_model_gives_out(good, bends, monkeypatch):
 
 
 def test_it_says_when_the_model_was_trained_on_the_frames(bends):
-    model = load_compiled(LAKE_MODEL)
+    model = load_model(LAKE_MODEL)
     model.info = replace(model.info, trained_frames=bends.examples.fingerprint[::2])
     assert "trained on 50% of these frames" in evaluate(model, bends)._repr_html_()
 
 
-def test_without_speeds_or_enough_road_there_are_errors_and_a_reason(lake_route):
-    short = lake_route.recording.select(slice(100, 130))
+def test_without_speeds_or_enough_road_there_are_errors_and_a_reason(lake_survey):
+    short = lake_survey.recording.select(slice(100, 130))
     for laps, reason in ((short, "too little"), (replace(short, speed_mph=short.speed_mph * np.nan), "no speeds")):
         summary = evaluate(lambda _: 0.1, laps).to_dict()
         assert reason in summary["verdict"]

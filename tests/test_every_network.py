@@ -9,7 +9,7 @@ from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.networks.model_file import with_preprocessing
-from ghostlap.pilot import PilotSettings, load_compiled
+from ghostlap.pilot import PilotSettings, load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
 from ghostlap.samples.streams import Moment, stream_input
@@ -32,7 +32,7 @@ def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, mon
 
     info, in_batch = result.info, answers_in_batch(saved[-1], result.info, recording)
 
-    model, steers = load_compiled(path), info.window.target == "steering"
+    model, steers = load_model(path), info.window.target == "steering"
     clock = SimpleNamespace(perf_counter=None)
     monkeypatch.setattr("ghostlap.server.connection.time", clock)
     steering, targets_mph = [], []

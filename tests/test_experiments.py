@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from ghostlap.cli import run_command
-from ghostlap.evaluation.attention_maps import attention_maps
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.networks.architecture import Plan
 from ghostlap.networks.architectures import transformer
@@ -14,15 +13,16 @@ from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_file import save_model
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.pilot.compiled import load_compiled
+from ghostlap.pilot.compiled import load_model
 from ghostlap.recordings import load_recordings
+from ghostlap.reports.attention_maps import attention_maps
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.training.split import folds_by_stretches
 from tests.helpers import LAKE_MODEL, SEQUENCE_MODEL
 
 
-def test_four_folds_hold_out_every_row_once_and_keep_their_distance(lake_route):
-    recording = lake_route.recording
+def test_four_folds_hold_out_every_row_once_and_keep_their_distance(lake_survey):
+    recording = lake_survey.recording
     folds = folds_by_stretches(recording, 4)
     assert np.sum([fold.validation for fold in folds], axis=0).max() == 1
     assert set(recording.fingerprint[np.any([fold.validation for fold in folds], axis=0)]) == set(recording.fingerprint)
@@ -65,8 +65,8 @@ def test_attention_is_drawn_for_transformers_only(laps, tmp_path, monkeypatch):
     save_model(network, tmp_path / "model.keras", ModelInfo("transformer", preprocessing, window=window))
     recording = load_recordings(laps)
     pictures = [
-        panel.images[0].get_array() for panel in attention_maps(load_compiled(tmp_path / "model.keras"), recording).axes
+        panel.images[0].get_array() for panel in attention_maps(load_model(tmp_path / "model.keras"), recording).axes
     ]
     matrices = [picture for picture in pictures if picture.shape == (5, 5)]
     assert (len(pictures), len(matrices)) == (21, 6) and np.allclose(np.sum(matrices, axis=2), 1, atol=1e-4)
-    assert attention_maps(load_compiled(SEQUENCE_MODEL), recording) is None
+    assert attention_maps(load_model(SEQUENCE_MODEL), recording) is None

@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.their_files import open_model
-from ghostlap.foreign.upgrading import upgrade_layer
 from ghostlap.importing.importer import USUAL_SHAPES
+from ghostlap.importing.their_files import open_model
 from ghostlap.importing.their_networks import open_networks
+from ghostlap.importing.upgrading import upgrade_layer
 from ghostlap.networks.backend import keras
-from ghostlap.networks.model_file import load_model
+from ghostlap.networks.model_file import load_keras
 
 OLD = Path(__file__).parent / "data" / "old_keras"
 OUTPUTS = json.loads((OLD / "outputs.json").read_text())
@@ -111,7 +111,7 @@ def test_a_lambda_that_would_act_is_named_and_never_run(tmp_path):
         open_model(path)
     with pytest.raises(GhostlapError, match="no layer 'other'"):
         open_model(path, {"other": "none"})
-    load_model(open_model(path, {"prepare": "crop 60:-25, grey"}))
+    load_keras(open_model(path, {"prepare": "crop 60:-25, grey"}))
     assert not witness.exists()
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ghostlap.cli import run_command
 from ghostlap.evaluation.closed_loop import Conditions, run
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.server.hand_drive import HandDrive
 from ghostlap.server.hand_server import HandServer
@@ -149,5 +149,5 @@ def test_a_lap_on_the_keys_trains_a_model_that_laps_the_track(open_page, tmp_pat
     assert len(recording.runs()) == 1 and np.mean(recording.steering == 0) > 0.2
 
     assert run_command("train", [str(tmp_path / "laps"), "-o", str(tmp_path / "model.h5")]) == 0
-    lap = run(load_compiled(tmp_path / "model.h5"), TrackCourse(TrackSettings()), Conditions())
+    lap = run(load_model(tmp_path / "model.h5"), TrackCourse(TrackSettings()), Conditions())
     assert [stop.place for stop in lap.interventions] == []

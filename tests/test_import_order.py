@@ -10,7 +10,7 @@ from tests.helpers import ROOT
 
 # Each imports only from those before it. The modules beside them, such as `files`, come before all.
 ORDER = """
-geometry recordings samples networks foreign pilot sim importing film evaluation grading training server cli
+geometry recordings road samples networks importing pilot sim evaluation training reports api grading server cli
 """.split()  # noqa: SIM905
 # These stand above the packages, and nothing imports them.
 FRONT_DOORS = {"__init__", "__main__"}

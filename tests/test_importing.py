@@ -19,19 +19,19 @@ from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.foreign.steps import in_words, stated_recipe, states_the_picture
-from ghostlap.foreign.their_files import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import ready_to_use
+from ghostlap.importing.steps import in_words, stated_recipe, states_the_picture
 from ghostlap.importing.submissions import model_candidates, prepare_model, weights_digest
+from ghostlap.importing.their_files import open_model
 from ghostlap.importing.their_networks import KerasNetwork
 from ghostlap.networks.backend import keras
-from ghostlap.networks.model_file import load_model, load_network, with_preprocessing
+from ghostlap.networks.model_file import load_keras, load_network, with_preprocessing
 from ghostlap.networks.runtime import Runtime
-from ghostlap.pilot.compiled import load_compiled
+from ghostlap.pilot.compiled import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import decode_frame, encode_frame
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.wire import SimulatorWire
 from ghostlap.training.run import train
@@ -105,7 +105,7 @@ def test_a_public_model_agrees_with_a_forward_pass_by_hand(name, lake, tmp_path,
     monkeypatch.setattr("ghostlap.networks.export.quicker_versions", lambda _: iter(()))
     steps, prepare, own_lambda = PUBLIC[name]
     import_model(MODELS / name, tmp_path / "ours.h5", preprocess=steps)
-    model, frames = load_compiled(tmp_path / "ours.h5"), [lake.frame(row) for row in (0, 300, 600)]
+    model, frames = load_model(tmp_path / "ours.h5"), [lake.frame(row) for row in (0, 300, 600)]
     expected = [forward(MODELS / name, prepare(frame), own_lambda) for frame in frames]
     assert [model(frame) for frame in frames] == pytest.approx(expected, abs=2e-4) and np.ptp(expected) > 0.01
 
@@ -113,11 +113,11 @@ def test_a_public_model_agrees_with_a_forward_pass_by_hand(name, lake, tmp_path,
 @pytest.mark.slow
 @needs_shared
 def test_naoki_is_found_to_need_old_yuv_and_laps_only_with_it(lake, tmp_path):
-    lines, course = [], ReplayCourse(survey(lake), lake)
+    lines, course = [], ReplayCourse(make_survey(lake), lake)
     found = import_model(NAOKI, tmp_path / "old.h5", recording=lake, report=lines.append).preprocessing
     assert in_words(found).startswith("crop 60:135, old-yuv") and "The winner is clear" in lines[-1]
     import_model(NAOKI, tmp_path / "new.h5", preprocess="crop 60:135, yuv")
-    old, new = (run(load_compiled(tmp_path / name), course, Conditions()) for name in ("old.h5", "new.h5"))
+    old, new = (run(load_model(tmp_path / name), course, Conditions()) for name in ("old.h5", "new.h5"))
     assert not old.interventions and len(new.interventions) > 30
 
 
@@ -196,10 +196,10 @@ def test_a_search_that_finds_nothing_writes_nothing(laps, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_import_can_be_retrained(theirs, lake_route, tmp_path):
+def test_an_import_can_be_retrained(theirs, lake_survey, tmp_path):
     import_model(theirs, tmp_path / "ours.h5", preprocess="crop 60:135, blur")
     settings = {"learning_rate": 1e-6, "epochs": 1, "samples_per_epoch": 200}
-    info = train(lake_route, tmp_path / "next.h5", model=tmp_path / "ours.h5", **settings).info
+    info = train(lake_survey, tmp_path / "next.h5", model=tmp_path / "ours.h5", **settings).info
     before, after = (load_network(open_model(tmp_path / name)).get_weights()[0] for name in ("ours.h5", "next.h5"))
     assert 0 < np.abs(after - before).max() < 1e-4
     assert (info.architecture, info.training["recipe"], info.trained_elsewhere) == ("imported", "viewpoints", True)
@@ -251,7 +251,7 @@ def test_one_of_several_outputs_steers_with_its_scale_and_offset(laps, tmp_path)
     import_model(path, tmp_path / "out.h5", preprocess="x/255, output 1, (y - 0.5) * 2", recording=recording)
     frame = road_frame(0.2)
     expected = 2 * np.sum(prepared(frame, (0, 160), (32, 16)) / 255 * kernel[..., 1])
-    assert load_compiled(tmp_path / "out.h5")(frame) == pytest.approx(expected, abs=2e-3) and 0.1 < expected < 1
+    assert load_model(tmp_path / "out.h5")(frame) == pytest.approx(expected, abs=2e-3) and 0.1 < expected < 1
 
 
 def test_a_guess_that_is_not_clear_is_not_written(laps, tmp_path, monkeypatch):
@@ -337,7 +337,7 @@ def test_a_submission_is_found_prepared_and_known_again(theirs, tmp_path):
         (folder / name).write_text("")
     shutil.copy(LAKE_MODEL, folder / "checkpoint-1.h5")
     assert prepare_model(folder.parent, tmp_path).decided_by == "own file"
-    load_model(open_model(theirs)).save(folder / "checkpoint-2.keras")
+    load_keras(open_model(theirs)).save(folder / "checkpoint-2.keras")
     with pytest.raises(GhostlapError, match="several models"):
         prepare_model(folder.parent, tmp_path)
     shutil.copy(theirs, folder / "model.h5")
@@ -355,7 +355,7 @@ def test_the_search_finds_what_steers_as_the_author_does(name, lake, tmp_path):
     path = SHARED / "hard_models" / name
     import_model(path, tmp_path / "found.h5", recording=lake)
     import_model(path, tmp_path / "stated.h5", preprocess=HARD[name])
-    assert agreement(*(load_compiled(tmp_path / each) for each in ("found.h5", "stated.h5")), lake).is_close
+    assert agreement(*(load_model(tmp_path / each) for each in ("found.h5", "stated.h5")), lake).is_close
 
 
 @pytest.mark.slow

@@ -15,15 +15,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.arithmetic import NotPlain, read_arithmetic
-from ghostlap.foreign.bytecode import read_function
-from ghostlap.foreign.code_layers import replace_code
-from ghostlap.foreign.steps import read_steps, stated_recipe
+from ghostlap.importing.arithmetic import NotPlain, read_arithmetic
+from ghostlap.importing.bytecode import read_function
+from ghostlap.importing.code_layers import replace_code
 from ghostlap.importing.importer import import_model
+from ghostlap.importing.steps import read_steps, stated_recipe
 from ghostlap.networks.backend import keras
 from ghostlap.networks.export import tf
 from ghostlap.networks.stand_ins import StandIn
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from tests.lambdas import FOLLOWED, NOT_FOLLOWED, as_keras_saves, defined
 
 OLD = Path(__file__).parent / "data" / "old_keras"
@@ -107,7 +107,7 @@ def test_every_kind_is_imported_saved_and_compiled(tmp_path):
     frame = np.random.default_rng(0).integers(0, 256, (160, 320, 3))
     given = np.float32([frame[60:80, :32]])
     expected = 1e-4 * sum(result_of(read_function(functions[name], {}), given).mean() for name in FOLLOWED)
-    assert load_compiled(tmp_path / "ours.h5")(frame) == pytest.approx(expected, abs=1e-5)
+    assert load_model(tmp_path / "ours.h5")(frame) == pytest.approx(expected, abs=1e-5)
 
 
 def test_resize_is_that_of_the_files_own_tensorflow():

@@ -15,13 +15,13 @@ from ghostlap import pilot
 from ghostlap.cli import run_command
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.foreign.their_files import open_model
+from ghostlap.importing.their_files import open_model
 from ghostlap.networks import guards
 from ghostlap.networks.backend import keras
 from ghostlap.networks.export import compile_model
 from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import load_model, with_preprocessing
-from ghostlap.pilot import load_compiled
+from ghostlap.networks.model_file import load_keras, with_preprocessing
+from ghostlap.pilot import load_model
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from tests.helpers import ROOT, SEQUENCE_MODEL, SHARED, TINY_MODEL, needs_shared, road_frame, run_script, script
 
@@ -85,7 +85,7 @@ def test_format_1_opens_whole(suffix):
     assert (file.info.pace_mph, file.info.preprocessing.crop_top_px, list(file.info.trained_frames)) == (21, 50, [7, 9])
     assert file.info.bend_head == (1, 0, 0, 0.25)
     # Its weights add up the mean Y, U and V of the cropped frame.
-    steering = load_model(file).predict_on_batch(np.full((1, 160, 320, 3), 204))[0, 0]
+    steering = load_keras(file).predict_on_batch(np.full((1, 160, 320, 3), 204))[0, 0]
     assert steering == pytest.approx((204 + 128 + 128) / 255 - 1.5, abs=1e-4)
 
 
@@ -96,7 +96,7 @@ def test_format_2_opens_whole(suffix):
     assert (file.info.pace_mph, list(file.info.trained_frames), file.info.preprocessing.colour) == (21, [7, 9], "grey")
     # It gives the newest picture's mean, less the oldest's.
     pictures = np.ones((1, 3, 32, 32, 1)) * np.reshape([0.1, 0.7, 0.4], (3, 1, 1, 1))
-    assert load_model(file).predict_on_batch(pictures)[0, -1, 0] == pytest.approx(0.3, abs=1e-5)
+    assert load_keras(file).predict_on_batch(pictures)[0, -1, 0] == pytest.approx(0.3, abs=1e-5)
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
@@ -153,13 +153,13 @@ def test_compiling_writes_no_saved_model_and_bears_any_folder_name(tmp_path, mon
     made = []
     monkeypatch.setattr(sys.modules["tensorflow.python.lib.io.file_io"], "recursive_create_dir_v2", made.append)
     path, lines = TINY_MODEL.with_name("format-2-steers.h5"), []
-    steering = [load_compiled(path, lines.append)(road_frame(0.6)) for _ in range(2)]
+    steering = [load_model(path, lines.append)(road_frame(0.6)) for _ in range(2)]
     assert steering == pytest.approx([STEERED[2][2][0]] * 2, abs=1e-4) and len(lines) == 1 and not made
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(copy, monkeypatch):
     monkeypatch.setenv(CACHE_VARIABLE, str(copy / "cache"))
-    assert load_compiled(copy)(np.full((160, 320, 3), 204)) == pytest.approx(460 / 255 - 1.5, abs=1e-4)
+    assert load_model(copy)(np.full((160, 320, 3), 204)) == pytest.approx(460 / 255 - 1.5, abs=1e-4)
 
 
 @pytest.mark.slow
@@ -181,10 +181,10 @@ def test_a_broken_install_passes_through_compiling(monkeypatch):
 
 
 def test_a_warm_start_leaves_tensorflow_unimported():
-    expected = load_compiled(TINY_MODEL)(np.zeros((160, 320, 3)))
+    expected = load_model(TINY_MODEL)(np.zeros((160, 320, 3)))
     code = (
-        "import sys, numpy, ghostlap.cli.drive; from ghostlap.pilot import load_compiled\n"
-        "print(load_compiled(sys.argv[1], print)(numpy.zeros((160, 320, 3))), {'tensorflow', 'keras'} & {*sys.modules})"
+        "import sys, numpy, ghostlap.cli.drive; from ghostlap.pilot import load_model\n"
+        "print(load_model(sys.argv[1], print)(numpy.zeros((160, 320, 3))), {'tensorflow', 'keras'} & {*sys.modules})"
     )
     assert (
         subprocess.check_output([sys.executable, "-c", code, TINY_MODEL], cwd=ROOT, text=True) == f"{expected} set()\n"
@@ -192,13 +192,13 @@ def test_a_warm_start_leaves_tensorflow_unimported():
 
 
 def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
-    expected, cache = load_compiled(TINY_MODEL)(road_frame(0.2)), Path(os.environ[CACHE_VARIABLE])
+    expected, cache = load_model(TINY_MODEL)(road_frame(0.2)), Path(os.environ[CACHE_VARIABLE])
     (tmp_path / "compiled").mkdir()
     for entry in cache.glob("compiled/*"):
         (tmp_path / "compiled" / entry.name).write_bytes(entry.read_bytes()[:-9] + b"bit rot!!")
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
     lines = []
-    assert load_compiled(TINY_MODEL, lines.append)(road_frame(0.2)) == expected
+    assert load_model(TINY_MODEL, lines.append)(road_frame(0.2)) == expected
     assert "Compiling" in lines[0]
 
 
@@ -227,7 +227,7 @@ def test_code_in_a_model_is_refused(tmp_path, suffix):
     path = tmp_path / f"model{suffix}"
     keras.Sequential([keras.Input((160, 320, 3)), keras.layers.Lambda(lambda x: abs(x), name="mine")]).save(path)
     with pytest.raises(GhostlapError, match="never runs code"):
-        load_compiled(path)
+        load_model(path)
 
 
 @pytest.mark.parametrize(
@@ -295,14 +295,14 @@ def test_vast_tensors_are_refused_before_any_is_made(name, tmp_path, monkeypatch
     saved(tmp_path / "model.keras", VAST[name][0])
     monkeypatch.delattr("ghostlap.networks.export.probes_for")
     with pytest.raises(GhostlapError, match=VAST[name][1]):
-        load_compiled(tmp_path / "model.keras")
+        load_model(tmp_path / "model.keras")
 
 
 def test_endless_networks_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(guards, "MAX_LAYER_CALLS", 40)
     saved(tmp_path / "shared.keras", twice_over(4))
     saved(tmp_path / "unrolled.keras", lambda x: layers.SimpleRNN(2, unroll=True)(rows(x)))
-    for refuse, name in ((open_model, "shared.keras"), (load_compiled, "unrolled.keras")):
+    for refuse, name in ((open_model, "shared.keras"), (load_model, "unrolled.keras")):
         with pytest.raises(GhostlapError, match="runs over 40 layers"):
             refuse(tmp_path / name)
 

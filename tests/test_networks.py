@@ -93,7 +93,7 @@ def test_a_backbone_knows_a_uniform_when_it_sees_one(backbone):
 
 def test_missing_or_wrong_weights_are_an_error_and_never_a_random_start(laps, tmp_path, monkeypatch, capsys):
     def offline(*_):
-        raise ConnectionError("no route")
+        raise ConnectionError("no survey")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     command = [str(laps), "--arch", "vgg16", "-o", str(tmp_path / "model.h5")]
@@ -118,8 +118,8 @@ def test_what_the_user_gave_beats_the_preset_even_at_its_default_value(laps):
         pipeline_for(laps, arch="pilotnet-lstm", preset="paper")
 
 
-def test_a_chosen_colour_keeps_the_fitted_crop(lake_route):
-    hilly = replace(lake_route, planes=lake_route.planes - [25, 0, 0, 0])
+def test_a_chosen_colour_keeps_the_fitted_crop(lake_survey):
+    hilly = replace(lake_survey, planes=lake_survey.planes - [25, 0, 0, 0])
     fitted = pipeline_for(hilly).preprocessing
     assert fitted.crop_top_px < 40 and pipeline_for(hilly, colour="rgb").preprocessing == replace(fitted, colour="rgb")
 

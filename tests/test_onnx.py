@@ -9,8 +9,8 @@ import pytest
 import ghostlap
 from ghostlap.cli import run_command
 from ghostlap.errors import BrokenInstall, GhostlapError
-from ghostlap.foreign.their_files import open_model
 from ghostlap.importing.submissions import prepare_model, weights_digest
+from ghostlap.importing.their_files import open_model
 from ghostlap.networks.backend import keras
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import count_parameters

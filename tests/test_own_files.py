@@ -80,9 +80,9 @@ def test_balance_returns_distinct_indices_for_any_labels(labels, seed):
 
 
 @pytest.mark.parametrize("recipe", ["viewpoints", "classic"])
-def test_plain_functions_decide_what_both_recipes_learn(recipe, lake_route):
+def test_plain_functions_decide_what_both_recipes_learn(recipe, lake_survey):
     pipeline = pipeline_for(
-        lake_route,
+        lake_survey,
         recipe=recipe,
         balance=lambda steering, rng: np.flatnonzero(steering > 0.05),
         augment=lambda image, steering, rng: (image * 0, -steering),
@@ -110,9 +110,9 @@ def test_plain_functions_decide_what_both_recipes_learn(recipe, lake_route):
         ({"balance": lambda steering, rng: []}, "No samples are left"),
     ],
 )
-def test_a_faulty_function_gets_a_message(functions, message, lake_route):
+def test_a_faulty_function_gets_a_message(functions, message, lake_survey):
     with pytest.raises(GhostlapError, match=message):
-        pipeline_for(lake_route, recipe="classic", **functions).training_feed(rng()).example(0, rng())
+        pipeline_for(lake_survey, recipe="classic", **functions).training_feed(rng()).example(0, rng())
 
 
 def test_new_copies_the_files_and_never_overwrites(project, capsys):

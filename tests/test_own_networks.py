@@ -118,10 +118,14 @@ def test_a_tutorials_network_gets_the_raw_frame_and_learns_in_place(laps, tmp_pa
 
 
 @pytest.mark.slow
-def test_an_operation_with_no_layer_trains_into_a_keras_file_and_foresees_bends(lake_route, tmp_path):
+def test_an_operation_with_no_layer_trains_into_a_keras_file_and_foresees_bends(lake_survey, tmp_path):
     model = between(last=lambda x: ops.sin(x) * 2)
-    result = ghostlap.train(lake_route, tmp_path / "m.keras", model=model, epochs=1, samples_per_epoch=500)
-    frame, from_file, in_memory = lake_route.recording.frame(9), ghostlap.load_model(result), ghostlap.load_model(model)
+    result = ghostlap.train(lake_survey, tmp_path / "m.keras", model=model, epochs=1, samples_per_epoch=500)
+    frame, from_file, in_memory = (
+        lake_survey.recording.frame(9),
+        ghostlap.load_model(result),
+        ghostlap.load_model(model),
+    )
     assert from_file.follow()(frame, 0).bend_ahead > 0
     assert in_memory.follow()(frame, 0) == pytest.approx(from_file.follow()(frame, 0))
 

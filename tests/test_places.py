@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ghostlap import evaluate
 from ghostlap.geometry.signals import smoothed
-from ghostlap.recordings.places import first_visits
+from ghostlap.road.places import first_visits
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.track import TrackSettings
 from tests.helpers import LAKE_MODEL

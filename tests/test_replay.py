@@ -14,9 +14,9 @@ from ghostlap.evaluation.closed_loop import run
 from ghostlap.geometry.camera import BONNET_ROW, Camera
 from ghostlap.pilot import Command, load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.ground_map import ACROSS_M
-from ghostlap.recordings.road_edges import find_band
-from ghostlap.recordings.route import survey
+from ghostlap.road.edges import find_band
+from ghostlap.road.ground_map import ACROSS_M
+from ghostlap.road.survey import make_survey
 from ghostlap.sim import driver
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.renderer import Renderer, renderer_for
@@ -39,7 +39,7 @@ def record(folder, track, wander_m):
         patch.setattr(Renderer, "draw", draw_and_note)
         patch.setitem(driver._WANDER_M, "keyboard", wander_m)
         record_laps(folder / "lap", TrackSettings(track, 0.3), DriverSettings("keyboard"))
-    return survey(load_recordings(folder / "lap")), cars
+    return make_survey(load_recordings(folder / "lap")), cars
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +47,9 @@ def wandering(tmp_path_factory):
     return record(tmp_path_factory.mktemp("wandering"), "lake", 1.6)
 
 
-def replays(route, cars, steering):
+def replays(survey, cars, steering):
     """From many places, the replay's car and a true car hold that steering for a second and a half. Yields both."""
-    world = ReplayCourse(route, route.recording).start()
+    world = ReplayCourse(survey, survey.recording).start()
     for row in range(60, len(cars) - 60, 25):
         world.row = row
         world.put_back()
@@ -89,16 +89,16 @@ def test_the_persons_lane_and_the_roads_width_are_found(tmp_path):
 
 
 @pytest.mark.parametrize("own_mph", [10, 25])
-def test_the_model_drives_at_its_own_speed_and_not_the_persons(lake_route, own_mph):
+def test_the_model_drives_at_its_own_speed_and_not_the_persons(lake_survey, own_mph):
     model = load_model(lambda _: 0.0)
     model.pace_mph = own_mph
-    trace = run(model, ReplayCourse(lake_route, lake_route.recording), Conditions(), most_m=100)
+    trace = run(model, ReplayCourse(lake_survey, lake_survey.recording), Conditions(), most_m=100)
     assert trace.track["speed_mph"][-10:].mean() == pytest.approx(own_mph, abs=1)
 
 
-def test_where_no_edge_shows_they_are_guessed_and_that_is_known(lake_route, monkeypatch):
-    monkeypatch.setattr("ghostlap.recordings.ground_map.read_small", lambda *_: np.full((80, 160, 3), 90, np.uint8))
-    road = replace(lake_route).within(lake_route.distance_m < 200).road
+def test_where_no_edge_shows_they_are_guessed_and_that_is_known(lake_survey, monkeypatch):
+    monkeypatch.setattr("ghostlap.road.ground_map.read_small", lambda *_: np.full((80, 160, 3), 90, np.uint8))
+    road = replace(lake_survey).within(lake_survey.distance_m < 200).road
     assert not road.has_seen_edges and road.half_width_m[road.stretches[0]] == pytest.approx(3)
 
 
@@ -123,8 +123,8 @@ def test_any_road_is_found_in_a_noisy_map_with_shade_and_gaps(seed, wander_m, ha
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "lane_m"), [("lake_udacity", 0), ("lake_keyboard", 0), ("jungle", 2.2)])
 def test_on_real_laps_the_road_is_about_ten_metres_wide_and_a_shipped_model_stays_on_it(name, lane_m):
-    route = survey(load_recordings(SHARED / "recordings" / name))
-    first = route.road.stretches[0].start
-    assert (route.road.half_width_m[first], route.road.lane_m[first]) == pytest.approx((4.8, lane_m), abs=0.5)
+    survey = make_survey(load_recordings(SHARED / "recordings" / name))
+    first = survey.road.stretches[0].start
+    assert (survey.road.half_width_m[first], survey.road.lane_m[first]) == pytest.approx((4.8, lane_m), abs=0.5)
     model = load_model(ROOT / "models" / f"{name.partition('_')[0]}.h5")
-    assert not run(model, ReplayCourse(route, route.recording), Conditions(), math.inf).interventions
+    assert not run(model, ReplayCourse(survey, survey.recording), Conditions(), math.inf).interventions

@@ -12,23 +12,24 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from ghostlap.charts import NARROW_PX, WIDE_PX
 from ghostlap.cli import evaluate as evaluate_command
 from ghostlap.cli import run_command
-from ghostlap.cli.scoring import print_evaluation, print_next_step
-from ghostlap.evaluation import Conditions, evaluate, readings
+from ghostlap.evaluation import Conditions, evaluate
 from ghostlap.evaluation.open_loop import OpenLoop
-from ghostlap.evaluation.report_charts import map_chart, road_chart
 from ghostlap.evaluation.scores import Margin
 from ghostlap.evaluation.verdict import Verdict
 from ghostlap.recordings.images import decode_frame
+from ghostlap.reports import readings
+from ghostlap.reports.charts import NARROW_PX, WIDE_PX
+from ghostlap.reports.drive_charts import map_chart, road_chart
+from ghostlap.reports.terminal import print_evaluation, print_next_step
 from tests.helpers import LAKE_MODEL
 from tests.reports import CURE, NAME, OTHER_CURE, bends_of, failing, text_of
 
 
 @pytest.fixture(scope="module")
-def failed(lake_route):
-    return failing(bends_of(lake_route))
+def failed(lake_survey):
+    return failing(bends_of(lake_survey))
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +129,7 @@ def test_the_charts_number_the_failures_alike_and_apart(failed, width_px):
     assert min(itertools.starmap(math.dist, itertools.combinations(centres_px, 2))) > 20
 
 
-def test_every_figure_has_a_meaning_and_a_range_and_a_good_model_is_within_them(lake_route, failed, page):
+def test_every_figure_has_a_meaning_and_a_range_and_a_good_model_is_within_them(lake_survey, failed, page):
     def every(evaluation):
         return readings.driving_readings(evaluation) + readings.steering_readings(evaluation.open_loop)
 
@@ -165,8 +166,8 @@ def test_a_sweep_says_how_far_it_drove_and_never_fails_at_nothing(failed, capsys
             assert words in text
 
 
-def test_with_no_drive_the_errors_take_its_place(lake_route, capsys):
-    evaluation = evaluate(lambda _: 0.1, lake_route.recording.select(slice(100, 130)))
+def test_with_no_drive_the_errors_take_its_place(lake_survey, capsys):
+    evaluation = evaluate(lambda _: 0.1, lake_survey.recording.select(slice(100, 130)))
     terminal, page = " ".join(printed(evaluation, capsys)), evaluation._repr_html_()
     for text in (terminal, text_of(page)):
         assert "Cannot tell" in text and f"{evaluation.open_loop.errors.rmse:.4f}" in text and "Conditions" not in text

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ghostlap import evaluate, train
-from ghostlap.charts import NARROW_PX, WIDE_PX
 from ghostlap.cli import run_command
-from ghostlap.film.films import Film
+from ghostlap.reports.charts import NARROW_PX, WIDE_PX
+from ghostlap.reports.films import Film
 from tests.helpers import LAKE_MODEL, grey_jpeg, write_recording
 from tests.reports import CURE, NAME, bends_of, failing, tiny_network
 
@@ -35,14 +35,14 @@ PLAY = """async video => {
 
 
 @pytest.fixture(scope="module")
-def failed(lake_route):
-    return failing(bends_of(lake_route))
+def failed(lake_survey):
+    return failing(bends_of(lake_survey))
 
 
 @pytest.fixture(scope="module")
-def pages(failed, lake_route, laps, tmp_path_factory):
+def pages(failed, lake_survey, laps, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    undriven = evaluate(np.std, lake_route.recording.select(slice(100, 130)))
+    undriven = evaluate(np.std, lake_survey.recording.select(slice(100, 130)))
     for _ in range(2):
         trained = train(laps, folder / "it's &amp;.h5", model=tiny_network, epochs=2)
     return {

@@ -17,7 +17,7 @@ from ghostlap.recordings import images, load_recordings
 from ghostlap.recordings.cuts import Mark
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.recordings.images import encode_frame
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.server.page_server import PageAddress
 from ghostlap.server.review import FATES, Review
 from ghostlap.server.review_server import ReviewServer
@@ -64,10 +64,10 @@ def test_what_the_page_marks_is_what_training_leaves_out(faulty):
     assert fates_of(review)[10] == "has a missing or damaged image" and fates_of(review)[65] == "left the road"
     review.mark(slice(58, 72), Mark.CUT)
     review.mark(slice(8, 45), Mark.KEPT)
-    route = survey(load_recordings(faulty))
+    survey = make_survey(load_recordings(faulty))
     learned = np.isin(fates_of(review), ["learned", "kept"])
-    assert list(review.recording.time_s[learned]) == list(route.recording.time_s[route.driving])
-    assert fates_of(review).count("left the road") == route.left_out["left the road"].sum() > 0
+    assert list(review.recording.time_s[learned]) == list(survey.recording.time_s[survey.driving])
+    assert fates_of(review).count("left the road") == survey.left_out["left the road"].sum() > 0
 
 
 def test_cuts_across_two_logs_are_saved_and_undone_and_nothing_else_changes(tmp_path):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from ghostlap.errors import GhostlapError
 from ghostlap.recordings import Recording
+from ghostlap.reports.training_plots import steering_by_stage
 from ghostlap.samples.labels import smooth_steering
 from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.training.plots import steering_by_stage
 from ghostlap.training.samples import Classic
 from ghostlap.training.settings import TrainSettings
 from ghostlap.training.split import split_by_stretches

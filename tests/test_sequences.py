@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.geometry.car import MPS_PER_MPH
-from ghostlap.pilot import Pilot, PilotSettings, load_compiled
+from ghostlap.pilot import Pilot, PilotSettings, load_model
 from ghostlap.pilot.history import History
 from ghostlap.pilot.throttle import CRAWL_MPH
 from ghostlap.recordings import load_recordings
@@ -87,13 +87,13 @@ def test_flow_shows_direction_as_hue_and_a_mirrored_window_flows_the_other_way(r
     assert seen == {1, -1}
 
 
-def test_moved_views_of_a_window_lie_on_one_path(lake_route):
-    pipeline, rng = windows_of(lake_route, Window(steps=5, interval_s=1 / 15)), np.random.default_rng(0)
+def test_moved_views_of_a_window_lie_on_one_path(lake_survey):
+    pipeline, rng = windows_of(lake_survey, Window(steps=5, interval_s=1 / 15)), np.random.default_rng(0)
     last = pipeline.training_samples(rng).select(slice(10))
-    rows = pipeline.window.rows(lake_route.recording, lake_route.driving, last.row)
+    rows = pipeline.window.rows(lake_survey.recording, lake_survey.driving, last.row)
     moments = pipeline.moments(last, rows, rng)
     offset_m, heading_rad = moments.offset_m.reshape(10, 5), moments.heading_rad.reshape(10, 5)
-    step_m = np.diff(lake_route.distance_m[rows])
+    step_m = np.diff(lake_survey.distance_m[rows])
     assert np.abs(np.diff(offset_m)).max() > 0.05 and moments.steering[4::5] == pytest.approx(last.steering)
     assert np.diff(offset_m) == pytest.approx(step_m * (heading_rad[:, 1:] + heading_rad[:, :-1]) / 2, abs=1e-6)
 
@@ -144,7 +144,7 @@ def test_each_connection_has_its_own_past_and_loses_it_after_manual_driving(monk
     # The model gives the newest frame's brightness less that of 0.2 s before. A pause must not be what resets it.
     monkeypatch.setattr("ghostlap.pilot.history.MAX_FRAME_GAP_S", 1000)
     dark, light = grey_jpeg(51), grey_jpeg(153)
-    with serving(load_compiled(SEQUENCE_MODEL)) as server:
+    with serving(load_model(SEQUENCE_MODEL)) as server:
         with SimulatorWire(server.port) as wire:
             assert [ask(wire, jpeg).steering for jpeg in (dark, light)] == pytest.approx([0, 0.4], abs=0.01)
         with SimulatorWire(server.port) as wire:
@@ -155,7 +155,7 @@ def test_each_connection_has_its_own_past_and_loses_it_after_manual_driving(monk
 
 
 def test_a_takeover_clears_the_past():
-    pilot = Pilot(load_compiled(SEQUENCE_MODEL))
+    pilot = Pilot(load_model(SEQUENCE_MODEL))
     pilot.step(grey(50), 10, 0.0)
     pilot.step(grey(50), 10, 0.1, person=0.3)
     assert pilot.step(grey(200), 10, 0.2).steering == pytest.approx(0, abs=1e-6)
@@ -163,7 +163,7 @@ def test_a_takeover_clears_the_past():
 
 @pytest.mark.parametrize(("acceleration_mps2", "expected_mph"), [(3.0, 18), (-3.0, CRAWL_MPH)])
 def test_a_throttle_model_sets_the_speed_between_a_crawl_and_the_limit(acceleration_mps2, expected_mph):
-    pedals = load_compiled(SEQUENCE_MODEL)
+    pedals = load_model(SEQUENCE_MODEL)
     pedals.window = replace(pedals.window, outputs=("acceleration",))
     pedals.info, pedals.run = replace(pedals.info, window=pedals.window), lambda *_: np.array([acceleration_mps2])
     world, pilot = TrackCourse(TrackSettings()).start(), Pilot(lambda _: 0.0, PilotSettings(18), pedals)
@@ -188,5 +188,5 @@ def test_by_default_a_tapped_throttle_is_learned_as_its_mean(recording, tmp_path
     still = np.repeat(recording.image_paths[:1], 120, axis=0)
     tapped = replace(recording, speed_mph=20 + np.cumsum(taps - taps.mean()), image_paths=still)
     train(tapped, tmp_path / "m.h5", arch="accel-cnn", batch_size=16, dropout=0)
-    acceleration_mps2 = load_compiled(tmp_path / "m.h5").new_history().step(tapped.frame(0), 0.0)[0]
+    acceleration_mps2 = load_model(tmp_path / "m.h5").new_history().step(tapped.frame(0), 0.0)[0]
     assert abs(acceleration_mps2) < 0.2 < abs(np.median(taps - taps.mean())) * 10 * MPS_PER_MPH

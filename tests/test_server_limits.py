@@ -124,13 +124,13 @@ def test_a_malformed_packet_harms_only_its_sender(server, message):
     eventually(lambda: server.session.connections == 0)
 
 
-@pytest.mark.parametrize("route", ["controls", "wheel"])
+@pytest.mark.parametrize("survey", ["controls", "wheel"])
 @pytest.mark.parametrize(
     ("body", "code"), [("[" * 1020, 400), ('{"a":' * 200, 400), (b"\xff", 400), (NESTED[:5000], 413)], ids=range(4)
 )
-def test_a_bad_post_to_the_cockpit_is_refused(server, route, body, code):
+def test_a_bad_post_to_the_cockpit_is_refused(server, survey, body, code):
     headers = {"Origin": server.url.rstrip("/"), "Content-Type": "application/json"}
-    assert requests.post(f"{server.url}api/{route}", body, headers=headers, timeout=10).status_code == code
+    assert requests.post(f"{server.url}api/{survey}", body, headers=headers, timeout=10).status_code == code
 
 
 @pytest.mark.parametrize("speed", ["1e308", "-1e308", "999", "Infinity"])

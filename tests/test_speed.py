@@ -17,10 +17,10 @@ from ghostlap.files import CACHE_VARIABLE
 from ghostlap.networks import export
 from ghostlap.networks.backend import keras
 from ghostlap.networks.inspection import inspect_model
+from ghostlap.networks.quantise import quicker_versions
 from ghostlap.networks.runtime import NETWORK, Runtime
-from ghostlap.networks.whole_numbers import quicker_versions
-from ghostlap.recordings import route, survey_cache
 from ghostlap.recordings.images import encode_frame
+from ghostlap.road import survey, survey_cache
 from ghostlap.server import transport
 from ghostlap.sim.wire import FRAGMENT_BYTES, SimulatorWire, fragment
 from ghostlap.training import precision
@@ -41,9 +41,9 @@ def difference_from_keras(path, frames):
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
-def test_shipped_models_come_compiled_and_steer_as_in_keras(path, lake_route, tmp_path, monkeypatch):
+def test_shipped_models_come_compiled_and_steer_as_in_keras(path, lake_survey, tmp_path, monkeypatch):
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
-    assert difference_from_keras(path, [lake_route.recording.frame(row) for row in range(0, 900, 30)]) < 0.005
+    assert difference_from_keras(path, [lake_survey.recording.frame(row) for row in range(0, 900, 30)]) < 0.005
     assert not list(tmp_path.iterdir()), "compile the shipped models again, as models/README.md says"
     assert len(list((ROOT / "models" / "compiled").iterdir())) == len(SHIPPED)
 
@@ -170,27 +170,27 @@ def test_bfloat16_is_used_only_where_it_was_measured_to_gain(has_instructions, m
 def measurements(tmp_path, monkeypatch):
     """Counts the times that the road is measured, with an empty cache."""
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
-    counted, measure = [], route.road_planes
-    monkeypatch.setattr(route, "road_planes", lambda recording: counted.append(1) or measure(recording))
+    counted, measure = [], survey.road_planes
+    monkeypatch.setattr(survey, "road_planes", lambda recording: counted.append(1) or measure(recording))
     return counted
 
 
-def test_a_survey_from_the_cache_is_the_same(lake_route, measurements):
-    part = lake_route.recording.select(slice(300))
-    first, second = route.survey(part), route.survey(part)
+def test_a_survey_from_the_cache_is_the_same(lake_survey, measurements):
+    part = lake_survey.recording.select(slice(300))
+    first, second = survey.make_survey(part), survey.survey(part)
     assert len(measurements) == 1 and first.line.is_known.any() and first.yaw_scales[0]
     np.testing.assert_equal(*({**vars(each), "recording": None} for each in (first, second)))
 
 
 def test_a_changed_row_a_changed_side_image_or_a_damaged_entry_is_measured_again(laps, measurements, tmp_path):
     recording = load_recordings(shutil.copytree(laps, tmp_path / "laps")).select(slice(20))
-    route.survey(recording)
+    survey.make_survey(recording)
     recording.speed_mph[5] += 1
-    route.survey(recording)
+    survey.make_survey(recording)
     shutil.copyfile(recording.image_paths[9, 2], recording.image_paths[3, 1])
-    route.survey(recording)
+    survey.make_survey(recording)
     entry = tmp_path / "cache" / "surveys" / survey_cache.entry_for(recording)
     entry.write_bytes(entry.read_bytes()[:200])
-    route.survey(recording)
-    route.survey(recording)
+    survey.make_survey(recording)
+    survey.make_survey(recording)
     assert len(measurements) == 4

@@ -7,7 +7,7 @@ import pytest
 
 from ghostlap import GhostlapError, load_recordings, train
 from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import load_model
+from ghostlap.networks.model_file import load_keras
 from ghostlap.training import settings
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path
 from ghostlap.training.devices import OneDevice
@@ -18,12 +18,12 @@ QUICK = {"epochs": 3, "samples_per_epoch": 192}
 
 
 @pytest.fixture(scope="module")
-def trained(lake_route, tmp_path_factory):
-    return train(lake_route, tmp_path_factory.mktemp("trained") / "model.h5", **QUICK)
+def trained(lake_survey, tmp_path_factory):
+    return train(lake_survey, tmp_path_factory.mktemp("trained") / "model.h5", **QUICK)
 
 
 def weights(path):
-    return np.concatenate([array.ravel() for array in load_model(inspect_model(path)).get_weights()])
+    return np.concatenate([array.ravel() for array in load_keras(inspect_model(path)).get_weights()])
 
 
 def fail_at(text, error):
@@ -50,14 +50,14 @@ def test_it_leaves_only_the_model_and_plots_and_names_no_path(trained, lake_lap)
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_to_the_very_same_model(lake_route, trained, tmp_path):
+def test_a_killed_run_resumes_to_the_very_same_model(lake_survey, trained, tmp_path):
     path, lines = tmp_path / "model.h5", []
     with pytest.raises(SystemExit):
-        train(lake_route, path, report=fail_at("Epoch 1", SystemExit), **QUICK)
+        train(lake_survey, path, report=fail_at("Epoch 1", SystemExit), **QUICK)
     assert not path.exists()
     with pytest.raises(GhostlapError, match="other data or settings"):
-        train(lake_route, path, seed=1, must_resume=True, **QUICK)
-    train(lake_route, path, report=lines.append, **QUICK)
+        train(lake_survey, path, seed=1, must_resume=True, **QUICK)
+    train(lake_survey, path, report=lines.append, **QUICK)
     assert not any(line.startswith("Epoch 1") for line in lines) and any("Device: " in line for line in lines)
     assert np.array_equal(weights(path), weights(trained.path))
 
@@ -105,10 +105,10 @@ def test_patience_ends_a_run_that_does_not_improve(laps, tmp_path, monkeypatch):
     assert (history["best_epoch"], history["epochs"]) == (1, 3)
 
 
-def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_saw(lake_route, trained, tmp_path):
+def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_saw(lake_survey, trained, tmp_path):
     with pytest.raises(GhostlapError, match="another crop"):
-        train(lake_route, tmp_path / "x.h5", model=trained, crop_top_px=10)
-    result = train(lake_route, tmp_path / "next.h5", model=trained, learning_rate=1e-7, held_out=0.4, **QUICK)
+        train(lake_survey, tmp_path / "x.h5", model=trained, crop_top_px=10)
+    result = train(lake_survey, tmp_path / "next.h5", model=trained, learning_rate=1e-7, held_out=0.4, **QUICK)
     assert np.allclose(weights(result.path), weights(trained.path), atol=1e-4)
     assert result.info.training["parent"]["name"] == "model.h5"
     held_out = result.held_out.examples
@@ -116,11 +116,11 @@ def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_s
 
 
 @pytest.mark.slow
-def test_retraining_in_place_resumes_after_ctrl_c(lake_route, trained, tmp_path):
+def test_retraining_in_place_resumes_after_ctrl_c(lake_survey, trained, tmp_path):
     path = tmp_path / "model.h5"
     path.write_bytes(trained.path.read_bytes())
-    assert train(lake_route, path, model=path, report=fail_at("Epoch 1", KeyboardInterrupt), **QUICK).interrupted
-    result = train(lake_route, path, model=path, must_resume=True, **QUICK)
+    assert train(lake_survey, path, model=path, report=fail_at("Epoch 1", KeyboardInterrupt), **QUICK).interrupted
+    result = train(lake_survey, path, model=path, must_resume=True, **QUICK)
     assert result.info.training["epochs"] == 3
     assert not np.isin(result.held_out.examples.fingerprint, result.info.trained_frames).any()
 

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 
 from ghostlap import train
-from ghostlap.charts import WIDE_PX
 from ghostlap.networks.architecture import Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, build_network
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_file import load_network
-from ghostlap.training import planning, plots
-from ghostlap.training.network_diagram import MOST_ROWS, blocks_of
+from ghostlap.reports import training_plots as plots
+from ghostlap.reports.charts import WIDE_PX
+from ghostlap.reports.network_diagram import MOST_ROWS, blocks_of
+from ghostlap.reports.training_page import _validation_answers
+from ghostlap.training import planning
 from ghostlap.training.progress import progress_since, run_before, validation_id
-from ghostlap.training.report import _validation_answers
 from tests.helpers import LAKE_MODEL
 from tests.reports import text_of, tiny_network
 
@@ -24,16 +25,16 @@ QUICK = {"epochs": 1, "samples_per_epoch": 64, "learning_rate": 1e-7}
 
 
 @pytest.fixture(scope="module")
-def trained(lake_route, tmp_path_factory):
+def trained(lake_survey, tmp_path_factory):
     """A model that has hardly learned, in the place of one that drives."""
     path = tmp_path_factory.mktemp("page") / "model.h5"
     path.write_bytes(LAKE_MODEL.read_bytes())
-    return train(lake_route, path, **QUICK)
+    return train(lake_survey, path, **QUICK)
 
 
-def pipeline_of(route, **options):
+def pipeline_of(survey, **options):
     design = planning.design(**QUICK | options)
-    return planning.plan_pipeline(route, planning.usual_split(route.recording, design), design)
+    return planning.plan_pipeline(survey, planning.usual_split(survey.recording, design), design)
 
 
 @pytest.mark.slow
@@ -55,59 +56,59 @@ def test_the_page_holds_the_whole_run(trained):
 
 
 @pytest.mark.slow
-def test_the_answers_on_the_page_are_those_of_the_validation_loss(trained, lake_route):
+def test_the_answers_on_the_page_are_those_of_the_validation_loss(trained, lake_survey):
     network = load_network(inspect_model(trained.path))
     labels, answers = _validation_answers(
-        pipeline_of(lake_route), lambda inputs: network.predict_on_batch(inputs[0]), 800
+        pipeline_of(lake_survey), lambda inputs: network.predict_on_batch(inputs[0]), 800
     )
     assert np.mean((labels - answers) ** 2) == pytest.approx(trained.info.training["validation_loss"], rel=0.02)
 
 
 @pytest.mark.slow
-def test_the_predictions_stand_against_the_label_that_is_learned(trained, lake_route):
-    pipeline = pipeline_of(lake_route)
+def test_the_predictions_stand_against_the_label_that_is_learned(trained, lake_survey):
+    pipeline = pipeline_of(lake_survey)
     lines = {
         line.get_label(): line.get_ydata() for line in plots.predictions_chart(trained, pipeline, WIDE_PX).axes[0].lines
     }
     rows = np.flatnonzero(pipeline.split.validation)[:20]
     assert lines["label"][:20] == pytest.approx(pipeline.recipe.views(rows, *np.zeros((3, 20))).steering)
-    assert lines["recorded"][:20] == pytest.approx(lake_route.recording.steering[rows])
+    assert lines["recorded"][:20] == pytest.approx(lake_survey.recording.steering[rows])
 
 
 @pytest.mark.slow
-def test_it_is_worse_than_a_model_that_drives_and_as_good_as_itself(trained, lake_route):
+def test_it_is_worse_than_a_model_that_drives_and_as_good_as_itself(trained, lake_survey):
     assert trained.progress.is_better is False and trained.progress.sentence.startswith("Worse than the run before")
     assert "validation losses are not compared" in trained.progress.remarks[0]
-    file, pipeline = inspect_model(trained.path), pipeline_of(lake_route)
+    file, pipeline = inspect_model(trained.path), pipeline_of(lake_survey)
     same = progress_since(file, trained.info, pipeline, trained.evaluation)
     assert (same.is_better, same.changes, same.rows[-1][0]) == (None, [], "Validation loss")
     assert all(before == now for _, before, now in same.rows)
 
 
 @pytest.mark.slow
-def test_a_model_that_knows_more_of_the_road_is_not_called_the_better(trained, lake_route):
+def test_a_model_that_knows_more_of_the_road_is_not_called_the_better(trained, lake_survey):
     file = inspect_model(LAKE_MODEL)
-    knowing = replace(file, info=replace(file.info, trained_frames=lake_route.recording.fingerprint))
+    knowing = replace(file, info=replace(file.info, trained_frames=lake_survey.recording.fingerprint))
     info = replace(trained.info, trained_frames=trained.info.trained_frames[:10])
-    progress = progress_since(knowing, info, pipeline_of(lake_route), trained.evaluation)
+    progress = progress_since(knowing, info, pipeline_of(lake_survey), trained.evaluation)
     assert progress.is_better is None and "the earlier model learned more of these very frames" in progress.sentence
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("ratio", "is_better"), [(2, True), (1.05, None), (0.5, False)])
-def test_without_a_drive_the_same_validation_decides_and_changes_are_named(trained, lake_route, ratio, is_better):
+def test_without_a_drive_the_same_validation_decides_and_changes_are_named(trained, lake_survey, ratio, is_better):
     now = trained.info.training
     then = now | {"validation_loss": now["validation_loss"] * ratio, "settings": {"epochs": 9}, "code": "damaged"}
     file = replace(inspect_model(trained.path), info=replace(trained.info, training=then))
-    progress = progress_since(file, trained.info, pipeline_of(lake_route), None)
+    progress = progress_since(file, trained.info, pipeline_of(lake_survey), None)
     assert (progress.is_better, progress.changes) == (is_better, ["epochs: 9 → 1"])
 
 
-def test_losses_are_comparable_only_on_the_same_samples_and_labels(lake_route):
-    usual = validation_id(pipeline_of(lake_route))
-    assert validation_id(pipeline_of(lake_route, seed=3, epochs=4)) == usual
+def test_losses_are_comparable_only_on_the_same_samples_and_labels(lake_survey):
+    usual = validation_id(pipeline_of(lake_survey))
+    assert validation_id(pipeline_of(lake_survey, seed=3, epochs=4)) == usual
     for change in ({"held_out": 0.3}, {"look_ahead_m": 7}, {"loss": "mae"}):
-        assert validation_id(pipeline_of(lake_route, **change)) != usual
+        assert validation_id(pipeline_of(lake_survey, **change)) != usual
 
 
 def test_with_no_model_before_it_says_why(tmp_path):

@@ -12,7 +12,7 @@ from ghostlap.evaluation.closed_loop import Intervention, run
 from ghostlap.evaluation.findings import Trial
 from ghostlap.evaluation.open_loop import measure
 from ghostlap.evaluation.verdict import judge
-from ghostlap.pilot import load_compiled, load_model
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track import TrackSettings
@@ -22,23 +22,23 @@ from tests.helpers import LAKE_MODEL, ROOT, SHARED, needs_shared
 
 @pytest.fixture(scope="module")
 def good():
-    return load_compiled(LAKE_MODEL)
+    return load_model(LAKE_MODEL)
 
 
-def part_of(route, from_m, to_m):
-    rows = (route.distance_m > from_m) & (route.distance_m < to_m)
-    return ReplayCourse(route.within(rows), route.recording.select(rows))
+def part_of(survey, from_m, to_m):
+    rows = (survey.distance_m > from_m) & (survey.distance_m < to_m)
+    return ReplayCourse(survey.within(rows), survey.recording.select(rows))
 
 
 @pytest.fixture(scope="module")
-def bends(lake_route):
+def bends(lake_survey):
     """The part of the lap that has its sharp bends."""
-    return part_of(lake_route, 480, 880)
+    return part_of(lake_survey, 480, 880)
 
 
 @pytest.fixture(scope="module")
-def clean_lap(good, lake_route):
-    course = ReplayCourse(lake_route, lake_route.recording.select(slice(None, None, 10)))
+def clean_lap(good, lake_survey):
+    course = ReplayCourse(lake_survey, lake_survey.recording.select(slice(None, None, 10)))
     return Trial(good, course, Conditions(), run(good, course, Conditions()), measure(good, course.examples))
 
 
@@ -50,7 +50,7 @@ def short_tests_count(monkeypatch):
 def spoilt(good, steer, trained_on=None, **training):
     """It is named, paced and described as a model file is."""
     model = load_model(lambda frame: steer(frame, good(frame)))
-    frames = np.zeros(0, np.uint64) if trained_on is None else trained_on.route.recording.fingerprint
+    frames = np.zeros(0, np.uint64) if trained_on is None else trained_on.survey.recording.fingerprint
     model.info, model.pace_mph = replace(good.info, training=training, trained_frames=frames), good.pace_mph
     model.named_as = ("my model.h5",)
     return model
@@ -71,8 +71,8 @@ def test_a_good_model_passes_a_whole_lap_and_is_sent_to_drive(clean_lap):
     assert words_after("drive", verdict.next_command) == [str(LAKE_MODEL)]
 
 
-def test_a_clean_part_of_a_lap_says_only_that(good, lake_route):
-    for course in (part_of(lake_route, 480, 630), TrackCourse(TrackSettings(laps=0.13))):
+def test_a_clean_part_of_a_lap_says_only_that(good, lake_survey):
+    for course in (part_of(lake_survey, 480, 630), TrackCourse(TrackSettings(laps=0.13))):
         verdict = evaluate(good, course).verdict
         assert verdict.will_drive is None and "stayed on the road for 1" in verdict.headline
         assert "whole lap" in verdict.headline
@@ -138,8 +138,8 @@ def test_the_limit_is_counted_and_never_changes_the_verdict(good, bends):
     assert tight.to_dict()["interventions"] > 3 and wide.to_dict()["interventions"] == 0
 
 
-def test_a_start_beyond_the_edge_is_not_charged_to_the_model(good, lake_route):
-    for course in (part_of(lake_route, 20, 250), TrackCourse(TrackSettings(laps=0.2))):
+def test_a_start_beyond_the_edge_is_not_charged_to_the_model(good, lake_survey):
+    for course in (part_of(lake_survey, 20, 250), TrackCourse(TrackSettings(laps=0.2))):
         trace = run(good, course, Conditions(speed_mph=10, start_offset_m=5), 30)
         assert trace.track["offset_m"][0] - trace.track["left_edge_m"][0] == pytest.approx(1, abs=0.2)
         assert not trace.clear_interventions
@@ -193,9 +193,9 @@ def test_the_cure_is_never_what_the_model_has_already_had(
 
 
 @pytest.mark.slow
-def test_a_model_of_another_road_is_told_so_and_a_straight_is_not_called_a_bend(good, lake_route):
+def test_a_model_of_another_road_is_told_so_and_a_straight_is_not_called_a_bend(good, lake_survey):
     [finding] = evaluate(
-        spoilt(good, lambda _, steering: 0.1 - steering), part_of(lake_route, 420, 520)
+        spoilt(good, lambda _, steering: 0.1 - steering), part_of(lake_survey, 420, 520)
     ).verdict.findings
     assert finding.fault == "unlearned-road" and "failure 1, a straight" in finding.cause
 
@@ -208,8 +208,8 @@ def test_a_condition_that_causes_the_failure_is_named_and_dropped(good, bends, l
 
 
 @pytest.mark.slow
-def test_a_twitchy_model_is_given_a_speed_at_which_it_is_calm(good, lake_route, short_tests_count):
-    straights = part_of(lake_route, 20, 320)
+def test_a_twitchy_model_is_given_a_speed_at_which_it_is_calm(good, lake_survey, short_tests_count):
+    straights = part_of(lake_survey, 20, 320)
     usual = np.mean([good(straights.examples.frame(row)) for row in range(len(straights.examples))])
     twitchy = spoilt(good, lambda _, steering: usual + 5 * (steering - usual), straights)
     verdict = evaluate(twitchy, straights).verdict
@@ -261,9 +261,9 @@ def test_being_set_straight_by_the_start_offset_earns_no_pass(clean_lap, monkeyp
     assert verdict.will_drive is None and "--start-offset" in verdict.headline
 
 
-def test_a_replay_ends_even_if_every_step_is_a_failure(lake_route, monkeypatch):
+def test_a_replay_ends_even_if_every_step_is_a_failure(lake_survey, monkeypatch):
     monkeypatch.setattr("ghostlap.sim.replay.Replay.needs_intervention", True)
-    trace = run(load_model(lambda _: 0.0), part_of(lake_route, 100, 140), Conditions(speed_mph=1))
+    trace = run(load_model(lambda _: 0.0), part_of(lake_survey, 100, 140), Conditions(speed_mph=1))
     assert trace.distance_m > 35 and len(trace.steering) < 150
 
 
@@ -273,10 +273,12 @@ def test_a_few_frames_give_no_finding(laps, frames):
     assert result.verdict.findings == [] and result.open_loop.agreement is None
 
 
-def test_the_film_shows_the_reports_drive_whatever_the_limit_and_the_model_do(lake_route, tmp_path, monkeypatch):
+def test_the_film_shows_the_reports_drive_whatever_the_limit_and_the_model_do(lake_survey, tmp_path, monkeypatch):
     captions, rng = [], np.random.default_rng(0)
-    monkeypatch.setattr("ghostlap.film.films.annotated", lambda frame, *_, caption: captions.append(caption) or frame)
-    result = evaluate(lambda _: rng.normal(0.1, 0.3), part_of(lake_route, 20, 110), limit_m=0.5)
+    monkeypatch.setattr(
+        "ghostlap.reports.films.annotated", lambda frame, *_, caption: captions.append(caption) or frame
+    )
+    result = evaluate(lambda _: rng.normal(0.1, 0.3), part_of(lake_survey, 20, 110), limit_m=0.5)
     result.film(tmp_path / "drive.mp4")
     failures = len(result.trace.interventions)
     assert 0 < failures < result.at_limit.interventions

@@ -2,14 +2,14 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-from ghostlap.charts import save_chart
 from ghostlap.cli.options import add_settings, read_settings
 from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.train_options import add_train_options, read_train_options
 from ghostlap.files import check_output
+from ghostlap.reports.charts import save_chart
+from ghostlap.reports.training_plots import contact_sheet
 from ghostlap.settings import Settings, setting
 from ghostlap.training import planning
-from ghostlap.training.plots import contact_sheet
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ghostlap.charts import save_chart
 from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.train_options import add_train_options, read_train_options
 from ghostlap.files import check_output
-from ghostlap.training import planning, plots
+from ghostlap.reports import training_plots as plots
+from ghostlap.reports.charts import save_chart
+from ghostlap.training import planning
 
 _DEFAULT_PICTURE = Path("balance.png")
 

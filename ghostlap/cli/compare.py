@@ -11,20 +11,20 @@ from typing import Any
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.options import given_options
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.scoring import print_wrapped
 from ghostlap.cli.train_options import add_train_options
 from ghostlap.commands import command
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.comparison import ComparisonRow, listed, ranked, score_for_comparison, winners
-from ghostlap.evaluation.comparison_report import notes, plot, table
 from ghostlap.files import check_output, writing
-from ghostlap.foreign.their_files import open_model, require_raw_frame
+from ghostlap.importing.their_files import open_model, require_raw_frame
 from ghostlap.networks.catalogue import ARCHITECTURES
-from ghostlap.pilot import load_compiled, require_steering
+from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings.data_sets import DataSet
 from ghostlap.recordings.load import data_set_of
-from ghostlap.recordings.route import survey
+from ghostlap.reports.comparison import notes, plot, table
+from ghostlap.reports.terminal import print_wrapped
+from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.planning import design
 from ghostlap.training.run import train
@@ -77,25 +77,25 @@ def run(arguments: argparse.Namespace) -> int:
     if len({path.resolve() for path in entries.paths.values()}) < len(entries.paths):
         raise GhostlapError("Two of these models would have the same file. Rename one, or choose another -o.")
 
-    test = survey(read_recordings(arguments, arguments.test)) if arguments.test else None
+    test = make_survey(read_recordings(arguments, arguments.test)) if arguments.test else None
     to_train, held_out, trial = list(filter(_is_network, entries.paths)), None, None
-    route = test if test and not to_train else survey(read_recordings(arguments))
+    survey = test if test and not to_train else make_survey(read_recordings(arguments))
     for name in to_train:
         report(f"\nTraining {name}.")
         with entries.trying(name):
             weights = arguments.weights if _has_backbone(name) else None
             # A network that stopped after a short first try would not be compared fairly.
             options = _options_for(name, given)
-            result = train(route, entries.paths[name], weights=weights, in_full=True, report=report, **options)
+            result = train(survey, entries.paths[name], weights=weights, in_full=True, report=report, **options)
             if result.interrupted:
                 return EXIT_INTERRUPTED
             held_out = held_out or result.held_out
             if isinstance(result.evaluation, Evaluation) and result.evaluation.trace:
                 trial = trial or result.evaluation.course
     if held_out is None and "held_out" in given:
-        rows = split_by_stretches(route.recording, settings.held_out).validation
-        held_out = ReplayCourse(route.within(rows), route.recording.select(rows))
-    whole = test or route
+        rows = split_by_stretches(survey.recording, settings.held_out).validation
+        held_out = ReplayCourse(survey.within(rows), survey.recording.select(rows))
+    whole = test or survey
     course = held_out if held_out and not test else ReplayCourse(whole, whole.recording)
     part = "the held-out stretches" if course is held_out else "all"
     scored_on = f"{part} of {', '.join(whole.recording.names)} ({len(course.examples):,} frames)"
@@ -112,7 +112,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(as_json)
     else:
         print("", f"Scored on {scored_on}.", *table(standings), "", sep="\n")
-        for note in notes(standings, course.route.why_no_replay()):
+        for note in notes(standings, course.survey.why_no_replay()):
             print_wrapped(note)
     left_out = [f"Left out: {listed(entries.left_out)}. The reason is given above."] if entries.left_out else []
     report("", *left_out, *winners(standings), f"Wrote {chart} and {chart.with_suffix('.json')}", sep="\n")
@@ -166,5 +166,5 @@ def _standings(entries: _Entries, course: ReplayCourse) -> list[ComparisonRow]:
     for name, path in list(entries.paths.items()):
         entries.report(f"Scoring {name}.")
         with entries.trying(name):
-            rows.append(score_for_comparison(name, load_compiled(path), count_parameters(open_model(path)), course))
+            rows.append(score_for_comparison(name, load_model(path), count_parameters(open_model(path)), course))
     return ranked(rows)

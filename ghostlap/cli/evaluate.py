@@ -7,21 +7,22 @@ from typing import Any
 
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
-from ghostlap.cli.scoring import print_acceleration, print_evaluation, print_next_step, print_series
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation import Conditions, Evaluation, evaluate, series
+from ghostlap.evaluation import Conditions, Evaluation, evaluate
 from ghostlap.evaluation.acceleration import score_acceleration
 from ghostlap.evaluation.evaluate import ReplaySettings
-from ghostlap.evaluation.frames_table import save_frames
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.files import check_output
 from ghostlap.importing.options import add_foreign_options, ready_to_use
 from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile
 from ghostlap.parallel import progress
-from ghostlap.pilot import CompiledModel, load_compiled, require_steering
+from ghostlap.pilot import CompiledModel, load_model, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.load import data_set_of
+from ghostlap.reports import series
+from ghostlap.reports.frames_table import save_frames
+from ghostlap.reports.terminal import print_acceleration, print_evaluation, print_next_step, print_series
 from ghostlap.settings import Settings
 from ghostlap.sim.perturbations import KINDS, Perturbation
 from ghostlap.sim.track import TRACK_NAMES, TrackSettings, expand_track_names
@@ -95,9 +96,7 @@ def run(arguments: argparse.Namespace) -> None:
         if not (arguments.recordings and file.info and file.info.window.target == "acceleration"):
             require_steering(file, data_set)
 
-    model = load_compiled(
-        ready_to_use(arguments.model, arguments), (lambda _: None) if arguments.json else print, check
-    )
+    model = load_model(ready_to_use(arguments.model, arguments), (lambda _: None) if arguments.json else print, check)
     if model.window.target == "acceleration":
         _evaluate_acceleration(model, arguments)
         return

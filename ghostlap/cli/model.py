@@ -7,9 +7,9 @@ from ghostlap.cli.train_options import own_file
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
-from ghostlap.foreign.their_files import import_suffixes, open_model, read_model, require_raw_frame
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.options import add_foreign_options, ready_to_use, stated_lambdas
+from ghostlap.importing.their_files import import_suffixes, open_model, read_model, require_raw_frame
 from ghostlap.networks import adopting
 from ghostlap.networks.architecture import Architecture, Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network

@@ -6,7 +6,7 @@ from ghostlap.cli import accept_ctrl_c
 from ghostlap.cli.options import add_settings, read_settings
 from ghostlap.cli.reading import add_recordings
 from ghostlap.importing.options import add_foreign_options, ready_to_use
-from ghostlap.pilot import load_compiled, require_steering
+from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings.load import data_set_of
 from ghostlap.server.page_server import PageAddress
 from ghostlap.server.review import Review
@@ -25,5 +25,5 @@ def run(arguments: argparse.Namespace) -> None:
     address, model = read_settings(arguments, PageAddress), None
     if arguments.model:
         check = partial(require_steering, data_set=data_set_of(arguments.recordings))
-        model = load_compiled(ready_to_use(arguments.model, arguments), print, check)
+        model = load_model(ready_to_use(arguments.model, arguments), print, check)
     serve_review(Review(arguments.recordings, model), address)

@@ -5,13 +5,13 @@ import numpy as np
 
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.scoring import print_acceleration, print_evaluation, print_next_step, print_wrapped
 from ghostlap.cli.train_options import add_train_options, read_train_options
 from ghostlap.commands import command
 from ghostlap.evaluation import Evaluation
 from ghostlap.files import check_output
 from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.reports.terminal import print_acceleration, print_evaluation, print_next_step, print_wrapped
 from ghostlap.training.planning import design
 from ghostlap.training.result import TrainResult
 from ghostlap.training.run import train

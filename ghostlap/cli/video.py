@@ -5,12 +5,12 @@ from ghostlap.cli.options import add_settings, read_settings
 from ghostlap.cli.reading import read_recordings
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
-from ghostlap.film.films import FilmStyle, film_shots
-from ghostlap.film.shots import frames_per_s, shots_of_recording, shots_of_run
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
-from ghostlap.pilot import load_compiled, require_steering
+from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.find import holds_a_log
+from ghostlap.reports.films import FilmStyle, film_shots
+from ghostlap.reports.shots import frames_per_s, shots_of_recording, shots_of_run
 
 _NOTICED_PACE_ERROR = 0.1
 
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
         real_time,
         steering=arguments.steering or bool(arguments.model),
         attention=arguments.attention,
-        model=arguments.model and load_compiled(arguments.model, print, require_steering),
+        model=arguments.model and load_model(arguments.model, print, require_steering),
         pitch_deg=TRAINING_PITCH_DEG if is_recording else AUTONOMOUS_PITCH_DEG,
         data_set=data_set,
     )

@@ -12,7 +12,7 @@ import numpy as np
 from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.parallel import stop_if_abandoned
-from ghostlap.pilot import Command, Pilot, PilotSettings, SteeringModel
+from ghostlap.pilot import Command, Model, Pilot, PilotSettings
 from ghostlap.recordings.images import encode_frame
 from ghostlap.settings import Settings, setting
 from ghostlap.sim import Position
@@ -152,7 +152,7 @@ class _Exits:
         return stop._replace(is_distorted=self._is_in_doubt and sum(lead_up) > len(lead_up))
 
 
-def run(model: SteeringModel, course: Course, conditions: Conditions, most_m: float = math.inf) -> Trace:
+def run(model: Model, course: Course, conditions: Conditions, most_m: float = math.inf) -> Trace:
     pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
     return drive(pilot, course.start(conditions.speed_mph, most_m), conditions)
 

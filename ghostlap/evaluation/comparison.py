@@ -9,9 +9,9 @@ import numpy as np
 from ghostlap.evaluation.acceleration import score_acceleration
 from ghostlap.evaluation.evaluate import evaluate, frames_trained_on
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
-from ghostlap.evaluation.readings import least_room_m
 from ghostlap.pilot import CompiledModel
 from ghostlap.recordings import Recording
+from ghostlap.reports.readings import least_room_m
 from ghostlap.sim.replay import ReplayCourse
 
 ACCELERATION_UNIT = "m/s^2"

@@ -16,11 +16,11 @@ from ghostlap.evaluation.result import Evaluation
 from ghostlap.evaluation.scores import find_margins, score
 from ghostlap.evaluation.verdict import judge, judge_without_driving
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import AnyModel, BadOutput, SteeringModel, load_model, require_steering
+from ghostlap.pilot import AnyModel, BadOutput, Model, load_model, require_steering
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.load import Paths, load_recordings
-from ghostlap.recordings.route import survey
+from ghostlap.road.survey import make_survey
 from ghostlap.settings import Settings, setting, settings_from
 from ghostlap.sim.replay import NVIDIA_LIMIT_M, ReplayCourse
 from ghostlap.sim.track import TRACK_NAMES, TrackSettings, is_track_name
@@ -89,12 +89,10 @@ def _replay_of(laps: Any) -> ReplayCourse:
         laps = load_recordings(list(map(Path, paths)))
     if not len(laps):
         raise GhostlapError("The recording has no rows, so there is nothing to score. Select more of it.")
-    return ReplayCourse(survey(laps), laps)
+    return ReplayCourse(make_survey(laps), laps)
 
 
-def _evaluate(
-    model: SteeringModel, course: Course, conditions: Conditions, smoothing: float | None, sweep: bool
-) -> Evaluation:
+def _evaluate(model: Model, course: Course, conditions: Conditions, smoothing: float | None, sweep: bool) -> Evaluation:
     require_steering(model, course.examples.data_set if isinstance(course, ReplayCourse) else SIMULATOR)
     open_loop = measure(model, course.examples)
     if isinstance(course, TrackCourse):
@@ -102,11 +100,11 @@ def _evaluate(
         verdict = judge(Trial(model, course, conditions, trace, open_loop))
         margins = find_margins(model, course, conditions) if sweep else {}
         return Evaluation(model, course, conditions, open_loop, verdict, None, trace, margins=margins)
-    if not course.route.why_no_replay():
+    if not course.survey.why_no_replay():
         open_loop = replace(open_loop, needed=course.needed_steering())
     shown = open_loop.smoothed(smoothing, course.examples.runs()) if smoothing else open_loop
-    if reason := course.route.why_no_replay():
-        verdict = judge_without_driving(model, course.route.recording, open_loop, reason)
+    if reason := course.survey.why_no_replay():
+        verdict = judge_without_driving(model, course.survey.recording, open_loop, reason)
         return Evaluation(model, course, conditions, shown, verdict, frames_trained_on(model, course.examples))
     # The verdict goes by the road's edges, whatever limit was asked for.
     driven, by_edges = course.driven, replace(course, limit_m=None)
@@ -124,7 +122,7 @@ def _evaluate(
     )
 
 
-def frames_trained_on(model: SteeringModel, recording: Recording) -> int | None:
+def frames_trained_on(model: Model, recording: Recording) -> int | None:
     """None if the model's file cannot tell."""
     info = model.info
     if info is None:

@@ -16,7 +16,7 @@ from ghostlap.evaluation.open_loop import LEAST_FRAMES_TO_JUDGE, OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, Scores, score
 from ghostlap.files import free_name, shipped_models_folder
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import SteeringModel
+from ghostlap.pilot import Model
 from ghostlap.recordings import Recording
 from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.settings import Settings, option_name
@@ -56,7 +56,7 @@ class Finding(NamedTuple):
 class Trial:
     """One drive, and what is needed to repeat it with a change."""
 
-    model: SteeringModel
+    model: Model
     course: Course
     conditions: Conditions
     trace: Trace
@@ -97,7 +97,7 @@ def warnings(trial: Trial) -> list[Finding]:
     return list(filter(None, [_wrong_lane(trial), _weaves(trial, late, delayed), _shadow(trial, dimmed)]))
 
 
-def open_loop_findings(model: SteeringModel, where: Course | Recording, open_loop: OpenLoop) -> list[Finding]:
+def open_loop_findings(model: Model, where: Course | Recording, open_loop: OpenLoop) -> list[Finding]:
     road, predicted, recovery = open_loop.road, open_loop.predicted, open_loop.recovery
     if len(predicted) < LEAST_FRAMES_TO_JUDGE:
         return []
@@ -228,11 +228,11 @@ def _places(trace: Trace) -> str:
     return "It leaves the road at " + "; ".join(places) + (f"; and {more} more." if more else ".")
 
 
-def _retrain(fault: str, cause: str, model: SteeringModel, where: Course | Recording) -> Finding:
+def _retrain(fault: str, cause: str, model: Model, where: Course | Recording) -> Finding:
     """Default training on this road, unless the model has had just that. No advice leads back to an earlier one."""
     if isinstance(where, TrackCourse):
         return Finding(fault, cause, *_training_on_a_track(where))
-    recording = where.route.recording if isinstance(where, ReplayCourse) else where
+    recording = where.survey.recording if isinstance(where, ReplayCourse) else where
     if recording.is_correction.all():
         return Finding(fault, cause, "These are only corrections. Score it on a whole lap.")
     laps, training = _named_as(recording), _training(model)
@@ -278,11 +278,11 @@ def _training_on_a_track(course: TrackCourse) -> tuple[str, str]:
     return step, f"{record}\n{train}"
 
 
-def _training(model: SteeringModel) -> dict[str, Any]:
+def _training(model: Model) -> dict[str, Any]:
     return model.info.training if model.info else {}
 
 
-def _has_default_training(model: SteeringModel) -> bool:
+def _has_default_training(model: Model) -> bool:
     """Whether it was trained with no option that could have weakened it, but for those that a finding advises."""
     training = _training(model)
     harmless: tuple[str, ...] = ("seed", "held_out", *(() if training.get("is_mirrored") else ("mirror",)))
@@ -291,14 +291,14 @@ def _has_default_training(model: SteeringModel) -> bool:
     return isinstance(chosen := training.get("chosen"), list) and all(name in harmless for name in chosen)
 
 
-def _lists_its_frames(model: SteeringModel) -> bool:
+def _lists_its_frames(model: Model) -> bool:
     return bool(model.info and not model.info.trained_elsewhere)
 
 
-def _has_learned(model: SteeringModel, where: Course | Recording) -> bool:
+def _has_learned(model: Model, where: Course | Recording) -> bool:
     if isinstance(where, TrackCourse) or not model.info:
         return False
-    laps = where.route.recording if isinstance(where, ReplayCourse) else where
+    laps = where.survey.recording if isinstance(where, ReplayCourse) else where
     return bool(np.isin(laps.fingerprint, model.info.trained_frames).mean() >= _LEARNED_SHARE)
 
 
@@ -312,7 +312,9 @@ def _evaluating_command(trial: Trial, conditions: Conditions) -> str | None:
     is_code = conditions.perturb and conditions.perturb.function
     course, (file, *importing) = trial.course, trial.model.named_as or (None,)
     where = (
-        _named_as(course.route.recording) if isinstance(course, ReplayCourse) else _as_options(course.settings, "track")
+        _named_as(course.survey.recording)
+        if isinstance(course, ReplayCourse)
+        else _as_options(course.settings, "track")
     )
     return command("evaluate", file, *where, *importing, *_as_options(conditions)) if file and not is_code else None
 

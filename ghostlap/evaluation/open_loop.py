@@ -10,7 +10,7 @@ from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import SteeringModel
+from ghostlap.pilot import Model
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.sim.track_world import TrackExamples
@@ -98,7 +98,7 @@ class OpenLoop:
         return {name: errors_of(error[rows]) for name, rows in groups.items() if rows.any()}
 
 
-def measure(model: SteeringModel, examples: Examples) -> OpenLoop:
+def measure(model: Model, examples: Examples) -> OpenLoop:
     window = model.window
 
     def answers(frames: Iterable[tuple[Image, float]]) -> list[float]:

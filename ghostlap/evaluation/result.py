@@ -10,26 +10,26 @@ from typing import TYPE_CHECKING, Any
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, Course, Playback, Trace, drive
-from ghostlap.evaluation.frames_table import save_frames
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores, score
 from ghostlap.evaluation.verdict import Verdict
 from ghostlap.files import check_output
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
-from ghostlap.pages import save_page
-from ghostlap.pilot import Command, SteeringModel
+from ghostlap.pilot import Command, Model
+from ghostlap.reports.frames_table import save_frames
+from ghostlap.reports.pages import save_page
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
 
 if TYPE_CHECKING:
-    from ghostlap.film.films import Film
+    from ghostlap.reports.films import Film
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
     """As the last line of a notebook's cell, it shows its report."""
 
-    model: SteeringModel
+    model: Model
     course: Course
     conditions: Conditions
     open_loop: OpenLoop
@@ -55,7 +55,7 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         # Matplotlib is slow to import, and scores alone do not need it.
-        from ghostlap.evaluation.report import page_content
+        from ghostlap.reports.evaluation_page import page_content
 
         return page_content(self)
 
@@ -72,7 +72,7 @@ class Evaluation:
 
     def film(self, path: str | os.PathLike[str] = "evaluation.mp4") -> "Film":
         """Film in real time what the model saw and did."""
-        from ghostlap.film.films import Film, annotated, filming
+        from ghostlap.reports.films import Film, annotated, filming
 
         if self.trace is None:
             raise GhostlapError(f"There is no drive to film. {self.verdict.headline}")
@@ -121,8 +121,8 @@ class Evaluation:
             "recovery": open_loop.recovery and open_loop.recovery._asdict(),
             "trained_frames": self.trained_frames,
             "scored_frames": self.scored_frames,
-            "left_out_rows": replay and {reason: int(rows.sum()) for reason, rows in replay.route.left_out.items()},
-            "yaw_scales": replay and replay.route.yaw_scales,
+            "left_out_rows": replay and {reason: int(rows.sum()) for reason, rows in replay.survey.left_out.items()},
+            "yaw_scales": replay and replay.survey.yaw_scales,
             "intervention_places": [stop.place for stop in self.trace.clear_interventions] if self.trace else [],
             "sweep": {name: margin._asdict() for name, margin in self.margins.items()},
             "sweep_most_m": SWEEP_M if self.margins else None,

@@ -9,7 +9,7 @@ from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, run
 from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import SteeringModel
+from ghostlap.pilot import Model
 from ghostlap.sim import autonomy
 
 # A swing of the heading counts as weaving if it is over within about this distance.
@@ -95,7 +95,7 @@ class Margin(NamedTuple):
     fails: float | None
 
 
-def find_margins(model: SteeringModel, course: Course, conditions: Conditions) -> dict[str, Margin]:
+def find_margins(model: Model, course: Course, conditions: Conditions) -> dict[str, Margin]:
     """Raise one condition at a time, until the first intervention."""
 
     def margin(name: str) -> Margin:

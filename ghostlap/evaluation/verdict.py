@@ -8,7 +8,7 @@ from ghostlap.commands import command
 from ghostlap.evaluation.closed_loop import run
 from ghostlap.evaluation.findings import Finding, Trial, driving_command, open_loop_findings, warnings, why_it_fails
 from ghostlap.evaluation.open_loop import OpenLoop
-from ghostlap.pilot import SteeringModel
+from ghostlap.pilot import Model
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.sim.replay import ReplayCourse
@@ -34,7 +34,7 @@ class Verdict:
     next_command: str | None = None
 
 
-def judge_without_driving(model: SteeringModel, laps: Recording, open_loop: OpenLoop, reason: str) -> Verdict:
+def judge_without_driving(model: Model, laps: Recording, open_loop: OpenLoop, reason: str) -> Verdict:
     findings = open_loop_findings(model, laps, open_loop)
     can_drive = model.named_as and laps.data_set == SIMULATOR
     next_command = findings[0].command if findings else command("drive", *model.named_as) if can_drive else None
@@ -82,7 +82,7 @@ def _why_it_cannot_tell(trial: Trial) -> str | None:
             "Record another lap, and score it on that alone."
         )
     if scores.interventions:
-        if course.route.road.has_seen_edges or scores.interventions_per_km > _STRAYS_PER_KM:
+        if course.survey.road.has_seen_edges or scores.interventions_per_km > _STRAYS_PER_KM:
             return None
         return (
             "it strayed from the recorded path, but the road's edges could not be found in these frames. "

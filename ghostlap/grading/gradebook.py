@@ -6,13 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from ghostlap import pages
 from ghostlap.files import shipped_models_folder, writing
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.grading.results import Result
 from ghostlap.grading.roster import Submission, printable
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import weights_digest
+from ghostlap.reports import pages
 from ghostlap.sim import autonomy
 
 TABLE_NAME, PAGE_NAME, STUDENTS_FOLDER = "grades.csv", "grades.html", "students"

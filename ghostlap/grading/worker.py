@@ -27,7 +27,7 @@ from ghostlap.grading.limits import end_with
 from ghostlap.grading.results import Drive, Result, save_result
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import model_candidates, model_files, prepare_model, weights_digest
-from ghostlap.pilot import BadOutput, CompiledModel, SteeringModel
+from ghostlap.pilot import BadOutput, CompiledModel, Model
 from ghostlap.pilot.models import Follower, Prediction
 from ghostlap.recordings import Recording
 from ghostlap.sim.track import TrackSettings, load_track
@@ -67,7 +67,7 @@ class _SteeringOnly(CompiledModel):
     """The exam takes a model's steering and nothing else. One that claimed a bend everywhere would crawl round."""
 
     def __init__(self, model: CompiledModel, name: str) -> None:
-        SteeringModel.__init__(self, name, model.info)
+        Model.__init__(self, name, model.info)
         self._model, self.path, self.parts = model, model.path, model.parts
         self.named_as = (Path(model.path.name),)
 
@@ -145,7 +145,7 @@ def _passed_over(chosen: Path, job: Job) -> list[str]:
     return [f"Passed over for {chosen}: {', '.join(map(str, others[:_MOST_NOTES]))}{more}."] if others else []
 
 
-def _refuse_if_too_slow(model: SteeringModel, job: Job) -> None:
+def _refuse_if_too_slow(model: Model, job: Job) -> None:
     """The time limit would stop it too, but only after the whole class had waited for that."""
     predict, frame, times_s = model.follow(), np.full(FRAME_SHAPE, 128, np.uint8), []
     for number in range(_TIMED_FRAMES):
@@ -161,7 +161,7 @@ def _refuse_if_too_slow(model: SteeringModel, job: Job) -> None:
         )
 
 
-def _drive(model: SteeringModel, track: str, job: Job) -> Drive:
+def _drive(model: Model, track: str, job: Job) -> Drive:
     exam, stem = job.exam, track.replace(":", "-")
     course = TrackCourse(TrackSettings(track, exam.laps, exam.light))
     conditions = Conditions(speed_mph=exam.speed_mph, delay_s=exam.delay_s)

@@ -1,1 +1,1 @@
-"""Making a ghostlap model of someone else's: its preprocessing is stated or found, and the result is checked."""
+"""Other people's models: reading their files, and finding how their pictures were prepared."""

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output, writing
-from ghostlap.foreign.steps import FORM, Recipe, is_unchecked, stated_recipe, states_the_picture
-from ghostlap.foreign.their_files import TheirFile, import_suffixes, open_model, require_raw_frame
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.importing.exam import BUILT_IN_TRACKS, Exam, built_in_exam
 from ghostlap.importing.recipes import RAW_FRAME
 from ghostlap.importing.search import CLEAR_CHANCE, Ranking, Trial, search, steer_alike
+from ghostlap.importing.steps import FORM, Recipe, is_unchecked, stated_recipe, states_the_picture
+from ghostlap.importing.their_files import TheirFile, import_suffixes, open_model, require_raw_frame
 from ghostlap.importing.their_networks import TheirNetwork, open_networks
 from ghostlap.networks.inspection import WHICH_OUTPUT, blaming
 from ghostlap.networks.model_info import ModelInfo

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ghostlap.cache import Cache
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.steps import FORM, stated_recipe
-from ghostlap.foreign.their_files import import_suffixes, open_model
+from ghostlap.importing.steps import FORM, stated_recipe
+from ghostlap.importing.their_files import import_suffixes, open_model
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.recordings import load_recordings
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from ghostlap.foreign.steps import stated_recipe
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_SHAPE, FRAME_WIDTH_PX
+from ghostlap.importing.steps import stated_recipe
 from ghostlap.samples.preprocessing import HUE_SPACES, IMAGENET, Preprocessing
 
 RAW_FRAME = stated_recipe("none", FRAME_SHAPE).preprocessing

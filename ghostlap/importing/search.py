@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ghostlap.arrays import Floats
-from ghostlap.foreign.steps import Recipe
 from ghostlap.importing.exam import Exam
 from ghostlap.importing.recipes import KnownRecipes
+from ghostlap.importing.steps import Recipe
 from ghostlap.importing.their_networks import TheirNetwork
 from ghostlap.parallel import map_in_threads
 from ghostlap.samples.preprocessing import Preprocessing

@@ -13,12 +13,12 @@ import h5py
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.saved_model import GRAPH_FILE
-from ghostlap.foreign.their_files import import_suffixes, open_model, read_model
 from ghostlap.importing.importer import Report, import_model
+from ghostlap.importing.saved_model import GRAPH_FILE
+from ghostlap.importing.their_files import import_suffixes, open_model, read_model
 from ghostlap.networks.inspection import ONNX_SUFFIX, Contents, blaming
 from ghostlap.networks.onnx_file import weights_of
-from ghostlap.pilot import CompiledModel, load_compiled, require_steering
+from ghostlap.pilot import CompiledModel, load_model, require_steering
 from ghostlap.recordings import Recording
 
 MAX_FILES_LOOKED_AT = 200_000
@@ -59,7 +59,7 @@ def prepare_model(
     source = _the_model_in(source) if source.is_dir() else source
     _, contents, _ = read_model(source)
     if contents.info or (contents.suffix == ONNX_SUFFIX and open_model(source).info):
-        model = load_compiled(source, check=require_steering)
+        model = load_model(source, check=require_steering)
         return PreparedModel(model, source, "own file", "the model file holds its preprocessing")
     lines = [text for line in (steps or "").splitlines() if (text := line.partition("#")[0].strip(" \t,"))]
     lambdas = {found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))}
@@ -76,9 +76,9 @@ def prepare_model(
     origin = info.training["imported_from"]
     if recording and origin["decided_by"] == "raw frame":
         statement = f"searched, with no clear winner, so it keeps the raw frame: {origin['preprocess']}"
-        return PreparedModel(load_compiled(output), source, "searched", statement)
+        return PreparedModel(load_model(output), source, "searched", statement)
     statement = _STATEMENTS[origin["decided_by"]].format(origin["preprocess"])
-    return PreparedModel(load_compiled(output), source, origin["decided_by"], statement)
+    return PreparedModel(load_model(output), source, origin["decided_by"], statement)
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -7,10 +7,10 @@ import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import BrokenInstall, GhostlapError
-from ghostlap.foreign.arithmetic import Affine
-from ghostlap.foreign.steps import FORM, Recipe
-from ghostlap.foreign.their_files import TheirFile, open_model
-from ghostlap.foreign.upgrading import Shape
+from ghostlap.importing.arithmetic import Affine
+from ghostlap.importing.steps import FORM, Recipe
+from ghostlap.importing.their_files import TheirFile, open_model
+from ghostlap.importing.upgrading import Shape
 from ghostlap.networks.architecture import NETWORK_LAYER
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import ONNX_SUFFIX, blaming

@@ -27,16 +27,16 @@ from ghostlap.networks.inspection import ModelFile, blaming, contents_of
 from ghostlap.networks.model_file import (
     check_output_is_steering,
     joined_outputs,
-    load_model,
+    load_keras,
     misfit,
     write_model,
 )
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.parts import encoder_of, head_of, remade
 from ghostlap.networks.probes import input_shapes, probes_for
+from ghostlap.networks.quantise import quicker_versions
 from ghostlap.networks.quiet import native_logs_hidden
 from ghostlap.networks.runtime import NETWORK, WHOLE, Parts, Runtime
-from ghostlap.networks.whole_numbers import quicker_versions
 from ghostlap.samples.preprocessing import HUE_SPACES
 from ghostlap.samples.windows import Window
 
@@ -127,7 +127,7 @@ def load_bounded(file: ModelFile) -> keras.Model:
 
     try:
         with explaining_broken_install(), _before_each("add_weight", count):
-            return load_model(file)
+            return load_keras(file)
     except OSError as error:
         raise cannot_write(Path(tempfile.gettempdir()), error) from error
 

@@ -1,4 +1,4 @@
-"""Looking inside a model file without Keras. Other people's files go on to `ghostlap.foreign.their_files`."""
+"""Looking inside a model file without Keras. Other people's files go on to `ghostlap.importing.their_files`."""
 
 import hashlib
 import io

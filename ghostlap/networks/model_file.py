@@ -80,7 +80,7 @@ def write_model(model: keras.Model, info: ModelInfo | None, path: Path) -> None:
 
 
 def _require_same_steering(source: keras.Model, info: ModelInfo | None, path: Path) -> None:
-    """The file is read as plain Keras reads it, with none of the repairs of `load_model`."""
+    """The file is read as plain Keras reads it, with none of the repairs of `load_keras`."""
     other_file = "Write a .keras file instead, or replace" if path.suffix != ".keras" else "Replace"
     next_step = f"{other_file} the network's least usual layer."
     # New layers draw their seeds from `random`, which would change a seeded training.
@@ -102,7 +102,7 @@ def _require_same_steering(source: keras.Model, info: ModelInfo | None, path: Pa
         )
 
 
-def load_model(file: ModelFile) -> keras.Model:
+def load_keras(file: ModelFile) -> keras.Model:
     if file.suffix == ONNX_SUFFIX:
         raise GhostlapError(f"{file.path} is an ONNX model, and this needs a Keras model. Use one of those.")
     with tempfile.TemporaryDirectory() as folder:
@@ -148,7 +148,7 @@ def joined_outputs(model: keras.Model, given: Any) -> Any:
 
 def load_network(file: ModelFile) -> keras.Model:
     """The trainable part of a ghostlap model."""
-    model = load_model(file)
+    model = load_keras(file)
     try:
         return model if model.name == NETWORK_LAYER else model.get_layer(NETWORK_LAYER)
     except ValueError as error:
@@ -159,4 +159,4 @@ def count_parameters(file: ModelFile) -> int:
     """Those of the network, without the fixed ones that preprocess."""
     if file.suffix == ONNX_SUFFIX:
         return count_weights(file.content)
-    return int((load_network(file) if file.info else load_model(file)).count_params())
+    return int((load_network(file) if file.info else load_keras(file)).count_params())

@@ -1,7 +1,7 @@
 """Built-in layers in the place of a Lambda.
 
 They depend on the size of their input, and some have fixed weights, which the file lacks. So a `StandIn` with no
-weights holds the place while the file loads, and is then replaced. Its program comes from `ghostlap.foreign.tracing`.
+weights holds the place while the file loads, and is then replaced. Its program comes from `ghostlap.importing.tracing`.
 """
 
 import json

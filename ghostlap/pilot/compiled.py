@@ -11,12 +11,12 @@ from typing import Any
 from ghostlap.cache import Cache, read_entry
 from ghostlap.errors import GhostlapError
 from ghostlap.files import shipped_models_folder
-from ghostlap.foreign.their_files import TheirFile, open_model, require_raw_frame
+from ghostlap.importing.their_files import TheirFile, open_model, require_raw_frame
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.inspection import MODEL_SUFFIXES, ONNX_SUFFIX, ModelFile, blaming, read_file
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.runtime import Parts, pack, unpack
-from ghostlap.pilot.models import CompiledModel, FunctionModel, OnnxModel, SteeringModel
+from ghostlap.pilot.models import CompiledModel, FunctionModel, Model, OnnxModel
 
 _CACHE = Cache("compiled", most_entries=50)
 # Raise this when the same model file would compile to something else or be refused, and with any new release of
@@ -31,12 +31,16 @@ _KERAS_MODEL_NAME = "your Keras model"
 AnyModel = str | os.PathLike[str] | Callable[..., Any]
 
 
-def load_model(model: AnyModel) -> SteeringModel:
+def load_model(
+    model: AnyModel,
+    report: Callable[[str], None] = lambda _: None,
+    check: Callable[[ModelFile], None] = lambda _: None,
+) -> Any:
     """Make any model ready to drive. Call the result with a raw RGB frame to get the steering."""
-    if isinstance(model, SteeringModel):
+    if isinstance(model, Model):
         return model
     if isinstance(model, str | os.PathLike):
-        return load_compiled(Path(model))
+        return _load_file(Path(model), report, check)
     # Whoever has a Keras model has imported Keras. Nobody else should wait for it.
     if "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model):
         return _compile_keras_model(model)
@@ -54,7 +58,7 @@ def _compile_keras_model(network: Any) -> CompiledModel:
     with tempfile.TemporaryDirectory() as folder:
         save_model(network, path := Path(folder, "model.keras"))
         try:
-            model = load_compiled(path)
+            model = load_model(path)
         except GhostlapError as error:
             raise type(error)(str(error).replace(str(path), _KERAS_MODEL_NAME)) from error
     # Its file is gone, so no command can name it.
@@ -62,11 +66,7 @@ def _compile_keras_model(network: Any) -> CompiledModel:
     return model
 
 
-def load_compiled(
-    path: str | Path,
-    report: Callable[[str], None] = lambda _: None,
-    check: Callable[[ModelFile], None] = lambda _: None,
-) -> CompiledModel:
+def _load_file(path: Path, report: Callable[[str], None], check: Callable[[ModelFile], None]) -> CompiledModel:
     """`check` can refuse the file before time is spent on it."""
     file, entry = _compiled_before(Path(path)) or (open_model(path), {})
     check(file)

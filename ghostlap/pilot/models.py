@@ -11,8 +11,8 @@ import numpy as np
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError, first_line
-from ghostlap.foreign.steps import stated_recipe
 from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.importing.steps import stated_recipe
 from ghostlap.networks.inspection import WHICH_OUTPUT, ModelFile, blaming
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.onnx_file import OnnxRuntime
@@ -38,7 +38,7 @@ class BadOutput(GhostlapError):
 Follower = Callable[[Image, float], Prediction]
 
 
-class SteeringModel(ABC):
+class Model(ABC):
     """Call it with a raw RGB frame to get the steering. Several threads may."""
 
     def __init__(self, name: str, info: ModelInfo | None = None) -> None:
@@ -64,10 +64,10 @@ class SteeringModel(ABC):
 
 
 # The models that a user's function has called for this frame, with their answers.
-_asked_by_a_function: ContextVar[list[tuple[SteeringModel, Prediction]] | None] = ContextVar("asked", default=None)
+_asked_by_a_function: ContextVar[list[tuple[Model, Prediction]] | None] = ContextVar("asked", default=None)
 
 
-class FunctionModel(SteeringModel):
+class FunctionModel(Model):
     """A function that calls ghostlap's models keeps their pace, and slows for the bends that they foresee."""
 
     def __init__(self, steer: Callable[[Image], Any], name: str) -> None:
@@ -80,7 +80,7 @@ class FunctionModel(SteeringModel):
 
     def _predict(self, frame: Image, _: float) -> Prediction:
         # A copy, which the user's code may change.
-        frame, asked = np.array(frame), list[tuple[SteeringModel, Prediction]]()
+        frame, asked = np.array(frame), list[tuple[Model, Prediction]]()
         with self._one_at_a_time:
             token = _asked_by_a_function.set(asked)
             try:
@@ -104,7 +104,7 @@ class FunctionModel(SteeringModel):
         return _in_range(steering, max(bends, default=None))
 
 
-class CompiledModel(SteeringModel):
+class CompiledModel(Model):
     def __init__(self, file: ModelFile, parts: Parts) -> None:
         super().__init__(file.path.name, file.info)
         self.path, self.parts, self.named_as = file.path, parts, (file.path,)
@@ -164,7 +164,7 @@ class OnnxModel(CompiledModel):
         return self._recipe.steering(self._runtime.run(self._recipe.preprocessing.prepare(example)))[None]
 
 
-def require_steering(model: SteeringModel | ModelFile, data_set: DataSet = SIMULATOR) -> None:
+def require_steering(model: Model | ModelFile, data_set: DataSet = SIMULATOR) -> None:
     """Refuse a model, or a model's file, that cannot steer that data set's car."""
     if model.info and model.info.window.target != "steering":
         raise GhostlapError(

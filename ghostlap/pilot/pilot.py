@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ghostlap.arrays import Image
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.pilot.compiled import AnyModel, load_model
-from ghostlap.pilot.models import CompiledModel, SteeringModel, require_steering
+from ghostlap.pilot.models import CompiledModel, Model, require_steering
 from ghostlap.pilot.speed import SpeedController, bend_speed_mph
 from ghostlap.pilot.throttle import LearnedSpeed
 from ghostlap.settings import Settings, setting
@@ -29,7 +29,7 @@ class PilotSettings(Settings):
     )
     smoothing_s: float = setting(0.0, "time constant of steering smoothing", (0, 5), flag="--smoothing")
 
-    def cruise_mph(self, model: SteeringModel) -> float:
+    def cruise_mph(self, model: Model) -> float:
         if self.speed_mph is not None:
             return self.speed_mph
         return min(model.pace_mph or FALLBACK_SPEED_MPH, TOP_SPEED_MPH)
@@ -49,7 +49,7 @@ class Pilot:
         self._throttle_model = throttle_model
         self.reset()
 
-    def use(self, model: SteeringModel) -> None:
+    def use(self, model: Model) -> None:
         """Drive on with that model, which may be the same one."""
         if model is not self.model:
             self.model, self._predict = model, model.follow()

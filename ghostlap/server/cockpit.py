@@ -13,7 +13,7 @@ from flask.typing import ResponseReturnValue
 
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
-from ghostlap.pilot import CompiledModel, SteeringModel
+from ghostlap.pilot import CompiledModel, Model
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings.images import decode_frame
 from ghostlap.recordings.recording import STANDING_BELOW_MPH
@@ -164,9 +164,9 @@ class _AttentionFeed:
         self._job: Future[dict[str, str]] | None = None
         self._started_s = -math.inf
         self._result: dict[str, str] = {}
-        self._of_model: tuple[SteeringModel, Attention] | None = None
+        self._of_model: tuple[Model, Attention] | None = None
 
-    def newest(self, model: SteeringModel, jpeg: bytes, now_s: float) -> dict[str, str]:
+    def newest(self, model: Model, jpeg: bytes, now_s: float) -> dict[str, str]:
         if self._job and self._job.done():
             job, self._job = self._job, None
             self._result = job.result()
@@ -174,7 +174,7 @@ class _AttentionFeed:
             self._job, self._started_s = self._worker.submit(self._draw, model, jpeg), now_s
         return self._result
 
-    def _draw(self, model: SteeringModel, jpeg: bytes) -> dict[str, str]:
+    def _draw(self, model: Model, jpeg: bytes) -> dict[str, str]:
         if not isinstance(model, CompiledModel):
             return {"problem": "This model is not a network."}
         try:

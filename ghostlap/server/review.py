@@ -16,7 +16,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import progress
-from ghostlap.pilot import SteeringModel
+from ghostlap.pilot import Model
 from ghostlap.recordings.cuts import (
     Mark,
     change_cuts,
@@ -32,7 +32,7 @@ from ghostlap.recordings.find import Log, find_logs
 from ghostlap.recordings.leaving_out import REASONS, UNCONNECTED, rows_to_leave_out
 from ghostlap.recordings.load import check_rows, joined, list_logs, with_times
 from ghostlap.recordings.recording import Listing, Recording
-from ghostlap.recordings.route import CONTRADICTED, trace
+from ghostlap.road.survey import CONTRADICTED, trace
 from ghostlap.samples.windows import frame_time_s
 
 _LEARNED, _CUT, _KEPT, _BAD_IMAGE = "learned", "cut", "kept", "has a missing or damaged image"
@@ -56,7 +56,7 @@ class _Part(NamedTuple):
 
 
 class Review:
-    def __init__(self, paths: Sequence[str | Path], model: SteeringModel | None = None) -> None:
+    def __init__(self, paths: Sequence[str | Path], model: Model | None = None) -> None:
         self.named_as, logs = list(map(Path, paths)), find_logs(paths)
         listings = list_logs(logs)
         self.recording, self.model = joined([with_times(listing.recording) for listing in listings]), model
@@ -175,9 +175,9 @@ class Review:
             return None
         rows, notes, reasons[is_usable] = np.flatnonzero(is_usable) + part.rows.start, [], 0
         if has_path(recording):
-            route = trace(recording)
-            reasons[is_usable], self._yaw_scales[part.rows] = _numbered(route.left_out), route.yaw_scales[0] or 1.0
-            notes = [f"No path can be made: {doubt}" for doubt in route.doubts]
+            survey = trace(recording)
+            reasons[is_usable], self._yaw_scales[part.rows] = _numbered(survey.left_out), survey.yaw_scales[0] or 1.0
+            notes = [f"No path can be made: {doubt}" for doubt in survey.doubts]
         self._learn(part, reasons, [*map(part.log.as_shown, recording.notes), *notes])
         return recording, rows
 
@@ -185,7 +185,7 @@ class Review:
         self._reasons[part.rows], self.notes = reasons, list(dict.fromkeys([*self.notes, *notes]))
         self.revision += 1
 
-    def _predict(self, model: SteeringModel, recording: Recording, rows: Indices) -> None:
+    def _predict(self, model: Model, recording: Recording, rows: Indices) -> None:
         if model.info:
             self.rows_trained_on += int(np.isin(recording.fingerprint, model.info.trained_frames).sum())
         starts, predict = {run.start for run in recording.runs()}, model.follow()

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import shipped_models_folder
-from ghostlap.foreign.saved_model import GRAPH_FILE
-from ghostlap.foreign.their_files import read_model
 from ghostlap.importing.options import ready_to_use
-from ghostlap.pilot import AnyModel, PilotSettings, load_compiled, load_model, require_steering
+from ghostlap.importing.saved_model import GRAPH_FILE
+from ghostlap.importing.their_files import read_model
+from ghostlap.pilot import AnyModel, PilotSettings, load_model, require_steering
 from ghostlap.pilot.throttle import require_acceleration
 from ghostlap.server.advice import ending_of
 from ghostlap.server.drive_server import Address, DriveServer
@@ -111,7 +111,7 @@ def _path(value: object, name: str) -> Path:
 
 
 def _load(model: Any, check: Callable[[Any], None], report: Callable[[str], None]) -> Any:
-    model = load_compiled(Path(model), report, check) if isinstance(model, str | os.PathLike) else load_model(model)
+    model = load_model(Path(model), report, check) if isinstance(model, str | os.PathLike) else load_model(model)
     check(model)
     return model
 
@@ -151,7 +151,7 @@ def _reloading(path: Path, foreign: argparse.Namespace, loaded: _Version, sessio
             tried = seen
             session.notify(f"{path.name} has changed. Loading it.")
             try:
-                session.use(load_compiled(ready_to_use(path, foreign, session.report), check=require_steering))
+                session.use(load_model(ready_to_use(path, foreign, session.report), check=require_steering))
                 session.notify(f"The new {path.name} is driving.")
             except (GhostlapError, OSError) as error:
                 session.is_loading, session.refusal = False, str(error)

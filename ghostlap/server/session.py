@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ghostlap.files import free_name
-from ghostlap.pilot import AnyModel, CompiledModel, PilotSettings, SteeringModel, load_model
+from ghostlap.pilot import AnyModel, CompiledModel, Model, PilotSettings, load_model
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.disk_queue import DiskQueue, RunRecorder
@@ -71,7 +71,7 @@ class Session:
             self.corrections if corrections_folder else CorrectionRecorder(DEMO_CORRECTIONS, self.notify)
         )
 
-    def use(self, model: SteeringModel) -> None:
+    def use(self, model: Model) -> None:
         self.model, self.model_since_s = model, time.time()
         # About a newer file than the model's: that it is being loaded, or why it was refused.
         self.is_loading, self.refusal = False, ""

@@ -23,7 +23,7 @@ from ghostlap.geometry.car import (
 )
 from ghostlap.pilot import Command
 from ghostlap.recordings import Recording
-from ghostlap.recordings.route import Route
+from ghostlap.road.survey import Survey
 from ghostlap.sim import Position
 from ghostlap.sim.replay_views import trusted_aside_m, view_from
 from ghostlap.sim.vehicle import Drivetrain, steer
@@ -41,7 +41,7 @@ _MOST_HEADING_ERROR_RAD = math.radians(60)
 
 @dataclass(frozen=True)
 class ReplayCourse:
-    route: Route
+    survey: Survey
     # The rows for the open-loop errors.
     examples: Recording
     # With a limit, the car is put back that far from the line to drive, and not at the road's edge.
@@ -49,25 +49,25 @@ class ReplayCourse:
 
     @property
     def name(self) -> str:
-        return "a replay of " + ", ".join(self.route.recording.names)
+        return "a replay of " + ", ".join(self.survey.recording.names)
 
     @property
     def driven(self) -> Recording:
         """The rows whose frames the drive is made from."""
-        rows = [np.arange(rows.start, rows.stop) for rows in self.route.road.stretches]
-        return self.route.recording.select(np.concatenate(rows)) if rows else self.examples
+        rows = [np.arange(rows.start, rows.stop) for rows in self.survey.road.stretches]
+        return self.survey.recording.select(np.concatenate(rows)) if rows else self.examples
 
     def needed_steering(self) -> Floats:
         """For each of the examples, the steering that aims at the line to drive. NaN where the road is not known."""
-        route, road = self.route, self.route.road
-        needed = np.full(len(route.recording), np.nan)
+        survey, road = self.survey, self.survey.road
+        needed = np.full(len(survey.recording), np.nan)
         for rows in road.stretches:
-            (x_m, z_m, heading_rad), lane_m, along_m = road.poses[rows].T, road.lane_m[rows], route.distance_m[rows]
+            (x_m, z_m, heading_rad), lane_m, along_m = road.poses[rows].T, road.lane_m[rows], survey.distance_m[rows]
             line = (x_m + lane_m * np.cos(heading_rad), z_m - lane_m * np.sin(heading_rad))
             east_m, north_m = (np.interp(along_m + _AIM_M, along_m, axis, right=np.nan) for axis in line)
-            car = route.poses[rows].T
+            car = survey.poses[rows].T
             needed[rows] = steering_for(pursuit_curvature(*relative_to(east_m - car[0], north_m - car[1], car[2])))
-        by_image = dict(zip(route.recording.image_paths[:, Camera.CENTRE], needed, strict=True))
+        by_image = dict(zip(survey.recording.image_paths[:, Camera.CENTRE], needed, strict=True))
         return np.array([by_image.get(path, np.nan) for path in self.examples.image_paths[:, Camera.CENTRE]])
 
     def start(self, speed_mph: float | None = None, most_m: float = math.inf) -> "Replay":
@@ -84,10 +84,10 @@ class Replay:
     _drivetrain: Drivetrain
 
     def __init__(self, course: ReplayCourse, starting_mph: float, most_m: float) -> None:
-        self._route, self._road, self._limit_m = course.route, course.route.road, course.limit_m
+        self._route, self._road, self._limit_m = course.survey, course.survey.road, course.limit_m
         self._starting_mph, self._most_m = starting_mph, most_m
         self.judges_by_edges = course.limit_m is None
-        self._trusted_aside_m = trusted_aside_m(course.route)
+        self._trusted_aside_m = trusted_aside_m(course.survey)
         self._stretches = iter(self._road.stretches)
         self._distance_m, self._put_back_row = 0.0, -1
         self.finished = False

@@ -22,7 +22,7 @@ from ghostlap.geometry.camera import (
 from ghostlap.geometry.car import Pose, relative_to
 from ghostlap.geometry.signals import smoothed
 from ghostlap.geometry.views import RoadPlane, Viewpoint, ViewSynthesiser
-from ghostlap.recordings.route import Route
+from ghostlap.road.survey import Survey
 
 _SYNTHESISER = ViewSynthesiser(BONNET_ROW, FRAME_WIDTH_PX)
 _PITCH_RAD = math.radians(AUTONOMOUS_PITCH_DEG - TRAINING_PITCH_DEG)
@@ -41,19 +41,19 @@ _TRUSTED_ASIDE_M = ((4.0, 8.0), (6.0, 2.8))
 _HILLS_WITHIN_ROWS = 100
 
 
-def trusted_aside_m(route: Route) -> Floats:
+def trusted_aside_m(survey: Survey) -> Floats:
     """For each row, how far to the side a view can be moved and stay true. Crests and dips shorten it."""
-    hilliness_rows = np.sqrt(smoothed((route.planes[:, 0] - RoadPlane().horizon_row) ** 2, _HILLS_WITHIN_ROWS))
+    hilliness_rows = np.sqrt(smoothed((survey.planes[:, 0] - RoadPlane().horizon_row) ** 2, _HILLS_WITHIN_ROWS))
     return np.interp(hilliness_rows, *_TRUSTED_ASIDE_M)
 
 
-def view_from(car: Pose, route: Route, near_row: int, stretch: slice) -> Image:
-    first, stop = np.searchsorted(route.distance_m[stretch], route.distance_m[near_row] + _REACH_M) + stretch.start
-    x_m, z_m, heading_rad = route.poses[first:stop, :3].T
+def view_from(car: Pose, survey: Survey, near_row: int, stretch: slice) -> Image:
+    first, stop = np.searchsorted(survey.distance_m[stretch], survey.distance_m[near_row] + _REACH_M) + stretch.start
+    x_m, z_m, heading_rad = survey.poses[first:stop, :3].T
     camera_x_m, camera_z_m = car.point(ahead_m=AHEAD_OF_REAR_AXLE_M)
     right_m, ahead_m = relative_to(camera_x_m - x_m, camera_z_m - z_m, heading_rad)
     ahead_m, turn_rad = ahead_m - AHEAD_OF_REAR_AXLE_M, car.heading_rad - heading_rad
-    cameras = [route.nearest_camera(first + number, each_m) for number, each_m in enumerate(right_m.tolist())]
+    cameras = [survey.nearest_camera(first + number, each_m) for number, each_m in enumerate(right_m.tolist())]
 
     # Frames x points.
     points_right_m, points_ahead_m = relative_to(_RIGHT_M, _AHEAD_M, -turn_rad[:, None])
@@ -70,11 +70,11 @@ def view_from(car: Pose, route: Route, near_row: int, stretch: slice) -> Image:
         chosen.append(int(gains.argmax()))
 
     # The bonnet stays the centre camera's, as it moves with the car.
-    frame, drawn = route.recording.frame(first + chosen[0]), None
+    frame, drawn = survey.recording.frame(first + chosen[0]), None
     for number in reversed(chosen):
         row, camera = first + number, cameras[number]
-        source = frame if (number, camera) == (chosen[0], Camera.CENTRE) else route.recording.frame(row, camera)
+        source = frame if (number, camera) == (chosen[0], Camera.CENTRE) else survey.recording.frame(row, camera)
         viewpoint = Viewpoint(right_m[number], turn_rad[number], _PITCH_RAD, ahead_m[number])
-        drawn = _SYNTHESISER.draw(source, camera, route.plane(row), viewpoint, drawn)
+        drawn = _SYNTHESISER.draw(source, camera, survey.plane(row), viewpoint, drawn)
     frame[:BONNET_ROW] = drawn
     return frame

@@ -74,14 +74,14 @@ def checkpoint_path(model_path: Path) -> Path:
 
 def data_id(pipeline: Pipeline, parent: Any) -> str:
     """The same for two runs on the same rows whose settings differ at most in when they stop."""
-    recording = pipeline.route.recording
+    recording = pipeline.survey.recording
     digest = hashlib.sha256(json.dumps([asdict(pipeline.settings) | dict.fromkeys(_STOPPING), parent]).encode())
     cameras = [recording.has_camera(camera) for camera in range(3)]
     for values in (recording.fingerprint, recording.steering, recording.speed_mph, recording.time_s, *cameras):
         digest.update(values.tobytes())
     # Keeping rows changes what is learned, though the rows are the same.
     if "left_out" in recording.signals:
-        digest.update(pipeline.route.driving.tobytes())
+        digest.update(pipeline.survey.driving.tobytes())
     return digest.hexdigest()
 
 
@@ -91,7 +91,7 @@ def code_id(pipeline: Pipeline, network: Any, file_hashes: list[str | None]) -> 
     layout = re.sub(r'_\d+_*"|"shared_object_id": \d+', '"', json.dumps(network.get_config(), default=str))
     digest, rng = hashlib.sha256(json.dumps([layout, file_hashes]).encode()), pipeline.rng_for(0)
     # Not the run's own split, which shifts a little if Ctrl-C has replaced the model that is being retrained.
-    feed = replace(pipeline, split=Split.of_all(len(pipeline.route.recording))).training_feed(rng)
+    feed = replace(pipeline, split=Split.of_all(len(pipeline.survey.recording))).training_feed(rng)
     inputs, labels = feed.batch(np.arange(min(feed.size, _EXAMPLES_HASHED)), rng)
     for values in (*inputs, labels):
         digest.update(values.tobytes())

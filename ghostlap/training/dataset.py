@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ghostlap.arrays import Floats
-from ghostlap.charts import as_png
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
 from ghostlap.networks import adopting, model_file
@@ -18,8 +17,10 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.own_code import Source
+from ghostlap.reports import training_plots as plots
+from ghostlap.reports.charts import as_png
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.training import planning, plots
+from ghostlap.training import planning
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.settings import FitSettings, names_in
 
@@ -90,8 +91,8 @@ def dataset(
         )
     if model is not None:
         _require_keras(model)
-    design, route = planning.design(model, augment, balance, **settings), planning.route_of(laps)
-    pipeline = planning.plan_pipeline(route, planning.usual_split(route.recording, design), design)
+    design, survey = planning.design(model, augment, balance, **settings), planning.survey_of(laps)
+    pipeline = planning.plan_pipeline(survey, planning.usual_split(survey.recording, design), design)
     if model is not None:
         _, pipeline = planning.make_network(design, pipeline)
     info = replace(planning.describe(design, pipeline), architecture="your own", trained_elsewhere=True)

@@ -33,7 +33,7 @@ def first_try_for(design: Design, pipeline: Pipeline) -> FirstTry | None:
     is_usual = not _OWN_CHOICES & given.keys() and given.get("preset", DEFAULT_PRESET) == DEFAULT_PRESET
     if design.in_full or not (is_usual and design.build_model and isinstance(recipe, Viewpoints)):
         return None
-    driven_m = sum(map(pipeline.route.length_m, pipeline.route.stretches))
+    driven_m = sum(map(pipeline.survey.length_m, pipeline.survey.stretches))
     if recipe.is_winding and (driven_m > _MOST_WINDING_M or recipe.wanders(pipeline.split.training)):
         return None
     epochs, samples = _ON_A_WINDING_ROAD if recipe.is_winding else _ON_A_GENTLE_ROAD

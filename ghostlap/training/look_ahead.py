@@ -9,7 +9,7 @@ from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M
 from ghostlap.geometry.car import curvature_per_m, pursuit_curvature, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
 from ghostlap.pilot.speed import MAX_SIDEWAYS_MPS2
-from ghostlap.recordings.route import Route
+from ghostlap.road.survey import Survey
 
 _BEND_SMOOTHING_M = 3.0
 _FORESIGHT_M = 25
@@ -34,33 +34,33 @@ class LookAhead:
         return steering_for(pursuit_curvature(*target) / self.yaw_scale[rows])
 
 
-def tight_bend_per_m(route: Route, line_m: Floats) -> float:
+def tight_bend_per_m(survey: Survey, line_m: Floats) -> float:
     """The curvature that a tenth of the road exceeds."""
-    paths = [_path_by_the_metre(route, run, line_m) for run in route.forward_runs if route.driving[run].any()]
+    paths = [_path_by_the_metre(survey, run, line_m) for run in survey.forward_runs if survey.driving[run].any()]
     return float(np.percentile(np.abs(np.concatenate([path[3] for path in paths])), 90)) + 1e-9
 
 
-def look_ahead(route: Route, line_m: Floats, distance_m: Floats | float) -> LookAhead:
+def look_ahead(survey: Survey, line_m: Floats, distance_m: Floats | float) -> LookAhead:
     """Aim that far along a line which lies `line_m` to the right of the car. Both may differ from row to row."""
-    aim_m = route.distance_m + distance_m
-    (right_m, bend_ahead), ahead_m = np.zeros((2, len(aim_m))), aim_m - route.distance_m
-    for run in route.forward_runs:
-        along_m, x_m, z_m, curvature = _path_by_the_metre(route, run, line_m)
-        here_m, (car_x_m, car_z_m, heading_rad, _) = route.distance_m[run], route.poses[run].T
+    aim_m = survey.distance_m + distance_m
+    (right_m, bend_ahead), ahead_m = np.zeros((2, len(aim_m))), aim_m - survey.distance_m
+    for run in survey.forward_runs:
+        along_m, x_m, z_m, curvature = _path_by_the_metre(survey, run, line_m)
+        here_m, (car_x_m, car_z_m, heading_rad, _) = survey.distance_m[run], survey.poses[run].T
         aim_x_m, aim_z_m = (np.interp(aim_m[run], along_m, axis) for axis in (x_m, z_m))
         right_m[run], ahead_m[run] = relative_to(aim_x_m - car_x_m, aim_z_m - car_z_m, heading_rad)
         bend_ahead[run] = np.interp(here_m, along_m, _bend_ahead(curvature))
-    yaw_scale = np.array([scale or 1.0 for scale in route.yaw_scales])[route.recording.source]
+    yaw_scale = np.array([scale or 1.0 for scale in survey.yaw_scales])[survey.recording.source]
     return LookAhead(right_m, ahead_m, bend_ahead, yaw_scale)
 
 
-def _path_by_the_metre(route: Route, run: slice, line_m: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def _path_by_the_metre(survey: Survey, run: slice, line_m: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Distance, x, z and smoothed curvature. The path goes on past the run's end, turning as it last did."""
-    recorded_m = route.distance_m[run]
+    recorded_m = survey.distance_m[run]
     along_m = np.arange(recorded_m[0], recorded_m[-1] + 1e-6)
-    x_m, z_m, heading_rad = (np.interp(along_m, recorded_m, route.poses[run, axis]) for axis in range(3))
+    x_m, z_m, heading_rad = (np.interp(along_m, recorded_m, survey.poses[run, axis]) for axis in range(3))
     # From the steering, because the turn lags the wheel, and a short takeover may end before it has caught up.
-    asked_per_m = curvature_per_m(route.recording.steering[run]) * route.yaw_scale(run.start)
+    asked_per_m = curvature_per_m(survey.recording.steering[run]) * survey.yaw_scale(run.start)
     right_m = np.interp(along_m, recorded_m, line_m[run])
     x_m, z_m = x_m + right_m * np.cos(heading_rad), z_m - right_m * np.sin(heading_rad)
     aside_rad = np.arctan(np.diff(right_m, prepend=right_m[0]))

@@ -15,7 +15,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M
 from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
 from ghostlap.own_code import OwnFunction
-from ghostlap.recordings.route import Route
+from ghostlap.road.survey import Survey
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window
 from ghostlap.sim.replay import ReplayCourse
@@ -61,7 +61,7 @@ class Feed(NamedTuple):
 
 @dataclass(frozen=True)
 class Pipeline:
-    route: Route
+    survey: Survey
     split: Split
     settings: TrainSettings
     recipe: Viewpoints | Classic
@@ -73,28 +73,28 @@ class Pipeline:
     @property
     def held_out(self) -> ReplayCourse:
         return ReplayCourse(
-            self.route.within(self.split.validation), self.route.recording.select(self.split.validation)
+            self.survey.within(self.split.validation), self.survey.recording.select(self.split.validation)
         )
 
     @property
     def trial(self) -> ReplayCourse:
         """About a lap of each recording, to drive. The steering errors are still taken on the held-out rows."""
-        route, recording = self.route, self.route.recording
-        driven_m, lap = np.diff(route.distance_m, prepend=0) * route.driving, ~recording.is_correction
+        survey, recording = self.survey, self.survey.recording
+        driven_m, lap = np.diff(survey.distance_m, prepend=0) * survey.driving, ~recording.is_correction
         for source in np.unique(recording.source):
             rows = recording.source == source
             lap[rows] &= np.cumsum((driven_m * lap)[rows]) <= _TRIAL_M
-        return ReplayCourse(route.within(lap), recording.select(self.split.validation))
+        return ReplayCourse(survey.within(lap), recording.select(self.split.validation))
 
     @property
     def may_mirror_a_lane(self) -> bool:
         """Whether `augment` turns a right bend into a left one in laps that the recipe leaves unmirrored."""
         if not isinstance(self.recipe, Viewpoints):
             return False
-        rows = np.flatnonzero(self.route.line.keeps_a_lane & ~self.recipe.is_mirrored)
+        rows = np.flatnonzero(self.survey.line.keeps_a_lane & ~self.recipe.is_mirrored)
         if not len(rows):
             return False
-        picture, rng = self.preprocessing.crop_and_resize(self.route.recording.frame(rows[0])), self.rng_for(0)
+        picture, rng = self.preprocessing.crop_and_resize(self.survey.recording.frame(rows[0])), self.rng_for(0)
         return any(self.augmented(picture.copy(), 1.0, rows[0], rng)[1] < -0.5 for _ in range(20))
 
     def rng_for(self, epoch: int) -> np.random.Generator:
@@ -147,7 +147,7 @@ class Pipeline:
         under, aside_m = None, viewpoint.offset_m - CAMERA_OFFSETS_M[camera]
         if abs(aside_m) > _FILL_FROM_OFFSET_M or abs(viewpoint.heading_rad) > _FILL_FROM_HEADING_RAD:
             under = self._drawn_from_earlier(row, viewpoint)
-        view = self._synthesiser.draw(frame, camera, self.route.plane(row), viewpoint, under)
+        view = self._synthesiser.draw(frame, camera, self.survey.plane(row), viewpoint, under)
         if self._bonnet_row < len(view):
             # The bonnet moves with the camera, so it looks the same from every pose.
             view[self._bonnet_row :] = self.preprocessing.crop_and_resize(self._frame(row, 0))[self._bonnet_row :]
@@ -155,13 +155,13 @@ class Pipeline:
 
     def _drawn_from_earlier(self, row: int, viewpoint: Viewpoint) -> Image | None:
         """A smeared edge would tell the network how the view was moved, and real frames give no such hint."""
-        found = self.route.from_earlier(row, viewpoint)
+        found = self.survey.from_earlier(row, viewpoint)
         # No frame may serve both training and validation.
         if found is None or self.split.training[found[0]] != self.split.training[row]:
             return None
         row, viewpoint = found
-        camera = self.route.nearest_camera(row, viewpoint.offset_m)
-        return self._synthesiser.draw(self._frame(row, int(camera)), camera, self.route.plane(row), viewpoint)
+        camera = self.survey.nearest_camera(row, viewpoint.offset_m)
+        return self._synthesiser.draw(self._frame(row, int(camera)), camera, self.survey.plane(row), viewpoint)
 
     def augmented(
         self, picture: Image, steering: float, row: int, rng: np.random.Generator, **changes: Any
@@ -205,7 +205,7 @@ class Pipeline:
     @cached_property
     def _frame(self) -> Callable[[int, int], Image]:
         """By row and camera. The frames are shared, so they must not be changed."""
-        recording = self.route.recording
+        recording = self.survey.recording
         return lru_cache(_DECODED_BYTES // (3 * math.prod(recording.data_set.frame_px)))(recording.frame)
 
     @cached_property

@@ -18,10 +18,10 @@ from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile, inspect_mode
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.papers import ACCELERATION
 from ghostlap.own_code import OwnFunction, Source
-from ghostlap.pilot import load_compiled
+from ghostlap.pilot import load_model
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.recordings.route import CONTRADICTED, Route, survey
+from ghostlap.road.survey import CONTRADICTED, Survey, make_survey
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from ghostlap.samples.windows import Window, interval_for
 from ghostlap.settings import option_name
@@ -95,11 +95,11 @@ def design(model: Any = None, augment: Source = None, balance: Source = None, **
     return Design(architecture, build_model, parent, *own, given, settings_of(parent, given) if parent else {})
 
 
-def route_of(laps: Laps, report: Callable[[str], None] = print) -> Route:
-    if not isinstance(laps, Route | Recording):
+def survey_of(laps: Laps, report: Callable[[str], None] = print) -> Survey:
+    if not isinstance(laps, Survey | Recording):
         laps = load_recordings(laps)
         report(laps.account())
-    return laps if isinstance(laps, Route) else survey(laps)
+    return laps if isinstance(laps, Survey) else make_survey(laps)
 
 
 def usual_split(recording: Recording, design: Design) -> Split:
@@ -119,16 +119,16 @@ def preview(recording: Recording, design: Design) -> Pipeline:
         split = usual_split(recording, design)
     except GhostlapError:
         split = Split.of_all(len(recording))
-    return plan_pipeline(survey(recording), split, design)
+    return plan_pipeline(make_survey(recording), split, design)
 
 
-def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
-    recording, architecture, parent, given = route.recording, design.architecture, design.parent_info, design.given
+def plan_pipeline(survey: Survey, split: Split, design: Design) -> Pipeline:
+    recording, architecture, parent, given = survey.recording, design.architecture, design.parent_info, design.given
     window = parent.window if parent else replace(architecture.window, interval_s=interval_for(recording))
     _check_data(recording, design, window)
     preset, parents_recipe = _preset(design, recording, window), design.of_parent.get("recipe")
     wanted = options.wanted_recipe(given, {} if parents_recipe else preset)
-    obstacle = _why_no_viewpoints(route, split, window)
+    obstacle = _why_no_viewpoints(survey, split, window)
     if obstacle and wanted == VIEWPOINTS:
         raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {obstacle} Or use --recipe {CLASSIC}.")
     if obstacle and not wanted and parent and (parent.bend_head or "bend_ahead" in parent.window.outputs):
@@ -138,17 +138,17 @@ def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
     name = CLASSIC if obstacle else wanted or parents_recipe or VIEWPOINTS
     settings = options.resolve(name, retraining_preset(name, preset, design.of_parent) if parent else preset, given)
 
-    if not wanted and settings.recipe == CLASSIC and route.doubts:
+    if not wanted and settings.recipe == CLASSIC and survey.doubts:
         # Nobody asked for the recorded steering, and the images say that some of it is wrong.
-        split = Split(*(rows & ~route.left_out[CONTRADICTED] for rows in split))
+        split = Split(*(rows & ~survey.left_out[CONTRADICTED] for rows in split))
         if not (split.training.any() and split.validation.any()):
             raise GhostlapError(
-                f"This steering cannot be learned: {route.doubts[0]} To trust it, use --recipe classic."
+                f"This steering cannot be learned: {survey.doubts[0]} To trust it, use --recipe classic."
             )
 
     recipe: Viewpoints | Classic
     if settings.recipe == VIEWPOINTS:
-        recipe = Viewpoints(route, settings)
+        recipe = Viewpoints(survey, settings)
     elif recording.data_set != SIMULATOR or window.target != "steering":
         recipe = Classic(recording, settings, f"Recipe: {CLASSIC}, on the recorded {window.target}.")
     else:
@@ -165,14 +165,14 @@ def plan_pipeline(route: Route, split: Split, design: Design) -> Pipeline:
         preprocessing = preprocessing_for(architecture, settings, usual)
         window = replace(window, outputs=tuple(each for each in window.outputs if is_labelled(each, recording, recipe)))
     kind = Pipeline if window.is_single_frame else SequencePipeline
-    return kind(route, split, settings, recipe, preprocessing, window, design.balance, design.augment)
+    return kind(survey, split, settings, recipe, preprocessing, window, design.balance, design.augment)
 
 
 def kept_options(design: Design, pipeline: Pipeline) -> dict[str, str]:
     """The settings that this run has only because its parent had them. Each is written as an option."""
     if not design.of_parent:
         return {}
-    settings, preset = pipeline.settings, _preset(design, pipeline.route.recording, pipeline.window)
+    settings, preset = pipeline.settings, _preset(design, pipeline.survey.recording, pipeline.window)
     assert settings.recipe
     usual = options.resolve(settings.recipe, retraining_preset(settings.recipe, preset, {}), design.given)
     if design.of_parent["recipe"] == CLASSIC and not options.wanted_recipe(design.given, {}):
@@ -208,7 +208,7 @@ def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None
     seed_everything(settings.seed)
     if design.parent:
         # Compiling checks that the file asks for no vast memory.
-        load_compiled(design.parent.path)
+        load_model(design.parent.path)
         return remade(load_network(design.parent), design.given.get("dropout")), pipeline
     choices = {
         name: getattr(settings, name) for name in ("activation", "dropout") if getattr(settings, name) is not None
@@ -227,7 +227,7 @@ def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None
 
 def describe(design: Design, pipeline: Pipeline) -> ModelInfo:
     """What the model file will say, but for the results."""
-    recording, parent, window = pipeline.route.recording, design.parent_info, pipeline.window
+    recording, parent, window = pipeline.survey.recording, design.parent_info, pipeline.window
     frames = recording.fingerprint[pipeline.split.training]
     # An inherited output that these samples have no labels for will drift, and must not be believed.
     outputs = tuple(name if is_labelled(name, recording, pipeline.recipe) else "unused" for name in window.outputs)
@@ -288,13 +288,13 @@ def _check_data(recording: Recording, design: Design, window: Window) -> None:
         )
 
 
-def _why_no_viewpoints(route: Route, split: Split, window: Window) -> str | None:
+def _why_no_viewpoints(survey: Survey, split: Split, window: Window) -> str | None:
     if window.target != "steering":
         return f"it makes labels for steering, not for {window.target}. Drop its options."
-    if reason := route.within(split.training).why_no_replay():
+    if reason := survey.within(split.training).why_no_replay():
         return reason
-    if not any(route.yaw_scales):
+    if not any(survey.yaw_scales):
         return "the images do not confirm the turns in the log. Record a whole lap."
-    if not (route.driving & split.validation).any():
+    if not (survey.driving & split.validation).any():
         return "the car is not driving in the held-out rows. Record a lap without stopping."
     return None

@@ -12,11 +12,11 @@ from ghostlap.errors import GhostlapError
 from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.closed_loop import Trace, run
 from ghostlap.evaluation.comparison import is_clearly_fewer
-from ghostlap.evaluation.readings import interventions_text, least_room_m
 from ghostlap.evaluation.scores import score
 from ghostlap.networks.inspection import ModelFile, inspect_model
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.pilot import load_compiled, require_steering
+from ghostlap.pilot import load_model, require_steering
+from ghostlap.reports.readings import interventions_text, least_room_m
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.pipeline import Pipeline
 
@@ -52,7 +52,7 @@ def validation_id(pipeline: Pipeline) -> str:
     """The validation losses of two runs can be compared if this is the same: frames, poses, labels and loss."""
     samples, window = pipeline.validation_samples(), pipeline.window
     values = np.round([samples.camera, samples.offset_m, samples.heading_rad, samples.steering], 4)
-    frames = pipeline.route.recording.fingerprint[samples.row]
+    frames = pipeline.survey.recording.fingerprint[samples.row]
     kind = (pipeline.settings.loss, window.target, window.steps)
     return hashlib.sha256(frames.tobytes() + values.tobytes() + repr(kind).encode()).hexdigest()[:16]
 
@@ -109,7 +109,7 @@ def _driven_by(before: ModelFile, evaluation: Evaluation) -> Trace | None:
     try:
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, "before" + before.suffix)).write_bytes(before.content)
-            model = load_compiled(copy, check=require_steering)
+            model = load_model(copy, check=require_steering)
         return run(model, evaluation.course, evaluation.conditions)
     except GhostlapError:
         return None
@@ -118,7 +118,7 @@ def _driven_by(before: ModelFile, evaluation: Evaluation) -> Trace | None:
 def _losses(earlier: ModelInfo, info: ModelInfo, pipeline: Pipeline) -> tuple[tuple[float, float] | None, str]:
     """Before and now, or else why they cannot be compared."""
     loss = earlier.training.get("validation_loss")
-    held_out = pipeline.route.recording.fingerprint[pipeline.split.validation]
+    held_out = pipeline.survey.recording.fingerprint[pipeline.split.validation]
     if not isinstance(loss, float) or "validation_id" not in earlier.training:
         reason = "the earlier file does not say what its loss was measured on"
     elif earlier.training["validation_id"] != info.training["validation_id"]:

@@ -24,15 +24,16 @@ from ghostlap.networks.imagenet import find_weights
 from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.own_code import Source
-from ghostlap.pages import save_page
-from ghostlap.pilot import load_compiled
-from ghostlap.training import planning, plots
+from ghostlap.pilot import load_model
+from ghostlap.reports import training_plots as plots
+from ghostlap.reports.pages import save_page
+from ghostlap.reports.training_page import page_content
+from ghostlap.training import planning
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id
 from ghostlap.training.first_try import FirstTry, first_try_for
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.planning import Design, Laps
 from ghostlap.training.progress import progress_since, run_before, validation_id
-from ghostlap.training.report import page_content
 from ghostlap.training.result import TrainResult
 from ghostlap.training.settings import VIEWPOINTS
 from ghostlap.training.split import Split, folds_by_stretches
@@ -70,12 +71,12 @@ def train(
         raise GhostlapError("This run loads no ImageNet weights. Drop --weights, or choose another --arch.")
     if folds and (design.parent or must_resume or "held_out" in design.given or planning.is_keras_model(model)):
         raise GhostlapError("--folds builds each model afresh, on its own split. Drop --from, --resume and --held-out.")
-    route = planning.route_of(laps, report)
-    split = planning.usual_split(route.recording, design)
+    survey = planning.survey_of(laps, report)
+    split = planning.usual_split(survey.recording, design)
     weights_file = find_weights(backbone, Path(weights) if weights else None) if backbone else None
 
     def run(path: Path, split: Split, design: Design) -> TrainResult:
-        pipeline = planning.plan_pipeline(route, split, design)
+        pipeline = planning.plan_pipeline(survey, split, design)
         with explaining_tensorflow_errors():
             return _run(design, pipeline, path, weights_file, must_resume, report, is_fold=path != output)
 
@@ -86,7 +87,7 @@ def train(
         return result
 
     results = []
-    for number, fold in enumerate(folds_by_stretches(route.recording, folds), start=1):
+    for number, fold in enumerate(folds_by_stretches(survey.recording, folds), start=1):
         report(f"\nFold {number} of {folds}.")
         results.append(run(output.with_name(f"{output.stem}.fold-{number}{output.suffix}"), fold, design))
         if results[-1].interrupted:
@@ -95,7 +96,7 @@ def train(
     # No unseen rows are left to stop by, so the folds say how long to train.
     epochs = round(np.median([result.info.training["best_epoch"] for result in results]))
     stopping = {"epochs": epochs, "patience": None, "stop_loss": None}
-    every_row = Split(np.ones(len(route.recording), bool), split.validation)
+    every_row = Split(np.ones(len(survey.recording), bool), split.validation)
     return replace(run(output, every_row, replace(design, given=design.given | stopping)), folds=tuple(results))
 
 
@@ -205,7 +206,7 @@ def _check_it_will_drive(network: Any, info: ModelInfo, suffix: str) -> None:
         path = Path(folder, "network" + suffix)
         try:
             save_model(network, path, replace(info, trained_frames=info.trained_frames[:0], pace_mph=None))
-            load_compiled(path)
+            load_model(path)
         except BrokenInstall:
             raise
         except Exception as error:  # Keras raises many kinds for a layer that it cannot save.
@@ -217,7 +218,7 @@ def _check_it_will_drive(network: Any, info: ModelInfo, suffix: str) -> None:
 
 def _origin(design: Design, pipeline: Pipeline, output: Path) -> dict[str, Any]:
     """Where the model comes from. Names come without their paths: people share models, and a path names its owner."""
-    recording, parent = pipeline.route.recording, None
+    recording, parent = pipeline.survey.recording, None
     if design.parent and design.parent_info:
         parent, earlier = {"name": design.parent.path.name, "sha256": design.parent.sha256}, design.parent_info.training
         # Ctrl-C while retraining in place has replaced the file that the run began from.
@@ -254,7 +255,7 @@ def _find_checkpoint(path: Path, fresh: Checkpoint, must_resume: bool, report: R
 
 
 def _scores(path: Path, pipeline: Pipeline, is_fold: bool) -> Evaluation | AccelerationScores:
-    model = load_compiled(path)
+    model = load_model(path)
     if model.window.target != "steering":
         return score_acceleration(model, pipeline.held_out.examples)
     return evaluate(model, pipeline.held_out if is_fold else pipeline.trial)

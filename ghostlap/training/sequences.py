@@ -29,7 +29,7 @@ class SequencePipeline(Pipeline):
     def training_feed(self, rng: np.random.Generator) -> Feed:
         samples, steps = self.training_samples(rng), self.window.steps
         # Every step of a window is learned from, so windows that lie end to end cover the data.
-        rows_per_step = max(1, round(self.window.interval_s / frame_time_s(self.route.recording)))
+        rows_per_step = max(1, round(self.window.interval_s / frame_time_s(self.survey.recording)))
         samples = samples.select(samples.row // rows_per_step % steps == rng.integers(steps)) or samples
         rows = _with_fresh_starts(self._leading_up(samples, self.split.training), rng)
         return self._window_feed(self.moments(samples, rows, rng), augmented=True)
@@ -49,10 +49,10 @@ class SequencePipeline(Pipeline):
 
     def moments(self, last: Samples, rows: Indices, rng: np.random.Generator) -> Samples:
         """The table of every moment of every window, oldest first. `rows` is windows x moments."""
-        recording, each = self.route.recording, last.select(np.arange(len(last)).repeat(rows.shape[1]))
+        recording, each = self.survey.recording, last.select(np.arange(len(last)).repeat(rows.shape[1]))
         if isinstance(self.recipe, Viewpoints):
             # The poses of a car that ends at the last one.
-            behind_m = self.route.distance_m[rows[:, -1:]] - self.route.distance_m[rows]
+            behind_m = self.survey.distance_m[rows[:, -1:]] - self.survey.distance_m[rows]
             turn_rad = np.clip(rng.normal(size=(len(rows), 1)), -2, 2) * _OWN_TURN_DEVIATION_PER_M * behind_m
             offset_m = last.offset_m[:, None] - (last.heading_rad[:, None] - turn_rad / 2) * behind_m
             heading_rad = last.heading_rad[:, None] - turn_rad
@@ -64,10 +64,10 @@ class SequencePipeline(Pipeline):
         return replace(each, row=rows, steering=each.steering + recording.steering[rows] - recording.steering[each.row])
 
     def _leading_up(self, samples: Samples, among: Flags) -> Indices:
-        return self.window.rows(self.route.recording, among & self.recipe.usable, samples.row)
+        return self.window.rows(self.survey.recording, among & self.recipe.usable, samples.row)
 
     def _window_feed(self, table: Samples, augmented: bool) -> Feed:
-        window, recording = self.window, self.route.recording
+        window, recording = self.window, self.survey.recording
 
         def example(index: int, rng: np.random.Generator) -> Example:
             # The same seed for every picture gives the whole window one augmentation.
@@ -112,7 +112,7 @@ class SequencePipeline(Pipeline):
     @cached_property
     def _row_labels(self) -> dict[str, Floats]:
         """NaN where there is nothing to learn."""
-        recording = self.route.recording
+        recording = self.survey.recording
         training, validation = (following_acceleration(recording, rows) for rows in self.split)
         return {
             "bend_ahead": self.recipe.bend_ahead,

@@ -9,8 +9,8 @@ from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import FOCAL_LENGTH_PX
 from ghostlap.geometry.car import MPS_PER_MPH, TOP_SPEED_MPH
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.recordings.route import Route
-from ghostlap.recordings.steady_line import SteadyLine
+from ghostlap.road.steady_line import SteadyLine
+from ghostlap.road.survey import Survey
 from ghostlap.training.look_ahead import look_ahead, tight_bend_per_m
 from ghostlap.training.samples import Samples
 from ghostlap.training.settings import VIEWPOINTS, TrainSettings
@@ -45,40 +45,40 @@ class Habits(NamedTuple):
 
 
 class Viewpoints:
-    def __init__(self, route: Route, settings: TrainSettings) -> None:
-        self.route, self._settings, self.usable = route, settings, route.driving
-        recording, line = route.recording, route.line
+    def __init__(self, survey: Survey, settings: TrainSettings) -> None:
+        self.survey, self._settings, self.usable = survey, settings, survey.driving
+        recording, line = survey.recording, survey.line
         self.mirrors = [_mirrors(line, recording.source == each, settings) for each in range(len(recording.names))]
         self.is_mirrored = np.array(self.mirrors)[recording.source]
         # Only the road's middle is the same line in a mirror.
         self.line_m = line.right_m + line.middle_m * self.is_mirrored
-        self._line_rad = route.slant_rad(self.line_m)
-        self.habits = _habits_of_each(route, self.line_m, settings)
+        self._line_rad = survey.slant_rad(self.line_m)
+        self.habits = _habits_of_each(survey, self.line_m, settings)
         self.pace_mph = min(each.pace_mph for each in self.habits)
         # One network has one crop, and it must show the road of every recording.
         self.crop_top_px = min(each.crop_top_px for each in self.habits)
-        self._look_ahead_m = np.array([each.look_ahead_m for each in self.habits])[route.recording.source]
-        self.aim = look_ahead(route, self.line_m, self._look_ahead_m)
+        self._look_ahead_m = np.array([each.look_ahead_m for each in self.habits])[survey.recording.source]
+        self.aim = look_ahead(survey, self.line_m, self._look_ahead_m)
         self.bend_ahead = self.aim.bend_ahead
         # A picture that is shifted by a pixel looks as if the car had turned by this much.
-        rows, zeros = np.arange(len(route.recording)), np.zeros(len(route.recording))
+        rows, zeros = np.arange(len(survey.recording)), np.zeros(len(survey.recording))
         turned = self.aim.steering(rows, zeros, zeros - 1 / FOCAL_LENGTH_PX)
         self._steering_per_px = turned - self.aim.steering(rows, zeros, zeros)
 
     @property
     def summary(self) -> str:
         lines = [f"Recipe: {VIEWPOINTS}."]
-        for number, (name, habits) in enumerate(zip(self.route.recording.names, self.habits, strict=True)):
+        for number, (name, habits) in enumerate(zip(self.survey.recording.names, self.habits, strict=True)):
             mirroring = "mirrored" if self.mirrors[number] else "not mirrored"
             line = "the road's middle" if self.mirrors[number] else "the driver's usual line"
-            rows = self.route.recording.source == number
-            line = line if self.route.line.is_known[rows].any() else "the path as it was driven"
+            rows = self.survey.recording.source == number
+            line = line if self.survey.line.is_known[rows].any() else "the path as it was driven"
             if self.usable[rows].any():
                 lines.append(f"  {name}: following {line}, {mirroring}, aiming {habits.look_ahead_m:.0f} m ahead.")
             else:
                 lines.append(f"  {name}: not learned from, because it holds no continuous driving.")
-        if self.route.left_out_text:
-            lines.append(f"Not learned from: where the person {self.route.left_out_text}.")
+        if self.survey.left_out_text:
+            lines.append(f"Not learned from: where the person {self.survey.left_out_text}.")
         return "\n".join(lines)
 
     @property
@@ -86,7 +86,7 @@ class Viewpoints:
         return self.pace_mph < _WINDING_BELOW_MPH
 
     def wanders(self, among: Flags) -> bool:
-        return bool(self.route.line.right_m[among & self.usable].std() > _WANDERS_FROM_M)
+        return bool(self.survey.line.right_m[among & self.usable].std() > _WANDERS_FROM_M)
 
     def table(self, among: Flags, rng: np.random.Generator | None) -> Samples:
         """With no `rng`, the table for validation, which is the same every time."""
@@ -109,7 +109,7 @@ class Viewpoints:
         return self.views(rows, offset_m, heading_rad, pitch_rad)
 
     def views(self, rows: Indices, offset_m: Floats, heading_rad: Floats, pitch_rad: Floats) -> Samples:
-        camera = np.array([self.route.nearest_camera(*place) for place in zip(rows, offset_m, strict=True)], int)
+        camera = np.array([self.survey.nearest_camera(*place) for place in zip(rows, offset_m, strict=True)], int)
         return Samples(rows, camera, offset_m, heading_rad, pitch_rad, self.aim.steering(rows, offset_m, heading_rad))
 
     def for_balance(self, samples: Samples, among: Flags) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class Viewpoints:
 
     def _weights(self, rows: Indices) -> Floats:
         """Bends count for more, and so does a small recording beside a large one, such as corrections."""
-        source, bend = self.route.recording.source[rows], self.bend_ahead[rows]
+        source, bend = self.survey.recording.source[rows], self.bend_ahead[rows]
         weights = (bend + 2 * bend.mean() + 1e-6) / np.sqrt(np.bincount(source)[source])
         return weights / weights.sum()
 
@@ -136,25 +136,25 @@ def _mirrors(line: SteadyLine, rows: Flags, settings: TrainSettings) -> bool:
     return bool(line.is_known.any() and not line.keeps_a_lane.any())
 
 
-def _habits_of_each(route: Route, line_m: Floats, settings: TrainSettings) -> list[Habits]:
-    recording, found = route.recording, {}
+def _habits_of_each(survey: Survey, line_m: Floats, settings: TrainSettings) -> list[Habits]:
+    recording, found = survey.recording, {}
     laps = ~recording.is_correction
     for number in range(len(recording.names)):
-        own = route.within((recording.source == number) & laps)
+        own = survey.within((recording.source == number) & laps)
         if not own.why_no_replay():
             found[number] = _habits_in(own, line_m, settings)
     # Corrections and scraps are too short to tell, and take the most careful habits of the others.
-    careful = Habits(*map(min, zip(*found.values(), strict=True))) if found else _habits_in(route, line_m, settings)
+    careful = Habits(*map(min, zip(*found.values(), strict=True))) if found else _habits_in(survey, line_m, settings)
     return [found.get(number, careful) for number in range(len(recording.names))]
 
 
-def _habits_in(route: Route, line_m: Floats, settings: TrainSettings) -> Habits:
+def _habits_in(survey: Survey, line_m: Floats, settings: TrainSettings) -> Habits:
     # On hills the road climbs above the flat horizon, so more of the picture is kept.
-    highest_row = np.percentile(route.planes[route.driving, 0], 5)
+    highest_row = np.percentile(survey.planes[survey.driving, 0], 5)
     crop_top_px = SIMULATOR.crop_px[0] if highest_row > _HILLY_HORIZON_ROW else round(highest_row) - _SKY_KEPT_ROWS
-    bend_per_m = tight_bend_per_m(route, line_m)
+    bend_per_m = tight_bend_per_m(survey, line_m)
     look_ahead_m = float(np.clip(_LOOK_AHEAD_TURN_RAD / bend_per_m, *_LOOK_AHEAD_RANGE_M))
-    if (route.line.is_known & ~route.line.keeps_a_lane)[route.driving].mean() > 0.5:
+    if (survey.line.is_known & ~survey.line.keeps_a_lane)[survey.driving].mean() > 0.5:
         look_ahead_m = max(look_ahead_m, _LEAST_LOOK_AHEAD_IN_THE_MIDDLE_M)
     pace_mph = min(math.sqrt(_PACE_SIDEWAYS_MPS2 / bend_per_m) / MPS_PER_MPH, TOP_SPEED_MPH)
     return Habits(settings.look_ahead_m or look_ahead_m, max(0, crop_top_px), pace_mph)

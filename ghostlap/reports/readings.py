@@ -275,11 +275,11 @@ def overlap_of(evaluation: Evaluation) -> Overlap:
 def replay_notes(evaluation: Evaluation) -> list[str]:
     course, notes = evaluation.course, []
     if isinstance(course, ReplayCourse) and evaluation.trace:
-        if left_out := course.route.left_out_text:
+        if left_out := course.survey.left_out_text:
             notes.append(f"Left out of the replay: where the person {left_out}.")
-        if not course.route.road.has_seen_edges:
+        if not course.survey.road.has_seen_edges:
             notes.append("The road's edges could not be found in all of these frames, so some are assumed.")
-        if None in course.route.yaw_scales:
+        if None in course.survey.yaw_scales:
             notes.append("The images did not show how sharply the car turns, so the simulator's own figure was used.")
     return notes
 

@@ -12,7 +12,7 @@ from ghostlap.parallel import map_in_threads
 from ghostlap.recordings.images import read_small
 
 if TYPE_CHECKING:
-    from ghostlap.recordings.route import Route
+    from ghostlap.road.survey import Survey
 
 CELL_M = 0.2
 # To the right of the path.
@@ -22,24 +22,24 @@ UNDER_THE_CAR = np.abs(ACROSS_M) <= 1
 _SEEN_FROM_M = (8.0, 6.0, 4.0)
 
 
-def ground_map(route: "Route", run: slice, along_m: Floats) -> tuple[Floats, Floats]:
+def ground_map(survey: "Survey", run: slice, along_m: Floats) -> tuple[Floats, Floats]:
     """The colour of each cell, and 1 where a frame showed it. The first axis is along the path."""
-    recorded_m = route.distance_m[run]
-    x_m, z_m, heading_rad = (np.interp(along_m, recorded_m, route.poses[run, axis]) for axis in range(3))
+    recorded_m = survey.distance_m[run]
+    x_m, z_m, heading_rad = (np.interp(along_m, recorded_m, survey.poses[run, axis]) for axis in range(3))
     colours, seen = np.zeros((len(along_m), len(ACROSS_M), 3), np.float32), np.zeros((len(along_m), len(ACROSS_M)))
 
     @lru_cache(64)
     def half_size(row: int) -> Image:
-        return read_small(route.recording.image_paths[row, Camera.CENTRE], 2, "rgb")
+        return read_small(survey.recording.image_paths[row, Camera.CENTRE], 2, "rgb")
 
     def fill(metre: int) -> None:
         east_m = x_m[metre] + ACROSS_M * np.cos(heading_rad[metre])
         north_m = z_m[metre] - ACROSS_M * np.sin(heading_rad[metre])
         for behind_m in _SEEN_FROM_M:
             row = run.start + int(np.searchsorted(recorded_m, along_m[metre] - AHEAD_OF_REAR_AXLE_M - behind_m))
-            if not route.driving[row]:
+            if not survey.driving[row]:
                 continue
-            car, (tilt, down, forward) = route.pose(row), route.plane(row).normal
+            car, (tilt, down, forward) = survey.pose(row), survey.plane(row).normal
             right_m, ahead_m = relative_to(east_m - car.x_m, north_m - car.z_m, car.heading_rad)
             ahead_m -= AHEAD_OF_REAR_AXLE_M
             *pixel, depth = RAY_TO_PIXEL @ [right_m, (1 - tilt * right_m - forward * ahead_m) / down, ahead_m]

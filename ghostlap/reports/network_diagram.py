@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch, Rectangle
 
-from ghostlap.charts import FAINT_COLOUR, INK_COLOUR, MODEL_COLOUR, NARROW_PX, PERSON_COLOUR, page_chart
 from ghostlap.networks.architecture import BACKBONE_ENDING
 from ghostlap.networks.guards import dicts_in
+from ghostlap.reports.charts import FAINT_COLOUR, INK_COLOUR, MODEL_COLOUR, NARROW_PX, PERSON_COLOUR, page_chart
 
 MOST_ROWS = 40
 _MOST_INNER_LAYERS = 24

@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
-from ghostlap.charts import at_both_widths, for_page
 from ghostlap.evaluation import Evaluation
-from ghostlap.evaluation.report import attention_png, date_text, drive_of
-from ghostlap.pages import render
 from ghostlap.recordings.images import encode_frame
-from ghostlap.training import plots
+from ghostlap.reports import training_plots as plots
+from ghostlap.reports.charts import at_both_widths, for_page
+from ghostlap.reports.evaluation_page import attention_png, date_text, drive_of
+from ghostlap.reports.network_diagram import blocks_of, network_diagram
+from ghostlap.reports.pages import render
 from ghostlap.training.checkpoint import EpochResult
-from ghostlap.training.network_diagram import blocks_of, network_diagram
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.result import TrainResult
 from ghostlap.training.settings import VIEWPOINTS
@@ -84,7 +84,7 @@ def _validation_answers(pipeline: Pipeline, predict: Predict, most: int) -> tupl
 
 
 def _rows(pipeline: Pipeline) -> list[tuple[str, ...]]:
-    recording, split = pipeline.route.recording, pipeline.split
+    recording, split = pipeline.survey.recording, pipeline.split
     own = {name: recording.source == number for number, name in enumerate(recording.names)}
     return [(name, *(f"{(rows & each).sum():,}" for each in (rows, *split))) for name, rows in own.items()]
 

@@ -47,5 +47,7 @@ def _stamp(path: str) -> tuple[str, int, int] | None:
 
 @cache
 def _measuring_code() -> bytes:
-    sources = (path for folder in ("geometry", "recordings") for path in sorted((_PACKAGE / folder).glob("*.py")))
+    sources = (
+        path for folder in ("geometry", "recordings", "road") for path in sorted((_PACKAGE / folder).glob("*.py"))
+    )
     return b"".join(path.read_bytes() for path in sources)

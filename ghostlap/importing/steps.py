@@ -8,8 +8,8 @@ import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.arithmetic import Affine, NotPlain, read_arithmetic
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
+from ghostlap.importing.arithmetic import Affine, NotPlain, read_arithmetic
 from ghostlap.samples.preprocessing import ALL_COLOURS, HUE_SPACES, IMAGENET, Preprocessing
 
 # It has no numbers, so that nobody takes it for the answer.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ghostlap.arrays import Flags, Floats, Indices
-from ghostlap.recordings.ground_map import ACROSS_M, CELL_M, UNDER_THE_CAR, cheapest_path
+from ghostlap.road.ground_map import ACROSS_M, CELL_M, UNDER_THE_CAR, cheapest_path
 
 _ROUNDS = 5
 # Places and widths are counted in cells.

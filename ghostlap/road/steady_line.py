@@ -14,10 +14,10 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.signals import smoothed
-from ghostlap.recordings.ground_map import ACROSS_M, CELL_M, UNDER_THE_CAR, cheapest_path, ground_map
+from ghostlap.road.ground_map import ACROSS_M, CELL_M, UNDER_THE_CAR, cheapest_path, ground_map
 
 if TYPE_CHECKING:
-    from ghostlap.recordings.route import Route
+    from ghostlap.road.survey import Survey
 
 # A shorter drive does not show what is usual.
 SHORTEST_DRIVE_M = 200.0
@@ -50,24 +50,24 @@ class SteadyLine(NamedTuple):
         return cls(np.zeros(rows, bool), np.zeros(rows), np.zeros(rows), np.zeros(rows, bool))
 
 
-def steady_line(route: "Route") -> SteadyLine:
-    line = SteadyLine.unknown(len(route.recording))
-    for pieces in _drives(route):
-        places_m = [np.arange(route.distance_m[rows.start], route.distance_m[rows.stop - 1]) for rows in pieces]
-        maps = [ground_map(route, rows, along_m) for rows, along_m in zip(pieces, places_m, strict=True)]
+def steady_line(survey: "Survey") -> SteadyLine:
+    line = SteadyLine.unknown(len(survey.recording))
+    for pieces in _drives(survey):
+        places_m = [np.arange(survey.distance_m[rows.start], survey.distance_m[rows.stop - 1]) for rows in pieces]
+        maps = [ground_map(survey, rows, along_m) for rows, along_m in zip(pieces, places_m, strict=True)]
         slides, usual = _aligned(*_features(*map(np.concatenate, zip(*maps, strict=True))))
         right_m, middle_m = smoothed(slides * CELL_M, _SMOOTHING_M), _middle_m(usual[:, 0])
         keeps_a_lane = abs(middle_m) > _LANE_FROM_MIDDLE_M and right_m.std() < _MOST_WANDER_IN_A_LANE_M
         for rows in pieces:
             line.is_known[rows], line.middle_m[rows], line.keeps_a_lane[rows] = True, middle_m, keeps_a_lane
-            line.right_m[rows] = np.interp(route.distance_m[rows], np.concatenate(places_m), right_m)
+            line.right_m[rows] = np.interp(survey.distance_m[rows], np.concatenate(places_m), right_m)
     return line
 
 
-def _drives(route: "Route") -> Iterator[list[slice]]:
+def _drives(survey: "Survey") -> Iterator[list[slice]]:
     """Unbroken pieces of each recording. Short neighbours are taken together, until they are long enough."""
-    recording, pieces = route.recording, list[slice]()
-    driven_m = np.diff(route.distance_m, prepend=0) * (route.driving & ~recording.is_correction)
+    recording, pieces = survey.recording, list[slice]()
+    driven_m = np.diff(survey.distance_m, prepend=0) * (survey.driving & ~recording.is_correction)
     for run in recording.runs():
         parts = -(-(run.stop - run.start) // _MOST_PIECE_ROWS)
         pieces += [slice(*ends) for ends in pairwise(np.linspace(run.start, run.stop, parts + 1, dtype=int).tolist())]

@@ -13,10 +13,10 @@ from typing import Any
 
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.code_layers import Entry
-from ghostlap.foreign.saved_model import read_saved_model, saved_model_at
-from ghostlap.foreign.upgrading import Shape, stored_input_shape, upgrade
 from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.importing.code_layers import Entry
+from ghostlap.importing.saved_model import read_saved_model, saved_model_at
+from ghostlap.importing.upgrading import Shape, stored_input_shape, upgrade
 from ghostlap.networks import inspection
 from ghostlap.networks.guards import dicts_in, refuse_code
 from ghostlap.networks.inspection import ONNX_SUFFIX, Contents, ModelFile, contents_of, kind_of, read_file

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ghostlap.evaluation.readings import conditions_line, interventions_text, least_room_m, margin_rows
 from ghostlap.evaluation.result import Evaluation
 from ghostlap.evaluation.verdict import IN_A_WORD
-from ghostlap.pages import render, save_page
+from ghostlap.reports.pages import render, save_page
+from ghostlap.reports.readings import conditions_line, interventions_text, least_room_m, margin_rows
 
 HEADINGS = ("Track", "Verdict", "Interventions", "Distance", "Speed", "Least room")
 
@@ -36,7 +36,7 @@ def rows(by_track: dict[str, Evaluation]) -> list[tuple[str, ...]]:
 
 def save_report(by_track: dict[str, Evaluation], path: Path) -> None:
     # Matplotlib is slow to import, and scores alone do not need it.
-    from ghostlap.evaluation.report import date_text, drive_of
+    from ghostlap.reports.evaluation_page import date_text, drive_of
 
     first = next(iter(by_track.values()))
     content = render(

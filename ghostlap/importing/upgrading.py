@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.code_layers import CODE_LAYERS, MAX_CODE_LAYERS, Entry, replace_code
+from ghostlap.importing.code_layers import CODE_LAYERS, MAX_CODE_LAYERS, Entry, replace_code
 
 _CLASS_NAMES = {
     "Convolution2D": "Conv2D",

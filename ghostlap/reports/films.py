@@ -16,8 +16,6 @@ from tqdm import tqdm
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.files import writing
-from ghostlap.film.encoder import encoding
-from ghostlap.film.shots import Shot
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
 from ghostlap.geometry.path import wheel_paths_px
 from ghostlap.pilot import CompiledModel
@@ -25,6 +23,8 @@ from ghostlap.pilot.attention import Attention, highlighted
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.images import BadImage, decode_saved
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
+from ghostlap.reports.encoder import encoding
+from ghostlap.reports.shots import Shot
 from ghostlap.settings import Settings, setting
 
 _SCALE = 3

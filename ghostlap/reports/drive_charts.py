@@ -9,7 +9,8 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 
 from ghostlap.arrays import Floats
-from ghostlap.charts import (
+from ghostlap.evaluation.closed_loop import MOST_PICTURES, Intervention, Trace
+from ghostlap.reports.charts import (
     ACCENT_COLOUR,
     FAINT_COLOUR,
     INK_COLOUR,
@@ -19,8 +20,7 @@ from ghostlap.charts import (
     add_legend,
     page_chart,
 )
-from ghostlap.evaluation.closed_loop import MOST_PICTURES, Intervention, Trace
-from ghostlap.evaluation.readings import room_m
+from ghostlap.reports.readings import room_m
 
 _UNSURE_COLOUR = "#8a6100"
 _ROAD_COLOUR = "#e6eaef"

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ghostlap.charts import ACCENT_COLOUR, FAINT_COLOUR, MODEL_COLOUR, page_chart, save_chart
 from ghostlap.evaluation.comparison import ACCELERATION_UNIT, ComparisonRow, listed, winners
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
-from ghostlap.evaluation.readings import LEAST_OVERLAP
 from ghostlap.evaluation.verdict import IN_A_WORD
+from ghostlap.reports.charts import ACCENT_COLOUR, FAINT_COLOUR, MODEL_COLOUR, page_chart, save_chart
+from ghostlap.reports.readings import LEAST_OVERLAP
 
 _COLOURS = {True: MODEL_COLOUR, False: ACCENT_COLOUR, None: FAINT_COLOUR}
 _CHART_PX, _PANELS_ACROSS, _LETTERS_ACROSS, _LONGEST_NAME = 640, 2, 78, 26

@@ -11,13 +11,13 @@ from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, CAMERA_OFFSETS_M, FOCAL_LENGTH_PX, Camera
 from ghostlap.geometry.car import MPS_PER_MPH, Pose, curvature_per_m, relative_to
 from ghostlap.geometry.views import RoadPlane, Viewpoint
-from ghostlap.recordings import survey_cache
-from ghostlap.recordings.calibration import check_turns, road_planes
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.leaving_out import rows_to_leave_out
 from ghostlap.recordings.recording import Recording
-from ghostlap.recordings.road import Road, find_road
-from ghostlap.recordings.steady_line import SteadyLine, steady_line
+from ghostlap.road import survey_cache
+from ghostlap.road.calibration import check_turns, road_planes
+from ghostlap.road.road import Road, find_road
+from ghostlap.road.steady_line import SteadyLine, steady_line
 
 # A shorter piece ends before a bad model could stray from it.
 MIN_STRETCH_M = 30.0
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Route:
+class Survey:
     """Arrays have one entry for each row of the recording."""
 
     recording: Recording
@@ -136,31 +136,31 @@ class Route:
         return min(cameras, key=lambda camera: abs(offset_m - CAMERA_OFFSETS_M[camera]))
 
 
-def survey(recording: Recording) -> Route:
+def make_survey(recording: Recording) -> Survey:
     if recording.data_set != SIMULATOR:
         return trace(recording)
     entry = survey_cache.entry_for(recording)
     if arrays := survey_cache.read(entry):
         return _from_arrays(recording, arrays)
-    route = replace(trace(recording), planes=road_planes(recording))
-    route = replace(route, line=steady_line(route))
+    survey = replace(trace(recording), planes=road_planes(recording))
+    survey = replace(survey, line=steady_line(survey))
     # Doubts must be told again each time.
-    if not route.doubts:
-        survey_cache.write(entry, _as_arrays(route))
-    return route
+    if not survey.doubts:
+        survey_cache.write(entry, _as_arrays(survey))
+    return survey
 
 
-def _as_arrays(route: Route) -> dict[str, Any]:
-    return {name: getattr(route, name) for name in _PLAIN_FIELDS} | {
-        **route.line._asdict(),
-        "yaw_scales": np.array(route.yaw_scales, float),
-        "reasons": list(route.left_out),
-        "left_out": list(route.left_out.values()),
+def _as_arrays(survey: Survey) -> dict[str, Any]:
+    return {name: getattr(survey, name) for name in _PLAIN_FIELDS} | {
+        **survey.line._asdict(),
+        "yaw_scales": np.array(survey.yaw_scales, float),
+        "reasons": list(survey.left_out),
+        "left_out": list(survey.left_out.values()),
     }
 
 
-def _from_arrays(recording: Recording, arrays: dict[str, Any]) -> Route:
-    return Route(
+def _from_arrays(recording: Recording, arrays: dict[str, Any]) -> Survey:
+    return Survey(
         recording,
         **{name: arrays[name] for name in _PLAIN_FIELDS},
         line=SteadyLine(*(arrays[name] for name in SteadyLine._fields)),
@@ -169,13 +169,13 @@ def _from_arrays(recording: Recording, arrays: dict[str, Any]) -> Route:
     )
 
 
-def trace(recording: Recording) -> Route:
+def trace(recording: Recording) -> Survey:
     """The quick part of a survey: the path, and the rows to leave out. The road is not measured."""
     no_line = SteadyLine.unknown(len(recording))
     if recording.data_set != SIMULATOR:
         # The geometry is that of the simulator's car and cameras, so no row counts as driving.
         nothing, unknown = np.zeros((len(recording), 4)), (None,) * len(recording.logs)
-        return Route(recording, nothing, nothing[:, 0], nothing, unknown, {}, no_line.is_known, no_line)
+        return Survey(recording, nothing, nothing[:, 0], nothing, unknown, {}, no_line.is_known, no_line)
     left_out = rows_to_leave_out(recording)
     driving = ~np.any(list(left_out.values()), axis=0)
     step_s = np.zeros(len(recording))
@@ -207,7 +207,7 @@ def trace(recording: Recording) -> Route:
     poses = _integrate(curvature * np.array([scale or 1.0 for scale in scales])[recording.source], step_m, step_s)
     distance_m, flat = np.cumsum(step_m) - step_m, np.tile(RoadPlane(), (len(recording), 1))
     driving &= ~contradicted
-    return Route(recording, poses, distance_m, flat, tuple(scales), left_out, driving, no_line, tuple(doubts))
+    return Survey(recording, poses, distance_m, flat, tuple(scales), left_out, driving, no_line, tuple(doubts))
 
 
 def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Floats:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.foreign.arithmetic import Affine, NotPlain
-from ghostlap.foreign.steps import Step, read_steps
-from ghostlap.foreign.tracing import Name, Program, Tensor, calculate, call, index, program_of
+from ghostlap.importing.arithmetic import Affine, NotPlain
+from ghostlap.importing.steps import Step, read_steps
+from ghostlap.importing.tracing import Name, Program, Tensor, calculate, call, index, program_of
 from ghostlap.samples.preprocessing import HUE_SPACES, Preprocessing
 
 MAX_CODE_LAYERS = 200
@@ -50,7 +50,7 @@ def replace_code(entry: Entry, stated: str | None, is_tensorflow_1: bool) -> Non
 def _own_program(entry: Entry, is_tensorflow_1: bool) -> Program:
     config, given = entry["config"], Tensor([], is_tensorflow_1)
     if entry["class_name"] == "Lambda":
-        from ghostlap.foreign.bytecode import read_function
+        from ghostlap.importing.bytecode import read_function
 
         return read_function(config.get("function"), config.get("arguments") or {}, is_tensorflow_1)
     match entry.get("inbound_nodes"), config:

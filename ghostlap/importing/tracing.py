@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ghostlap.foreign.arithmetic import Affine, NotPlain, combine, constant, of_the_input
+from ghostlap.importing.arithmetic import Affine, NotPlain, combine, constant, of_the_input
 
 MAX_OPERATIONS = 64
 # Each step is an operation, the numbers of its inputs, and its settings. 0 is the layer's input, and 1 the first step.

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ghostlap.arrays import Floats, Image
-from ghostlap.charts import (
+from ghostlap.geometry.camera import Camera
+from ghostlap.reports.charts import (
     ACCENT_COLOUR,
     INK_COLOUR,
     MODEL_COLOUR,
@@ -22,8 +23,7 @@ from ghostlap.charts import (
     page_chart,
     save_chart,
 )
-from ghostlap.evaluation.report_charts import steering_chart
-from ghostlap.geometry.camera import Camera
+from ghostlap.reports.drive_charts import steering_chart
 from ghostlap.training.checkpoint import EpochResult
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.result import TrainResult
@@ -108,7 +108,7 @@ def predictions_chart(result: TrainResult, pipeline: Pipeline, width_px: int) ->
 
 
 def first_samples(pipeline: Pipeline, count: int) -> Iterator[ShownSample]:
-    rng, recording = pipeline.rng_for(1), pipeline.route.recording
+    rng, recording = pipeline.rng_for(1), pipeline.survey.recording
     samples = pipeline.training_samples(rng)
     for index in range(min(count, len(samples))):
         row, camera, label = samples.row[index], Camera(samples.camera[index]), samples.steering[index]
@@ -153,7 +153,7 @@ def before_and_after(pipeline: Pipeline) -> dict[str, Floats]:
     among, rng = pipeline.split.training, pipeline.rng_for(1)
     table = pipeline.recipe.table(among, rng)
     return {
-        "As recorded": pipeline.route.recording.steering[among],
+        "As recorded": pipeline.survey.recording.steering[among],
         "Before balancing": table.steering,
         "After balancing": pipeline.balanced(table, among, rng).steering,
     }
@@ -177,7 +177,7 @@ def balance_chart(stages: dict[str, Floats], width_px: int) -> Figure:
 def steering_by_stage(pipeline: Pipeline, with_augment: bool) -> dict[str, Floats]:
     """The first epoch's labels after each stage. A stage inside the user's function shows if it can be turned off."""
     among, recipe, balance, augment = pipeline.split.training, pipeline.recipe, pipeline.balance, pipeline.augment
-    stages = {"recorded": pipeline.route.recording.steering[among]}
+    stages = {"recorded": pipeline.survey.recording.steering[among]}
     if isinstance(recipe, Classic) and pipeline.settings.smooth_labels_s:
         stages["smoothed"] = recipe.driven(among)[among]
 

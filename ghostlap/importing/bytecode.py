@@ -12,8 +12,8 @@ from xdis.magics import magic2int, magics
 from xdis.unmarshal import load_code
 from xdis.version_info import PythonImplementation
 
-from ghostlap.foreign.arithmetic import NotPlain
-from ghostlap.foreign.tracing import Name, Program, Tensor, calculate, call, index, program_of
+from ghostlap.importing.arithmetic import NotPlain
+from ghostlap.importing.tracing import Name, Program, Tensor, calculate, call, index, program_of
 
 MAX_FUNCTION_BYTES = 20_000
 # The file does not say which Python wrote it. These are the ones whose formats differ in what is read here.

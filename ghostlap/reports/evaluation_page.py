@@ -4,10 +4,16 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from ghostlap.charts import Chart, as_png, at_both_widths, for_page
-from ghostlap.evaluation.attention_maps import attention_maps
 from ghostlap.evaluation.closed_loop import Intervention
-from ghostlap.evaluation.readings import (
+from ghostlap.evaluation.result import Evaluation
+from ghostlap.evaluation.verdict import Verdict
+from ghostlap.pilot import Model
+from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.reports.attention_maps import attention_maps
+from ghostlap.reports.charts import Chart, as_png, at_both_widths, for_page
+from ghostlap.reports.drive_charts import map_chart, road_chart, steering_chart
+from ghostlap.reports.pages import render
+from ghostlap.reports.readings import (
     Condition,
     Overlap,
     Reading,
@@ -22,12 +28,6 @@ from ghostlap.evaluation.readings import (
     steering_readings,
     sweep_method,
 )
-from ghostlap.evaluation.report_charts import map_chart, road_chart, steering_chart
-from ghostlap.evaluation.result import Evaluation
-from ghostlap.evaluation.verdict import Verdict
-from ghostlap.pages import render
-from ghostlap.pilot import SteeringModel
-from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.sim.replay import EDGE_ERROR_M, ReplayCourse
 
 
@@ -114,7 +114,7 @@ def date_text(moment: datetime) -> str:
     return f"{moment.day} {moment:%B %Y} at {moment:%H:%M}"
 
 
-def _about(model: SteeringModel) -> str:
+def _about(model: Model) -> str:
     if model.info is None:
         return ""
     return f"Network: {model.info.architecture}." + (f" Pace: {model.pace_mph:.0f} mph." if model.pace_mph else "")

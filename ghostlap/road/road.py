@@ -11,14 +11,14 @@ from ghostlap.arrays import Flags, Floats
 from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.car import REVERSE_BELOW_MPH
 from ghostlap.geometry.signals import smoothed
-from ghostlap.recordings.ground_map import ground_map
 from ghostlap.recordings.images import read_small
 from ghostlap.recordings.leaving_out import CRASH_MPH, LEFT_THE_ROAD
-from ghostlap.recordings.places import STEP_M, first_visits, view_of
-from ghostlap.recordings.road_edges import find_band
+from ghostlap.road.edges import find_band
+from ghostlap.road.ground_map import ground_map
+from ghostlap.road.places import STEP_M, first_visits, view_of
 
 if TYPE_CHECKING:
-    from ghostlap.recordings.route import Route
+    from ghostlap.road.survey import Survey
 
 # Where the edges cannot be seen, the road is taken to reach this far to each side of the person.
 GUESSED_HALF_WIDTH_M = 3.0
@@ -49,16 +49,16 @@ class Road:
     place_m: Floats
 
 
-def find_road(route: "Route") -> Road:
-    is_on_road, rows = route.driving, len(route.recording)
-    route = replace(route, driving=route.driving | _detours(route))
+def find_road(survey: "Survey") -> Road:
+    is_on_road, rows = survey.driving, len(survey.recording)
+    survey = replace(survey, driving=survey.driving | _detours(survey))
     (middle_m, half_width_m, lane_m), has_seen_edges = np.zeros((3, rows)), True
-    for pieces in _maps(route):
-        places_m = [np.arange(route.distance_m[each.start], route.distance_m[each.stop - 1]) for each in pieces]
-        maps = [ground_map(route, each, along_m) for each, along_m in zip(pieces, places_m, strict=True)]
+    for pieces in _maps(survey):
+        places_m = [np.arange(survey.distance_m[each.start], survey.distance_m[each.stop - 1]) for each in pieces]
+        maps = [ground_map(survey, each, along_m) for each, along_m in zip(pieces, places_m, strict=True)]
         colours, seen = map(np.concatenate, zip(*maps, strict=True))
         metres = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, places_m)]).tolist())]
-        was_on_road = np.interp(np.concatenate(places_m), route.distance_m, is_on_road) > 0.5
+        was_on_road = np.interp(np.concatenate(places_m), survey.distance_m, is_on_road) > 0.5
         band = find_band(colours, seen > 0, was_on_road, metres)
         is_seen, usual_m = band.contrast > _LEAST_CONTRAST, -float(np.median(band.middle_m))
         has_seen_edges &= is_seen
@@ -66,59 +66,60 @@ def find_road(route: "Route") -> Road:
         for each, along_m, own in zip(pieces, places_m, metres, strict=True):
             half_width_m[each] = band.half_width_m if is_seen else GUESSED_HALF_WIDTH_M
             if is_seen:
-                middle_m[each] = np.interp(route.distance_m[each], along_m, band.middle_m[own])
+                middle_m[each] = np.interp(survey.distance_m[each], along_m, band.middle_m[own])
                 lane_m[each] = usual_m if keeps_a_lane else 0.0
     # A long stretch has several maps, and its line must not jump from one to the next.
-    for each in route.stretches:
+    for each in survey.stretches:
         lane_m[each] = np.percentile(lane_m[each], 50, method="nearest")
-    poses, curvature_per_m = _shape(route, middle_m)
-    place_m = _places_m(route, curvature_per_m)
-    return Road(route.stretches, poses, curvature_per_m, half_width_m, lane_m, has_seen_edges, place_m)
+    poses, curvature_per_m = _shape(survey, middle_m)
+    place_m = _places_m(survey, curvature_per_m)
+    return Road(survey.stretches, poses, curvature_per_m, half_width_m, lane_m, has_seen_edges, place_m)
 
 
-def _places_m(route: "Route", curvature_per_m: Floats) -> Floats:
-    distance_m = route.distance_m
-    if not route.stretches:
+def _places_m(survey: "Survey", curvature_per_m: Floats) -> Floats:
+    distance_m = survey.distance_m
+    if not survey.stretches:
         return distance_m
-    steps_m = np.concatenate([np.arange(*distance_m[[rows.start, rows.stop - 1]], STEP_M) for rows in route.stretches])
-    paths = route.recording.image_paths[np.searchsorted(distance_m, steps_m, "right") - 1, Camera.CENTRE]
+    steps = [np.arange(distance_m[rows.start], distance_m[rows.stop - 1], STEP_M) for rows in survey.stretches]
+    steps_m = np.concatenate(steps)
+    paths = survey.recording.image_paths[np.searchsorted(distance_m, steps_m, "right") - 1, Camera.CENTRE]
     views = np.array([view_of(read_small(path, 8, "rgb")) for path in paths])
     first_m = steps_m[first_visits(views, np.interp(steps_m, distance_m, curvature_per_m))]
     return first_m[np.maximum(np.searchsorted(steps_m, distance_m, "right") - 1, 0)]
 
 
-def _detours(route: "Route") -> Flags:
+def _detours(survey: "Survey") -> Flags:
     """Rows in which the person left the road and came back with no crash. Their frames still show the road."""
-    recording, detours = route.recording, np.zeros(len(route.recording), bool)
-    for rows in recording.pieces(route.left_out.get(LEFT_THE_ROAD, detours)):
+    recording, detours = survey.recording, np.zeros(len(survey.recording), bool)
+    for rows in recording.pieces(survey.left_out.get(LEFT_THE_ROAD, detours)):
         speed_mph, seconds = recording.speed_mph[rows], np.ptp(recording.time_s[rows])
         is_smooth = speed_mph.min() > REVERSE_BELOW_MPH and np.diff(speed_mph).min(initial=0) >= -CRASH_MPH
         detours[rows] = is_smooth and seconds < _LONGEST_DETOUR_S
     return detours
 
 
-def _maps(route: "Route") -> Iterator[list[slice]]:
+def _maps(survey: "Survey") -> Iterator[list[slice]]:
     """The pieces that share a map: those of one recording, as they share a look."""
-    for _, stretches in groupby(route.stretches, lambda rows: route.recording.source[rows.start]):
-        pieces = [piece for rows in stretches for piece in _parts(route, rows)]
-        ends_m = np.cumsum([route.length_m(piece) for piece in pieces])
+    for _, stretches in groupby(survey.stretches, lambda rows: survey.recording.source[rows.start]):
+        pieces = [piece for rows in stretches for piece in _parts(survey, rows)]
+        ends_m = np.cumsum([survey.length_m(piece) for piece in pieces])
         count = max(1, round(ends_m[-1] / _MAP_M))
         numbers = np.ceil(ends_m / ends_m[-1] * count)
         for number in np.unique(numbers):
             yield [piece for piece, own in zip(pieces, numbers, strict=True) if own == number]
 
 
-def _parts(route: "Route", rows: slice) -> list[slice]:
-    count = max(1, round(route.length_m(rows) / _MAP_M))
+def _parts(survey: "Survey", rows: slice) -> list[slice]:
+    count = max(1, round(survey.length_m(rows) / _MAP_M))
     return [slice(*ends) for ends in pairwise(np.linspace(rows.start, rows.stop, count + 1, dtype=int).tolist())]
 
 
-def _shape(route: "Route", middle_m: Floats) -> tuple[Floats, Floats]:
+def _shape(survey: "Survey", middle_m: Floats) -> tuple[Floats, Floats]:
     """The smoothed poses and curvature of a line that lies so far to the right of the path."""
     poses, curvature_per_m = np.zeros((len(middle_m), 3)), np.zeros(len(middle_m))
-    for rows in route.stretches:
-        recorded_m, (x_m, z_m, heading_rad) = route.distance_m[rows], route.poses[rows, :3].T
-        along_m = np.linspace(recorded_m[0], recorded_m[-1], round(route.length_m(rows)) + 1)
+    for rows in survey.stretches:
+        recorded_m, (x_m, z_m, heading_rad) = survey.distance_m[rows], survey.poses[rows, :3].T
+        along_m = np.linspace(recorded_m[0], recorded_m[-1], round(survey.length_m(rows)) + 1)
         x_m, z_m = (
             _smoothed_line(np.interp(along_m, recorded_m, values))
             for values in (x_m + middle_m[rows] * np.cos(heading_rad), z_m - middle_m[rows] * np.sin(heading_rad))

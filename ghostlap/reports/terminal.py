@@ -2,10 +2,11 @@
 
 import textwrap
 
-from ghostlap.evaluation import Evaluation, readings, series
+from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.acceleration import AccelerationScores
 from ghostlap.evaluation.open_loop import Errors
 from ghostlap.evaluation.verdict import Verdict
+from ghostlap.reports import readings, series
 
 _WIDTH = 100
 

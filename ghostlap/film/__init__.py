@@ -1,1 +1,0 @@
-"""Films of runs and recordings."""

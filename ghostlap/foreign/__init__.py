@@ -1,1 +1,0 @@
-"""Reading model files that ghostlap did not write. No code of theirs ever runs."""

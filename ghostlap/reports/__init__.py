@@ -1,0 +1,1 @@
+"""Numbers put into words: advice, printed commands, charts, pages and films."""
