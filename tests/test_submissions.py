@@ -2,8 +2,8 @@
 
 import os
 import stat
+import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -142,7 +142,7 @@ def test_students_who_would_share_a_name_or_a_folder_do_not(tmp_path):
     assert len({each.folder_name.lower() for each in submissions}) == 7
 
 
-@pytest.mark.skipif(not Path("/proc").is_dir(), reason="only Linux allows these names side by side")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux allows these names side by side")
 def test_names_that_print_alike_are_numbered(tmp_path):
     files, _ = roster_of(tmp_path, "a\n.h5", "a\x1b.h5", os.fsdecode(b"a\xff.h5"))
     assert list(files) == ["a\ufffd.h5", "a\ufffd.h5 (2)", "a\ufffd.h5 (3)"]
