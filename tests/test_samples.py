@@ -11,7 +11,7 @@ from ghostlap.recordings import Recording
 from ghostlap.reports.training_plots import steering_by_stage
 from ghostlap.samples.labels import smooth_steering
 from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.training.samples import Classic
+from ghostlap.training.classic import Classic
 from ghostlap.training.settings import TrainSettings
 from ghostlap.training.split import split_by_stretches
 from tests.helpers import pipeline_for, write_recording
@@ -34,7 +34,7 @@ def split(recording, share):
 
 @pytest.mark.parametrize(("mode", "left", "right"), [("dynamic", 0.36, 0.04), ("constant", 0.4, 0.0)])
 def test_side_cameras_steer_back_to_the_centre(mode, left, right):
-    samples = Classic(labels_only([0.2, -0.5]), TrainSettings(side_cameras=mode), "").table(np.ones(2, bool), None)
+    samples = Classic(labels_only([0.2, -0.5]), TrainSettings(side_cameras=mode), "").validation_table(np.ones(2, bool))
     assert samples.steering[samples.row == 0] == pytest.approx([0.2, left, right])
 
 

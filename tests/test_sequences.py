@@ -91,7 +91,7 @@ def test_moved_views_of_a_window_lie_on_one_path(lake_survey):
     pipeline, rng = windows_of(lake_survey, Window(steps=5, interval_s=1 / 15)), np.random.default_rng(0)
     last = pipeline.training_samples(rng).select(slice(10))
     rows = pipeline.window.rows(lake_survey.recording, lake_survey.driving, last.row)
-    moments = pipeline.moments(last, rows, rng)
+    moments = pipeline.recipe.leading_up_to(last, rows, rng)
     offset_m, heading_rad = moments.offset_m.reshape(10, 5), moments.heading_rad.reshape(10, 5)
     step_m = np.diff(lake_survey.distance_m[rows])
     assert np.abs(np.diff(offset_m)).max() > 0.05 and moments.steering[4::5] == pytest.approx(last.steering)

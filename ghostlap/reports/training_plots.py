@@ -26,8 +26,8 @@ from ghostlap.reports.charts import (
 from ghostlap.reports.drive_charts import steering_chart
 from ghostlap.training.checkpoint import EpochResult
 from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.recipe import Samples
 from ghostlap.training.result import TrainResult
-from ghostlap.training.samples import Classic, Samples
 
 _MOST_PICTURES_DRAWN = 10_000
 _SAMPLES_ACROSS = 3
@@ -90,13 +90,8 @@ def answers_chart(labels: Floats, answers: Floats) -> Figure:
 def predictions_chart(result: TrainResult, pipeline: Pipeline, width_px: int) -> Figure:
     """The answers to the held-out rows' real frames, beside the label that the recipe gives each."""
     (recorded, predicted), recipe, data_set = result.answers, pipeline.recipe, result.info.data_set
-    rows, steers = np.flatnonzero(pipeline.split.validation), pipeline.window.target == "steering"
-    if not steers:
-        labels = recorded
-    elif isinstance(recipe, Classic):
-        labels = recipe.driven(pipeline.split.validation)[rows] * data_set.full_lock
-    else:
-        labels = np.where(recipe.usable[rows], recipe.aim.steering(rows, *np.zeros((2, len(rows)))), np.nan)
+    steers = pipeline.window.target == "steering"
+    labels = recipe.labels(pipeline.split.validation) * data_set.full_lock if steers else recorded
     differs = not np.allclose(labels, recorded, equal_nan=True)
     # A gap shows where one held-out stretch ends and the next begins.
     gaps = np.repeat([run.start for run in result.held_out.examples.runs()[1:]], 3).astype(int)
@@ -178,17 +173,14 @@ def steering_by_stage(pipeline: Pipeline, with_augment: bool) -> dict[str, Float
     """The first epoch's labels after each stage. A stage inside the user's function shows if it can be turned off."""
     among, recipe, balance, augment = pipeline.split.training, pipeline.recipe, pipeline.balance, pipeline.augment
     stages = {"recorded": pipeline.survey.recording.steering[among]}
-    if isinstance(recipe, Classic) and pipeline.settings.smooth_labels_s:
-        stages["smoothed"] = recipe.driven(among)[among]
+    stages |= recipe.stages(among)
 
     def table_and_balanced(**changes: Any) -> tuple[Samples, Samples]:
         table = recipe.table(among, rng := pipeline.rng_for(1))
         return table, pipeline.balanced(table, among, rng, **changes)
 
     table, balanced = table_and_balanced()
-    if isinstance(recipe, Classic):
-        stages["side cameras"] = recipe.table(among, None).steering
-    stages["copies to flip" if isinstance(recipe, Classic) else "moved views"] = table.steering
+    stages[recipe.table_name] = table.steering
     if all(map(balance.takes, ("zero_drop", "outlier_limit", "trim"))):
         stages["zero drop"] = table_and_balanced(outlier_limit=np.inf, trim=0)[1].steering
         stages["outliers"] = table_and_balanced(trim=0)[1].steering

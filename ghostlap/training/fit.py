@@ -14,10 +14,10 @@ from ghostlap.networks.parts import remade, split_at_frozen
 from ghostlap.training.checkpoint import Checkpoint, EpochResult
 from ghostlap.training.devices import OneDevice
 from ghostlap.training.feature_cache import FeatureCache
-from ghostlap.training.first_try import FirstTry
 from ghostlap.training.muon import Muon
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.precision import FULL, MIXED, policy_for
+from ghostlap.training.recipe import FirstTry
 from ghostlap.training.settings import TrainSettings
 
 _HELPER_WEIGHTS = {"bend_ahead": 0.3, "speed": 0.1, "torque": 0.01}

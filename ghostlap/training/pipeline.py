@@ -19,10 +19,9 @@ from ghostlap.road.survey import Survey
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.training.samples import Classic, Samples
+from ghostlap.training.recipe import Recipe, Samples
 from ghostlap.training.settings import AugmentSettings, BalanceSettings, TrainSettings
 from ghostlap.training.split import Split
-from ghostlap.training.viewpoints import Viewpoints
 
 _BATCHES_AHEAD = 3
 # Decoding is half the work of a sample. This holds a jungle lap's frames, and bounds the memory for longer drives.
@@ -59,12 +58,23 @@ class Feed(NamedTuple):
                 yield ahead.popleft().result()
 
 
+def _trial_rows(survey: Survey) -> Flags:
+    """The rows that a new model drives for its verdict."""
+    recording = survey.recording
+    driven_m = np.diff(survey.distance_m, prepend=0) * survey.driving
+    lap = ~recording.is_correction
+    for source in np.unique(recording.source):
+        rows = recording.source == source
+        lap[rows] &= np.cumsum((driven_m * lap)[rows]) <= _TRIAL_M
+    return lap
+
+
 @dataclass(frozen=True)
 class Pipeline:
     survey: Survey
     split: Split
     settings: TrainSettings
-    recipe: Viewpoints | Classic
+    recipe: Recipe
     preprocessing: Preprocessing
     window: Window
     balance: OwnFunction
@@ -79,19 +89,14 @@ class Pipeline:
     @property
     def trial(self) -> ReplayCourse:
         """About a lap of each recording, to drive. The steering errors are still taken on the held-out rows."""
-        survey, recording = self.survey, self.survey.recording
-        driven_m, lap = np.diff(survey.distance_m, prepend=0) * survey.driving, ~recording.is_correction
-        for source in np.unique(recording.source):
-            rows = recording.source == source
-            lap[rows] &= np.cumsum((driven_m * lap)[rows]) <= _TRIAL_M
-        return ReplayCourse(survey.within(lap), recording.select(self.split.validation))
+        return ReplayCourse(
+            self.survey.within(_trial_rows(self.survey)), self.survey.recording.select(self.split.validation)
+        )
 
     @property
     def may_mirror_a_lane(self) -> bool:
         """Whether `augment` turns a right bend into a left one in laps that the recipe leaves unmirrored."""
-        if not isinstance(self.recipe, Viewpoints):
-            return False
-        rows = np.flatnonzero(self.survey.line.keeps_a_lane & ~self.recipe.is_mirrored)
+        rows = np.flatnonzero(self.recipe.one_sided)
         if not len(rows):
             return False
         picture, rng = self.preprocessing.crop_and_resize(self.survey.recording.frame(rows[0])), self.rng_for(0)
@@ -111,10 +116,9 @@ class Pipeline:
         return balanced.select(rng.permutation(len(balanced)))
 
     def validation_samples(self) -> Samples:
-        table = self.recipe.table(self.split.validation, None)
-        if isinstance(self.recipe, Viewpoints):
+        table = self.recipe.validation_table(self.split.validation)
+        if not self.recipe.balances_validation:
             return table
-        # On the recorded steering, most of it zeros, the lowest loss would go to a model that hardly steers.
         return self.balanced(table, self.split.validation, np.random.default_rng(0), trim=0) or table
 
     def training_feed(self, rng: np.random.Generator) -> Feed:
@@ -190,10 +194,15 @@ class Pipeline:
             row, picture, steering = samples.row[index], self.draw(samples, index), samples.steering[index]
             if augmented:
                 picture, steering = self.augmented(picture, steering, row, rng)
-            labels = (steering, self.recipe.bend_ahead[row])[: len(self.window.outputs)]
+            labels = (steering, self._bend_ahead[row])[: len(self.window.outputs)]
             return [self.preprocessing.to_channels(picture)], np.array(labels)
 
         return Feed(len(samples), example)
+
+    @cached_property
+    def _bend_ahead(self) -> Floats:
+        known = self.recipe.bend_ahead
+        return np.full(len(self.survey.recording), np.nan) if known is None else known
 
     @cached_property
     def _augment_options(self) -> dict[str, Any]:

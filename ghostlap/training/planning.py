@@ -26,16 +26,21 @@ from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from ghostlap.samples.windows import Window, interval_for
 from ghostlap.settings import option_name
 from ghostlap.training import settings as options
+from ghostlap.training.classic import Classic
 from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.recipe import FirstTry, Recipe
 from ghostlap.training.retraining import retraining_preset, settings_of
-from ghostlap.training.samples import Classic
 from ghostlap.training.sequences import SequencePipeline
 from ghostlap.training.settings import CLASSIC, VIEWPOINTS, TrainSettings
 from ghostlap.training.split import Split, split_by_stretches
-from ghostlap.training.viewpoints import Viewpoints
+from ghostlap.training.viewpoints import Viewpoints, why_no_viewpoints
 
 # What `load_recordings` takes or gives, or a recording that has been surveyed.
 Laps = Any
+# Whoever chooses one of these has said how long to train, or how that is to be measured.
+_OWN_LENGTH = {"epochs", "samples_per_epoch", "patience", "stop_loss", "schedule", "loss", "folds", "held_out"}
+# Epochs differ a little in size, and a first try that is nearly as long as the full run saves nothing.
+_LEAST_SAVING = 1.2
 
 
 @dataclass(frozen=True)
@@ -146,7 +151,7 @@ def plan_pipeline(survey: Survey, split: Split, design: Design) -> Pipeline:
                 f"This steering cannot be learned: {survey.doubts[0]} To trust it, use --recipe classic."
             )
 
-    recipe: Viewpoints | Classic
+    recipe: Recipe
     if settings.recipe == VIEWPOINTS:
         recipe = Viewpoints(survey, settings)
     elif recording.data_set != SIMULATOR or window.target != "steering":
@@ -159,13 +164,22 @@ def plan_pipeline(survey: Survey, split: Split, design: Design) -> Pipeline:
         # Training pictures are drawn by one warp, with no blur, and the model learns them so.
         preprocessing = replace(parent.preprocessing, blur_px=1, by_area=False, colour_first=False)
     else:
-        usual = Preprocessing.for_data(recording.data_set)
-        if isinstance(recipe, Viewpoints):
-            usual = replace(usual, crop_top_px=recipe.crop_top_px, stretched=True)
+        usual = recipe.pictures(Preprocessing.for_data(recording.data_set))
         preprocessing = preprocessing_for(architecture, settings, usual)
         window = replace(window, outputs=tuple(each for each in window.outputs if is_labelled(each, recording, recipe)))
     kind = Pipeline if window.is_single_frame else SequencePipeline
     return kind(survey, split, settings, recipe, preprocessing, window, design.balance, design.augment)
+
+
+def first_try_for(design: Design, pipeline: Pipeline) -> FirstTry | None:
+    """Only model.py's network, or the user's own, has one. The papers' networks, and model files, train in full."""
+    is_usual = not _OWN_LENGTH & design.given.keys() and pipeline.settings.preset == options.DEFAULT_PRESET
+    if design.in_full or not (is_usual and design.build_model):
+        return None
+    first_try = pipeline.recipe.first_try(pipeline.split.training)
+    if first_try and len(pipeline.training_samples(pipeline.rng_for(1))) < _LEAST_SAVING * first_try.samples_per_epoch:
+        return None
+    return first_try
 
 
 def kept_options(design: Design, pipeline: Pipeline) -> dict[str, str]:
@@ -242,9 +256,9 @@ def describe(design: Design, pipeline: Pipeline) -> ModelInfo:
     )
 
 
-def is_labelled(output: str, recording: Recording, recipe: Viewpoints | Classic) -> bool:
+def is_labelled(output: str, recording: Recording, recipe: Recipe) -> bool:
     optional = {
-        "bend_ahead": isinstance(recipe, Viewpoints),
+        "bend_ahead": recipe.bend_ahead is not None,
         "speed": bool(np.isfinite(recording.speed_mph).any()),
         "torque": "torque" in recording.signals,
     }
@@ -291,10 +305,4 @@ def _check_data(recording: Recording, design: Design, window: Window) -> None:
 def _why_no_viewpoints(survey: Survey, split: Split, window: Window) -> str | None:
     if window.target != "steering":
         return f"it makes labels for steering, not for {window.target}. Drop its options."
-    if reason := survey.within(split.training).why_no_replay():
-        return reason
-    if not any(survey.yaw_scales):
-        return "the images do not confirm the turns in the log. Record a whole lap."
-    if not (survey.driving & split.validation).any():
-        return "the car is not driving in the held-out rows. Record a lap without stopping."
-    return None
+    return why_no_viewpoints(survey, split)

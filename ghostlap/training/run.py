@@ -30,15 +30,13 @@ from ghostlap.reports.pages import save_page
 from ghostlap.reports.training_page import page_content
 from ghostlap.training import planning
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id
-from ghostlap.training.first_try import FirstTry, first_try_for
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.planning import Design, Laps
 from ghostlap.training.progress import progress_since, run_before, validation_id
+from ghostlap.training.recipe import FirstTry
 from ghostlap.training.result import TrainResult
-from ghostlap.training.settings import VIEWPOINTS
 from ghostlap.training.split import Split, folds_by_stretches
 from ghostlap.training.tensorflow_errors import explaining_tensorflow_errors
-from ghostlap.training.viewpoints import Viewpoints
 
 Report = Callable[[str], None]
 
@@ -133,7 +131,7 @@ def _run(
     network, pipeline = planning.make_network(design, pipeline, weights)
     info, learner = planning.describe(design, pipeline), network
     report(f"Network: {network.count_params():,} weights. It sees {pipeline.preprocessing.in_words}.")
-    if pipeline.settings.recipe == VIEWPOINTS and any(layer.name == FEATURES_LAYER for layer in network.layers):
+    if pipeline.recipe.bend_ahead is not None and any(layer.name == FEATURES_LAYER for layer in network.layers):
         learner = with_bend_head(network, parent.bend_head if parent else None)
         info = replace(info, bend_head=bend_head_weights(learner))
         pipeline = replace(pipeline, window=replace(pipeline.window, outputs=("steering", "bend_ahead")))
@@ -143,7 +141,7 @@ def _run(
 
     origin = _origin(design, pipeline, output)
     ids = data_id(pipeline, origin["parent"]), code_id(pipeline, learner, list(origin["code"].values()))
-    planned = first_try_for(design, pipeline)
+    planned = planning.first_try_for(design, pipeline)
     start = _find_checkpoint(checkpoint_path(output), Checkpoint(*ids, planned and planned[:2]), must_resume, report)
     # A resumed run keeps the shape that it began with. If its length has been stated since, it goes on in full.
     first_try = start.first_try and FirstTry(*start.first_try, planned.good_loss if planned else -math.inf)
@@ -234,7 +232,7 @@ def _origin(design: Design, pipeline: Pipeline, output: Path) -> dict[str, Any]:
         "code": {each.name: each.sha256 for each in (design.build_model, design.augment, design.balance) if each},
         "settings": asdict(pipeline.settings),
         "chosen": sorted(design.given | planning.kept_options(design, pipeline)),
-        "is_mirrored": not isinstance(pipeline.recipe, Viewpoints) or any(pipeline.recipe.mirrors),
+        "is_mirrored": pipeline.recipe.mirrors_any,
     }
 
 

@@ -1,6 +1,5 @@
 """The pipeline for networks that see several moments or the car's speed, and for those that learn acceleration."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +12,8 @@ from ghostlap.samples.labels import following_acceleration
 from ghostlap.samples.streams import Moment, stream_input
 from ghostlap.samples.windows import frame_time_s
 from ghostlap.training.pipeline import Example, Feed, Pipeline
-from ghostlap.training.samples import Samples
-from ghostlap.training.viewpoints import Viewpoints
+from ghostlap.training.recipe import Samples
 
-# A window's car turns by this much more or less than the person did. Otherwise the motion in it would give the
-# steering away, and the model would learn to go on turning however it happens to be turning.
-_OWN_TURN_DEVIATION_PER_M = 0.015
 _FRESH_START_SHARE = 0.1
 _NO_PICTURE = np.zeros((0, 0, 3), np.uint8)
 
@@ -32,12 +27,12 @@ class SequencePipeline(Pipeline):
         rows_per_step = max(1, round(self.window.interval_s / frame_time_s(self.survey.recording)))
         samples = samples.select(samples.row // rows_per_step % steps == rng.integers(steps)) or samples
         rows = _with_fresh_starts(self._leading_up(samples, self.split.training), rng)
-        return self._window_feed(self.moments(samples, rows, rng), augmented=True)
+        return self._window_feed(self.recipe.leading_up_to(samples, rows, rng), augmented=True)
 
     def validation_feed(self) -> Feed:
         samples = self.validation_samples().select(slice(None, None, self.window.steps))
         rows = self._leading_up(samples, self.split.validation)
-        return self._window_feed(self.moments(samples, rows, np.random.default_rng(0)), augmented=False)
+        return self._window_feed(self.recipe.leading_up_to(samples, rows, np.random.default_rng(0)), augmented=False)
 
     def balanced(self, table: Samples, among: Flags, rng: np.random.Generator, **changes: Any) -> Samples:
         if self.window.target == "steering":
@@ -46,22 +41,6 @@ class SequencePipeline(Pipeline):
         if not known.any():
             raise GhostlapError("These rows hold no change of speed to learn. Use longer data that has speeds.")
         return table.select(known)
-
-    def moments(self, last: Samples, rows: Indices, rng: np.random.Generator) -> Samples:
-        """The table of every moment of every window, oldest first. `rows` is windows x moments."""
-        recording, each = self.survey.recording, last.select(np.arange(len(last)).repeat(rows.shape[1]))
-        if isinstance(self.recipe, Viewpoints):
-            # The poses of a car that ends at the last one.
-            behind_m = self.survey.distance_m[rows[:, -1:]] - self.survey.distance_m[rows]
-            turn_rad = np.clip(rng.normal(size=(len(rows), 1)), -2, 2) * _OWN_TURN_DEVIATION_PER_M * behind_m
-            offset_m = last.offset_m[:, None] - (last.heading_rad[:, None] - turn_rad / 2) * behind_m
-            heading_rad = last.heading_rad[:, None] - turn_rad
-            return self.recipe.views(rows.ravel(), offset_m.ravel(), heading_rad.ravel(), each.pitch_rad)
-        # Where a side image was lost, the window's last one stands in.
-        has_image = np.column_stack([recording.has_camera(camera) for camera in range(3)])[rows.ravel(), each.camera]
-        rows = np.where(has_image, rows.ravel(), each.row)
-        # Earlier pictures get the correction that the last one got.
-        return replace(each, row=rows, steering=each.steering + recording.steering[rows] - recording.steering[each.row])
 
     def _leading_up(self, samples: Samples, among: Flags) -> Indices:
         return self.window.rows(self.survey.recording, among & self.recipe.usable, samples.row)
@@ -115,7 +94,7 @@ class SequencePipeline(Pipeline):
         recording = self.survey.recording
         training, validation = (following_acceleration(recording, rows) for rows in self.split)
         return {
-            "bend_ahead": self.recipe.bend_ahead,
+            "bend_ahead": self._bend_ahead,
             "speed": recording.speed_mph / TOP_SPEED_MPH,
             "torque": recording.signals.get("torque", np.full(len(recording), np.nan)),
             "acceleration": np.where(self.split.training, training, validation),

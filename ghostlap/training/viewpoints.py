@@ -1,19 +1,22 @@
 """The default recipe: views from beside the recorded path, each labelled with the steering that leads back."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import FOCAL_LENGTH_PX
-from ghostlap.geometry.car import MPS_PER_MPH, TOP_SPEED_MPH
+from ghostlap.geometry.car import MPS_PER_MPH, TOP_SPEED_MPH, pursuit_curvature, steering_for
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.road.steady_line import SteadyLine
 from ghostlap.road.survey import Survey
+from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.training.look_ahead import look_ahead, tight_bend_per_m
-from ghostlap.training.samples import Samples
+from ghostlap.training.recipe import FirstTry, Recipe, Samples
 from ghostlap.training.settings import VIEWPOINTS, TrainSettings
+from ghostlap.training.split import Split
 
 # Covers the two modes' cars, which sit 1.6 degrees apart, and their pitching under the brake.
 _PITCH_RANGE_RAD = (math.radians(-1.5), math.radians(3.0))
@@ -34,6 +37,16 @@ _PACE_SIDEWAYS_MPS2 = 4.5
 _WINDING_BELOW_MPH = 24.0
 # Views are scattered round a point this share of the way from the car to the line. Far views are distorted.
 _TOWARD_THE_LINE = (0.4, 1.0)
+# A window's car turns by this much more or less than the person did. Otherwise the motion in it would give the
+# steering away, and the model would learn to go on turning however it happens to be turning.
+_OWN_TURN_DEVIATION_PER_M = 0.015
+
+# The first try's epochs, and the samples of each.
+_ON_A_GENTLE_ROAD, _ON_A_WINDING_ROAD = (3, 2000), (6, 5500)
+# Several laps of a winding road take longer to learn. One of the jungle is 1,520 m.
+_MOST_WINDING_M = 2500.0
+# Within the limits above, models that missed the point to aim for by less drove the reference tracks cleanly.
+_GOOD_MISS_M = 0.8
 
 
 class Habits(NamedTuple):
@@ -44,12 +57,28 @@ class Habits(NamedTuple):
     pace_mph: float
 
 
-class Viewpoints:
+def why_no_viewpoints(survey: Survey, split: Split) -> str | None:
+    if reason := survey.within(split.training).why_no_replay():
+        return reason
+    if not any(survey.yaw_scales):
+        return "the images do not confirm the turns in the log. Record a whole lap."
+    if not (survey.driving & split.validation).any():
+        return "the car is not driving in the held-out rows. Record a lap without stopping."
+    return None
+
+
+class Viewpoints(Recipe):
+    table_name = "moved views"
+    balances_validation = False
+    pace_mph: float
+
     def __init__(self, survey: Survey, settings: TrainSettings) -> None:
         self.survey, self._settings, self.usable = survey, settings, survey.driving
         recording, line = survey.recording, survey.line
         self.mirrors = [_mirrors(line, recording.source == each, settings) for each in range(len(recording.names))]
         self.is_mirrored = np.array(self.mirrors)[recording.source]
+        self.mirrors_any = any(self.mirrors)
+        self.one_sided = line.keeps_a_lane & ~self.is_mirrored
         # Only the road's middle is the same line in a mirror.
         self.line_m = line.right_m + line.middle_m * self.is_mirrored
         self._line_rad = survey.slant_rad(self.line_m)
@@ -64,9 +93,9 @@ class Viewpoints:
         rows, zeros = np.arange(len(survey.recording)), np.zeros(len(survey.recording))
         turned = self.aim.steering(rows, zeros, zeros - 1 / FOCAL_LENGTH_PX)
         self._steering_per_px = turned - self.aim.steering(rows, zeros, zeros)
+        self.summary = self._summary()
 
-    @property
-    def summary(self) -> str:
+    def _summary(self) -> str:
         lines = [f"Recipe: {VIEWPOINTS}."]
         for number, (name, habits) in enumerate(zip(self.survey.recording.names, self.habits, strict=True)):
             mirroring = "mirrored" if self.mirrors[number] else "not mirrored"
@@ -88,17 +117,21 @@ class Viewpoints:
     def wanders(self, among: Flags) -> bool:
         return bool(self.survey.line.right_m[among & self.usable].std() > _WANDERS_FROM_M)
 
-    def table(self, among: Flags, rng: np.random.Generator | None) -> Samples:
-        """With no `rng`, the table for validation, which is the same every time."""
+    def table(self, among: Flags, rng: np.random.Generator) -> Samples:
         rows = np.flatnonzero(among & self.usable)
-        if rng is None:
-            rng = np.random.default_rng(0)
-            rows, pitch_rad = rng.choice(rows, _VALIDATION_SAMPLES), np.zeros(_VALIDATION_SAMPLES)
-        else:
-            effort = 2 if self.wanders(among) else 1
-            most = self._settings.samples_per_epoch or effort * _SAMPLES_PER_EPOCH
-            count = min(most, effort * _MOST_DRAWS_PER_ROW * len(rows))
-            rows, pitch_rad = rng.choice(rows, count, p=self._weights(rows)), rng.uniform(*_PITCH_RANGE_RAD, count)
+        effort = 2 if self.wanders(among) else 1
+        most = self._settings.samples_per_epoch or effort * _SAMPLES_PER_EPOCH
+        count = min(most, effort * _MOST_DRAWS_PER_ROW * len(rows))
+        rows = rng.choice(rows, count, p=self._weights(rows))
+        pitch_rad = rng.uniform(*_PITCH_RANGE_RAD, count)
+        return self._scattered(rows, pitch_rad, rng)
+
+    def validation_table(self, among: Flags) -> Samples:
+        rng = np.random.default_rng(0)
+        rows = rng.choice(np.flatnonzero(among & self.usable), _VALIDATION_SAMPLES)
+        return self._scattered(rows, np.zeros(len(rows)), rng)
+
+    def _scattered(self, rows: Indices, pitch_rad: Floats, rng: np.random.Generator) -> Samples:
         # By default, the turn that moves the aiming point a metre sideways.
         given_deg = self._settings.heading_deg
         deviation_rad = 1 / self._look_ahead_m[rows] if given_deg is None else math.radians(given_deg)
@@ -112,16 +145,43 @@ class Viewpoints:
         camera = np.array([self.survey.nearest_camera(*place) for place in zip(rows, offset_m, strict=True)], int)
         return Samples(rows, camera, offset_m, heading_rad, pitch_rad, self.aim.steering(rows, offset_m, heading_rad))
 
-    def for_balance(self, samples: Samples, among: Flags) -> dict[str, Any]:
+    def leading_up_to(self, last: Samples, rows: Indices, rng: np.random.Generator) -> Samples:
+        """The poses of a car that ends at the last one."""
+        behind_m = self.survey.distance_m[rows[:, -1:]] - self.survey.distance_m[rows]
+        turn_rad = np.clip(rng.normal(size=(len(rows), 1)), -2, 2) * _OWN_TURN_DEVIATION_PER_M * behind_m
+        offset_m = last.offset_m[:, None] - (last.heading_rad[:, None] - turn_rad / 2) * behind_m
+        heading_rad = last.heading_rad[:, None] - turn_rad
+        return self.views(rows.ravel(), offset_m.ravel(), heading_rad.ravel(), last.pitch_rad.repeat(rows.shape[1]))
+
+    def labels(self, among: Flags) -> Floats:
+        rows = np.flatnonzero(among)
+        return np.where(self.usable[rows], self.aim.steering(rows, *np.zeros((2, len(rows)))), np.nan)
+
+    def stages(self, among: Flags) -> dict[str, Floats]:
         return {}
 
-    def for_augment(self, row: int) -> dict[str, Any]:
+    def pictures(self, usual: Preprocessing) -> Preprocessing:
+        return replace(usual, crop_top_px=self.crop_top_px, stretched=True)
+
+    def first_try(self, among: Flags) -> FirstTry | None:
+        driven_m = sum(map(self.survey.length_m, self.survey.stretches))
+        if self.is_winding and (driven_m > _MOST_WINDING_M or self.wanders(among)):
+            return None
+        epochs, samples = _ON_A_WINDING_ROAD if self.is_winding else _ON_A_GENTLE_ROAD
+        # The farther it aims, the less steering a miss is.
+        look_ahead_m = max(each.look_ahead_m for each in self.habits)
+        return FirstTry(epochs, samples, float(steering_for(pursuit_curvature(_GOOD_MISS_M, look_ahead_m))) ** 2)
+
+    def for_balance(self, samples: Samples, among: Flags) -> dict[str, Floats]:
+        return {}
+
+    def for_augment(self, row: int) -> dict[str, float]:
         unmirrored = {} if self.is_mirrored[row] else {"flip_chance": 0.0}
         return {"shift_steering_per_px": float(self._steering_per_px[row])} | unmirrored
 
     def _weights(self, rows: Indices) -> Floats:
         """Bends count for more, and so does a small recording beside a large one, such as corrections."""
-        source, bend = self.survey.recording.source[rows], self.bend_ahead[rows]
+        source, bend = self.survey.recording.source[rows], self.aim.bend_ahead[rows]
         weights = (bend + 2 * bend.mean() + 1e-6) / np.sqrt(np.bincount(source)[source])
         return weights / weights.sum()
 
