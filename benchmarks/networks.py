@@ -9,7 +9,8 @@ import numpy as np
 from benchmarks.harness import round_trips_ms, running
 from benchmarks.round_trip import median_ms
 from ghostlap.arrays import Image
-from ghostlap.pilot import CompiledModel, load_model
+from ghostlap.pilot import Model, load_model
+from ghostlap.pilot.runtimes import SequenceRuntime
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import decode_frame, read_jpeg
 from ghostlap.recordings.recording import state_at
@@ -18,9 +19,9 @@ from ghostlap.samples.streams import Moment, stream_input
 _ROUNDS = 3
 
 
-def step_over_encoding(model: CompiledModel, frames: list[Image]) -> float | None:
+def step_over_encoding(model: Model, frames: list[Image]) -> float | None:
     """A whole step's time, over that of preparing one frame's inputs and encoding them."""
-    if model.window.is_single_frame or model.info is None:
+    if not isinstance(model.runtime, SequenceRuntime) or model.info is None:
         return None
     history, window, clock = model.new_history(), model.window, itertools.count()
     preprocessing, state = model.info.preprocessing, state_at(20.0)
@@ -29,7 +30,7 @@ def step_over_encoding(model: CompiledModel, frames: list[Image]) -> float | Non
     def encode(frame: Image) -> None:
         moments[:] = *moments[1:], Moment(next(clock) * window.interval_s, preprocessing.crop_and_resize(frame), state)
         for name in window.streams:
-            model.run(name, stream_input(name, moments, preprocessing, window.interval_s))
+            model.runtime.run(name, stream_input(name, moments, preprocessing, window.interval_s))
 
     def step(frame: Image) -> None:
         history.step(frame, next(clock) * window.interval_s, state)

@@ -16,8 +16,8 @@ from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.open_loop import measure
 from ghostlap.geometry.camera import Camera
 from ghostlap.importing.importer import import_model
-from ghostlap.networks.inspection import ONNX_SUFFIX
-from ghostlap.pilot import CompiledModel, load_model
+from ghostlap.networks.model_file import ONNX_SUFFIX
+from ghostlap.pilot import Model, load_model
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
@@ -57,7 +57,7 @@ class Agreement(NamedTuple):
         return self.correlation >= 0.95 and self.difference <= 0.35
 
 
-def agreement(model: CompiledModel, authors: CompiledModel, recording: Recording) -> Agreement:
+def agreement(model: Model, authors: Model, recording: Recording) -> Agreement:
     rows = np.linspace(0, len(recording) - 1, _COMPARED_ROWS).astype(int)
     frames = [recording.frame(row, camera) for row in rows for camera in Camera if recording.has_camera(camera)[row]]
     ours, theirs = (np.array([each(frame) for frame in frames]) for each in (model, authors))
@@ -86,7 +86,7 @@ def compare_imports(models: dict[Path, str], searched_on: Recording, compared_on
 def compare_driving(models: dict[Path, str], ours: list[Path], recordings: list[Recording], folder: Path) -> None:
     replays, track = [ReplayCourse(make_survey(each), each) for each in recordings], TrackCourse(TrackSettings())
 
-    def report(label: str, model: CompiledModel) -> None:
+    def report(label: str, model: Model) -> None:
         usual = [len(run(model, each, Conditions()).interventions) for each in replays]
         wider = [len(run(model, replace(each, limit_m=_WIDER_LIMIT_M), Conditions()).interventions) for each in replays]
         open_loop, built_in = measure(model, recordings[0]), run(model, track, Conditions(speed_mph=15))

@@ -14,19 +14,21 @@ import numpy as np
 import pytest
 
 from ghostlap.errors import GhostlapError
+from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.importing import ImportOptions, open_model
 from ghostlap.importing.importer import USUAL_SHAPES
-from ghostlap.importing.their_files import open_model
+from ghostlap.importing.reading import read_stored
 from ghostlap.importing.their_networks import open_networks
 from ghostlap.importing.upgrading import upgrade_layer
 from ghostlap.networks.backend import keras
-from ghostlap.networks.model_file import load_keras
+from ghostlap.networks.saving import load_keras
 
 OLD = Path(__file__).parent / "data" / "old_keras"
 OUTPUTS = json.loads((OLD / "outputs.json").read_text())
 
 
 def outputs_of(path, lambdas=None):
-    [network] = open_networks(path, lambdas or {}, USUAL_SHAPES)
+    [network] = open_networks(read_stored(path), lambdas or {}, USUAL_SHAPES)
     pictures = np.random.RandomState(0).randint(0, 256, (2, *network.shape)).astype(np.float32)
     return np.ravel([network.outputs(picture) for picture in pictures])
 
@@ -65,7 +67,7 @@ def test_a_small_file_cannot_ask_for_a_vast_layer(tmp_path):
     path = Path(shutil.copy(OLD / "keras2_code.h5", tmp_path))
     edit_config(path, lambda config: config["layers"][-1]["config"].update(units=10**8))
     with pytest.raises(GhostlapError, match="far more than it can be"):
-        open_model(path, {"prepare": "none"})
+        open_model(path, ImportOptions(lambdas={"prepare": "none"}))
 
 
 def test_either_half_of_a_pair_opens_it_whatever_its_suffix(tmp_path):
@@ -98,7 +100,7 @@ def test_a_file_with_no_input_shape_gets_the_one_that_its_weights_fit(tmp_path, 
         tmp_path / "m.h5"
     )
     edit_config(tmp_path / "m.h5", lambda config: (config["layers"].pop(0), config.pop("build_input_shape")))
-    [network] = open_networks(tmp_path / "m.h5", {}, USUAL_SHAPES)
+    [network] = open_networks(read_stored(tmp_path / "m.h5"), {}, USUAL_SHAPES)
     assert network.shape == shape and not open_model(tmp_path / "m.h5").shape_is_stored
 
 
@@ -110,8 +112,8 @@ def test_a_lambda_that_would_act_is_named_and_never_run(tmp_path):
     with pytest.raises(GhostlapError, match='--lambda "prepare='):
         open_model(path)
     with pytest.raises(GhostlapError, match="no layer 'other'"):
-        open_model(path, {"other": "none"})
-    load_keras(open_model(path, {"prepare": "crop 60:-25, grey"}))
+        open_model(path, ImportOptions(lambdas={"other": "none"}))
+    load_keras(read_stored(path).checked({"prepare": "crop 60:-25, grey"}, FRAME_SHAPE))
     assert not witness.exists()
 
 

@@ -33,7 +33,7 @@ from ghostlap.grading.results import RESULT_NAME, Drive, Result, load_result, sa
 from ghostlap.grading.roster import Submission, read_roster
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import weights_digest
-from ghostlap.networks.inspection import INFO_ATTRIBUTE
+from ghostlap.networks.model_file import INFO_ATTRIBUTE
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.track_world import TrackCourse
@@ -408,11 +408,11 @@ def grading_process(folder, *options, **more):
 
 @pytest.mark.slow
 def test_a_real_class_from_end_to_end(tmp_path):
-    from ghostlap.networks.inspection import inspect_model
-    from ghostlap.networks.model_file import load_network
+    from ghostlap.importing import open_model
+    from ghostlap.networks.saving import load_network
 
     # The shipped network without its preprocessing is what a student would save.
-    own = inspect_model(LAKE_MODEL)
+    own = open_model(LAKE_MODEL)
     load_network(own).save(tmp_path / "bare.h5")
     bare, steps = (tmp_path / "bare.h5").read_bytes(), "crop 60:135, yuv, resize 66x200, x/127.5 - 1"
     # The exam takes only the steering.

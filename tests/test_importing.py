@@ -1,6 +1,5 @@
 """Other people's models, from their file to the road."""
 
-import argparse
 import errno
 import shutil
 import zlib
@@ -19,16 +18,15 @@ from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.files import CACHE_VARIABLE
+from ghostlap.importing import ImportOptions, open_model
 from ghostlap.importing.importer import import_model
-from ghostlap.importing.options import ready_to_use
 from ghostlap.importing.steps import in_words, stated_recipe, states_the_picture
 from ghostlap.importing.submissions import model_candidates, prepare_model, weights_digest
-from ghostlap.importing.their_files import open_model
-from ghostlap.importing.their_networks import KerasNetwork
+from ghostlap.importing.their_networks import TheirKeras
 from ghostlap.networks.backend import keras
-from ghostlap.networks.model_file import load_keras, load_network, with_preprocessing
-from ghostlap.networks.runtime import Runtime
-from ghostlap.pilot.compiled import load_model
+from ghostlap.networks.litert import LiteRtNetwork
+from ghostlap.networks.saving import load_keras, load_network, with_preprocessing
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.road.survey import make_survey
@@ -133,21 +131,23 @@ def test_drive_prints_the_command_and_takes_the_steps(theirs, capsys):
 
 
 def test_an_import_for_driving_is_kept_and_bears_a_bad_cache(theirs, tmp_path, monkeypatch, capsys):
-    arguments = argparse.Namespace(recording=None, preprocess="crop 60:135", lambdas=[])
+    def imported():
+        return open_model(theirs, ImportOptions(preprocess="crop 60:135"), print)
+
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
-    written_ns = (entry := ready_to_use(theirs, arguments)).stat().st_mtime_ns
-    assert ready_to_use(theirs, arguments).stat().st_mtime_ns == written_ns
+    written_ns = (entry := imported().path).stat().st_mtime_ns
+    assert imported().path.stat().st_mtime_ns == written_ns
     whole = entry.read_bytes()
     with h5py.File(entry, "r+") as file:
         kernels = []
         file.visititems(lambda name, item: kernels.append(item) if "kernel" in name else None)
         kernels[-1][...] = 0
     assert entry.read_bytes() != whole
-    assert weights_digest(ready_to_use(theirs, arguments)) == weights_digest(theirs)
+    assert weights_digest(imported().path) == weights_digest(theirs)
     entry.write_bytes(b"bit rot")
     for cache in (tmp_path / "cache", theirs / "not a folder"):
         monkeypatch.setenv(CACHE_VARIABLE, str(cache))
-        assert open_model(ready_to_use(theirs, arguments)).info.preprocessing.kept_rows == 75
+        assert imported().info.preprocessing.kept_rows == 75
     assert capsys.readouterr().out.count('--preprocess "crop 60:135, rgb, resize 8x16"') == 5
 
 
@@ -257,12 +257,12 @@ def test_one_of_several_outputs_steers_with_its_scale_and_offset(laps, tmp_path)
 def test_a_guess_that_is_not_clear_is_not_written(laps, tmp_path, monkeypatch):
     """With the noise, many recipes follow the road equally well, and no two steer alike."""
     path, lines = linear_model(tmp_path / "theirs.h5", road_kernel(16, 32, [6, 6, 6])), []
-    outputs = KerasNetwork.outputs
+    outputs = TheirKeras.outputs
 
     def noisy(network, picture):
         return outputs(network, picture) + np.random.default_rng(zlib.crc32(picture.tobytes())).normal(0, 0.2)
 
-    monkeypatch.setattr(KerasNetwork, "outputs", noisy)
+    monkeypatch.setattr(TheirKeras, "outputs", noisy)
     with pytest.raises(GhostlapError, match="no recipe clearly wins"):
         import_model(path, tmp_path / "out.h5", recording=load_recordings(laps), report=lines.append)
     assert "steers otherwise" in "".join(lines) and not (tmp_path / "out.h5").exists()
@@ -380,4 +380,6 @@ def test_exports_steer_as_their_source(tmp_path, monkeypatch):
         keras.models.load_model(path)(np.float32([frame, frame]))[0] for path in (LAKE_MODEL, "lake.keras")
     )
     assert np.array_equal(same, expected) and open_model("lake.keras").info.bend_head
-    assert Runtime((tmp_path / "lake.tflite").read_bytes()).run(frame) == pytest.approx(np.array(expected), abs=1e-4)
+    assert LiteRtNetwork((tmp_path / "lake.tflite").read_bytes()).run(frame) == pytest.approx(
+        np.array(expected), abs=1e-4
+    )

@@ -19,10 +19,10 @@ from ghostlap.importing.arithmetic import NotPlain, read_arithmetic
 from ghostlap.importing.bytecode import read_function
 from ghostlap.importing.code_layers import replace_code
 from ghostlap.importing.importer import import_model
+from ghostlap.importing.stand_ins import StandIn
 from ghostlap.importing.steps import read_steps, stated_recipe
 from ghostlap.networks.backend import keras
 from ghostlap.networks.export import tf
-from ghostlap.networks.stand_ins import StandIn
 from ghostlap.pilot import load_model
 from tests.lambdas import FOLLOWED, NOT_FOLLOWED, as_keras_saves, defined
 

@@ -15,12 +15,11 @@ from ghostlap import pilot
 from ghostlap.cli import run_command
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.importing.their_files import open_model
+from ghostlap.importing import open_model
 from ghostlap.networks import guards
 from ghostlap.networks.backend import keras
 from ghostlap.networks.export import compile_model
-from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import load_keras, with_preprocessing
+from ghostlap.networks.saving import load_keras, with_preprocessing
 from ghostlap.pilot import load_model
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from tests.helpers import ROOT, SEQUENCE_MODEL, SHARED, TINY_MODEL, needs_shared, road_frame, run_script, script
@@ -81,7 +80,7 @@ def test_the_saved_layers_differ_from_training_by_at_most_a_grey_level_for_a_bac
 
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
 def test_format_1_opens_whole(suffix):
-    file = inspect_model(TINY_MODEL.with_suffix(suffix))
+    file = open_model(TINY_MODEL.with_suffix(suffix))
     assert (file.info.pace_mph, file.info.preprocessing.crop_top_px, list(file.info.trained_frames)) == (21, 50, [7, 9])
     assert file.info.bend_head == (1, 0, 0, 0.25)
     # Its weights add up the mean Y, U and V of the cropped frame.
@@ -91,7 +90,7 @@ def test_format_1_opens_whole(suffix):
 
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
 def test_format_2_opens_whole(suffix):
-    file = inspect_model(SEQUENCE_MODEL.with_suffix(suffix))
+    file = open_model(SEQUENCE_MODEL.with_suffix(suffix))
     assert (file.info.window.steps, file.info.window.interval_s, file.info.data_set.name) == (3, 0.1, "simulator")
     assert (file.info.pace_mph, list(file.info.trained_frames), file.info.preprocessing.colour) == (21, [7, 9], "grey")
     # It gives the newest picture's mean, less the oldest's.
@@ -175,9 +174,9 @@ def test_a_broken_install_passes_through_compiling(monkeypatch):
     def fail(*_):
         raise BrokenInstall("no runtime")
 
-    monkeypatch.setattr("ghostlap.networks.export.Runtime", fail)
+    monkeypatch.setattr("ghostlap.networks.litert.LiteRtNetwork.load", fail)
     with pytest.raises(BrokenInstall, match=r"^no runtime$"):
-        compile_model(inspect_model(TINY_MODEL))
+        compile_model(open_model(TINY_MODEL))
 
 
 def test_a_warm_start_leaves_tensorflow_unimported():
@@ -203,23 +202,23 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
 
 
 def test_an_export_that_differs_from_keras_is_refused(monkeypatch):
-    monkeypatch.setattr("ghostlap.networks.runtime.Runtime.run", lambda *_: [0.9])
+    monkeypatch.setattr("ghostlap.networks.litert.LiteRtNetwork.run", lambda *_: [0.9])
     with pytest.raises(GhostlapError, match="steers differently"):
-        compile_model(inspect_model(TINY_MODEL))
+        compile_model(open_model(TINY_MODEL))
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
     with h5py.File(copy, "r+") as file:
         file.attrs["ghostlap"] = json.dumps({"format_version": 99})
     with pytest.raises(GhostlapError, match="Upgrade ghostlap"):
-        inspect_model(copy)
+        open_model(copy)
 
 
 def test_links_to_other_files_are_not_followed(copy):
     with h5py.File(copy, "r+") as file:
         file["model_weights/extra"] = h5py.ExternalLink(str(TINY_MODEL), "/")
     with pytest.raises(GhostlapError, match="points to data elsewhere"):
-        inspect_model(copy)
+        open_model(copy)
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])

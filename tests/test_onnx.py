@@ -9,11 +9,10 @@ import pytest
 import ghostlap
 from ghostlap.cli import run_command
 from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.importing import open_model
 from ghostlap.importing.submissions import prepare_model, weights_digest
-from ghostlap.importing.their_files import open_model
 from ghostlap.networks.backend import keras
-from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import count_parameters
+from ghostlap.networks.saving import count_parameters
 from tests.helpers import LAKE_MODEL, SEQUENCE_MODEL, road_frame
 
 onnx = pytest.importorskip("onnx")
@@ -84,7 +83,7 @@ def test_one_that_needs_steps_is_imported_scored_and_prepared(channels_first, la
     assert run_command("evaluate", ["model.imported.onnx", "--track", "lake", "--laps", "0.01", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)
     with pytest.raises(GhostlapError, match="cannot be trained"):
-        inspect_model("model.imported.onnx")
+        open_model("model.imported.onnx", for_training=True)
 
 
 @pytest.mark.slow
@@ -95,7 +94,7 @@ def test_an_export_steers_as_keras_does_and_keeps_its_description(tmp_path):
     model, frames = ghostlap.load_model(path), [road_frame(bend) for bend in (-0.4, 0.1, 0.4)]
     expected = np.ravel(keras.models.load_model(LAKE_MODEL)(np.float32(frames)))
     assert [model(frame) for frame in frames] == pytest.approx(expected, abs=1e-3) and np.ptp(expected) > 0.02
-    assert model.pace_mph == inspect_model(LAKE_MODEL).info.pace_mph
+    assert model.pace_mph == open_model(LAKE_MODEL).info.pace_mph
     assert run_command("model", [str(SEQUENCE_MODEL), "--export", "-o", str(tmp_path / "other.onnx")]) == 1
 
 

@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 
 from ghostlap import GhostlapError, load_model, load_recordings
 from ghostlap.files import CACHE_VARIABLE
+from ghostlap.importing import open_model
 from ghostlap.networks import export
 from ghostlap.networks.backend import keras
-from ghostlap.networks.inspection import inspect_model
+from ghostlap.networks.litert import NETWORK, LiteRtNetwork
 from ghostlap.networks.quantise import quicker_versions
-from ghostlap.networks.runtime import NETWORK, Runtime
 from ghostlap.recordings.images import encode_frame
 from ghostlap.road import survey, survey_cache
 from ghostlap.server import transport
@@ -34,7 +34,7 @@ layers = keras.layers
 
 
 def difference_from_keras(path, frames):
-    model, in_keras = load_model(path), export.load_bounded(inspect_model(path))
+    model, in_keras = load_model(path), export.load_bounded(open_model(path))
     expected = np.clip(in_keras.predict_on_batch(np.array(frames, np.float32))[:, 0], -1, 1)
     assert expected.std() > 0.03
     return np.abs([model(frame) for frame in frames] - expected).max()
@@ -62,12 +62,12 @@ def test_a_saved_model_can_be_named_by_its_own_file():
 
 
 def test_floats_are_kept_where_rounding_would_change_the_steering(monkeypatch):
-    rounded = export.compile_model(inspect_model(LAKE_MODEL))[NETWORK]
+    rounded = export.compile_model(open_model(LAKE_MODEL))[NETWORK]
     monkeypatch.setattr(export, "ROUNDING_TOLERANCE", 1e-5)
-    exact = export.compile_model(inspect_model(LAKE_MODEL))[NETWORK]
-    picture = inspect_model(LAKE_MODEL).info.preprocessing.prepare_unrounded(road_frame(0.2))
+    exact = export.compile_model(open_model(LAKE_MODEL))[NETWORK]
+    picture = open_model(LAKE_MODEL).info.preprocessing.prepare_unrounded(road_frame(0.2))
     versions = (rounded, exact, next(quicker_versions(exact)))
-    by_rounded, by_exact, by_first = (Runtime(each).run(picture)[0] for each in versions)
+    by_rounded, by_exact, by_first = (LiteRtNetwork(each).run(picture)[0] for each in versions)
     assert by_first == by_rounded != by_exact
 
 
@@ -78,7 +78,7 @@ def test_rounding_spares_shared_kernels_and_survives_dead_filters():
     last.set_weights([last.get_weights()[0] * [0, 1, 1, 1, 1], np.zeros(5)])
     exact, runtime = export._convert(export._trace(model, [(8, 8, 4)]))
     [rounded], example = quicker_versions(exact), np.random.default_rng(0).normal(size=(8, 8, 4))
-    assert 0 < np.abs(Runtime(rounded).run(example) - runtime.run(example)).max() < 0.05
+    assert 0 < np.abs(LiteRtNetwork(rounded).run(example) - runtime.run(example)).max() < 0.05
 
 
 def test_the_demo_drives_with_no_tensorflow_and_an_empty_cache(tmp_path):

@@ -1,19 +1,22 @@
 import argparse
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
+from ghostlap.cli.import_options import add_import_options, read_import_options
 from ghostlap.cli.reading import read_recordings
 from ghostlap.cli.train_options import own_file
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
+from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.importing import open_model, require_raw_frame
 from ghostlap.importing.importer import import_model
-from ghostlap.importing.options import add_foreign_options, ready_to_use, stated_lambdas
-from ghostlap.importing.their_files import import_suffixes, open_model, read_model, require_raw_frame
+from ghostlap.importing.reading import import_suffixes, read_stored
 from ghostlap.networks import adopting
 from ghostlap.networks.architecture import Architecture, Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
-from ghostlap.networks.inspection import ONNX_SUFFIX
+from ghostlap.networks.model_file import ONNX_SUFFIX
 from ghostlap.networks.onnx_file import count_weights
 from ghostlap.own_code import OwnFunction
 from ghostlap.samples.preprocessing import Preprocessing
@@ -39,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write MODEL for other programs (default: as -o's name says, or else litert)",
     )
     parser.add_argument("-o", "--output", type=Path, help="(default: in this folder, named after MODEL)")
-    add_foreign_options(parser)
+    add_import_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -56,7 +59,9 @@ def run(arguments: argparse.Namespace) -> None:
         _export(Path(arguments.model), arguments)
     else:
         name, model_py = arguments.model or arguments.arch, own_file(arguments, "model")
-        _summarise(str(model_py) if model_py and name == DEFAULT_ARCHITECTURE else name, stated_lambdas(arguments))
+        _summarise(
+            str(model_py) if model_py and name == DEFAULT_ARCHITECTURE else name, read_import_options(arguments).lambdas
+        )
 
 
 def _default_plan(architecture: Architecture) -> Plan:
@@ -74,7 +79,7 @@ def _list() -> None:
         print(f"{name:17}{build_network(name, plan).count_params():11,}  {given:42}{architecture.purpose}")
 
 
-def _summarise(name: str, lambdas: dict[str, str]) -> None:
+def _summarise(name: str, lambdas: Mapping[str, str]) -> None:
     if name in ARCHITECTURES:
         print(f"{name}, untrained")
         build_network(name, _default_plan(ARCHITECTURES[name])).summary()
@@ -85,8 +90,8 @@ def _summarise(name: str, lambdas: dict[str, str]) -> None:
         print(f"{Path(name).name}, untrained")
         network.summary()
         return
-    file = open_model(name, lambdas)
-    if file.suffix == ONNX_SUFFIX:
+    file = read_stored(Path(name)).checked(lambdas, FRAME_SHAPE)
+    if file.is_onnx:
         print(f"{name} is an ONNX model with {count_weights(file.content):,} weights.")
     else:
         from ghostlap.networks.export import load_bounded
@@ -96,13 +101,13 @@ def _summarise(name: str, lambdas: dict[str, str]) -> None:
 
 
 def _import(source: Path, arguments: argparse.Namespace) -> None:
-    output = arguments.output or Path(f"{source.stem}.imported{import_suffixes(read_model(source)[1])[0]}")
+    output = arguments.output or Path(f"{source.stem}.imported{import_suffixes(read_stored(source).contents)[0]}")
     info = import_model(
         source,
         output,
         recording=read_recordings(arguments, [arguments.recording]) if arguments.recording else None,
         preprocess=arguments.preprocess,
-        lambdas=stated_lambdas(arguments),
+        lambdas=read_import_options(arguments).lambdas,
         report=print,
         progress=True,
     )
@@ -116,7 +121,7 @@ def _export(source: Path, arguments: argparse.Namespace) -> None:
     check_output(output, *suffixes)
     if output.exists() and source.exists() and output.samefile(source):
         raise GhostlapError(f"{output} is the original, which is never changed. Choose another name with -o.")
-    file = open_model(ready_to_use(source, arguments))
+    file = open_model(source, read_import_options(arguments), print)
     require_raw_frame(file)
 
     from ghostlap.networks.export import export_keras, export_litert, export_onnx

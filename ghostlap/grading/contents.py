@@ -19,7 +19,7 @@ from striprtf.striprtf import rtf_to_text
 from ghostlap.errors import GhostlapError
 from ghostlap.grading.roster import Submission
 from ghostlap.networks.guards import MAX_MODEL_BYTES
-from ghostlap.networks.inspection import CONFIG_MEMBER, WEIGHTS_MEMBER
+from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER
 from ghostlap.recordings.driving_log import read_text
 from ghostlap.zips import OTHER_ARCHIVES, Allowance, BadZip, Zip, is_hidden
 

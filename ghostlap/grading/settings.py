@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import psutil
 
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation import Conditions
+from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.scene import DEFAULT_LIGHT, LIGHTS
 from ghostlap.sim.track import TRACK_NAMES, is_track_name

@@ -8,18 +8,13 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ghostlap.arrays import Floats
+from ghostlap.api.evaluating import evaluate_one_drive
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install, first_line
-from ghostlap.evaluation import Conditions, Evaluation
-from ghostlap.evaluation.closed_loop import run
-from ghostlap.evaluation.findings import Trial
-from ghostlap.evaluation.open_loop import measure
-from ghostlap.evaluation.scores import Scores
-from ghostlap.evaluation.verdict import judge
+from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.grading.contents import DISK_IS_FULL, STATEMENT_NAME, Contents, copy_out, stated_steps
@@ -27,8 +22,10 @@ from ghostlap.grading.limits import end_with
 from ghostlap.grading.results import Drive, Result, save_result
 from ghostlap.grading.settings import Exam
 from ghostlap.importing.submissions import model_candidates, model_files, prepare_model, weights_digest
-from ghostlap.pilot import BadOutput, CompiledModel, Model
-from ghostlap.pilot.models import Follower, Prediction
+from ghostlap.networks.litert import Parts
+from ghostlap.pilot import BadOutput, Model
+from ghostlap.pilot.history import History
+from ghostlap.pilot.runtimes import Follower, Prediction, Runtime
 from ghostlap.recordings import Recording
 from ghostlap.sim.track import TrackSettings, load_track
 from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
@@ -53,30 +50,23 @@ class Job(NamedTuple):
     output: Path
 
 
-class _OnlyDrive(Trial):
-    """The conditions are the teacher's, so the verdict tries no others. Those drives would double the time.
-
-    It is told that no change makes a difference, and so names only the causes that the graded drive shows.
-    """
-
-    def again(self, changes: list[dict[str, Any]], most_m: float) -> list[Scores]:
-        return [self.scores] * len(changes)
-
-
-class _SteeringOnly(CompiledModel):
+class _SteeringOnly(Runtime):
     """The exam takes a model's steering and nothing else. One that claimed a bend everywhere would crawl round."""
 
-    def __init__(self, model: CompiledModel, name: str) -> None:
-        Model.__init__(self, name, model.info)
-        self._model, self.path, self.parts = model, model.path, model.parts
-        self.named_as = (Path(model.path.name),)
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.kind = runtime.kind
+
+    @property
+    def parts(self) -> Parts:
+        return self._runtime.parts
 
     def follow(self) -> Follower:
-        predict = self._model.follow()
+        predict = self._runtime.follow()
         return lambda frame, time_s: Prediction(predict(frame, time_s).steering)
 
-    def run(self, part: str, example: np.ndarray) -> Floats:
-        return self._model.run(part, example)
+    def new_history(self) -> History:
+        return self._runtime.new_history()
 
 
 def grade_submission(job: Job) -> Result:
@@ -97,7 +87,9 @@ def grade_submission(job: Job) -> Result:
                 preprocessing_from=prepared.decided_by,
                 preprocessing=prepared.statement,
             )
-            model = _SteeringOnly(prepared.model, job.name)
+            assert prepared.model.path
+            runtime = _SteeringOnly(prepared.model.runtime)
+            model = replace(prepared.model, name=job.name, runtime=runtime, named_as=(Path(prepared.model.path.name),))
             _refuse_if_too_slow(model, job)
             result = replace(result, drives=[_drive(model, track, job) for track in job.exam.tracks])
     except Exception as error:  # Whatever else goes wrong belongs in this student's row.
@@ -165,9 +157,9 @@ def _drive(model: Model, track: str, job: Job) -> Drive:
     exam, stem = job.exam, track.replace(":", "-")
     course = TrackCourse(TrackSettings(track, exam.laps, exam.light))
     conditions = Conditions(speed_mph=exam.speed_mph, delay_s=exam.delay_s)
-    trial = _OnlyDrive(model, course, conditions, run(model, course, conditions), measure(model, course.examples))
-    scores, verdict = trial.scores, judge(trial)
-    evaluation = Evaluation(model, course, conditions, trial.open_loop, verdict, trace=trial.trace)
+    evaluation = evaluate_one_drive(model, course, conditions)
+    scores, verdict = evaluation.scores, evaluation.verdict
+    assert scores
     return Drive(
         track,
         scores.interventions,

@@ -7,12 +7,12 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output, writing
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.importing.exam import BUILT_IN_TRACKS, Exam, built_in_exam
+from ghostlap.importing.reading import import_suffixes, read_stored, require_raw_frame
 from ghostlap.importing.recipes import RAW_FRAME
 from ghostlap.importing.search import CLEAR_CHANCE, Ranking, Trial, search, steer_alike
 from ghostlap.importing.steps import FORM, Recipe, is_unchecked, stated_recipe, states_the_picture
-from ghostlap.importing.their_files import TheirFile, import_suffixes, open_model, require_raw_frame
 from ghostlap.importing.their_networks import TheirNetwork, open_networks
-from ghostlap.networks.inspection import WHICH_OUTPUT, blaming
+from ghostlap.networks.model_file import WHICH_OUTPUT, blaming
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.recordings import Recording
 
@@ -45,8 +45,9 @@ def import_model(
     """Its preprocessing is stated, or searched for on a recording, or else it must take the raw frame."""
     steps, is_stated = preprocess or "none", states_the_picture(preprocess)
     stated_shape = stated_recipe(steps, None).preprocessing.input_shape
-    file = open_model(source, lambdas, stated_shape)
-    if not isinstance(file, TheirFile):
+    stored = read_stored(source)
+    file = stored.checked(lambdas or {}, stated_shape)
+    if file.info:
         raise GhostlapError(f"{source} is a ghostlap model, and knows its own preprocessing. Use it as it is.")
     check_output(output, *import_suffixes(file))
     if output.exists() and any(output.samefile(each) for each in file.sources):
@@ -55,7 +56,7 @@ def import_model(
         require_raw_frame(file)
     exam = Exam.of_recording(recording) if recording else None
     shapes = USUAL_SHAPES if exam and not is_stated else (stated_shape,)
-    networks = {each.shape: each for each in open_networks(source, lambdas or {}, shapes)}
+    networks = {each.shape: each for each in open_networks(stored, lambdas or {}, shapes)}
     remarks: list[str] = []
 
     def remark(line: str) -> None:

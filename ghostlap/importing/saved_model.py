@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ghostlap.errors import GhostlapError
+from ghostlap.importing.contents import LFS_POINTER, Contents, start_of, what_it_is
 from ghostlap.networks import guards
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import Contents, blaming, start_of
 from ghostlap.networks.lazy import h5py
-from ghostlap.networks.other_files import LFS_POINTER, what_it_is
+from ghostlap.networks.model_file import blaming
 
-GRAPH_FILE, _METADATA_FILE = "saved_model.pb", "keras_metadata.pb"
+GRAPH_FILE = "saved_model.pb"
+_METADATA_FILE = "keras_metadata.pb"
 # The numbers of the protocol buffers' fields that lead to the whole model's JSON. Until TensorFlow 2.4 it was in the
 # graph's file.
 _WAYS_TO_JSON = {_METADATA_FILE: (1, 5), GRAPH_FILE: (2, 7, 1, 4, 3)}
@@ -31,8 +32,12 @@ def saved_model_at(path: Path) -> Path | None:
     return found[0].parent if len(found) == 1 else None
 
 
+def files_of_saved_model(folder: Path) -> tuple[Path, ...]:
+    return (*folder.glob("*.pb"), *folder.glob("variables/variables.*"))
+
+
 def read_saved_model(folder: Path) -> Contents:
-    files = [*folder.glob("*.pb"), *folder.glob("variables/variables.*")]
+    files = files_of_saved_model(folder)
     if not all(path.is_file() and path.resolve().is_relative_to(folder.resolve()) for path in files):
         raise GhostlapError("it points to data elsewhere, which ghostlap never follows. Copy its files into it.")
     if sum(path.stat().st_size for path in files) > guards.MAX_MODEL_BYTES:

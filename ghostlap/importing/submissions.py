@@ -13,12 +13,14 @@ import h5py
 import numpy as np
 
 from ghostlap.errors import GhostlapError
+from ghostlap.importing.contents import Contents
 from ghostlap.importing.importer import Report, import_model
+from ghostlap.importing.opening import open_model
+from ghostlap.importing.reading import import_suffixes, read_stored
 from ghostlap.importing.saved_model import GRAPH_FILE
-from ghostlap.importing.their_files import import_suffixes, open_model, read_model
-from ghostlap.networks.inspection import ONNX_SUFFIX, Contents, blaming
+from ghostlap.networks.model_file import ONNX_SUFFIX, blaming
 from ghostlap.networks.onnx_file import weights_of
-from ghostlap.pilot import CompiledModel, load_model, require_steering
+from ghostlap.pilot import Model, load_model, require_steering
 from ghostlap.recordings import Recording
 
 MAX_FILES_LOOKED_AT = 200_000
@@ -36,7 +38,7 @@ _MOST_COLOUR_WEIGHTS = 16
 
 class PreparedModel(NamedTuple):
     # `model.path` opens in any process with `load_model`, and needs no options.
-    model: CompiledModel
+    model: Model
     # The file that was chosen.
     source: Path
     decided_by: Literal["own file", "stated", "searched", "raw frame"]
@@ -57,7 +59,7 @@ def prepare_model(
     `remark` gets each sentence of the search and the check, also when they end in a refusal.
     """
     source = _the_model_in(source) if source.is_dir() else source
-    _, contents, _ = read_model(source)
+    contents = read_stored(source).contents
     if contents.info or (contents.suffix == ONNX_SUFFIX and open_model(source).info):
         model = load_model(source, check=require_steering)
         return PreparedModel(model, source, "own file", "the model file holds its preprocessing")
@@ -145,7 +147,7 @@ def _the_model_in(folder: Path) -> Path:
 
 def weights_digest(path: Path) -> str:
     """Equal for copies of a model, even if they were renamed, saved in another format, or imported."""
-    _, contents, _ = read_model(path)
+    contents = read_stored(path).contents
     with blaming(path):
         tensors = [np.sort(each.astype(np.float32), axis=None) for each in _weights(contents)]
     # An import adds a small layer that mixes the colours, and may add two of mostly zeros that resize.

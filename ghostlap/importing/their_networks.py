@@ -8,20 +8,19 @@ import numpy as np
 from ghostlap.arrays import Floats
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.importing.arithmetic import Affine
+from ghostlap.importing.reading import StoredModel
 from ghostlap.importing.steps import FORM, Recipe
-from ghostlap.importing.their_files import TheirFile, open_model
-from ghostlap.importing.upgrading import Shape
 from ghostlap.networks.architecture import NETWORK_LAYER
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import ONNX_SUFFIX, blaming
 from ghostlap.networks.lazy import keras
+from ghostlap.networks.litert import LiteRtNetwork
+from ghostlap.networks.model_file import ModelFile, Shape, blaming
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.onnx_file import INFO_KEY, STEPS_KEY, OnnxRuntime, is_channels_first, with_metadata
-from ghostlap.networks.runtime import WHOLE, Runtimes
+from ghostlap.networks.onnx_file import INFO_KEY, STEPS_KEY, OnnxNetwork, is_channels_first, with_metadata
 
 
-class KerasNetwork:
-    def __init__(self, file: TheirFile) -> None:
+class TheirKeras:
+    def __init__(self, file: ModelFile) -> None:
         from ghostlap.networks.export import load_bounded
 
         self._theirs, shape = load_bounded(file), file.input_shape
@@ -31,15 +30,15 @@ class KerasNetwork:
         with blaming(file.path):
             if self.shape[2] not in (1, 3):
                 raise GhostlapError(f"its input of shape {shape} is not one picture. Use a model of single frames.")
-        self._runtimes = Runtimes({WHOLE: with_tensorflow("ghostlap.networks.export:check_as_it_is", file, True)})
+        self._compiled = LiteRtNetwork(with_tensorflow("ghostlap.networks.export:check_as_it_is", file, True))
         self.output_count = len(self.outputs(np.zeros(self.shape, np.float32)))
 
     def outputs(self, picture: Floats) -> Floats:
-        return self._runtimes.of_part[WHOLE].run(picture.transpose(2, 0, 1) if self._channels_first else picture)
+        return self._compiled.run(picture.transpose(2, 0, 1) if self._channels_first else picture)
 
     def save(self, path: Path, info: ModelInfo, recipe: Recipe) -> None:
         from ghostlap.networks.fixed_layers import mixed
-        from ghostlap.networks.model_file import joined_outputs, save_model
+        from ghostlap.networks.saving import joined_outputs, save_model
 
         picture, self._theirs.name = keras.Input(self.shape, name="picture"), "imported"
         given = keras.layers.Permute((3, 1, 2))(picture) if self._channels_first else picture
@@ -51,10 +50,10 @@ class KerasNetwork:
         save_model(keras.Model(picture, steering, name=NETWORK_LAYER), path, info)
 
 
-class OnnxNetwork:
-    def __init__(self, file: TheirFile) -> None:
+class TheirOnnx:
+    def __init__(self, file: ModelFile) -> None:
         with blaming(file.path):
-            runtime = OnnxRuntime(file.content)
+            runtime = OnnxNetwork(file.content)
         self._content, self.shape = file.content, file.input_shape
         self.outputs, self.output_count = runtime.run, runtime.output_count
 
@@ -62,17 +61,16 @@ class OnnxNetwork:
         path.write_bytes(with_metadata(self._content, {INFO_KEY: info.to_json(), STEPS_KEY: str(recipe)}))
 
 
-TheirNetwork = KerasNetwork | OnnxNetwork
+TheirNetwork = TheirKeras | TheirOnnx
 
 
-def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, ...]) -> Iterator[TheirNetwork]:
+def open_networks(stored: StoredModel, lambdas: Mapping[str, str], shapes: tuple[Shape, ...]) -> Iterator[TheirNetwork]:
     """With the file's own input shape, or else with each of those that fits its weights."""
     errors = []
     for shape in shapes:
-        file = open_model(path, lambdas, shape)
-        assert isinstance(file, TheirFile)
+        file = stored.checked(lambdas, shape)
         try:
-            yield OnnxNetwork(file) if file.suffix == ONNX_SUFFIX else KerasNetwork(file)
+            yield TheirOnnx(file) if file.is_onnx else TheirKeras(file)
         except GhostlapError as error:
             if file.shape_is_stored or isinstance(error, BrokenInstall):
                 raise
@@ -81,6 +79,6 @@ def open_networks(path: Path, lambdas: Mapping[str, str], shapes: tuple[Shape, .
             return
     if len(errors) == len(shapes):
         raise GhostlapError(
-            f"{path} stores no input shape, and its weights fit none that was tried. State it with --preprocess "
+            f"{stored.path} stores no input shape, and its weights fit none that was tried. State it with --preprocess "
             f'"{FORM}". ({errors[0]})'
         ) from errors[0]

@@ -1,6 +1,6 @@
 """What the usual functions of TensorFlow and Keras would do to a picture, written down as a program.
 
-`ghostlap.networks.stand_ins` makes built-in layers of the program. Anything that is not known here raises `NotPlain`.
+`stand_ins` makes built-in layers of the program. Anything that is not known here raises `NotPlain`.
 """
 
 import operator

@@ -1,11 +1,26 @@
-"""Rewriting a model's JSON for Keras 3: old layers get today's words, and built-in layers take the place of code."""
+"""Rewriting a model of any Keras for Keras 3: old layers get today's words, and built-in layers replace code."""
 
+import hashlib
+import io
+import json
+import re
+import zipfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.code_layers import CODE_LAYERS, MAX_CODE_LAYERS, Entry, replace_code
+from ghostlap.importing.contents import Contents
+from ghostlap.networks.guards import dicts_in, refuse_code
+from ghostlap.networks.lazy import h5py
+from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER, ModelFile, Shape
 
+if TYPE_CHECKING:
+    import keras
+
+# It also marks kernels that have been turned already.
+_UPGRADED_VERSION = "3.0.0"
 _CLASS_NAMES = {
     "Convolution2D": "Conv2D",
     "AtrousConvolution2D": "Conv2D",
@@ -29,10 +44,68 @@ _KEYS = {
 _IDLE_KEYS = {"init", "input_dim", "input_dtype", "input_length", "batch_input_shape", "ragged", "dtype", "time_major"}
 _IDLE_ENDINGS = ("_initializer", "_regularizer", "_constraint", "_init")
 
-Shape = tuple[int, ...]
+
+def upgraded(
+    path: Path, contents: Contents, sources: tuple[Path, ...], lambdas: Mapping[str, str], assumed_shape: Shape
+) -> ModelFile:
+    """It is rewritten in memory. `assumed_shape` fills in what the file does not store of its input's size."""
+    config = contents.checked_config()
+    if not (isinstance(config, dict) and config.get("class_name") in ("Sequential", "Model", "Functional")):
+        raise GhostlapError("it is not a Sequential or functional Keras model. Rebuild it as one of those.")
+    entries = list(dicts_in(config))
+    stored_shape = _stored_input_shape(config)
+    if any(each.get("class_name") == "StandIn" for each in entries):
+        raise GhostlapError("it has a layer of the class StandIn, a name that ghostlap keeps for itself. Rename it.")
+    output_first = {each["name"] for each in entries if "nb_row" in each and each.get("dim_ordering") == "th"}
+    # Only Keras 3 has `batch_shape` and writes a layer's dtype as a policy.
+    is_keras_3 = any("batch_shape" in each or each.get("class_name") == "DTypePolicy" for each in entries)
+    shape = _completed(stored_shape, assumed_shape)
+    _upgrade_config(config, is_keras_3, not is_keras_3 and _is_tensorflow_1(config, contents), lambdas, shape)
+    refuse_code(config)
+    if contents.suffix == ".keras":
+        content = _as_zip(config, contents.weights)
+    else:
+        if config["class_name"] == "Sequential":
+            # From an .h5 file, Keras builds a Sequential only if one of its layers is written in the older way.
+            config["config"]["layers"][0].pop("module", None)
+        content = _as_hdf5(config, contents.weights, output_first)
+    return ModelFile(
+        path,
+        content,
+        contents.suffix,
+        sha256=hashlib.sha256(json.dumps(config).encode() + contents.weights).hexdigest(),
+        info=None,
+        sources=sources,
+        input_shape=shape,
+        shape_is_stored=shape == stored_shape,
+        keras_reader=_read_upgraded,
+    )
 
 
-def upgrade(
+def _read_upgraded(path: Path) -> "keras.Model":
+    # That module loads Keras, and a process that only drives must be able to name this function.
+    from ghostlap.importing.stand_ins import read_with_stand_ins
+
+    return read_with_stand_ins(path)
+
+
+def _is_tensorflow_1(config: Entry, contents: Contents) -> bool:
+    """Keras alone ran on nothing later until 2.3. The copy inside TensorFlow ends its version with -tf."""
+    with h5py.File(io.BytesIO(contents.weights)) as file:
+        version = _text(config.get("keras_version") or file.attrs.get("keras_version", "1.0.0"))
+    return contents.suffix == ".h5" and bool(re.fullmatch(r"([01]\.\d+|2\.[012])\.\d+", version))
+
+
+def _completed(stored: tuple[int | None, ...] | None, assumed: Shape) -> Shape:
+    """The stored shape, with the assumed one's sizes where it has none."""
+    if stored is None:
+        return assumed
+    if len(stored) != len(assumed):
+        raise GhostlapError(f"its input of shape {stored} is not one picture. Use a model that takes a single frame.")
+    return tuple(int(size or other) for size, other in zip(stored, assumed, strict=True))
+
+
+def _upgrade_config(
     model: Entry, is_keras_3: bool, is_tensorflow_1: bool, stated: Mapping[str, str], input_shape: Shape
 ) -> None:
     """`stated` says, by name, what layers do. `input_shape` is written in as the model's own."""
@@ -82,7 +155,7 @@ def _layers_of(model: Entry) -> Iterator[Entry]:
         yield layer
 
 
-def stored_input_shape(model: Entry) -> tuple[int | None, ...] | None:
+def _stored_input_shape(model: Entry) -> tuple[int | None, ...] | None:
     """Without the batch's axis."""
     configs = [layer["config"] for layer in _layers_of(model) if isinstance(layer["config"], dict)]
     shapes = [config.get(key) for config in configs[:1] for key in ("batch_shape", "batch_input_shape")]
@@ -179,3 +252,44 @@ def _references(value: Any) -> Iterator[list[Any]]:
 
 def _gone(config: dict[str, Any], what: str) -> GhostlapError:
     return GhostlapError(f"its layer {str(config.get('name'))[:60]!r} {what}, which Keras 3 cannot. Train a new model.")
+
+
+def _as_zip(config: Entry, weights: bytes) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(CONFIG_MEMBER, json.dumps(config))
+        archive.writestr(WEIGHTS_MEMBER, weights)
+    return buffer.getvalue()
+
+
+def _as_hdf5(config: Entry, weights: bytes, output_first_layers: set[str]) -> bytes:
+    """`weights` is a whole model or its weights alone. The named layers' kernels are in Keras 1's "th" order."""
+    buffer = io.BytesIO()
+    with h5py.File(io.BytesIO(weights)) as source, h5py.File(buffer, "w") as target:
+        source.copy(source.get("model_weights", source), target, "model_weights")
+        target.attrs["model_config"], target.attrs["keras_version"] = json.dumps(config), _UPGRADED_VERSION
+        group = target["model_weights"]
+        kernels: dict[str, Any] = {}
+        group.visititems(lambda name, item: kernels.update({name: item}) if getattr(item, "ndim", 0) == 4 else None)
+        # Keras 1 names no backend, but TensorFlow's names end in :0.
+        is_theano = _text(source.attrs.get("backend", "")) == "theano" or any(name.endswith("_W") for name in kernels)
+        if _text(source.attrs.get("keras_version", "")) == _UPGRADED_VERSION:
+            is_theano = False
+        if is_theano and any(map(_pads_unevenly, dicts_in(config))):
+            raise GhostlapError("Theano padded its strided layers otherwise than Keras 3 can. Train a new model.")
+        for name, dataset in kernels.items():
+            kernel, path = dataset[()], name.removesuffix(":0").removesuffix("_W")
+            if any(path.endswith(f"/{layer}") for layer in output_first_layers):
+                kernel = kernel.transpose(2, 3, 1, 0)
+            del group[name]
+            # Theano's convolution turns its kernel round.
+            group[name] = kernel[::-1, ::-1] if is_theano else kernel
+    return buffer.getvalue()
+
+
+def _pads_unevenly(layer: dict[str, Any]) -> bool:
+    return layer.get("padding") == "same" and max(layer.get("strides") or [1]) > 1
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)

@@ -23,20 +23,20 @@ from ghostlap.networks.architecture import HEAD_LAYER, NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.bend_head import with_bend_head
 from ghostlap.networks.child import with_tensorflow
-from ghostlap.networks.inspection import ModelFile, blaming, contents_of
-from ghostlap.networks.model_file import (
+from ghostlap.networks.litert import NETWORK, WHOLE, LiteRtNetwork, Parts
+from ghostlap.networks.model_file import ModelFile, blaming
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.parts import encoder_of, head_of, remade
+from ghostlap.networks.probes import input_shapes, probes_for
+from ghostlap.networks.quantise import quicker_versions
+from ghostlap.networks.quiet import native_logs_hidden
+from ghostlap.networks.saving import (
     check_output_is_steering,
     joined_outputs,
     load_keras,
     misfit,
     write_model,
 )
-from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.parts import encoder_of, head_of, remade
-from ghostlap.networks.probes import input_shapes, probes_for
-from ghostlap.networks.quantise import quicker_versions
-from ghostlap.networks.quiet import native_logs_hidden
-from ghostlap.networks.runtime import NETWORK, WHOLE, Parts, Runtime
 from ghostlap.samples.preprocessing import HUE_SPACES
 from ghostlap.samples.windows import Window
 
@@ -94,7 +94,7 @@ def _compile_for_driving(
     exact = _steering(runtime, examples)
     _require_agreement(exact[: len(frames)], expected)
     for quicker in quicker_versions(compiled):
-        if np.abs(_steering(Runtime(quicker), examples) - exact).max() <= ROUNDING_TOLERANCE:
+        if np.abs(_steering(LiteRtNetwork(quicker), examples) - exact).max() <= ROUNDING_TOLERANCE:
             return {part: quicker}
     return {part: compiled}
 
@@ -105,7 +105,7 @@ def _harshened(frame: Floats) -> Floats:
     return np.clip(100 + 1.6 * (frame[:, ::-1] - 100) + grain, 0, 255).astype(np.float32)
 
 
-def _steering(runtime: Runtime, examples: list[Floats]) -> Floats:
+def _steering(runtime: LiteRtNetwork, examples: list[Floats]) -> Floats:
     return np.array([runtime.run(example)[0] for example in examples])
 
 
@@ -116,7 +116,7 @@ def _require_agreement(actual: Floats, expected: Floats) -> None:
 
 def load_bounded(file: ModelFile) -> keras.Model:
     """Keras sets memory aside for each weight before it looks at the stored one, so this counts them as they come."""
-    values_left = guards.stored_values(contents_of(file.content).weights) + _UNSAVED_VALUES
+    values_left = guards.stored_values(file.hdf5_weights()) + _UNSAVED_VALUES
 
     def count(layer: keras.Layer, *arguments: Any, shape: Any = None, **_: Any) -> None:
         nonlocal values_left
@@ -167,7 +167,7 @@ def export_onnx(file: ModelFile, path: Path) -> list[Path]:
     if file.info:
         content = onnx_file.with_metadata(content, {onnx_file.INFO_KEY: replace(file.info, bend_head=None).to_json()})
     try:
-        runtime = onnx_file.OnnxRuntime(onnx_file.checked_graph(content, frames.shape[1:]).content)
+        runtime = onnx_file.OnnxNetwork(onnx_file.checked_graph(content, frames.shape[1:]).content)
     except GhostlapError as error:
         raise GhostlapError(f"ONNX cannot hold every layer of {file.path}. Export it to LiteRT instead.") from error
     if not np.allclose(np.ravel([runtime.run(frame) for frame in frames]), expected, TOLERANCE, TOLERANCE):
@@ -276,13 +276,15 @@ def _refuse_vast_graph(graph: Any) -> None:
             raise GhostlapError(f"its step {node.name[-100:]!r} {problem}. Use a smaller or simpler network.")
 
 
-def _convert(traced: Any) -> tuple[bytes, Runtime]:
+def _convert(traced: Any) -> tuple[bytes, LiteRtNetwork]:
     converter = lite.TFLiteConverter.from_concrete_functions([traced])
     # Straight from memory. On Windows, a SavedModel cannot be written where the path has letters outside ASCII.
     converter.experimental_lower_to_saved_model = False
     try:
         compiled = converter.convert()
-        return compiled, Runtime(compiled)
+        network = LiteRtNetwork(compiled)
+        network.load()
+        return compiled, network
     except (ImportError, MemoryError, GhostlapError):
         raise
     except Exception as error:  # The converter has no common error type.

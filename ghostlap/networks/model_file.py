@@ -1,162 +1,96 @@
-"""Saving and loading the model file: a plain Keras model, with a description beside it."""
+"""A model file that has passed its checks. Nothing here loads Keras: `saving` does that."""
 
-import random
-import tempfile
-import traceback
+import io
 import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import h5py
-import numpy as np
-
-from ghostlap.errors import GhostlapError, first_line
-from ghostlap.files import writing
-from ghostlap.networks.adopting import described, refuse_code
-from ghostlap.networks.architecture import NETWORK_LAYER, as_input
-from ghostlap.networks.backend import keras
-from ghostlap.networks.fixed_layers import filtered, in_hue_space
-from ghostlap.networks.inspection import INFO_ATTRIBUTE, INFO_MEMBER, ONNX_SUFFIX, WHICH_OUTPUT, ModelFile
+from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install
+from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.normalisation import renew_statistics, with_constant_statistics
-from ghostlap.networks.onnx_file import count_weights
-from ghostlap.networks.probes import answers_of, input_shapes, probes_for
-from ghostlap.networks.stand_ins import StandIn, without_stand_ins
-from ghostlap.samples.preprocessing import HUE_SPACES, Preprocessing
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
+from ghostlap.samples.windows import SINGLE_FRAME, Window
 
-_SPARE_BYTES = 2_000_000
-# The file and its source do the same arithmetic.
-_READ_BACK_TOLERANCE = 1e-4
-# Keras's functions that put the weights into layers that it has built, for .h5 and for .keras.
-_WEIGHT_READERS = ("load_weights_from_hdf5_group", "_raise_loading_failure")
+if TYPE_CHECKING:
+    import keras
 
+MODEL_SUFFIXES = (".h5", ".keras")
+ONNX_SUFFIX = ".onnx"
+ZIP_SIGNATURE = b"PK\x03\x04"
+# Where the description is, in an .h5 file and in a .keras file.
+INFO_ATTRIBUTE = "ghostlap"
+INFO_MEMBER = "ghostlap.json"
+CONFIG_MEMBER = "config.json"
+WEIGHTS_MEMBER = "model.weights.h5"
+WHICH_OUTPUT = 'its output is not one steering value. State which one steers, counting from 0: --preprocess "output N".'
+COPY_AGAIN = "Copy it again, or train a new model."
 
-def with_preprocessing(network: keras.Model, preprocessing: Preprocessing) -> keras.Model:
-    layers = keras.layers
-    frame = keras.Input(preprocessing.frame_shape, name="frame")
-    rows = (preprocessing.crop_top_px, preprocessing.crop_bottom_px)
-    picture = layers.Cropping2D((rows, (preprocessing.crop_left_px, preprocessing.crop_right_px)), name="crop")(frame)
-    if preprocessing.colour in HUE_SPACES and preprocessing.colour_first:
-        picture = in_hue_space(picture, preprocessing.colour)
-    if preprocessing.axis_filters is None:
-        picture = layers.Resizing(preprocessing.height_px, preprocessing.width_px, name="resize")(picture)
-    else:
-        picture = filtered(picture, *preprocessing.axis_filters, names=("resize_rows", "resize_columns"))
-    if preprocessing.colour in HUE_SPACES and not preprocessing.colour_first:
-        picture = in_hue_space(picture, preprocessing.colour)
-    matrix = preprocessing.colour_matrix
-    colour = layers.Conv2D(len(matrix), 1, trainable=False, name="colour")
-    steering = network(colour(picture))
-    colour.set_weights([matrix[:, :3].T[None, None], matrix[:, 3]])
-    return keras.Model(frame, steering, name="ghostlap")
+Shape = tuple[int, ...]
 
 
-def save_model(network: keras.Model, path: Path, info: ModelInfo | None = None) -> None:
-    """Without `info`, the network is a user's own Keras model."""
-    if info is None:
-        network, info = described(network)
-        refuse_code(network, path.suffix)
-    # The same layers without their optimiser, which would triple the file.
-    bare = keras.Model(as_input(network.inputs), network.outputs[0], name=NETWORK_LAYER)
-    with writing(path) as scratch:
-        write_model(
-            with_preprocessing(bare, info.preprocessing) if info.window.is_single_frame else bare, info, scratch
-        )
+@dataclass(frozen=True)
+class ModelFile:
+    """The bytes are held so that the file can change on disk while they are in use."""
+
+    path: Path
+    # What Keras 3 or ONNX Runtime can load. For someone else's model, that is not the file's own bytes.
+    content: bytes = field(repr=False)
+    # ".h5", ".keras" or ".onnx", by content and not by name.
+    suffix: str
+    sha256: str
+    # None for a model that ghostlap did not write.
+    info: ModelInfo | None
+    # The files that it came from: two if the network and its weights were saved apart, and more for a SavedModel.
+    sources: tuple[Path, ...]
+    # The rest is for someone else's model, whose file may store no size for its picture.
+    input_shape: Shape = FRAME_SHAPE
+    shape_is_stored: bool = True
+    # Takes the place of Keras's own reader, and is given a file of `content`.
+    keras_reader: Callable[[Path], "keras.Model"] | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
+    @property
+    def window(self) -> Window:
+        return self.info.window if self.info else SINGLE_FRAME
+
+    @property
+    def data_set(self) -> DataSet:
+        return self.info.data_set if self.info else SIMULATOR
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.suffix == ONNX_SUFFIX
+
+    def hdf5_weights(self) -> bytes:
+        if not self.content.startswith(ZIP_SIGNATURE):
+            return self.content
+        with zipfile.ZipFile(io.BytesIO(self.content)) as archive:
+            return archive.read(WEIGHTS_MEMBER)
 
 
-def write_model(model: keras.Model, info: ModelInfo | None, path: Path) -> None:
-    """Every Keras file is written here. Give a scratch path, since the file may be refused once it is read back."""
-    # HDF5 does not recover from a full disk. A plain write of more than it will need fails cleanly.
-    path.write_bytes(bytes(4 * model.count_params() + len(info.to_json() if info else "") + _SPARE_BYTES))
-    path.unlink()
-    with_constant_statistics(model).save(path)
-    if info and path.suffix == ".keras":
-        with zipfile.ZipFile(path, "a") as archive:
-            archive.writestr(INFO_MEMBER, info.to_json())
-    elif info:
-        with h5py.File(path, "r+") as file:
-            file.attrs[INFO_ATTRIBUTE] = info.to_json()
-    _require_same_steering(model, info, path)
-
-
-def _require_same_steering(source: keras.Model, info: ModelInfo | None, path: Path) -> None:
-    """The file is read as plain Keras reads it, with none of the repairs of `load_keras`."""
-    other_file = "Write a .keras file instead, or replace" if path.suffix != ".keras" else "Replace"
-    next_step = f"{other_file} the network's least usual layer."
-    # New layers draw their seeds from `random`, which would change a seeded training.
-    state = random.getstate()
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Put the file's name to whatever goes wrong in the block."""
     try:
-        saved = keras.models.load_model(path, compile=False, safe_mode=True)
-    except Exception as error:  # Keras raises many kinds for a file that it cannot read.
-        raise GhostlapError(
-            f"Keras cannot read the saved network back ({first_line(error)}), so no file was written. {next_step}"
-        ) from error
-    finally:
-        random.setstate(state)
-    first, *_, last = probes_for(input_shapes(source, info), info)
-    batch = [np.concatenate(pair) for pair in zip(first, last, strict=True)]
-    actual, expected = answers_of(saved, batch), answers_of(source, batch)
-    if not np.allclose(actual, expected, _READ_BACK_TOLERANCE, _READ_BACK_TOLERANCE, equal_nan=True):
-        raise GhostlapError(
-            f"Saved as {path.suffix} and read back, the network steers differently, so no file was written. {next_step}"
-        )
+        with explaining_broken_install():
+            yield
+    except (BrokenInstall, ImportError):
+        raise
+    except MemoryError as error:
+        raise GhostlapError(f"There is not enough memory for {path}. Close other programs.") from error
+    except GhostlapError as error:
+        raise GhostlapError(f"Cannot use {path}: {error}") from error
+    except Exception as error:  # A damaged file makes the libraries raise almost anything.
+        raise GhostlapError(f"{path} is damaged or cut off. {COPY_AGAIN}") from error
 
 
-def load_keras(file: ModelFile) -> keras.Model:
-    if file.suffix == ONNX_SUFFIX:
-        raise GhostlapError(f"{file.path} is an ONNX model, and this needs a Keras model. Use one of those.")
-    with tempfile.TemporaryDirectory() as folder:
-        # Keras picks its reader by the suffix, and must see the very bytes that were inspected.
-        copy = Path(folder, "model" + file.suffix)
-        copy.write_bytes(file.content)
-        try:
-            model = keras.models.load_model(
-                copy, None if file.info else {"StandIn": StandIn}, compile=False, safe_mode=True
-            )
-            renew_statistics(model)
-            return without_stand_ins(model)
-        except Exception as error:  # Keras raises many kinds for a file that it cannot read.
-            if any(frame.name in _WEIGHT_READERS for frame in traceback.extract_tb(error.__traceback__)):
-                raise misfit(file, f"Keras says: {first_line(error).rstrip('.')}") from error
-            raise GhostlapError(
-                f"Keras cannot load {file.path} ({first_line(error)}). "
-                "It is damaged, or has a layer that Keras 3 lacks. State what such a layer does with --lambda."
-            ) from error
-
-
-def misfit(file: ModelFile, detail: str) -> GhostlapError:
-    """For weights that do not fit the layers. Someone else's model may have come in two files."""
-    match getattr(file, "sources", ()):
-        case [first, second]:
-            return GhostlapError(
-                f"Cannot use {first}: it and {second.name} are of different networks ({detail}). "
-                "Put the JSON and the weights that were saved together in one folder, under one name."
-            )
-    return GhostlapError(f"Cannot use {file.path}: its weights do not fit its layers ({detail}). Copy the file again.")
-
-
-def check_output_is_steering(model: keras.Model) -> None:
-    if [tuple(tensor.shape[1:]) for tensor in model.outputs] not in ([(1,)], [()]):
-        raise GhostlapError(WHICH_OUTPUT)
-
-
-def joined_outputs(model: keras.Model, given: Any) -> Any:
-    """All of its outputs for that input, side by side."""
-    outputs = [keras.layers.Reshape((-1,))(each) for each in keras.tree.flatten(model(given))]
-    return keras.layers.Concatenate()(outputs) if len(outputs) > 1 else outputs[0]
-
-
-def load_network(file: ModelFile) -> keras.Model:
-    """The trainable part of a ghostlap model."""
-    model = load_keras(file)
-    try:
-        return model if model.name == NETWORK_LAYER else model.get_layer(NETWORK_LAYER)
-    except ValueError as error:
-        raise GhostlapError(f"{file.path} has lost the network that ghostlap saved in it. Train afresh.") from error
-
-
-def count_parameters(file: ModelFile) -> int:
-    """Those of the network, without the fixed ones that preprocess."""
-    if file.suffix == ONNX_SUFFIX:
-        return count_weights(file.content)
-    return int((load_network(file) if file.info else load_keras(file)).count_params())
+def __getattr__(name: str) -> "keras.Model":  # SHIM
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(__import__("importlib").import_module("ghostlap" + ".networks.saving"), name)

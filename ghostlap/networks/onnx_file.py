@@ -11,6 +11,7 @@ import numpy as np
 from ghostlap.arrays import Floats
 from ghostlap.errors import BrokenInstall, GhostlapError, first_line
 from ghostlap.networks import guards
+from ghostlap.networks.model_file import Shape
 
 # In the file's metadata: a `ModelInfo`, and for an import the steps that ghostlap takes around the graph.
 INFO_KEY, STEPS_KEY = "ghostlap", "ghostlap_steps"
@@ -20,8 +21,6 @@ _OWN_DOMAINS = ("", "ai.onnx")
 # Before this version of the operators, the library cannot tell the size of PyTorch's x.view(x.size(0), -1).
 _FIRST_SIZED_OPSET = 14
 _EXPORT_AGAIN = "Export it again"
-
-Shape = tuple[int, ...]
 
 
 def library(name: str) -> Any:
@@ -204,7 +203,7 @@ def _work_for_each_value(node: Any, shapes: dict[str, Shape]) -> int:
     return math.prod(size for each in node.attribute if each.name == "kernel_shape" for size in each.ints)
 
 
-class OnnxRuntime:
+class OnnxNetwork:
     """A checked graph, run on one picture at a time. Several threads may use it."""
 
     def __init__(self, content: bytes) -> None:

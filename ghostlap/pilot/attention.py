@@ -9,9 +9,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
+from ghostlap.networks.litert import NETWORK, WHOLE
 from ghostlap.networks.quiet import native_logs_hidden
-from ghostlap.networks.runtime import NETWORK, WHOLE
-from ghostlap.pilot.models import CompiledModel
+from ghostlap.pilot.model import Model
 
 _COLOUR_CHANNELS = 3
 _HIGHLIGHT = np.array([255, 60, 200], np.uint8)
@@ -21,13 +21,15 @@ _NOT_A_FEATURE_MAP = re.compile("zero_padding|permute|resize_|fixed_")
 class Attention:
     """Reads the feature maps out of the compiled model, so it needs no TensorFlow. For one thread at a time."""
 
-    def __init__(self, model: CompiledModel) -> None:
-        if not model.parts:
-            raise GhostlapError(f"{model.name} is an ONNX model, so its attention cannot be drawn.")
+    def __init__(self, model: Model) -> None:
+        parts = model.runtime.parts
+        if not parts:
+            raise GhostlapError(f"{model.name} is {model.runtime.kind}, so its attention cannot be drawn.")
         if model.info is None:
             raise GhostlapError(f"{model.name} does not say how it crops, so its attention cannot be drawn.")
-        self._preprocessing, self._takes_raw_frame = model.info.preprocessing, WHOLE in model.parts
-        compiled = model.parts.get(WHOLE) or model.parts.get(NETWORK) or model.parts.get("picture")
+        self._preprocessing = model.info.preprocessing
+        self._takes_raw_frame = WHOLE in parts
+        compiled = parts.get(WHOLE) or parts.get(NETWORK) or parts.get("picture")
         if compiled is None:
             raise GhostlapError(f"{model.name} looks at motion, not at a picture, so its attention cannot be drawn.")
         with native_logs_hidden(), warnings.catch_warnings(action="ignore"):

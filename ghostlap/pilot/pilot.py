@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from ghostlap.arrays import Image
 from ghostlap.geometry.car import TOP_SPEED_MPH
-from ghostlap.pilot.compiled import AnyModel, load_model
-from ghostlap.pilot.models import CompiledModel, Model, require_steering
+from ghostlap.pilot.loading import AnyModel, load_model
+from ghostlap.pilot.model import Model, require_steering
 from ghostlap.pilot.speed import SpeedController, bend_speed_mph
 from ghostlap.pilot.throttle import LearnedSpeed
 from ghostlap.settings import Settings, setting
@@ -39,7 +39,7 @@ class Pilot:
     """Drives one car. Pilots may share a model."""
 
     def __init__(
-        self, model: AnyModel, settings: PilotSettings | None = None, throttle_model: CompiledModel | None = None
+        self, model: AnyModel, settings: PilotSettings | None = None, throttle_model: Model | None = None
     ) -> None:
         self.model = load_model(model)
         require_steering(self.model)

@@ -5,8 +5,9 @@ import math
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import MPS_PER_MPH
-from ghostlap.networks.inspection import ModelFile
-from ghostlap.pilot.models import BadOutput, CompiledModel
+from ghostlap.networks.model_file import ModelFile
+from ghostlap.pilot.model import Model
+from ghostlap.pilot.runtimes import BadOutput
 from ghostlap.recordings.recording import state_at
 
 # A standing car looks like one that should go on standing, and on the track there is nothing to wait for.
@@ -15,8 +16,8 @@ CRAWL_MPH = 7.0
 _LEASH_MPH = 5.0
 
 
-def require_acceleration(model: CompiledModel | ModelFile) -> None:
-    if not (model.info and model.info.window.target == "acceleration"):
+def require_acceleration(model: Model | ModelFile) -> None:
+    if model.window.target != "acceleration":
         raise GhostlapError(
             f"{model.name} does not predict acceleration, so it cannot work the pedals. "
             "To train one, give the train command --arch accel-fusion."
@@ -26,7 +27,7 @@ def require_acceleration(model: CompiledModel | ModelFile) -> None:
 class LearnedSpeed:
     """Adds up the model's accelerations into a speed, which the usual controller then holds."""
 
-    def __init__(self, model: CompiledModel) -> None:
+    def __init__(self, model: Model) -> None:
         require_acceleration(model)
         self._history = model.new_history()
         self._target_mph: float | None = None

@@ -1,15 +1,36 @@
-"""Saying what a file is when it is no model that ghostlap reads, and how to get one that is."""
+"""What a file holds, found without Keras: a model's layers and weights, or else what it is and how to get a model."""
 
 import io
+import json
 import pickletools
 import re
 import zipfile
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
+from ghostlap.commands import command
+from ghostlap.errors import GhostlapError
+from ghostlap.networks import guards
+from ghostlap.networks.lazy import h5py
+from ghostlap.networks.model_file import (
+    CONFIG_MEMBER,
+    COPY_AGAIN,
+    INFO_ATTRIBUTE,
+    INFO_MEMBER,
+    ONNX_SUFFIX,
+    WEIGHTS_MEMBER,
+    ZIP_SIGNATURE,
+)
+
+Kind = Literal["ONNX", "HDF5", "zip", "JSON"]
+
+_HDF5_SIGNATURE = b"\x89HDF"
+# The field that holds the format's version, and then one of the fields that can come next.
+_ONNX_SIGNATURE = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 # Enough for the first names in a pickle.
-START_BYTES = 65_536
+_START_BYTES = 65_536
 LFS_POINTER = b"version https://git-lfs"
 _OLD_PYTORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 _PICKLES_BEFORE_OLD_PYTORCH = 3
@@ -52,6 +73,90 @@ _BY_SUFFIX = {
 }
 
 
+class Contents(NamedTuple):
+    # The layers, as JSON. None in a file of weights alone.
+    config: str | bytes | None
+    # An HDF5 file, or a whole ONNX file. Empty in a JSON file.
+    weights: bytes
+    # How Keras must be given them, or ".onnx".
+    suffix: str
+    info: str | None = None
+
+    def checked_config(self) -> Any:
+        if self.config is None or len(self.config) > guards.MAX_CONFIG_BYTES:
+            limit_mb = guards.MAX_CONFIG_BYTES // 10**6
+            raise GhostlapError(f"its list of layers is missing, or over {limit_mb} MB. Use a smaller model.")
+        config = json.loads(self.config)
+        # Udacity's first drive.py wanted the JSON text to be saved as a JSON string.
+        config = json.loads(config) if isinstance(config, str) else config
+        guards.refuse_vast_layers(config, self.weights)
+        return config
+
+
+def read_file(path: Path) -> bytes:
+    if not path.is_file():
+        # A checkpoint is named by its folder, or by what its files' names begin with.
+        path = next(filter(Path.is_file, (Path(f"{path}.index"), *path.glob("*.index"))), path)
+    if not path.is_file():
+        what = "is not a file" if path.exists() else "does not exist"
+        raise GhostlapError(f"The model {path} {what}. Check the name, or make one: {command('train', 'LAPS')}")
+    if path.stat().st_size > guards.MAX_MODEL_BYTES:
+        raise GhostlapError(f"{path} is over the limit of {guards.MAX_MODEL_BYTES // 10**9} GB. Use a smaller model.")
+    try:
+        if kind_of(path) is None:
+            raise GhostlapError(f"Cannot use {path}: {what_it_is(path, start_of(path))}")
+        return path.read_bytes()
+    except OSError as error:
+        raise GhostlapError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+
+
+def start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_START_BYTES)
+
+
+def kind_of(path: Path) -> Kind | None:
+    start = start_of(path)[:4096]
+    if _ONNX_SIGNATURE.match(start):
+        return "ONNX"
+    if start.startswith((_HDF5_SIGNATURE, ZIP_SIGNATURE)):
+        return "HDF5" if start.startswith(_HDF5_SIGNATURE) else "zip"
+    text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    is_keras = b"class_name" in text and not any(key in text for key in (b'"modelTopology"', b'"payload"', b'"cells"'))
+    return "JSON" if text.startswith((b"{", b'"{')) and is_keras else None
+
+
+def contents_of(content: bytes, name: str = "") -> Contents:
+    if _ONNX_SIGNATURE.match(content):
+        return Contents(None, content, ONNX_SUFFIX)
+    if content.startswith(ZIP_SIGNATURE):
+        return _open_zip(content, name)
+    return _open_hdf5(content) if content.startswith(_HDF5_SIGNATURE) else Contents(content, b"", "")
+
+
+def _open_hdf5(content: bytes) -> Contents:
+    with h5py.File(io.BytesIO(content)) as file:
+        guards.refuse_outside_data(file, len(content))
+        is_old_layout = "model_weights" in file or any(name.startswith("layer_names") for name in file.attrs)
+        if not (is_old_layout or "layers" in file):
+            raise GhostlapError(f"it is an HDF5 file, but holds no Keras model. {COPY_AGAIN}")
+        suffix = ".h5" if is_old_layout else ".keras"
+        return Contents(file.attrs.get("model_config"), content, suffix, file.attrs.get(INFO_ATTRIBUTE))
+
+
+def _open_zip(content: bytes, name: str) -> Contents:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        names = set(archive.namelist())
+        if not {CONFIG_MEMBER, WEIGHTS_MEMBER} <= names:
+            raise GhostlapError(_what_the_zip_is(name, archive))
+        guards.refuse_unpacked_size(sum(member.file_size for member in archive.infolist()), len(content))
+        weights = archive.read(WEIGHTS_MEMBER)
+        with h5py.File(io.BytesIO(weights)) as file:
+            guards.refuse_outside_data(file, len(content))
+        info = archive.read(INFO_MEMBER).decode() if INFO_MEMBER in names else None
+        return Contents(archive.read(CONFIG_MEMBER), weights, ".keras", info)
+
+
 def what_it_is(path: Path, start: bytes) -> str:
     if _OLD_PYTORCH in start[:32]:
         return _about_pytorch(path.name, start, _PICKLES_BEFORE_OLD_PYTORCH)
@@ -62,11 +167,11 @@ def what_it_is(path: Path, start: bytes) -> str:
         return _CHECKPOINT
     return _BY_SUFFIX.get(
         path.suffix.lower(),
-        "it is not a Keras model (.h5, .keras or model.json) or an ONNX model. Copy it again, or train a new model.",
+        f"it is not a Keras model (.h5, .keras or model.json) or an ONNX model. {COPY_AGAIN}",
     )
 
 
-def what_the_zip_is(name: str, archive: zipfile.ZipFile) -> str:
+def _what_the_zip_is(name: str, archive: zipfile.ZipFile) -> str:
     members = {member.rpartition("/")[2]: member for member in archive.namelist()}
     if "constants.pkl" in members:
         return (
@@ -76,18 +181,20 @@ def what_the_zip_is(name: str, archive: zipfile.ZipFile) -> str:
         )
     if "data.pkl" in members:
         with archive.open(members["data.pkl"]) as pickled:
-            return _about_pytorch(name, pickled.read(START_BYTES))
+            return _about_pytorch(name, pickled.read(_START_BYTES))
     return "it is a zip file, but not a Keras model. Unpack it and name the model inside."
 
 
 def _about_pytorch(name: str, pickled: bytes, pickles_before: int = 0) -> str:
     """The pickle's instructions are listed, never carried out. Its first names say which lines will load it."""
-    stream, texts = io.BytesIO(pickled), list[str]()
+    stream = io.BytesIO(pickled)
+    texts: list[str] = []
     with suppress(ValueError):
         for _ in range(pickles_before + 1):
             texts = []
-            for _, argument, _ in islice(pickletools.genops(stream), START_BYTES):
-                texts += [argument] if isinstance(argument, str) else []
+            for _, argument, _ in islice(pickletools.genops(stream), _START_BYTES):
+                if isinstance(argument, str):
+                    texts.append(argument)
     # In a checkpoint, the network's own key is the last before its parts begin.
     first_part = next((place for place, text in enumerate(texts) if _PART_OF_A_NETWORK.search(text)), 0)
     keys = [text for text in texts[:first_part] if _NETWORK_KEY.fullmatch(text[:100])]

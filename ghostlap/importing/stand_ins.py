@@ -1,11 +1,12 @@
 """Built-in layers in the place of a Lambda.
 
 They depend on the size of their input, and some have fixed weights, which the file lacks. So a `StandIn` with no
-weights holds the place while the file loads, and is then replaced. Its program comes from `ghostlap.importing.tracing`.
+weights holds the place while the file loads, and is then replaced. Its program comes from `tracing`.
 """
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from ghostlap.arrays import Floats
 from ghostlap.networks.backend import keras
 from ghostlap.networks.fixed_layers import arctangent, filtered, in_hue_space, mixed
+from ghostlap.networks.normalisation import renew_statistics
 
 layers = keras.layers
 _LONGEST_AXIS = 2048
@@ -41,7 +43,13 @@ class StandIn(keras.Layer):
         return layers.Identity()(tensors[-1])
 
 
-def without_stand_ins(model: keras.Model) -> keras.Model:
+def read_with_stand_ins(path: Path) -> keras.Model:
+    model = keras.models.load_model(path, {"StandIn": StandIn}, compile=False, safe_mode=True)
+    renew_statistics(model)
+    return _without_stand_ins(model)
+
+
+def _without_stand_ins(model: keras.Model) -> keras.Model:
     """The model itself if it has none, and otherwise one that shares its other layers."""
 
     def has_any(layer: keras.Layer) -> bool:
@@ -59,7 +67,7 @@ def without_stand_ins(model: keras.Model) -> keras.Model:
     graph = keras.Model(model.inputs[0], model.outputs[0]) if isinstance(model, keras.Sequential) else model
     copy = keras.models.clone_model(
         graph,
-        clone_function=lambda layer: layer if isinstance(layer, StandIn) else without_stand_ins(layer),
+        clone_function=lambda layer: layer if isinstance(layer, StandIn) else _without_stand_ins(layer),
         call_function=call,
     )
     copy.name = model.name

@@ -1,0 +1,89 @@
+"""Any model, ready to answer frames."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ghostlap.arrays import Image
+from ghostlap.errors import GhostlapError
+from ghostlap.networks.model_file import ModelFile
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.pilot.history import History
+from ghostlap.pilot.runtimes import Follower, Runtime, note_call
+from ghostlap.recordings.data_sets import SIMULATOR, DataSet
+from ghostlap.samples.windows import SINGLE_FRAME, Window
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """Call it with a raw RGB frame to get the steering. Several threads may."""
+
+    name: str
+    runtime: Runtime
+    # None for a function, and for someone else's model that drives as it is.
+    info: ModelInfo | None = None
+    # The rest is empty for a function and for a Keras model, which have no file.
+    # The words that name it in a command: its file, and any options for importing that.
+    named_as: tuple[Path | str, ...] = ()
+    # The file that drives. With options for importing, that is the import in the cache.
+    path: Path | None = None
+    # The user's own files that it came from.
+    sources: tuple[Path, ...] = ()
+
+    def __call__(self, frame: Image) -> float:
+        prediction = self.follow()(frame, 0.0)
+        note_call(self.pace_mph, prediction)
+        return prediction.steering
+
+    def __repr__(self) -> str:
+        if not self.info:
+            return f"<ghostlap model {self.name}>"
+        pace = f", {self.pace_mph:.0f} mph" if self.pace_mph else ""
+        return f"<ghostlap model {self.name}: {self.info.architecture}{pace}>"
+
+    @property
+    def window(self) -> Window:
+        return self.info.window if self.info else SINGLE_FRAME
+
+    @property
+    def pace_mph(self) -> float | None:
+        return self.info.pace_mph if self.info else self.runtime.pace_mph
+
+    @pace_mph.setter
+    def pace_mph(self, value: float | None) -> None:  # SHIM
+        self.runtime.pace_mph = value
+
+    @property
+    def parts(self) -> dict[str, bytes]:  # SHIM
+        return self.runtime.parts
+
+    @property
+    def data_set(self) -> DataSet | None:
+        """The one whose car it steers. None for a function, which may steer any."""
+        return self.info.data_set if self.info else self.runtime.data_set
+
+    @property
+    def trainable_file(self) -> Path | None:
+        """What --from can go on from: a Keras file that ghostlap wrote."""
+        return self.path if self.info and self.runtime.parts else None
+
+    def follow(self) -> Follower:
+        """Start a drive. A sequence model remembers the frames that this follower has been given."""
+        return self.runtime.follow()
+
+    def new_history(self) -> History:
+        """For a sequence or acceleration model: it gives all of the outputs, and any attention."""
+        return self.runtime.new_history()
+
+
+def require_steering(model: Model | ModelFile, data_set: DataSet = SIMULATOR) -> None:
+    """Refuse a model, or a model's file, that cannot steer that data set's car."""
+    if model.window.target != "steering":
+        raise GhostlapError(
+            f"{model.name} predicts {model.window.target}, not steering. "
+            "To drive with it, give it as --throttle-model, beside a steering model."
+        )
+    if (learned := model.data_set) and learned != data_set:
+        raise GhostlapError(
+            f"{model.name} learned {learned.steering_unit} from {learned.title}. These are other units, of another "
+            f"car and camera, than those of {data_set.title}. Use a model that was trained on {data_set.title}."
+        )
