@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -16,13 +17,14 @@ from ghostlap.networks.inspection import inspect_model
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.driver import ScriptedDriver
-from ghostlap.sim.renderer import camera_pose
+from ghostlap.sim.renderer import Viewport, camera_pose, draw_scene, renderer_for
+from ghostlap.sim.scenery import scene_for
 from ghostlap.sim.track import TrackSettings, load_track
 from ghostlap.sim.track_world import TrackCourse
+from ghostlap.sim.varied.ground import varied_scene
 from ghostlap.sim.varied.land import varied_land
 from ghostlap.sim.varied.look import Look
 from ghostlap.sim.varied.loop import STEEPEST_GRADE
-from ghostlap.sim.varied.painter import draw_view
 from ghostlap.sim.vehicle import Vehicle
 from ghostlap.training import anywhere
 from tests.helpers import ROOT
@@ -34,9 +36,34 @@ def first_frame(name, light="noon"):
     return TrackCourse(TrackSettings(name, 1, light)).start().frame()
 
 
-@pytest.mark.parametrize(("name", "length_m"), [("random:1", 927.36881), ("hilly:7", 913.48646)])
-def test_a_seed_keeps_its_road(name, length_m):
-    assert load_track(name).length_m == pytest.approx(length_m, abs=1e-4)
+@pytest.mark.parametrize(
+    ("name", "length_m", "brightness"),
+    [
+        ("random:1", 927.36881, [128.1, 124.0, 125.7, 136.7]),
+        ("hilly:7", 913.48646, [154.6, 154.6, 148.9, 106.5]),
+        ("varied:1", 609.61229, [60.0, 92.3, 90.2, 81.0]),
+    ],
+)
+def test_a_seed_keeps_its_road_and_its_look(name, length_m, brightness):
+    """Users' models have learned these worlds, so a change to one needs a line in the changelog."""
+    track = load_track(name)
+    quarters = renderer_for(track, "noon").draw(Vehicle(track, 100))[60:130].reshape(70, 4, 80, 3)
+    assert track.length_m == pytest.approx(length_m, abs=1e-4)
+    assert quarters.mean(axis=(0, 2, 3)) == pytest.approx(brightness, abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["jungle", "varied:3"])
+def test_a_small_viewport_shows_its_rows_of_the_frame(name):
+    scene = scene_for(name, "noon")
+    pose = camera_pose(Vehicle(load_track(name), 100), Camera.CENTRE, math.radians(9))
+    whole, _ = draw_scene(scene, *pose)
+    small, _ = draw_scene(scene, *pose, Viewport(36, 96, 0.5))
+
+    def difference(first_row):
+        expected = cv2.resize(whole[first_row : first_row + 96], (160, 48), interpolation=cv2.INTER_AREA)
+        return np.abs(small.astype(int) - expected).mean()
+
+    assert min(range(64), key=difference) == 36
 
 
 def test_the_seed_decides_the_world_and_the_light_colours_it():
@@ -64,7 +91,8 @@ def test_the_road_is_drawn_where_it_is():
         track = load_track(f"varied:{seed}")
         land, rng = varied_land(track)
         eye, axes = camera_pose(Vehicle(track, along_m), Camera.CENTRE, math.radians(9))
-        seen_m = draw_view(land, Look(land, rng), eye, axes).road_along_m
+        _, sight = draw_scene(varied_scene(land, Look(land, rng)), eye, axes)
+        seen_m, _ = land.road_in(sight)
         for share in (-1.15, -0.85, 0, 0.85, 1.15):
             pixel = RAY_TO_PIXEL @ axes @ (track.point(along_m + 8, share * track.theme.half_width_m) - eye)
             column, row = np.rint(pixel[:2] / pixel[2]).astype(int)

@@ -12,7 +12,8 @@ from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, RAY_TO_PIXEL, Camera
 from ghostlap.geometry.car import Pose
 from ghostlap.pilot import Command
 from ghostlap.sim.driver import ScriptedDriver
-from ghostlap.sim.renderer import camera_pose, renderer_for
+from ghostlap.sim.renderer import camera_pose, lean, renderer_for
+from ghostlap.sim.scenery import scene_for
 from ghostlap.sim.track import TrackSettings, is_track_name, load_track
 from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.vehicle import Drivetrain, Vehicle, steer
@@ -153,11 +154,11 @@ def test_the_lake_has_its_kerbs_bridge_and_dirt():
 
 
 def test_a_wheel_on_the_kerb_tilts_the_view():
-    renderer, car = renderer_for(LAKE, "noon"), Vehicle(LAKE)
+    ground, car = scene_for("lake", "noon").ground, Vehicle(LAKE)
     rolls_rad = []
     for offset_m in (-4.4, 0, 4.4):
         car.place(100, offset_m)
-        rolls_rad.append(renderer._lean(car)[0])
+        rolls_rad.append(lean(car, ground)[0])
     assert rolls_rad == pytest.approx([-0.07, 0, 0.07], abs=0.025)
 
 

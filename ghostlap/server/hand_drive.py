@@ -22,7 +22,7 @@ from ghostlap.recordings.writer import append_row, claim
 from ghostlap.server.disk_queue import RowQueue
 from ghostlap.sim.hands import Controls, Hands
 from ghostlap.sim.record import MOST_LAPS
-from ghostlap.sim.renderer import AnyRenderer, renderer_for
+from ghostlap.sim.renderer import Renderer, renderer_for
 from ghostlap.sim.track import Track, TrackSettings, load_track
 from ghostlap.sim.track_world import FRAMES_PER_S
 from ghostlap.sim.vehicle import PHYSICS_STEP_S, Vehicle
@@ -51,7 +51,7 @@ class _Row(NamedTuple):
 class _LapWriter(RowQueue):
     """Draws the three cameras on the disk's thread, so that the page's picture never waits for them."""
 
-    def __init__(self, folder: Path, report: Callable[[str], None], renderer: AnyRenderer) -> None:
+    def __init__(self, folder: Path, report: Callable[[str], None], renderer: Renderer) -> None:
         # Only to refuse a folder now. A drive that never starts leaves no log behind.
         claim(folder).unlink()
         super().__init__(folder, report)

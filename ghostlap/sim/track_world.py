@@ -11,7 +11,7 @@ from ghostlap.geometry.camera import Camera
 from ghostlap.pilot import Command
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.sim import Position
-from ghostlap.sim.renderer import AnyRenderer, renderer_for
+from ghostlap.sim.renderer import Renderer, renderer_for
 from ghostlap.sim.track import Track, TrackSettings, load_track, wrapped_rad
 from ghostlap.sim.vehicle import Vehicle
 
@@ -38,7 +38,7 @@ class TrackCourse:
 class TrackWorld:
     """The caller looks, steers and advances until it is finished. `has_jumped` marks a new piece of road."""
 
-    def __init__(self, track: Track, renderer: AnyRenderer, length_m: float) -> None:
+    def __init__(self, track: Track, renderer: Renderer, length_m: float) -> None:
         self.track, self._renderer, self._length_m = track, renderer, length_m
         self.car = Vehicle(track)
         self.car.place(0.0, track.start_offset_m)
@@ -104,7 +104,7 @@ class TrackWorld:
 class TrackExamples:
     """Views from the line to drive, with the steering that keeps to it. They are read as a `Recording` is."""
 
-    def __init__(self, track: Track, renderer: AnyRenderer) -> None:
+    def __init__(self, track: Track, renderer: Renderer) -> None:
         self._track, self._renderer = track, renderer
         self._indices = np.linspace(0, len(track), _EXAMPLES_PER_LAP, endpoint=False).astype(int)
 

@@ -19,7 +19,14 @@ from numpy.random import Generator
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
-from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, PIXEL_TO_RAY, RAY_TO_PIXEL, TRAINING_PITCH_DEG, Camera
+from ghostlap.geometry.camera import (
+    AUTONOMOUS_PITCH_DEG,
+    FRAME_WIDTH_PX,
+    PIXEL_TO_RAY,
+    RAY_TO_PIXEL,
+    TRAINING_PITCH_DEG,
+    Camera,
+)
 from ghostlap.geometry.car import CENTRE_AHEAD_OF_REAR_AXLE_M, steering_for
 from ghostlap.networks.architecture import FEATURES_LAYER, NETWORK_LAYER
 from ghostlap.networks.backend import keras, seed_everything
@@ -29,11 +36,12 @@ from ghostlap.networks.model_file import save_model
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.sim.driver import ideal_steering
-from ghostlap.sim.renderer import camera_pose
+from ghostlap.sim.renderer import Viewport, camera_pose, draw_scene
+from ghostlap.sim.scene import Scene
 from ghostlap.sim.track import Track, load_track
+from ghostlap.sim.varied.ground import varied_scene
 from ghostlap.sim.varied.land import Land, varied_land
 from ghostlap.sim.varied.look import Look
-from ghostlap.sim.varied.painter import draw_view
 from ghostlap.sim.vehicle import Vehicle
 from ghostlap.training.devices import OneDevice
 from ghostlap.training.muon import Muon
@@ -49,6 +57,8 @@ _LEARNING_RATE = 2e-3
 _NEW_PICTURES_PER_STEP = 10
 _KEPT_PICTURES = 20_000
 _LOOKS_PER_WORLD, _PICTURES_PER_LOOK = 12, 10
+# A picture is shrunk for the network, so it need not be drawn at full size.
+_DRAWN_SCALES = (0.5, 0.75)
 _REPORTS = 20
 
 # From the rear axle. The first gives the steering, and the others only teach the network the road's shape.
@@ -104,9 +114,9 @@ def examples(first_world: int, rng: Generator) -> Iterator[tuple[Image, Floats]]
     for seed in itertools.count(first_world):
         land, _ = varied_land(load_track(f"varied:{seed}"))
         for _ in range(_LOOKS_PER_WORLD):
-            look = Look(land, rng)
+            scene = varied_scene(land, Look(land, rng))
             for _ in range(_PICTURES_PER_LOOK):
-                yield _example(land, look, _scattered_car(land.track, rng), rng)
+                yield _example(land, scene, _scattered_car(land.track, rng), rng)
 
 
 def _scattered_car(track: Track, rng: Generator) -> Vehicle:
@@ -120,23 +130,25 @@ def _scattered_car(track: Track, rng: Generator) -> Vehicle:
     return car
 
 
-def _example(land: Land, look: Look, car: Vehicle, rng: Generator) -> tuple[Image, Floats]:
+def _example(land: Land, scene: Scene, car: Vehicle, rng: Generator) -> tuple[Image, Floats]:
     track, top = land.track, PREPROCESSING.crop_top_px
     # A real car pitches, rolls and bounces on its springs.
     pitch_deg = rng.uniform(TRAINING_PITCH_DEG, AUTONOMOUS_PITCH_DEG) + rng.normal(0, 1.2)
     eye, axes = camera_pose(car, Camera.CENTRE, math.radians(pitch_deg))
     eye[1] += rng.normal(0, 0.06)
     axes = cv2.Rodrigues(np.array([0, 0, rng.normal(0, 0.035)]))[0] @ axes
-    view = draw_view(land, look, eye, axes, slice(top, top + PREPROCESSING.kept_rows), rng.uniform(0.6, 0.9))
-    _, jpeg = cv2.imencode(".jpg", view.picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])
+    picture, sight = draw_scene(scene, eye, axes, Viewport(top, PREPROCESSING.kept_rows, rng.uniform(*_DRAWN_SCALES)))
+    picture = cv2.resize(picture, (FRAME_WIDTH_PX, PREPROCESSING.kept_rows))
+    _, jpeg = cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])
     picture = cv2.resize(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)), PREPROCESSING.input_shape[1::-1])
 
     steering, *path = (ideal_steering(car, 0, each - CENTRE_AHEAD_OF_REAR_AXLE_M) for each in _LOOK_AHEADS_M)
     coming = track.curvature_per_m.take(track.index(car.along_m) + np.arange(_BEND_FORESIGHT_M), mode="wrap")
     numbers = [steering, steering_for(np.abs(coming).max()), *path]
-    ahead_m = (view.road_along_m[::2, ::2] - car.along_m + 10) % track.length_m - 10
-    is_own_road = (view.road_along_m[::2, ::2] >= 0) & (ahead_m < 40)
-    halves = np.dstack([is_own_road & (view.is_right[::2, ::2] == side) for side in (0, 1)])
+    road_along_m, is_right = land.road_in(sight)
+    ahead_m = (road_along_m - car.along_m + 10) % track.length_m - 10
+    is_own_road = (road_along_m >= 0) & (ahead_m < 40)
+    halves = np.dstack([is_own_road & (is_right == side) for side in (0, 1)])
     road_map = cv2.resize(halves.astype(np.float32), _ROAD_MAP_SHAPE[1::-1], interpolation=cv2.INTER_AREA)
     return picture, np.concatenate([numbers, road_map.ravel()], dtype=np.float32)
 

@@ -8,9 +8,8 @@ from numpy.random import Generator
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.geometry.signals import spans
-from ghostlap.sim.scene import Light, Props, Scene, Sun
-from ghostlap.sim.scenery import parts
-from ghostlap.sim.scenery.parts import Roadway, Stretch, blend, mottled, noise, paint
+from ghostlap.sim.scene import Light, Props, Scene, Sun, noise
+from ghostlap.sim.scenery.parts import Roadway, Stretch, blend, mottled, paint, painted_sky
 from ghostlap.sim.scenery.props import Planter
 from ghostlap.sim.scenery.terrain import Outline, Terrain, at_ground_size, oval
 from ghostlap.sim.track import JUNGLE, Track
@@ -83,7 +82,7 @@ def build_jungle(track: Track, light: Light, rng: Generator) -> Scene:
     layout, sun = _REAL if track.name == JUNGLE.name else _random_layout(track, rng), _SUN.at(light)
     terrain = Terrain(track, sun, rng, layout.overpasses)
     ground, steepness = _shape_land(terrain, layout, rng)
-    sky = parts.sky(_BLUES, [(0.2, (66, 72, 54), (118, 122, 86))], sun, rng)
+    sky = painted_sky(_BLUES, [(0.2, (66, 72, 54), (118, 122, 86))], sun, rng)
     props = _plant(terrain, layout, steepness, rng)
     return terrain.scene(ground, _paint_road(Roadway(track), rng), sky, props, has_shadows=True)
 

@@ -11,9 +11,8 @@ from numpy.random import Generator
 
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.signals import spans, widened
-from ghostlap.sim.scene import Light, Props, Scene, Sun
-from ghostlap.sim.scenery import parts
-from ghostlap.sim.scenery.parts import Roadway, Stretch, blend, mottled, noise, paint, within
+from ghostlap.sim.scene import Light, Props, Scene, Sun, noise
+from ghostlap.sim.scenery.parts import Roadway, Stretch, blend, mottled, paint, painted_sky, within
 from ghostlap.sim.scenery.props import Planter
 from ghostlap.sim.scenery.terrain import Outline, Terrain, at_ground_size, oval
 from ghostlap.sim.track import LAKE, Track
@@ -113,7 +112,7 @@ def build_lake(track: Track, light: Light, rng: Generator) -> Scene:
     paved_m = np.median([np.roll(paved_m, shift) for shift in range(-5, 6)], axis=0)
     ground, is_dry = _shape_land(terrain, layout, rng)
     _raise_kerbs(terrain, layout, paved_m)
-    sky = parts.sky(_BLUES, [(0.02, (116, 144, 156), (200, 210, 200))], sun, rng)
+    sky = painted_sky(_BLUES, [(0.02, (116, 144, 156), (200, 210, 200))], sun, rng)
     road = _paint_road(Roadway(track), layout, paved_m, sun, rng)
     return terrain.scene(ground, road, sky, _plant(terrain, layout, is_dry, rng), has_shadows=False)
 

@@ -1,16 +1,19 @@
-"""The paints that both landscapes use, and their road and sky."""
+"""The paints that the lake and the jungle use, and their road and sky."""
+
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image
-from ghostlap.sim.scene import DULL, SKY_SLOPE, RoadPicture, Sun
+from ghostlap.sim.scene import SKY_SLOPE, Sun, noise
 from ghostlap.sim.track import Track
 
 Colour = tuple[int, int, int]
 Stretch = tuple[float, float]
 
 ROAD_REACH_M = 8.0
+DULL = 200
 _ACROSS_PX_PER_M = 20
 _ROWS_PER_POINT = 12
 # The road's copies: from which distance each is used, how much it is shrunk across and along, and its share of grain.
@@ -19,15 +22,6 @@ _ROAD_COPIES = ((0, 1, 1, 1.0), (5, 1, 2, 0.65), (8, 1, 6, 0.4), (12, 2, 12, 0.2
 _OVERLAP_POINTS = 4
 _TILE_PX = 512
 _SKY_SHAPE = (320, 1200)
-
-
-def noise(shape: tuple[int, ...], grains_px: list[tuple[float, float]], rng: np.random.Generator) -> Floats:
-    """Smooth noise with a deviation near 1, summed over grains of these (width, height)."""
-    total = np.zeros(shape[:2], np.float32)
-    for width_px, height_px in grains_px:
-        coarse = rng.standard_normal((int(shape[0] / height_px) + 2, int(shape[1] / width_px) + 2), np.float32)
-        total += cv2.resize(coarse, shape[1::-1], interpolation=cv2.INTER_LINEAR)
-    return total * (1.4 / np.sqrt(len(grains_px), dtype=np.float32))
 
 
 def mottled(
@@ -65,6 +59,18 @@ def within(along_m: Floats, stretches: tuple[Stretch, ...]) -> Flags:
     for start_m, stop_m in stretches:
         inside |= (start_m <= along_m) & (along_m < stop_m)
     return inside
+
+
+class RoadPicture(NamedTuple):
+    """The road as one long picture, with smaller copies below it for the distance.
+
+    Its fourth channel is 255 on asphalt, which shines, `DULL` on other paving, and 0 where the land shows through.
+    """
+
+    picture: Image
+    # Columns by whole metres of distance. Rows are: pixels a metre across, the column of the road's middle, pixels a
+    # metre along, and the row of the start line.
+    layout: Floats
 
 
 class Roadway:
@@ -121,7 +127,7 @@ class Roadway:
         return RoadPicture(np.vstack(copies), layout)
 
 
-def sky(
+def painted_sky(
     blues: dict[float, Colour], ridges: list[tuple[float, Colour, Colour]], sun: Sun, rng: np.random.Generator
 ) -> Image:
     """`blues` go by slope. Ranges of far hills come from the farthest, each as (slope up to it, dark, light)."""

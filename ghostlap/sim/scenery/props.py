@@ -8,10 +8,11 @@ import numpy as np
 from numpy.random import Generator
 
 from ghostlap.arrays import Floats, Image
-from ghostlap.sim.scene import PROP_PX, Props
+from ghostlap.sim.scene import Props
 from ghostlap.sim.scenery.parts import Colour
 from ghostlap.sim.scenery.terrain import Terrain
 
+_PROP_PX = 96
 _VARIANTS = 4
 _LEAVES: tuple[Colour, Colour] = ((24, 36, 24), (104, 114, 60))
 _BARK: Colour = (70, 58, 38)
@@ -20,8 +21,8 @@ _METAL: Colour = (190, 192, 190)
 
 def _stroke(picture: Image, points: object, colour: Colour | Floats, width: float) -> None:
     """Points are (right of the middle, up from the foot). They and the width are shares of the picture's size."""
-    pixels = np.rint((np.array(points) * (1, -1) + (0.5, 1)) * PROP_PX).astype(np.int32)
-    cv2.polylines(picture, [pixels], False, (*map(float, colour), 255), max(1, round(width * PROP_PX)))
+    pixels = np.rint((np.array(points) * (1, -1) + (0.5, 1)) * _PROP_PX).astype(np.int32)
+    cv2.polylines(picture, [pixels], False, (*map(float, colour), 255), max(1, round(width * _PROP_PX)))
 
 
 def _leaf_colour(rng: Generator) -> Floats:
@@ -112,7 +113,7 @@ class Planter:
             self._add(kind, np.array([x_m, height_m, z_m]), self._rng.uniform(*heights_m))
 
     def props(self) -> Props:
-        pictures = [np.zeros((PROP_PX, PROP_PX, 4), np.uint8) for _ in range(len(_KINDS) * _VARIANTS)]
+        pictures = [np.zeros((_PROP_PX, _PROP_PX, 4), np.uint8) for _ in range(len(_KINDS) * _VARIANTS)]
         for number, (draw, _) in enumerate(_KINDS.values()):
             for picture in pictures[number * _VARIANTS : (number + 1) * _VARIANTS]:
                 draw(picture, self._rng)

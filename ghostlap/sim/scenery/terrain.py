@@ -1,26 +1,92 @@
-"""The land round a track, while it is being shaped and lit."""
+"""The land round the lake and the jungle. It is shaped, painted and lit once, and each frame only reads the result."""
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.signals import widened
-from ghostlap.sim.scene import CELL_M, GROUND_PX_PER_CELL, Level, Props, Scene, Sun
-from ghostlap.sim.scenery.parts import ROAD_REACH_M, Roadway, Stretch, noise, within
+from ghostlap.sim.scene import HeightMap, Props, Scene, Sight, Sun, noise, sampled
+from ghostlap.sim.scenery.parts import DULL, ROAD_REACH_M, RoadPicture, Roadway, Stretch, within
 from ghostlap.sim.track import Track
 
 # Corners as (x, z).
 Outline = tuple[tuple[float, float], ...]
 
+CELL_M = 0.5
+# The ground's picture has more pixels than a map has cells.
+GROUND_PX_PER_CELL = 2
 _MARGIN_M = 80.0
 # Close enough that no cell is missed, even on the outside of the tightest bend.
 _SAMPLES_PER_POINT, _SAMPLE_ACROSS_M = 6, 0.25
-_MOST_SUNLIGHT = 1.2
 _NO_ROAD_M = 1000.0
 _OVERPASS_SHOWN_WITHIN_M = 7.0
 _LONGEST_SHADOW_DOUBLINGS = 9
+_GLARE_EVERY_PX = 8
+
+
+class Level(NamedTuple):
+    """A road that crosses itself needs two of these."""
+
+    height_m: Floats
+    # For each cell, the nearest road as (along_m, across_m, sine, cosine): the place that the map's corner would have
+    # if that road were straight, and its heading. So a point's place on the road is exact, even between cells.
+    road_frames: Floats
+
+
+@dataclass
+class PaintedGround:
+    origin_m: Floats
+    lower: Level
+    # With the overpass in place, for a camera that is higher than `upper_from_m`.
+    upper: Level
+    upper_from_m: float
+    picture: Image
+    road: RoadPicture
+    sun: Sun
+    cell_m: float = CELL_M
+    is_endless: bool = False
+
+    def heights_m(self, eye_height_m: float) -> Floats:
+        return self._level(eye_height_m).height_m
+
+    def paint(self, sight: Sight) -> Image:
+        px_per_m = GROUND_PX_PER_CELL / CELL_M
+        first_px = (GROUND_PX_PER_CELL - 1) / 2
+        picture = sampled(self.picture, sight.east_m * px_per_m + first_px, sight.north_m * px_per_m + first_px)
+        road = self._road(sight)
+        surface = cv2.extractChannel(road, 3)
+        shining = cv2.multiply(road, self._glare(sight), scale=1 / 128)
+        cv2.copyTo(road, (surface > 0.75 * DULL).view(np.uint8), picture)
+        cv2.copyTo(shining, (surface > (DULL + 255) // 2).view(np.uint8), picture)
+        return picture
+
+    def _level(self, eye_height_m: float) -> Level:
+        return self.upper if eye_height_m > self.upper_from_m else self.lower
+
+    def _road(self, sight: Sight) -> Image:
+        east_m, north_m = sight.east_m, sight.north_m
+        frames = sampled(self._level(sight.eye[1]).road_frames, east_m / CELL_M, north_m / CELL_M, cv2.INTER_NEAREST)
+        along_m, across_m, sin, cos = cv2.split(frames)
+        along_m += east_m * sin + north_m * cos
+        across_m += east_m * cos - north_m * sin
+        whole_m = cv2.convertScaleAbs(sight.depth_m)
+        across_px_per_m, middle_px, along_px_per_m, start_px = (cv2.LUT(whole_m, table) for table in self.road.layout)
+        column = across_m * across_px_per_m + middle_px
+        row = along_m * along_px_per_m + start_px
+        return cv2.remap(self.road.picture, column, row, cv2.INTER_LINEAR)
+
+    def _glare(self, sight: Sight) -> Image:
+        """Asphalt shines toward the sun, and wherever it is seen at a low angle. 128 leaves it as it is."""
+        east, up, north = (part[::_GLARE_EVERY_PX, ::_GLARE_EVERY_PX] for part in sight.ray)
+        level = np.hypot(east, north)
+        toward_sun = np.exp(7 * ((east * self.sun.toward[0] + north * self.sun.toward[2]) / level - 1))
+        grazing = np.clip(1 + 3 * up / level, 0, 1)
+        gain = cv2.convertScaleAbs(1 + self.sun.glare * toward_sun + self.sun.sheen * grazing**2, alpha=128)
+        return cv2.cvtColor(cv2.resize(gain, sight.depth_m.shape[::-1]), cv2.COLOR_GRAY2RGBA)
 
 
 class RoadCells:
@@ -53,7 +119,9 @@ class RoadCells:
         return np.interp(self.along_m, self._track.along_m, by_point, period=self._track.length_m)
 
 
-class Terrain:
+class Terrain(HeightMap):
+    cell_m = CELL_M
+
     def __init__(self, track: Track, sun: Sun, rng: np.random.Generator, overpasses: tuple[Stretch, ...] = ()) -> None:
         self.track, self.sun = track, sun
         self.origin_m = track.points[:, ::2].min(axis=0) - _MARGIN_M
@@ -76,10 +144,6 @@ class Terrain:
             for straight in (np.arange(columns), np.arange(rows)[:, None])
         ]
 
-    def cells(self, places: Floats) -> Floats:
-        """The (column, row) of each (x, z)."""
-        return (places - self.origin_m) / CELL_M
-
     def places(self, columns: np.ndarray, rows: np.ndarray) -> Floats:
         return self.origin_m + CELL_M * np.column_stack([columns, rows])
 
@@ -91,40 +155,25 @@ class Terrain:
 
     def roughened(self, values: np.ndarray, blur_m: float) -> np.ndarray:
         """With straight edges made ragged, and then soft."""
-        ragged = cv2.remap(
-            values.astype(np.float32),
-            self._ragged_column,
-            self._ragged_row,
-            cv2.INTER_LINEAR,
-            borderMode=cv2.BORDER_REPLICATE,
-        )
+        ragged = sampled(values.astype(np.float32), self._ragged_column, self._ragged_row)
         return cv2.GaussianBlur(ragged, (0, 0), blur_m / CELL_M)
-
-    def read(self, values: np.ndarray, places: Floats) -> np.ndarray:
-        """A map's value at each (x, z)."""
-        column, row = np.rint(self.cells(places)).astype(int).T
-        return values[row.clip(0, self.shape[0] - 1), column.clip(0, self.shape[1] - 1)]
 
     def level_for_road(self, level_within_m: float) -> None:
         """Cut and fill, so that the land meets the road."""
         share = np.interp(np.abs(self.road.across_m), (level_within_m, ROAD_REACH_M), (1, 0))
         self.height_m[self.road.at] += share * (self.road.road_height_m - self.height_m[self.road.at])
 
-    def slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """How the land rises to the east and to the north."""
-        east, north = (cv2.Sobel(self.height_m, -1, *axis, scale=1 / (8 * CELL_M)) for axis in ((1, 0), (0, 1)))
-        return east, north
-
     def scene(self, ground: Image, road: Roadway, sky: Image, props: Props, has_shadows: bool) -> Scene:
         """Light the paints, and put everything together."""
-        shade_top_m = self._shade_top_m() if has_shadows else self.height_m - 1
+        shade_top_m = self.shade_top_m(self.sun, _LONGEST_SHADOW_DOUBLINGS) if has_shadows else self.height_m - 1
         open_sky = self._open_sky(props) if has_shadows else np.ones(ground.shape[:2], np.float32)
-        sunlight = self._facing(*self.slopes()) * _above(self.height_m, shade_top_m)
+        sunlight = self.sun.caught_by(*self.slopes()) * _above(self.height_m, shade_top_m)
         ground = self.sun.shine_on(ground, cv2.resize(sunlight, open_sky.shape[::-1]) * open_sky)
         is_sunlit = props.foot[:, 1] + props.size_m[:, 1] / 2 > self.read(shade_top_m, props.foot[:, ::2])
         lit_props = props._replace(pictures=[self.sun.shine_on(each) for each in props.pictures], is_sunlit=is_sunlit)
         lit_road = road.lit(self.sun, self._road_sunlight(shade_top_m, open_sky))
-        return Scene(self.origin_m, *self._levels(), ground, lit_road, sky, lit_props, self.sun)
+        lit_ground = PaintedGround(self.origin_m, *self._levels(), ground, lit_road, self.sun)
+        return Scene(lit_ground, sky, lit_props, self.sun)
 
     def _levels(self) -> tuple[Level, Level, float]:
         frames = np.zeros((*self.shape, 4), np.float32)
@@ -137,21 +186,6 @@ class Terrain:
         upper = Level(self.height_m.copy(), frames.copy())
         upper.height_m[deck.at], upper.road_frames[deck.at] = deck.road_height_m, deck.frames
         return lower, upper, float(deck.road_height_m.max()) - _OVERPASS_SHOWN_WITHIN_M
-
-    def _facing(self, rise_east: Floats, rise_north: Floats) -> Floats:
-        """How much sun a slope catches, against level ground."""
-        toward_east, _, toward_north = (self.sun.toward / self.sun.slope).tolist()
-        caught = 1 - rise_east * toward_east - rise_north * toward_north
-        return np.clip(caught / np.sqrt(1 + rise_east**2 + rise_north**2), 0, _MOST_SUNLIGHT)
-
-    def _shade_top_m(self) -> Floats:
-        """The height up to which each cell is in the land's shadow."""
-        top_m = self.height_m
-        for cells in 2 ** np.arange(_LONGEST_SHADOW_DOUBLINGS):
-            shift = np.column_stack([np.eye(2), -cells * self.sun.toward[::2]])
-            sunward_m = cv2.warpAffine(top_m, shift, self.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
-            top_m = np.maximum(top_m, sunward_m - float(cells * CELL_M * self.sun.slope))
-        return top_m
 
     def _open_sky(self, props: Props) -> Floats:
         """0 in the shadow of a prop or an overpass, at the size of the ground's picture."""
@@ -189,7 +223,7 @@ class Terrain:
         is_open = cv2.remap(open_sky, column * GROUND_PX_PER_CELL, row * GROUND_PX_PER_CELL, cv2.INTER_LINEAR)
         # The props and their shadows are down on the land.
         is_open[np.repeat(widened(self._is_overpass, 3), 4)] = 1
-        return self._facing(-climb * minus_sin, climb * cos) * _above(height_m, top_m) * is_open
+        return self.sun.caught_by(-climb * minus_sin, climb * cos) * _above(height_m, top_m) * is_open
 
 
 def _above(height_m: Floats, shade_top_m: np.ndarray) -> Floats:

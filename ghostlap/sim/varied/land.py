@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from ghostlap.arrays import Floats, Image, Indices
+from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry.car import relative_to
 from ghostlap.geometry.signals import smoothed, spans, widened
-from ghostlap.sim.scenery.parts import noise
+from ghostlap.sim.scene import HeightMap, Light, Sight, Sun, noise, sampled
 from ghostlap.sim.track import Track
 
 CELL_M = 0.75
@@ -21,11 +21,16 @@ TREE, OTHER_TREE, BUSH, POST, BOX, OVERPASS = PROP_KINDS = range(6)
 _MARGIN_M = 36.0
 # A tree's crown lets some light through, which the renderer turns into spots.
 _CROWN_SHADOW = 150
+_LONGEST_SHADOW_DOUBLINGS = 7
+# A look has its own colours for sun and shade, so the renderer adds none.
+_FLAT_LIGHT = Light(0, 1.0, (1.0, 1.0, 1.0), contrast=0.0)
 _SIDES = np.array([-1, 1])
 
 
-class Land:
-    """Maps have a row for each step north. Arrays with two rows give each point's left side, then its right."""
+class Land(HeightMap):
+    """Arrays with two rows give each point's left side, then its right."""
+
+    cell_m = CELL_M
 
     def __init__(self, track: Track, rng: Generator) -> None:
         self.track = track
@@ -46,18 +51,24 @@ class Land:
         # Each row is x, height, z, the prop's own height and width, and its kind.
         self.props = self._place_props(rng)
 
-        bearing_rad, sun_rad = rng.uniform(0, 2 * math.pi), math.radians(rng.uniform(18, 70))
-        self._shadow_per_m = np.array([math.sin(bearing_rad), math.cos(bearing_rad)]) / math.tan(sun_rad)
-        east, north = (cv2.Sobel(self.height_m, -1, *order, scale=1 / 8 / CELL_M) for order in ((1, 0), (0, 1)))
-        self.steepness = np.hypot(east, north)
-        facing_sun = 1 + east * float(self._shadow_per_m[0]) + north * float(self._shadow_per_m[1])
-        # Level ground gets 1.
-        self.sunlight = np.clip(facing_sun / np.hypot(1, self.steepness), 0, 1.3)
+        shadow_bearing_deg = rng.uniform(0, 360)
+        self.sun = Sun(shadow_bearing_deg + 180, rng.uniform(18, 70), light=_FLAT_LIGHT)
+        self.steepness = np.hypot(*self.slopes())
+        self.sunlight = self.sun.caught_by(*self.slopes())
         self.shadow = self._shadows(rng)
 
-    def cells(self, places_m: Floats) -> Floats:
-        """The (column, row) of each (x, z)."""
-        return (places_m - self.origin_m) / CELL_M
+    def along_at(self, column: Floats, row: Floats) -> Floats:
+        """The map jumps at the start line and between neighbouring roads, and must not be blended there."""
+        blended = sampled(self.along_m, column, row)
+        nearest = sampled(self.along_m, column, row, cv2.INTER_NEAREST)
+        return np.where(np.abs(blended - nearest) < 3, blended, nearest)
+
+    def road_in(self, sight: Sight) -> tuple[Floats, Flags]:
+        """For each pixel, how far along the lap its road is, or -1 for none, and whether it is right of the middle."""
+        column, row = sight.east_m / CELL_M, sight.north_m / CELL_M
+        across_m = sampled(self.across_m, column, row)
+        is_road = (np.abs(across_m) < self.track.theme.half_width_m) & ~sight.is_sky
+        return np.where(is_road, self.along_at(column, row), np.float32(-1)), across_m > 0
 
     def _road_coordinates(self) -> tuple[Floats, Floats]:
         """For each cell, how far along the nearest stretch of road it lies, and how far right of its middle."""
@@ -129,24 +140,15 @@ class Land:
         add(OVERPASS, rng.integers(len(track), size=1), np.zeros(1), rng.uniform(6, 9, 1), 3.5)
 
         props = np.vstack(rows)
-        column, row = np.clip(np.rint(self.cells(props[:, [0, 2]])), 0, np.array(self.along_m.T.shape) - 1).T.astype(
-            int
-        )
-        props[:, 1] = self.height_m[row, column]
-        is_off_every_road = np.abs(self.across_m[row, column]) > edge_m + np.where(props[:, 5] == POST, -0.2, 1)
+        places = props[:, [0, 2]]
+        props[:, 1] = self.read(self.height_m, places)
+        is_off_every_road = np.abs(self.read(self.across_m, places)) > edge_m + np.where(props[:, 5] == POST, -0.2, 1)
         return props[(is_off_every_road | (props[:, 5] == OVERPASS)) & (props[:, 1] > self.water_level_m + 0.01)]
 
     def _shadows(self, rng: Generator) -> Image:
         """255 in the shade, on a map that is `SHADOW_CELLS` times finer than the others."""
-        fall, size = self._shadow_per_m, self.height_m.shape[::-1]
-        # How high the shade reaches above each cell. Each round looks twice as far toward the sun.
-        shaded_to_m = self.height_m
-        for cells in 2 ** np.arange(7):
-            drop_m = float(cells * CELL_M / np.linalg.norm(fall))
-            shift = np.column_stack([np.eye(2), fall * drop_m / CELL_M])
-            moved_m = cv2.warpAffine(shaded_to_m, shift, size, borderMode=cv2.BORDER_REPLICATE)
-            shaded_to_m = np.maximum(shaded_to_m, moved_m - drop_m)
-        shadow = cv2.convertScaleAbs(shaded_to_m - self.height_m, alpha=400)
+        fall = -self.sun.toward[::2] / self.sun.slope
+        shadow = cv2.convertScaleAbs(self.shade_top_m(self.sun, _LONGEST_SHADOW_DOUBLINGS) - self.height_m, alpha=400)
         shadow = cv2.resize(shadow, None, fx=SHADOW_CELLS, fy=SHADOW_CELLS)
 
         def fill(places_m: Floats, darkness: int) -> None:
@@ -154,10 +156,8 @@ class Land:
 
         axes = np.array([np.array([-fall[1], fall[0]]) / np.linalg.norm(fall), fall])
         turn_rad = np.linspace(0, 2 * np.pi, 14, endpoint=False)
-        circle, box = (
-            np.column_stack([np.cos(turn_rad), np.sin(turn_rad)]),
-            np.array([[-1, 0], [-1, 1], [1, 1], [1, 0]]),
-        )
+        circle = np.column_stack([np.cos(turn_rad), np.sin(turn_rad)])
+        box = np.array([[-1, 0], [-1, 1], [1, 1], [1, 0]])
         for x_m, _, z_m, height_m, width_m, kind in self.props.tolist():
             is_tree = kind in (TREE, OTHER_TREE)
             if is_tree:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ghostlap.arrays import Floats, Image
+from ghostlap.sim.scene import SKY_SLOPE
 from ghostlap.sim.varied import land
 from ghostlap.sim.varied.land import Land
 
@@ -19,17 +20,19 @@ TEXTURE_PX = 128
 PLAN_LENGTH_M, PLAN_WIDTH_M = 12.0, 28.0
 PLAN_ROWS, PLAN_COLUMNS_PER_M = 120, 25
 BARRIER_LENGTH_M, BARRIER_PX = 6.0, (32, 128)
-SKY_PX, SKY_SLOPE = (128, 512), 0.8
-PROP_PX = 64
+_SKY_PX = (128, 512)
+_PROP_PX = 64
 
 _GREENS = ((70, 100, 40), (40, 62, 30), (130, 140, 60), (175, 165, 95))
 _EARTHS = ((150, 118, 82), (195, 172, 130), (100, 78, 58), (125, 122, 115), (70, 72, 66))
 _PAINTS = ((235, 235, 230), (235, 235, 230), (220, 190, 70))
+_HAZES = ((200, 215, 230), (170, 195, 225), (215, 200, 180), (120, 125, 135))
 _BRIGHTS = ((205, 55, 45), (205, 55, 45), (30, 30, 30), (50, 80, 180), (225, 190, 50))
 
 
 class Look:
-    def __init__(self, world: Land, rng: Generator) -> None:
+    def __init__(self, world: Land, rng: Generator, tint: tuple[float, float, float] = (1, 1, 1)) -> None:
+        """A varied world has its own sun and shadows, so the time of day only tints it."""
         self._rng = rng
         # Some worlds have natural colours and others have any, so that no colour means "road".
         self._oddness = rng.choice([0.03, 0.15, 0.7], p=(0.45, 0.35, 0.2))
@@ -39,17 +42,18 @@ class Look:
         self.rock_from_steepness, self.patches_from = rng.uniform(0.4, 1.6), rng.uniform(-0.5, 1.5)
         self.stains, self.streaks = rng.uniform(0, 0.16), 0.2 * rng.random() ** 2
         self.barriers = np.vstack([self._barrier() for _ in range(land.BARRIER_STYLES)])
-        self.props = [self._prop(kind) for kind in land.PROP_KINDS]
-        self.haze = self._colour(((200, 215, 230), (170, 195, 225), (215, 200, 180), (120, 125, 135)))
+        self.props = [cv2.multiply(self._prop(kind), np.append(tint, 1.0)) for kind in land.PROP_KINDS]
+        haze = self._colour(_HAZES)
+        self.haze = haze * tint
         self.haze_per_m = 0.012 * rng.random() ** 3
-        self.sky = self._sky()
+        self.sky = cv2.multiply(cv2.cvtColor(self._sky(haze), cv2.COLOR_RGB2RGBA), np.append(tint, 1.0))
 
         self.casts_shadows = rng.random() < 0.72
         self.shadow_sharpness = rng.uniform(0.006, 0.04)
         shade = np.exp(rng.uniform(np.log(0.12), np.log(0.7))) * np.exp(rng.uniform(-0.05, 0.3) * np.array([-1, 0, 1]))
         sun = rng.uniform(0.75, 1.25) * np.exp(rng.normal(0, 0.06) * np.array([1, 0, -1]))
         # Red, green and blue, for each amount of sunlight from 0 to 2.
-        self.light = np.clip(np.linspace(shade, 2 * sun - shade, 256) * 128, 0, 255).astype(np.uint8)[:, None]
+        self.light = np.clip(np.linspace(shade, 2 * sun - shade, 256) * 128 * tint, 0, 255).astype(np.uint8)[:, None]
 
     def _colour(self, usual: tuple[tuple[int, int, int], ...]) -> Floats:
         rng = self._rng
@@ -124,11 +128,9 @@ class Look:
         if rng.random() < 0.12:
             # A joint, a repair or a painted bar lies across the road.
             paint(marked, rng.choice([GUTTER, SURFACES[1], LINE]), 0, half_width_m, 1, rng.uniform(0.01, 0.1))
-        line_share, kerb_share, sameness = (
-            rng.choice([0, 0.7, 1], p=(0.25, 0.25, 0.5)),
-            rng.uniform(-0.3, 0.7),
-            rng.random(),
-        )
+        line_share = rng.choice([0, 0.7, 1], p=(0.25, 0.25, 0.5))
+        kerb_share = rng.uniform(-0.3, 0.7)
+        sameness = rng.random()
         inset_m, line_m = 0.6 * rng.random() ** 2, rng.uniform(0.08, 0.28)
         for style in range(land.EDGE_STYLES):
             plan, edge_m = marked[:, style], half_width_m
@@ -179,10 +181,10 @@ class Look:
         return np.dstack([picture, solid.view(np.uint8)])
 
     def _prop(self, kind: int) -> Image:
-        rng, solid = self._rng, np.zeros((PROP_PX, PROP_PX), np.uint8)
+        rng, solid = self._rng, np.zeros((_PROP_PX, _PROP_PX), np.uint8)
         is_plant = kind in (land.TREE, land.OTHER_TREE) or (kind == land.BUSH and rng.random() < 0.6)
         colour = self._colour(_GREENS[:3] if is_plant else _PAINTS + _EARTHS[2:] if kind == land.POST else _EARTHS)
-        picture = self._texture(colour, 1.8 if is_plant else 0.9, 0.5 * (kind == land.BOX))[:PROP_PX, :PROP_PX].copy()
+        picture = self._texture(colour, 1.8 if is_plant else 0.9, 0.5 * (kind == land.BOX))[:_PROP_PX, :_PROP_PX].copy()
         if kind == land.OVERPASS:
             solid[: rng.integers(8, 22)] = solid[:, :5] = solid[:, -5:] = 1
         elif kind in (land.POST, land.BOX):
@@ -202,18 +204,18 @@ class Look:
             solid[int(tall) :, 30:34] = 1
         return np.dstack([cv2.convertScaleAbs(picture, alpha=rng.uniform(0.35, 1.1)), solid])
 
-    def _sky(self) -> Image:
+    def _sky(self, haze: Floats) -> Image:
         """All the way round, with clouds and distant hills."""
-        rng, (height, width) = self._rng, SKY_PX
+        rng, (height, width) = self._rng, _SKY_PX
         slope = np.linspace(SKY_SLOPE, -SKY_SLOPE, height, dtype=np.float32)[:, None]
         zenith = self._colour(((80, 125, 200), (120, 160, 215), (170, 175, 185), (40, 50, 80)))
         clouds = cv2.resize(tiling_noises()[rng.integers(3, 6)], (width, height))
         paleness = np.clip(1 - slope * rng.uniform(1.5, 5) + rng.uniform(0, 0.4) * clouds, 0, 1)
-        ramp = np.linspace(zenith, self.haze, 256).astype(np.uint8)[:, None]
+        ramp = np.linspace(zenith, haze, 256).astype(np.uint8)[:, None]
         sky = cv2.applyColorMap(cv2.convertScaleAbs(paleness, alpha=255), ramp)
         for rise in sorted(0.35 * rng.random(2) ** 2, reverse=True):
             skyline = rise * (1 + 0.4 * clouds[rng.integers(height)])
-            colour = self.haze + rng.uniform(0.4, 1) * (self._colour(_GREENS + _EARTHS) - self.haze)
+            colour = haze + rng.uniform(0.4, 1) * (self._colour(_GREENS + _EARTHS) - haze)
             cv2.copyTo(np.tile(self._texture(colour, 0.8), (1, 4, 1)), (slope < skyline).view(np.uint8), sky)
         return sky
 
