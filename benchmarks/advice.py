@@ -8,6 +8,7 @@ import argparse
 import importlib
 import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from benchmarks.experiments import trained
 from benchmarks.model_set import TRAINED, model_path, survey_of
 from ghostlap import Pilot, evaluate, load_model
 from ghostlap.arrays import Image
-from ghostlap.evaluation import Conditions
+from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.pilot import Model, PilotSettings
 from ghostlap.sim.replay import ReplayCourse
 
@@ -81,8 +82,8 @@ def main() -> None:
         course, conditions = ReplayCourse(survey, survey.recording), case.conditions
         model = good = model_for(folder, case.model, *_MORE_MODELS.get(case.model, ("", "")))
         if spoil := case.spoil:
-            model = load_model(lambda frame, spoil=spoil, good=good: spoil(good(frame)))
-            model.named_as = ("spoilt.h5",)
+            spoilt = load_model(lambda frame, spoil=spoil, good=good: spoil(good(frame)))
+            model = replace(spoilt, named_as=("spoilt.h5",))
         verdict, before = driven(model, course, track, conditions)
         if not verdict.findings:
             print(f"{label}: no finding; {before}", flush=True)

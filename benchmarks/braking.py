@@ -15,9 +15,9 @@ def main() -> None:
     model, course = load_model(ROOT / "models" / "jungle.h5"), TrackCourse(TrackSettings("jungle"))
     drivers: dict[str, Model] = {"foreseen": model, "from the steering": load_model(lambda frame: model(frame))}
     for name, driver in drivers.items():
-        trace = run(driver, course, Conditions(speed_mph=30))
-        sideways_mps2 = (trace.track["speed_mph"] * MPS_PER_MPH) ** 2 * np.abs(curvature_per_m(trace.steering))
-        scores = score(trace)
+        drive = run(driver, course, Conditions(speed_mph=30))
+        sideways_mps2 = (drive.trace.speed_mph * MPS_PER_MPH) ** 2 * np.abs(curvature_per_m(drive.trace.steering))
+        scores = score(drive)
         print(
             f"bends {name}: {scores.mean_speed_mph:.1f} mph, {scores.interventions} interventions, "
             f"sideways acceleration p99 {np.percentile(sideways_mps2, 99):.1f} m/s^2"

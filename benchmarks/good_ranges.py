@@ -5,16 +5,13 @@ A good model laps the reference track with no intervention, and a bad one needs 
 
 import argparse
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.model_set import MODELS, model_path, survey_of, true_lap
-from ghostlap.evaluation import Conditions, Evaluation
-from ghostlap.evaluation.closed_loop import run
-from ghostlap.evaluation.open_loop import measure
-from ghostlap.evaluation.verdict import Verdict
+from ghostlap.api.evaluating import evaluate_one_drive
+from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.pilot import load_model
 from ghostlap.reports.readings import driving_readings, steering_readings
 from ghostlap.sim.replay import ReplayCourse
@@ -28,11 +25,8 @@ RECORDINGS = {
 def figures(folder: Path, name: str, recording: str) -> dict[str, tuple[float, bool]]:
     """Each figure's value, and whether the page calls it good. The verdict's probes are not needed."""
     model, survey = load_model(model_path(folder, name)), survey_of(folder, recording)
-    course, conditions = ReplayCourse(survey, survey.recording), Conditions()
-    open_loop = replace(measure(model, course.examples), needed=course.needed_steering())
-    trace = run(model, course, conditions)
-    evaluation = Evaluation(model, course, conditions, open_loop, Verdict(None, "", []), trace=trace)
-    readings = driving_readings(evaluation) + steering_readings(open_loop)
+    evaluation = evaluate_one_drive(model, ReplayCourse(survey, survey.recording), Conditions())
+    readings = driving_readings(evaluation) + steering_readings(evaluation.open_loop)
     return {each.label: (each.number, bool(each.is_good)) for each in readings if np.isfinite(each.number)}
 
 

@@ -4,8 +4,8 @@ import argparse
 import time
 
 from benchmarks.harness import ROOT
-from ghostlap.evaluation import Conditions, evaluate
-from ghostlap.evaluation.closed_loop import run
+from ghostlap import evaluate
+from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.road.survey import make_survey
@@ -35,7 +35,7 @@ def main() -> None:
     recording = load_recordings(path)
     replay = ReplayCourse(make_survey(recording), recording)
     marks_s.append(time.perf_counter())
-    lap_s = run(model, replay, Conditions()).step_s.sum()
+    lap_s = run(model, replay, Conditions()).trace.step_s.sum()
     marks_s.append(time.perf_counter())
     evaluate(model, replay)
     marks_s.append(time.perf_counter())

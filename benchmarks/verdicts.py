@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.model_set import MODELS, model_path, rank_correlation, survey_of, true_lap
 from ghostlap import evaluate
 from ghostlap.arrays import Floats
+from ghostlap.evaluation.verdict import failures
 from ghostlap.geometry.signals import smoothed
 from ghostlap.sim.replay import ReplayCourse
 
@@ -69,12 +70,12 @@ class Outcome(NamedTuple):
 def judged(folder: Path, pair: Pair) -> Outcome:
     survey = survey_of(folder, pair.recording)
     result = evaluate(model_path(folder, pair.model), ReplayCourse(survey, survey.recording))
-    assert result.scores
+    assert result.drive
     causes = " ".join(finding.cause for finding in result.verdict.findings)
     images = re.findall(r"center_[\d_]+\.jpg", causes)
     return Outcome(
         result.verdict.will_drive,
-        result.scores.failures / result.scores.km,
+        failures(result.drive) / result.drive.km,
         images,
         result.open_loop.errors.mse,
     )

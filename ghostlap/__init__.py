@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ghostlap.errors import GhostlapError, explaining_broken_install
 
 if TYPE_CHECKING:
-    from ghostlap.evaluation import evaluate
+    from ghostlap.api.evaluating import evaluate
     from ghostlap.pilot import Pilot, load_model
     from ghostlap.recordings import Recording, load_recordings
     from ghostlap.server import serve
@@ -39,7 +39,7 @@ _HOMES = {
     "Pilot": "pilot",
     "Recording": "recordings",
     "dataset": "training.dataset",
-    "evaluate": "evaluation",
+    "evaluate": "api.evaluating",
     "load_model": "pilot",
     "load_recordings": "recordings",
     "save_model": "training.dataset",

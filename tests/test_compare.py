@@ -5,18 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ghostlap import evaluate
 from ghostlap.cli import run_command
-from ghostlap.evaluation import evaluate
-from ghostlap.evaluation.comparison import ACCELERATION_UNIT, ComparisonRow, ranked, winners
-from ghostlap.reports import comparison as comparison_report
-from ghostlap.reports.comparison import notes, plot, table
+from ghostlap.evaluation.acceleration import ACCELERATION_UNIT
+from ghostlap.evaluation.comparison import Row, ranked
+from ghostlap.reports.charts import save_chart
+from ghostlap.reports.comparison import comparison_chart, notes, tables, winners
 from tests.helpers import LAKE_MODEL, TINY_MODEL
 
 
 def row(name, interventions=None, rmse=0.1, unit="degrees", **changes):
     driven = {"km": 1.0, "interventions": interventions, "will_drive": interventions == 0, "least_room_m": 0.0}
+    driven["failures"] = interventions
     values = ({} if interventions is None else driven) | changes
-    return ComparisonRow(name, unit, rmse, 0.1, 0.2, 0.2, 1000, 1.0, None, 0.0, **values)
+    return Row(name, unit, rmse, 0.1, 0.2, 0.2, 1000, 1.0, None, 0.0, **values)
 
 
 @pytest.mark.parametrize(
@@ -47,20 +49,18 @@ def test_needing_more_help_never_gives_a_better_place(counts):
 
 def test_it_says_why_a_column_is_missing():
     rows = ranked([row("a"), row("b", unit=ACCELERATION_UNIT)])
-    assert "Interventions" not in table(rows)[0] and "Training" not in table(rows)[0]
+    [table] = tables(rows)
+    assert "Interventions" not in str(table) and "Training" not in str(table)
     text = " ".join(notes(rows, "the log has no speeds."))
     for words in ("No model could drive: the log has no speeds.", "no driving for b", "no training time for a and b"):
         assert words in text
 
 
-def test_the_chart_says_what_was_scored_who_won_and_which_way_is_better(tmp_path, monkeypatch):
-    figures, save = [], comparison_report.save_chart
-    monkeypatch.setattr(
-        comparison_report, "save_chart", lambda figure, path: figures.append(figure) or save(figure, path)
-    )
-    plot(ranked([row("b", 7), row(r"$\bad{$", 0)]), "all of my_laps (9 frames)", tmp_path / "c.png")
-    assert r"The winner: $\bad{$" in figures[0].get_suptitle() and "all of my_laps" in figures[0].get_suptitle()
-    titles = [panel.get_title("left") for panel in figures[0].axes if panel.get_visible()]
+def test_the_chart_says_what_was_scored_who_won_and_which_way_is_better(tmp_path):
+    figure = comparison_chart(ranked([row("b", 7), row(r"$\bad{$", 0)]), "all of my_laps (9 frames)")
+    save_chart(figure, tmp_path / "c.png")
+    assert r"The winner: $\bad{$" in figure.get_suptitle() and "all of my_laps" in figure.get_suptitle()
+    titles = [panel.get_title("left") for panel in figure.axes if panel.get_visible()]
     assert titles[:2] == ["Interventions\nfewer is better", "Room to edge (m)\nmore is better"]
     assert all(title.endswith("is better") for title in titles)
 

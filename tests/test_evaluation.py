@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ghostlap import evaluate
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation import evaluate
-from ghostlap.evaluation.closed_loop import _DelayLine
+from ghostlap.evaluation.closed_loop import DelayLine
 from ghostlap.networks.backend import keras
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.sim.replay import ReplayCourse
 from tests.helpers import LAKE_MODEL
+from tests.reports import part_of
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +26,11 @@ def good():
 @pytest.fixture(scope="module")
 def bends(lake_survey):
     """The part of the lap that has its sharp bends."""
-    rows = (lake_survey.distance_m > 480) & (lake_survey.distance_m < 880)
-    return ReplayCourse(lake_survey.within(rows), lake_survey.recording.select(rows))
+    return part_of(lake_survey, 480, 880)
 
 
 def test_the_delay_line_applies_each_command_late():
-    line = _DelayLine(0.15, "held")
+    line = DelayLine(0.15, "held")
     pieces = [line.commands(name, 0.1 * step, 0.1) for step, name in enumerate("abc")]
     assert [[(name, round(seconds, 6)) for name, seconds in piece] for piece in pieces] == [
         [("held", 0.1)],
@@ -49,7 +48,7 @@ def test_the_sweep_finds_where_a_model_gives_out(good, bends, monkeypatch):
 
 def test_it_says_when_the_model_was_trained_on_the_frames(bends):
     model = load_model(LAKE_MODEL)
-    model.info = replace(model.info, trained_frames=bends.examples.fingerprint[::2])
+    model = replace(model, info=replace(model.info, trained_frames=bends.examples.fingerprint[::2]))
     assert "trained on 50% of these frames" in evaluate(model, bends)._repr_html_()
 
 
@@ -127,3 +126,15 @@ def test_a_report_and_a_film_keep_the_earlier_ones(laps, tmp_path):
             with pytest.raises(GhostlapError, match=f"ends in {path.suffix}"):
                 save(wrong)
     assert 'src="data:video/mp4;base64,' in saved._repr_html_() and "a&amp;b.mp4" in saved._repr_html_()
+
+
+def test_the_film_shows_the_reports_drive_whatever_the_limit_and_the_model_do(lake_survey, tmp_path, monkeypatch):
+    captions, rng = [], np.random.default_rng(0)
+    monkeypatch.setattr(
+        "ghostlap.reports.films.annotated", lambda frame, *_, caption: captions.append(caption) or frame
+    )
+    result = evaluate(lambda _: rng.normal(0.1, 0.3), part_of(lake_survey, 20, 110), limit_m=0.5)
+    result.film(tmp_path / "drive.mp4")
+    failures = len(result.drive.exits)
+    assert 0 < failures < result.at_limit.interventions
+    assert len(captions) == len(result.drive.trace.steering) and captions[-1].endswith(f"failures so far: {failures}")

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ghostlap import evaluate
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation import Conditions, evaluate
-from ghostlap.evaluation.closed_loop import run
+from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.pilot import load_model
 from ghostlap.sim.perturbations import KINDS, Perturbation
 from ghostlap.sim.track import TrackSettings, expand_track_names
@@ -55,15 +55,15 @@ def test_a_function_that_gives_no_frame_is_refused(function):
 def test_the_model_sees_what_a_function_makes_of_the_frames():
     seen = []
     result = evaluate(lambda frame: seen.append(frame.max()) or 0.0, "lake", laps=0.01, perturb=np.zeros_like)
-    assert seen.count(0) >= len(result.trace.steering)
+    assert seen.count(0) >= len(result.drive.trace.steering)
     assert json.loads(json.dumps(result.to_dict()))["conditions"]["perturb"] == "your function"
 
 
 def test_a_model_in_a_function_drives_as_it_does_by_itself(lake):
     model, course = lake
     itself, wrapped = (run(each, course, Conditions()) for each in (model, load_model(lambda frame: model(frame))))
-    assert itself.track["speed_mph"].max() > 25
-    assert np.array_equal(itself.track["speed_mph"], wrapped.track["speed_mph"])
+    assert itself.trace.speed_mph.max() > 25
+    assert np.array_equal(itself.trace.speed_mph, wrapped.trace.speed_mph)
 
 
 def test_ranges_of_seeds_are_written_out():

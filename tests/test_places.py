@@ -18,7 +18,7 @@ def test_three_takes_of_one_part_are_not_a_lap(tmp_path):
     for seed, driver in enumerate(("smooth", "keyboard", "keyboard")):
         record_laps(tmp_path / f"take-{seed}", TrackSettings(laps=0.31), DriverSettings(driver, seed=seed))
     result = evaluate(LAKE_MODEL, tmp_path)
-    assert result.scores.km > 1 and result.trace.road_m() == pytest.approx(354, abs=50)
+    assert result.scores.km > 1 and result.drive.road_m() == pytest.approx(354, abs=50)
     assert result.verdict.will_drive is None and "twice counts once" in result.verdict.headline
 
 

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ghostlap.evaluation import Conditions
-from ghostlap.evaluation.closed_loop import run
+from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.geometry.camera import BONNET_ROW, Camera
 from ghostlap.pilot import Command, load_model
 from ghostlap.recordings import load_recordings
@@ -23,7 +22,7 @@ from ghostlap.sim.renderer import Renderer, renderer_for
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.vehicle import Vehicle
-from tests.helpers import ROOT, SHARED, needs_shared
+from tests.helpers import LAKE_MODEL, ROOT, SHARED, needs_shared
 
 
 def record(folder, track, wander_m):
@@ -90,10 +89,9 @@ def test_the_persons_lane_and_the_roads_width_are_found(tmp_path):
 
 @pytest.mark.parametrize("own_mph", [10, 25])
 def test_the_model_drives_at_its_own_speed_and_not_the_persons(lake_survey, own_mph):
-    model = load_model(lambda _: 0.0)
-    model.pace_mph = own_mph
-    trace = run(model, ReplayCourse(lake_survey, lake_survey.recording), Conditions(), most_m=100)
-    assert trace.track["speed_mph"][-10:].mean() == pytest.approx(own_mph, abs=1)
+    model = replace(load_model(lambda _: 0.0), info=replace(load_model(LAKE_MODEL).info, pace_mph=own_mph))
+    drive = run(model, ReplayCourse(lake_survey, lake_survey.recording), Conditions(), most_m=100)
+    assert drive.trace.speed_mph[-10:].mean() == pytest.approx(own_mph, abs=1)
 
 
 def test_where_no_edge_shows_they_are_guessed_and_that_is_known(lake_survey, monkeypatch):
@@ -127,4 +125,4 @@ def test_on_real_laps_the_road_is_about_ten_metres_wide_and_a_shipped_model_stay
     first = survey.road.stretches[0].start
     assert (survey.road.half_width_m[first], survey.road.lane_m[first]) == pytest.approx((4.8, lane_m), abs=0.5)
     model = load_model(ROOT / "models" / f"{name.partition('_')[0]}.h5")
-    assert not run(model, ReplayCourse(survey, survey.recording), Conditions(), math.inf).interventions
+    assert not run(model, ReplayCourse(survey, survey.recording), Conditions(), math.inf).exits

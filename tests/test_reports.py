@@ -12,17 +12,19 @@ from datetime import datetime
 import numpy as np
 import pytest
 
+from ghostlap import evaluate
 from ghostlap.cli import evaluate as evaluate_command
 from ghostlap.cli import run_command
-from ghostlap.evaluation import Conditions, evaluate
+from ghostlap.evaluation.closed_loop import Conditions
+from ghostlap.evaluation.drive import Certainty
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import Margin
-from ghostlap.evaluation.verdict import Verdict
 from ghostlap.recordings.images import decode_frame
 from ghostlap.reports import readings
 from ghostlap.reports.charts import NARROW_PX, WIDE_PX
 from ghostlap.reports.drive_charts import map_chart, road_chart
 from ghostlap.reports.terminal import print_evaluation, print_next_step
+from ghostlap.reports.verdicts import Verdict
 from tests.helpers import LAKE_MODEL
 from tests.reports import CURE, NAME, OTHER_CURE, bends_of, failing, text_of
 
@@ -66,8 +68,8 @@ def test_every_condition_is_on_the_terminal_and_the_page(failed, capsys):
     changed = replace(
         failed,
         conditions=Conditions(speed_mph=17, delay_s=0.25, darkness=0.3, start_offset_m=1.5, smoothing_s=0.4),
-        course=replace(failed.course, limit_m=2.5),
-        at_limit=replace(failed.scores, interventions=77),
+        limit_m=2.5,
+        strays={2.5: replace(failed.scores, interventions=77)},
     )
     for text in (" ".join(printed(changed, capsys)), text_of(changed._repr_html_())):
         assert "speed 17 mph, delay 0.25 s, darkness 30%, start offset 1.5 m, smoothing 0.4 s, limit 2.5 m" in text
@@ -95,8 +97,8 @@ def test_the_page_needs_nothing_else_and_cannot_restyle_a_notebook(failed, page,
 
 def test_each_failure_has_its_own_number_place_and_frames(failed, page):
     cards = re.split(r'<div class="failure ', page)[1:]
-    assert len(cards) == len(failed.trace.interventions) > 3
-    for number, (card, stop) in enumerate(zip(cards, failed.trace.interventions, strict=True), start=1):
+    assert len(cards) == len(failed.drive.exits) > 3
+    for number, (card, stop) in enumerate(zip(cards, failed.drive.exits, strict=True), start=1):
         assert f'"number">{number}<' in card and stop.place in card
         assert f"the {'right' if stop.position.offset_m > 0 else 'left'}" in card
         pictures = re.findall(r'alt="(\w+):[^"]*" src="data:image/jpeg;base64,([^"]*)', card)
@@ -105,11 +107,9 @@ def test_each_failure_has_its_own_number_place_and_frames(failed, page):
 
 
 def test_an_unsure_failure_keeps_its_number_and_is_not_counted(failed, capsys):
-    first, second, third = (
-        stop._replace(is_distorted=False, is_close_call=False) for stop in failed.trace.interventions[:3]
-    )
-    stops = [first._replace(is_close_call=True), second, third._replace(is_distorted=True)]
-    mixed = replace(failed, trace=replace(failed.trace, interventions=stops))
+    kinds = (Certainty.CLOSE_CALL, Certainty.SURE, Certainty.DISTORTED)
+    exits = [each._replace(certainty=kind) for each, kind in zip(failed.drive.exits, kinds, strict=False)]
+    mixed = replace(failed, drive=replace(failed.drive, exits=exits))
     page = mixed._repr_html_()
     assert re.findall(r'class="failure (\w+)', page) == ["unsure", "bad", "unsure"]
     assert re.search(r"1 Unsure: it ran along .* 2 It left the road .* 3 Unsure: .* distorted", text_of(page))
@@ -118,12 +118,12 @@ def test_an_unsure_failure_keeps_its_number_and_is_not_counted(failed, capsys):
 
 @pytest.mark.parametrize("width_px", [NARROW_PX, WIDE_PX, None])
 def test_the_charts_number_the_failures_alike_and_apart(failed, width_px):
-    trace = replace(failed.trace, interventions=failed.trace.interventions[:8])
-    figure = road_chart(trace, width_px) if width_px else map_chart(trace)
+    drive = replace(failed.drive, exits=failed.drive.exits[:8])
+    figure = road_chart(drive, width_px) if width_px else map_chart(drive)
     badges = [badge for panel in figure.axes for badge in panel.texts]
     assert {badge.get_text(): tuple(badge.xy) for badge in badges} == {
         str(number): (at.distance_m, at.offset_m) if width_px else (at.x_m, at.z_m)
-        for number, at in enumerate((stop.position for stop in trace.interventions), start=1)
+        for number, at in enumerate((stop.position for stop in drive.exits), start=1)
     }
     centres_px = [badge.axes.transData.transform(badge.xyann) for badge in badges]
     assert min(itertools.starmap(math.dist, itertools.combinations(centres_px, 2))) > 20
@@ -159,7 +159,7 @@ def test_a_sweep_says_how_far_it_drove_and_never_fails_at_nothing(failed, capsys
     }
     swept = replace(failed, margins=margins)
     assert f"Each step drove all {failed.scores.km:.2f} km" in " ".join(printed(swept, capsys))
-    longer = replace(swept, trace=replace(failed.trace, distance_m=4200))
+    longer = replace(swept, drive=replace(failed.drive, distance_m=4200))
     for text in (" ".join(printed(longer, capsys)), text_of(longer._repr_html_())):
         assert "only the first 1,600 m of the 4.20 km" in text and "fails at 0" not in text
         for words in ("even at 10 mph", "even with no delay", "survives 90%, the most", "survives 1 m, fails at 1.5 m"):

@@ -98,7 +98,7 @@ def test_later_failures_open_with_a_click(tab, pages, failed):
     assert tab.locator(".failure:visible").count() == 6
     tab.locator("summary", has_text="more").click()
     numbers = tab.locator(".failure:visible .number").all_inner_texts()
-    assert numbers == [str(number + 1) for number in range(len(failed.trace.interventions))]
+    assert numbers == [str(number + 1) for number in range(len(failed.drive.exits))]
 
 
 def test_in_a_dark_notebook_it_is_legible_and_changes_nothing_else(tab, failed):

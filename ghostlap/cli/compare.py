@@ -8,21 +8,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ghostlap.api.comparing import score_for_comparison
+from ghostlap.api.evaluating import Evaluation
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.options import given_options
 from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.train_options import add_train_options
 from ghostlap.commands import command
 from ghostlap.errors import BrokenInstall, GhostlapError
-from ghostlap.evaluation import Evaluation
-from ghostlap.evaluation.comparison import ComparisonRow, listed, ranked, score_for_comparison, winners
+from ghostlap.evaluation.comparison import Row, ranked
 from ghostlap.files import check_output, writing
 from ghostlap.importing.their_files import open_model, require_raw_frame
 from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings.data_sets import DataSet
 from ghostlap.recordings.load import data_set_of
-from ghostlap.reports.comparison import notes, plot, table
+from ghostlap.reports.charts import save_chart
+from ghostlap.reports.comparison import comparison_chart, listed, notes, tables, winners
 from ghostlap.reports.terminal import print_wrapped
 from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
@@ -90,8 +92,9 @@ def run(arguments: argparse.Namespace) -> int:
             if result.interrupted:
                 return EXIT_INTERRUPTED
             held_out = held_out or result.held_out
-            if isinstance(result.evaluation, Evaluation) and result.evaluation.trace:
-                trial = trial or result.evaluation.course
+            if isinstance(result.evaluation, Evaluation) and result.evaluation.drive:
+                assert result.evaluation.course.survey
+                trial = trial or ReplayCourse(result.evaluation.course.survey, result.held_out.examples)
     if held_out is None and "held_out" in given:
         rows = split_by_stretches(survey.recording, settings.held_out).validation
         held_out = ReplayCourse(survey.within(rows), survey.recording.select(rows))
@@ -99,19 +102,19 @@ def run(arguments: argparse.Namespace) -> int:
     course = held_out if held_out and not test else ReplayCourse(whole, whole.recording)
     part = "the held-out stretches" if course is held_out else "all"
     scored_on = f"{part} of {', '.join(whole.recording.names)} ({len(course.examples):,} frames)"
-    if isinstance(trial, ReplayCourse) and not test:
+    if trial and not test:
         # The held-out stretches alone are too short for a verdict. The trial's errors are still taken on them.
         course, scored_on = trial, f"{scored_on} for the errors, and driven on a lap that includes the training frames"
 
-    standings = _standings(entries, course)
-    plot(standings, scored_on, chart)
-    as_json = json.dumps([asdict(standing) for standing in standings], indent=2)
+    standings, headlines = _standings(entries, course)
+    save_chart(comparison_chart(standings, scored_on), chart)
+    as_json = json.dumps([asdict(standing) | {"verdict": headlines[standing.name]} for standing in standings], indent=2)
     with writing(chart.with_suffix(".json")) as scratch:
         scratch.write_text(as_json, encoding="utf-8")
     if arguments.json:
         print(as_json)
     else:
-        print("", f"Scored on {scored_on}.", *table(standings), "", sep="\n")
+        print("", f"Scored on {scored_on}.", "\n\n".join(map(str, tables(standings))), "", sep="\n")
         for note in notes(standings, course.survey.why_no_replay()):
             print_wrapped(note)
     left_out = [f"Left out: {listed(entries.left_out)}. The reason is given above."] if entries.left_out else []
@@ -159,12 +162,15 @@ def _check_file(name: str, data_set: DataSet) -> None:
         require_raw_frame(file)
 
 
-def _standings(entries: _Entries, course: ReplayCourse) -> list[ComparisonRow]:
+def _standings(entries: _Entries, course: ReplayCourse) -> tuple[list[Row], dict[str, str | None]]:
     from ghostlap.networks.model_file import count_parameters
 
-    rows = []
+    rows, headlines = [], {}
     for name, path in list(entries.paths.items()):
         entries.report(f"Scoring {name}.")
         with entries.trying(name):
-            rows.append(score_for_comparison(name, load_model(path), count_parameters(open_model(path)), course))
-    return ranked(rows)
+            row, headlines[name] = score_for_comparison(
+                name, load_model(path), count_parameters(open_model(path)), course
+            )
+            rows.append(row)
+    return ranked(rows), headlines

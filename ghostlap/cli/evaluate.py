@@ -5,18 +5,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ghostlap.api.evaluating import Evaluation, evaluate
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation import Conditions, Evaluation, evaluate
 from ghostlap.evaluation.acceleration import score_acceleration
-from ghostlap.evaluation.evaluate import ReplaySettings
+from ghostlap.evaluation.assessment import ReplaySettings
+from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.files import check_output
 from ghostlap.importing.options import add_foreign_options, ready_to_use
 from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile
 from ghostlap.parallel import progress
-from ghostlap.pilot import CompiledModel, load_model, require_steering
+from ghostlap.pilot import Model, load_model, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.load import data_set_of
@@ -114,10 +115,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _show(evaluation: Evaluation, report: Path | None, arguments: argparse.Namespace) -> None:
-    if evaluation.trace is None and (arguments.sweep or arguments.video):
+    if evaluation.drive is None and (arguments.sweep or arguments.video):
         print("With no replay there is nothing to sweep or film.", file=sys.stderr)
     written = [evaluation.save_report(report)] if report else []
-    if arguments.video and evaluation.trace:
+    if arguments.video and evaluation.drive:
         written.append(evaluation.film(arguments.video).path)
     if arguments.csv:
         written.append(evaluation.save_csv(arguments.csv))
@@ -184,7 +185,7 @@ def _sort_out_optional_values(arguments: argparse.Namespace) -> None:
         arguments.recordings = [word, *arguments.recordings]
 
 
-def _evaluate_acceleration(model: CompiledModel, arguments: argparse.Namespace) -> None:
+def _evaluate_acceleration(model: Model, arguments: argparse.Namespace) -> None:
     names = ("output", "sweep", "video", "csv", "perturb", "paper_smoothing", "limit_m")
     if any(getattr(arguments, name) for name in names) or given_options(arguments, Conditions):
         raise GhostlapError(f"{arguments.model} predicts acceleration, so it gets only its errors. Drop the options.")

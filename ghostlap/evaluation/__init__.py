@@ -1,7 +1,12 @@
-"""Whether a model will drive: closed-loop scores, errors, a verdict and a report."""
+"""Whether a model will drive, in numbers: drives, scores, errors, the decision and its causes."""
 
-from ghostlap.evaluation.closed_loop import Conditions
-from ghostlap.evaluation.evaluate import evaluate
-from ghostlap.evaluation.result import Evaluation
+from typing import Any
 
-__all__ = ["Conditions", "Evaluation", "evaluate"]
+
+def __getattr__(name: str) -> Any:
+    """Until their callers import them from ghostlap.api.evaluating."""
+    if name not in ("Conditions", "Evaluation", "evaluate"):
+        raise AttributeError(name)
+    from ghostlap.api import evaluating
+
+    return getattr(evaluating, name)

@@ -6,12 +6,13 @@ import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.evaluate import frames_trained_on
-from ghostlap.evaluation.open_loop import Errors, errors_of
+from ghostlap.evaluation.open_loop import Errors, errors_of, frames_trained_on
 from ghostlap.parallel import map_in_threads
-from ghostlap.pilot import CompiledModel
+from ghostlap.pilot import Model
 from ghostlap.recordings import Recording
 from ghostlap.samples.labels import following_acceleration
+
+ACCELERATION_UNIT = "m/s^2"
 
 
 class AccelerationScores(NamedTuple):
@@ -25,17 +26,17 @@ class AccelerationScores(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         return self.errors._asdict() | {
-            "error_unit": "m/s^2",
+            "error_unit": ACCELERATION_UNIT,
             "always_steady": self.steady_errors._asdict(),
             "trained_frames": self.trained_frames,
         }
 
 
-def score_acceleration(model: CompiledModel, recording: Recording) -> AccelerationScores:
+def score_acceleration(model: Model, recording: Recording) -> AccelerationScores:
     recorded = following_acceleration(recording, np.ones(len(recording), bool))
     known = np.isfinite(recorded)
     if not known.any() or np.isnan(recording.speed_mph).any():
-        raise GhostlapError(f"{model.path} is scored on the speed, which this data lacks. Use data that has it.")
+        raise GhostlapError(f"{model.name} is scored on the speed, which this data lacks. Use data that has it.")
 
     def in_order(run: slice) -> list[float]:
         history = model.new_history()

@@ -2,33 +2,27 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from ghostlap.arrays import Flags, Floats, Image, Indices
+from ghostlap.arrays import Image
+from ghostlap.evaluation.drive import Certainty, Drive, Exit, Trace
+from ghostlap.evaluation.verdict import THRESHOLDS, weigh_exits
 from ghostlap.geometry.car import HALF_TRACK_M
-from ghostlap.parallel import stop_if_abandoned
+from ghostlap.parallel import map_in_threads, stop_if_abandoned
 from ghostlap.pilot import Command, Model, Pilot, PilotSettings
 from ghostlap.recordings.images import encode_frame
 from ghostlap.settings import Settings, setting
 from ghostlap.sim import Position
+from ghostlap.sim.course import Course, World
 from ghostlap.sim.perturbations import Perturbation
-from ghostlap.sim.replay import Replay, ReplayCourse
-from ghostlap.sim.track_world import TrackCourse, TrackWorld
 
-Course = ReplayCourse | TrackCourse
 MOST_PICTURES = 48
 _PUSH_EVERY_M = 100.0
-# The views from two seconds to half a second before an exit are what led to it. These are a replay's steps.
-_LEAD_UP = slice(-20, -5)
-# A car that comes this near an edge that was found in the frames may have crossed the true one.
-_CLOSE_CALL_M = 0.3
-# Longer than a step, so that no visit skips a section.
-_SECTION_M = 10.0
 
 
 @dataclass(frozen=True)
@@ -53,113 +47,51 @@ class Conditions(Settings):
             object.__setattr__(self, "perturb", Perturbation.of(self.perturb))
 
 
-class Intervention(NamedTuple):
-    step: int
-    place: str
+class Step(NamedTuple):
+    """One frame of a drive."""
+
+    # Where the frame was taken.
     position: Position
-    # What the model saw last. Only the first `MOST_PICTURES` have one.
-    jpeg: bytes | None
-    # In a replay that view is synthesised, and this is the frame that the camera took there.
-    recorded_jpeg: bytes | None = None
-    # A replay is unsure of an exit that follows distorted views, and of a close call: the car ran along the edge.
-    is_distorted: bool = False
-    is_close_call: bool = False
-
-    @property
-    def is_clear(self) -> bool:
-        return not (self.is_distorted or self.is_close_call)
+    source: int
+    frame: Image
+    command: Command
+    seconds: float
+    piece: int
+    # Whether the car had to be put back afterwards.
+    is_off_road: bool
 
 
-@dataclass(frozen=True)
-class Trace:
-    """Arrays have one entry a frame. `track` holds the fields of `Position`."""
-
-    track: dict[str, Floats]
-    steering: Floats
-    throttle: Floats
-    step_s: Floats
-    # Goes up whenever the car is moved by hand, so that the jump is not taken for driving.
-    piece: Indices
-    # In order. The pages and the verdict number them from 1.
-    interventions: list[Intervention]
-    distance_m: float
-
-    @property
-    def clear_interventions(self) -> list[Intervention]:
-        return [stop for stop in self.interventions if stop.is_clear]
-
-    def road_m(self, among: Flags | slice = slice(None)) -> float:
-        """The length of road that those steps cover. Road that was driven twice counts once."""
-        distance_m = self.track["distance_m"][among]
-        step_m = np.diff(self.track["distance_m"], append=self.distance_m)[among]
-        _, firsts, section = np.unique(self.track["place_m"][among] // _SECTION_M, True, True)
-        return float(step_m[distance_m - distance_m[firsts][section] < 2 * _SECTION_M].sum())
-
-    @property
-    def from_middle_m(self) -> Floats:
-        """To the right of the road's middle."""
-        return self.track["offset_m"] - (self.track["left_edge_m"] + self.track["right_edge_m"]) / 2
-
-
-class _DelayLine:
-    def __init__(self, delay_s: float, held: Command) -> None:
-        self._delay_s, self._held = delay_s, held
-        self._waiting: deque[tuple[float, Command]] = deque()
-
-    def commands(self, newest: Command, now_s: float, seconds: float) -> list[tuple[Command, float]]:
-        """What acts on the car from now on, for those seconds."""
-        self._waiting.append((now_s + self._delay_s, newest))
-        pieces, end_s = [], now_s + seconds
-        while self._waiting and self._waiting[0][0] < end_s:
-            due_s, command = self._waiting.popleft()
-            if due_s > now_s:
-                pieces.append((self._held, due_s - now_s))
-            self._held, now_s = command, max(now_s, due_s)
-        return [*pieces, (self._held, end_s - now_s)]
-
-
-class _Exits:
-    """Notes where the car leaves the road, and how sure that is."""
-
-    def __init__(self, world: Replay | TrackWorld) -> None:
-        self.found: list[Intervention] = []
-        self._world, self._distortions = world, list[float]()
-        self._is_in_doubt = isinstance(world, Replay) and world.judges_by_edges
-        self._close_call: Intervention | None = None
-
-    def look(self, seen_from: Position, frame: Image) -> bool:
-        """Call it after each step, with what the model saw. Returns whether the car must be put back."""
-        world = self._world
-        self._distortions.append(seen_from.distortion)
-        if not world.finished and world.needs_intervention:
-            self.found.append(self._here(frame))
-            self._close_call = None
-            return True
-        if self._is_in_doubt and not world.finished and world.position.room_m < _CLOSE_CALL_M:
-            self._close_call = self._close_call or self._here(frame)
-        elif self._close_call:
-            if not self._close_call.is_distorted:
-                self.found.append(self._close_call._replace(is_close_call=True))
-            self._close_call = None
-        return False
-
-    def _here(self, frame: Image) -> Intervention:
-        world, lead_up = self._world, self._distortions[_LEAD_UP]
-        stop = Intervention(len(self._distortions) - 1, world.place, world.position, None)
-        if len(self.found) < MOST_PICTURES:
-            recorded_jpeg = encode_frame(world.recorded_frame()) if isinstance(world, Replay) else None
-            stop = stop._replace(jpeg=encode_frame(frame), recorded_jpeg=recorded_jpeg)
-        return stop._replace(is_distorted=self._is_in_doubt and sum(lead_up) > len(lead_up))
-
-
-def run(model: Model, course: Course, conditions: Conditions, most_m: float = math.inf) -> Trace:
+def run(model: Model, course: Course, conditions: Conditions, most_m: float = math.inf) -> Drive:
     pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
-    return drive(pilot, course.start(conditions.speed_mph, most_m), conditions)
+    world = course.start(conditions.speed_mph, most_m)
+    rows: list[tuple[float, ...]] = []
+    exits: list[Exit] = []
+    was_near_an_edge = False
+    for number, step in enumerate(_steps(pilot, world, conditions)):
+        rows.append((*step.position, *step.command, step.seconds, step.piece, step.source))
+        is_near_an_edge = not (course.is_exact or world.finished) and world.position.room_m < THRESHOLDS.close_call_m
+        if step.is_off_road:
+            if was_near_an_edge:
+                # The close call has become this exit.
+                exits.pop()
+            exits.append(_exit_here(world, number, step.frame, Certainty.SURE, exits))
+        elif is_near_an_edge and not was_near_an_edge:
+            exits.append(_exit_here(world, number, step.frame, Certainty.CLOSE_CALL, exits))
+        was_near_an_edge = is_near_an_edge and not step.is_off_road
+    drive = Drive(Trace.of(np.array(rows)), exits, world.position.distance_m)
+    return replace(drive, exits=weigh_exits(drive, course))
 
 
-class Playback:
-    """Gives a drive's commands again, so the car takes the same path even if the model would now answer otherwise."""
+def run_each(model: Model, course: Course, each: list[Conditions], most_m: float) -> list[Drive]:
+    return map_in_threads(lambda conditions: run(model, course, conditions, most_m), each, chunk=1)
 
+
+def play_back(drive: Drive, course: Course, conditions: Conditions) -> Iterator[Step]:
+    """The car gets the same commands, so it takes the same path even if the model would now answer otherwise."""
+    return _steps(_Playback(drive.trace), course.start(conditions.speed_mph), conditions)
+
+
+class _Playback:
     def __init__(self, trace: Trace) -> None:
         self._commands = map(Command, trace.steering.tolist(), trace.throttle.tolist())
 
@@ -170,42 +102,72 @@ class Playback:
         return next(self._commands)
 
 
-def drive(
-    pilot: Pilot | Playback,
-    world: Replay | TrackWorld,
-    conditions: Conditions,
-    watch: Callable[[Image, Command, float, int], None] | None = None,
-) -> Trace:
-    """`watch` is shown each frame, its command, how long it lasts, and the interventions so far."""
-    steps: list[tuple[float, ...]] = []
-    exits = _Exits(world)
-    now_s, piece, pushes, was_moved = 0.0, 0, 0, True
+class DelayLine:
+    """Makes each command late. Until the first one arrives, `held` acts on the car."""
+
+    def __init__(self, delay_s: float, held: Command) -> None:
+        self._delay_s = delay_s
+        self._held = held
+        self._waiting: deque[tuple[float, Command]] = deque()
+
+    def commands(self, newest: Command, now_s: float, seconds: float) -> list[tuple[Command, float]]:
+        """What acts on the car from now on, for those seconds."""
+        self._waiting.append((now_s + self._delay_s, newest))
+        end_s = now_s + seconds
+        pieces = []
+        while self._waiting and self._waiting[0][0] < end_s:
+            due_s, command = self._waiting.popleft()
+            if due_s > now_s:
+                pieces.append((self._held, due_s - now_s))
+                now_s = due_s
+            self._held = command
+        return [*pieces, (self._held, end_s - now_s)]
+
+
+def _steps(pilot: Pilot | _Playback, world: World, conditions: Conditions) -> Iterator[Step]:
+    """Each step is given when the car has moved on, and before it is put back."""
+    now_s = 0.0
+    number = piece = pushes = 0
+    was_moved = True
     while not world.finished:
         stop_if_abandoned()
         if conditions.start_offset_m and world.position.distance_m >= pushes * _PUSH_EVERY_M:
-            world.put_back(_on_the_road_m(conditions.start_offset_m * (1 if pushes % 2 else -1), world.position))
-            pushes, was_moved = pushes + 1, True
+            side = 1 if pushes % 2 else -1
+            world.put_back(_on_the_road_m(side * conditions.start_offset_m, world.position))
+            pushes += 1
+            was_moved = True
         position = world.position
+        source = world.source
         if was_moved or world.has_jumped:
             pilot.reset()
             # The person who puts the car back holds the wheel until the model's first command arrives.
-            line, piece = _DelayLine(conditions.delay_s, Command(position.road_steering, 0.0)), piece + 1
-        frame = world.frame()
-        if conditions.darkness:
-            frame = cv2.convertScaleAbs(frame, alpha=1 - conditions.darkness)
-        if conditions.perturb:
-            frame = conditions.perturb(frame, len(steps))
-        command, seconds = pilot.step(frame, position.speed_mph, now_s), world.seconds_to_next_frame()
-        steps.append((*position, *command, seconds, piece))
-        if watch:
-            watch(frame, command, seconds, len(exits.found))
-        world.advance(line.commands(command, now_s, seconds))
-        now_s += seconds
-        if was_moved := exits.look(position, frame):
+            delay = DelayLine(conditions.delay_s, Command(position.road_steering, 0.0))
+            piece += 1
+        frame = _as_seen(world.frame(), conditions, number)
+        command = pilot.step(frame, position.speed_mph, now_s)
+        seconds = world.seconds_to_next_frame()
+        world.advance(delay.commands(command, now_s, seconds))
+        was_moved = not world.finished and world.needs_intervention
+        yield Step(position, source, frame, command, seconds, piece, was_moved)
+        if was_moved:
             world.put_back()
-    *columns, steering, throttle, step_s, pieces = np.array(steps).T
-    track = dict(zip(Position._fields, columns, strict=True))
-    return Trace(track, steering, throttle, step_s, pieces.astype(int), exits.found, world.position.distance_m)
+        now_s += seconds
+        number += 1
+
+
+def _as_seen(frame: Image, conditions: Conditions, number: int) -> Image:
+    if conditions.darkness:
+        frame = cv2.convertScaleAbs(frame, alpha=1 - conditions.darkness)
+    return conditions.perturb(frame, number) if conditions.perturb else frame
+
+
+def _exit_here(world: World, step: int, frame: Image, certainty: Certainty, earlier: list[Exit]) -> Exit:
+    found = Exit(step, world.place, world.position, certainty, world.source)
+    # Close calls are not counted here, since some of them will be dropped.
+    if sum(each.is_sure for each in earlier) >= MOST_PICTURES:
+        return found
+    recorded = world.recorded_frame()
+    return found._replace(jpeg=encode_frame(frame), recorded_jpeg=None if recorded is None else encode_frame(recorded))
 
 
 def _on_the_road_m(offset_m: float, at: Position) -> float:

@@ -6,16 +6,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ghostlap.arrays import Flags, Floats, Image
+from ghostlap.arrays import Flags, Floats
 from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import Model
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
-from ghostlap.sim.track_world import TrackExamples
+from ghostlap.sim.course import Examples
 
-Examples = Recording | TrackExamples
 PAPER_SMOOTHING = 0.35
 STEERING_SIZES = {"straight": (0.0, 0.05), "gentle": (0.05, 0.25), "sharp": (0.25, np.inf)}
 # Five seconds of driving. Fewer frames show one place, and not how the model steers.
@@ -70,7 +69,8 @@ class OpenLoop:
     @property
     def agreement(self) -> float | None:
         """The correlation of the model's steering with the road's. None on a road with no bend, or in few frames."""
-        road, model = self.road, smoothed(self.predicted, _ROAD_SMOOTHING_ROWS)
+        road = self.road
+        model = smoothed(self.predicted, _ROAD_SMOOTHING_ROWS)
         if len(road) < LEAST_FRAMES_TO_JUDGE or road.std() < 1e-6:
             return None
         return float(np.corrcoef(road, model)[0, 1]) if model.std() > 1e-6 else 0.0
@@ -99,36 +99,51 @@ class OpenLoop:
 
 
 def measure(model: Model, examples: Examples) -> OpenLoop:
-    window = model.window
-
-    def answers(frames: Iterable[tuple[Image, float]]) -> list[float]:
-        predict = model.follow()
-        return [predict(frame, time_s).steering for frame, time_s in frames]
-
-    def steer(rows: list[int], camera: Camera) -> Floats:
-        def answer(row: int) -> float:
-            return answers(examples.lead_up(row, camera, window.offsets_s))[-1]
-
-        return np.array(map_in_threads(answer, rows, label="Steering" if camera == Camera.CENTRE else None))
-
-    paired = np.flatnonzero(examples.has_camera(Camera.LEFT) & examples.has_camera(Camera.RIGHT)).tolist()
-    paired = paired[:: len(paired) // (_MOST_SIDE_PAIRS // window.span + 1) + 1]
-    back = (steer(paired, Camera.LEFT) - steer(paired, Camera.RIGHT)) / 2
-    recovery = Recovery(float(back.mean()), float(np.mean(back > 0))) if paired else None
-    if not isinstance(examples, Recording):
-        return OpenLoop(examples.steering, steer(list(range(len(examples.steering))), Camera.CENTRE), recovery)
-
-    def in_order(rows: slice) -> list[float]:
-        return answers((examples.frame(row), examples.time_s[row]) for row in range(rows.start, rows.stop))
-
-    if window.span == 1:
-        # With no memory of earlier frames, the rows can be shared among threads.
-        predicted = steer(list(range(len(examples))), Camera.CENTRE)
-    else:
-        predicted = np.concatenate(map_in_threads(in_order, examples.runs(), chunk=1))
     public = examples.signals.get("public")
     parts = {} if public is None else {"public": public == 1, "private": public == 0}
+    recovery = _recovery(model, examples)
+    if model.window.span > 1 and isinstance(examples, Recording):
+        predicted = _steering_in_order(model, examples)
+    else:
+        predicted = _steering(model, examples, list(range(len(examples.steering))), Camera.CENTRE)
     return OpenLoop(examples.steering, predicted, recovery, examples.data_set, parts)
+
+
+def _recovery(model: Model, examples: Examples) -> Recovery | None:
+    paired = np.flatnonzero(examples.has_camera(Camera.LEFT) & examples.has_camera(Camera.RIGHT)).tolist()
+    if not paired:
+        return None
+    rows = paired[:: len(paired) // (_MOST_SIDE_PAIRS // model.window.span + 1) + 1]
+    back = (_steering(model, examples, rows, Camera.LEFT) - _steering(model, examples, rows, Camera.RIGHT)) / 2
+    return Recovery(float(back.mean()), float(np.mean(back > 0)))
+
+
+def _steering(model: Model, examples: Examples, rows: list[int], camera: Camera) -> Floats:
+    """Each row is answered by itself, so the rows can be shared among threads."""
+
+    def answer(row: int) -> float:
+        predict = model.follow()
+        return [predict(*shown).steering for shown in examples.lead_up(row, camera, model.window.offsets_s)][-1]
+
+    return np.array(map_in_threads(answer, rows, label="Steering" if camera == Camera.CENTRE else None))
+
+
+def _steering_in_order(model: Model, recording: Recording) -> Floats:
+    """A model that remembers frames then sees each only once."""
+
+    def answers(run: slice) -> list[float]:
+        predict = model.follow()
+        return [predict(recording.frame(row), recording.time_s[row]).steering for row in range(run.start, run.stop)]
+
+    return np.concatenate(map_in_threads(answers, recording.runs(), chunk=1))
+
+
+def frames_trained_on(model: Model, recording: Recording) -> int | None:
+    """None if the model's file cannot tell."""
+    if model.info is None:
+        return None
+    count = int(np.isin(recording.fingerprint, model.info.trained_frames).sum())
+    return None if not count and model.info.trained_elsewhere else count
 
 
 def errors_of(error: Floats) -> Errors:

@@ -1,20 +1,21 @@
-"""Closed-loop runs in numbers. docs/evaluating.md defines each."""
+"""Drives in numbers. docs/evaluating.md defines each."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ghostlap.evaluation.closed_loop import Conditions, Course, Trace, run
+from ghostlap.evaluation.closed_loop import Conditions, run
+from ghostlap.evaluation.drive import Drive, Trace
 from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import Model
 from ghostlap.sim import autonomy
+from ghostlap.sim.course import Course
 
 # A swing of the heading counts as weaving if it is over within about this distance.
 _WEAVE_SCALE_M = 10.0
-_LOST_PER_KM = 8.0
 SWEEP_M = 1600.0
 SWEEP_STEPS = {
     "speed_mph": (10, 15, 20, 25, 30),
@@ -41,50 +42,42 @@ class Scores:
     mean_speed_mph: float
     in_lane: float
 
-    @property
-    def is_lost(self) -> bool:
-        """Whether it fails all along the road. A third of the unsure exits are taken to be its own."""
-        return (self.interventions + self.unsure_exits / 3) / self.km > _LOST_PER_KM
 
-    @property
-    def failures(self) -> int:
-        """For ranking. A model that surely leaves the road, or is lost, is charged with its unsure exits too."""
-        return self.interventions + self.unsure_exits * bool(self.interventions or self.is_lost)
-
-
-def score(trace: Trace) -> Scores:
-    seconds, km, count = float(trace.step_s.sum()), trace.distance_m / 1000, len(trace.clear_interventions)
-    offset_m = np.abs(trace.track["offset_m"])
+def score(drive: Drive) -> Scores:
+    trace = drive.trace
+    seconds = float(trace.step_s.sum())
+    count = len(drive.interventions)
+    offset_m = np.abs(trace.offset_m)
     return Scores(
-        km=km,
+        km=drive.km,
         seconds=seconds,
         interventions=count,
-        unsure_exits=len(trace.interventions) - count,
-        interventions_per_km=count / km,
-        km_between_interventions=km / count if count else None,
+        unsure_exits=len(drive.unsure_exits),
+        interventions_per_km=count / drive.km,
+        km_between_interventions=drive.km / count if count else None,
         autonomy=autonomy(count, seconds),
         mean_offset_m=float(offset_m.mean()),
-        worst_offset_m=float(max([offset_m.max(), *(abs(stop.position.offset_m) for stop in trace.interventions)])),
+        worst_offset_m=float(max([offset_m.max(), *(abs(each.position.offset_m) for each in drive.exits)])),
         weaving_deg=_weaving_deg(trace),
         steering_jerk_mps3=_jerk_mps3(trace),
-        mean_speed_mph=float(np.average(trace.track["speed_mph"], weights=trace.step_s)),
-        in_lane=float(np.average(trace.track["in_lane"], weights=trace.step_s)),
+        mean_speed_mph=float(np.average(trace.speed_mph, weights=trace.step_s)),
+        in_lane=float(np.average(trace.in_lane, weights=trace.step_s)),
     )
 
 
 def _weaving_deg(trace: Trace) -> float:
     swings = []
     for steps in np.split(np.arange(len(trace.piece)), np.flatnonzero(np.diff(trace.piece)) + 1):
-        distance_m = np.maximum.accumulate(trace.track["distance_m"][steps])
+        distance_m = np.maximum.accumulate(trace.distance_m[steps])
         each_metre = np.arange(distance_m[0], distance_m[-1] + 1)
-        error_rad = np.interp(each_metre, distance_m, trace.track["heading_error_rad"][steps])
+        error_rad = np.interp(each_metre, distance_m, trace.heading_error_rad[steps])
         swings.append(error_rad - smoothed(error_rad, _WEAVE_SCALE_M))
     return float(np.degrees(np.sqrt(np.mean(np.concatenate(swings) ** 2))))
 
 
 def _jerk_mps3(trace: Trace) -> float:
     usable = (np.diff(trace.piece) == 0) & (trace.step_s[:-1] > 1e-3)
-    change_mps2 = (trace.track["speed_mph"][1:] * MPS_PER_MPH) ** 2 * np.diff(curvature_per_m(trace.steering))
+    change_mps2 = (trace.speed_mph[1:] * MPS_PER_MPH) ** 2 * np.diff(curvature_per_m(trace.steering))
     jerk_mps3 = change_mps2[usable] / trace.step_s[:-1][usable]
     return float(np.sqrt(np.mean(jerk_mps3**2))) if usable.any() else 0.0
 
@@ -102,7 +95,7 @@ def find_margins(model: Model, course: Course, conditions: Conditions) -> dict[s
         survives = None
         for value in SWEEP_STEPS[name]:
             change: dict[str, Any] = {name: value}
-            if run(model, course, replace(conditions, **change), SWEEP_M).clear_interventions:
+            if run(model, course, replace(conditions, **change), SWEEP_M).interventions:
                 return Margin(survives, value)
             survives = value
         return Margin(survives, None)

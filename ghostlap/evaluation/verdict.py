@@ -1,123 +1,136 @@
-"""The scores in plain words: will it drive, and what to do next."""
+"""The rules that say whether a model will drive. They look only at a drive and its course."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
-from ghostlap.commands import command
-from ghostlap.evaluation.closed_loop import run
-from ghostlap.evaluation.findings import Finding, Trial, driving_command, open_loop_findings, warnings, why_it_fails
-from ghostlap.evaluation.open_loop import OpenLoop
-from ghostlap.pilot import Model
-from ghostlap.recordings import Recording
-from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.sim.replay import ReplayCourse
-
-IN_A_WORD = {True: "pass", False: "fail", None: "cannot tell"}
-# The lake, the shorter of the simulator's tracks, is 1,130 m round.
-_MOST_OF_A_LAP_M = 900.0
-# Past this distortion, a model that stays on the road has not truly been shown it.
-_MOST_TESTING_DISTORTION = 1.6
-# With more unsure exits than this, a model passes only if, in true views, it is this near its own line 80% of the time.
-_KM_FOR_EACH_UNSURE_EXIT, _STEADY_M = 1.5, 0.7
-# Without the edges, straying from the person's path proves a failure only if it is this common.
-_STRAYS_PER_KM = 3.0
+from ghostlap.evaluation.drive import Certainty, Drive, Exit
+from ghostlap.sim.course import Course
 
 
 @dataclass(frozen=True)
-class Verdict:
-    # None stands for "cannot tell". The headline then gives the reason, and what to record.
-    will_drive: bool | None
-    headline: str
-    findings: list[Finding]
-    # The one command to run next: it drives a model that passed, and cures one that did not.
-    next_command: str | None = None
+class VerdictThresholds:
+    """`python -m benchmarks.verdicts` measures how true the verdicts are. Run it again after any change."""
+
+    # A car that comes this near an edge that was found in the frames may have crossed the true one.
+    close_call_m: float = 0.3
+    # The views that led to an exit, in a replay's steps: from two seconds before it to half a second.
+    lead_up_steps: tuple[int, int] = (20, 5)
+    # The lake, the shorter of the simulator's tracks, is 1,130 m round.
+    most_of_a_lap_m: float = 900.0
+    # Past this distortion, a model that stays on the road has not truly been shown it.
+    most_testing_distortion: float = 1.6
+    # With more exits than this, a model fails all along the road. Of the unsure ones, this share is its own.
+    lost_above_exits_per_km: float = 8.0
+    own_share_of_unsure_exits: float = 1 / 3
+    # With more unsure exits than this, a model passes only if, in true views, it is this near its own line so often.
+    km_for_each_unsure_exit: float = 1.5
+    steady_m: float = 0.7
+    steady_percent: float = 80.0
+    # Without the edges, straying from the person's path proves a failure only if it is this common.
+    strays_per_km: float = 3.0
 
 
-def judge_without_driving(model: Model, laps: Recording, open_loop: OpenLoop, reason: str) -> Verdict:
-    findings = open_loop_findings(model, laps, open_loop)
-    can_drive = model.named_as and laps.data_set == SIMULATOR
-    next_command = findings[0].command if findings else command("drive", *model.named_as) if can_drive else None
-    return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, next_command)
+THRESHOLDS = VerdictThresholds()
 
 
-def judge(trial: Trial) -> Verdict:
-    scores, speed = trial.scores, f"at {trial.scores.mean_speed_mph:.0f} mph"
-    if reason := _why_it_cannot_tell(trial):
-        seen = open_loop_findings(trial.model, trial.course, trial.open_loop)
-        findings = why_it_fails(trial) if scores.interventions else [each for each in seen if each.fault == "flat"]
-        # With nothing to cure, driving is the test that is left.
-        next_command = findings[0].command if findings else driving_command(trial)
-        return Verdict(None, f"Cannot tell whether it will drive: {reason}", findings, next_command)
-    if scores.interventions:
-        findings, times = why_it_fails(trial), "once" if scores.interventions == 1 else f"{scores.interventions} times"
-        times = f"at least {times}" if scores.unsure_exits else times
-        headline = f"Expect it to leave the road: it needed help {times} in {scores.km:.2f} km, {speed}."
-        return Verdict(False, headline, findings, findings[0].command)
-    if trial.conditions.start_offset_m:
-        # Each push also sets the car straight, which can save a model that drifts.
-        unpushed = replace(trial.conditions, start_offset_m=0.0)
-        verdict = judge(replace(trial, conditions=unpushed, trace=run(trial.model, trial.course, unpushed)))
-        if not verdict.will_drive:
-            reason = "it stayed on the road with --start-offset, which also sets the car straight, but not without it."
-            return Verdict(None, f"Cannot tell whether it will drive: {reason} Score it without that option.", [])
-    findings, how_far = warnings(trial), f"all {trial.trace.road_m() / 1000:.2f} km"
-    if scores.unsure_exits:
-        how_far = f"the {_tested_m(trial) / 1000:.2f} km in which the recording shows its line"
-    but = ", but not in its lane" * any(finding.fault == "wrong-lane" for finding in findings)
-    slower = next((finding.command for finding in findings if finding.fault == "weaves"), None)
-    headline = f"It should drive{but}: it stayed on the road for {how_far}, {speed}."
-    return Verdict(True, headline, findings, slower or driving_command(trial))
+class Outcome(Enum):
+    """A pass, a fail, or a reason why it cannot tell."""
+
+    PASS = auto()
+    FAIL = auto()
+    NOT_DRIVEN = auto()
+    PART_OF_A_LAP = auto()
+    TOO_LITTLE_ROAD = auto()
+    ONE_EXIT = auto()
+    NO_EDGES = auto()
+    CLOSE_CALL = auto()
+    DISTORTED = auto()
+    NEEDS_START_OFFSET = auto()
 
 
-def _why_it_cannot_tell(trial: Trial) -> str | None:
-    course, trace, scores = trial.course, trial.trace, trial.scores
-    if not isinstance(course, ReplayCourse):
-        if scores.interventions or course.settings.laps >= 1:
-            return None
-        return f"it stayed on the road for {trace.distance_m:.0f} m, but that is only part of a lap. Try a whole lap."
-    if scores.interventions == 1 and not scores.is_lost:
-        return (
-            f"it left the road once in {scores.km:.2f} km, and a replay can be wrong by that much. "
-            "Record another lap, and score it on that alone."
-        )
-    if scores.interventions:
-        if course.survey.road.has_seen_edges or scores.interventions_per_km > _STRAYS_PER_KM:
-            return None
-        return (
-            "it strayed from the recorded path, but the road's edges could not be found in these frames. "
-            "Record a lap along the middle of the road."
-        )
-    if trace.road_m() < _MOST_OF_A_LAP_M:
-        stayed = "it surely left the road nowhere in" if scores.unsure_exits else "it stayed on the road for"
-        once = " Road that was driven twice counts once." if trace.road_m() < 0.9 * trace.distance_m else ""
-        return f"{stayed} {trace.road_m():.0f} m, but that says nothing of the rest of a lap.{once} Record a whole lap."
-    near = [str(number) for number, stop in enumerate(trace.interventions, start=1) if stop.is_close_call]
-    if near:
-        return (
-            f"it ran along the road's edge at failure {', '.join(near[:3])}, too near to call. "
-            "Record another lap, and score it on that alone."
-        )
-    is_doubtful = scores.unsure_exits > max(1, scores.km / _KM_FOR_EACH_UNSURE_EXIT) and not _holds_its_line(trial)
-    if is_doubtful or scores.is_lost or (scores.unsure_exits and _tested_m(trial) < _MOST_OF_A_LAP_M):
-        return (
-            "it left the road only where it was far from the recorded path, and views from there are distorted. "
-            f"Record a steady lap {_its_line(trial)}, where this model drives."
-        )
-    return None
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    # The road that the drive covered, and the part of it that the model was truly shown.
+    road_m: float = 0.0
+    tested_m: float = 0.0
+
+    @property
+    def will_drive(self) -> bool | None:
+        """None stands for "cannot tell"."""
+        return {Outcome.PASS: True, Outcome.FAIL: False}.get(self.outcome)
 
 
-def _tested_m(trial: Trial) -> float:
-    return trial.trace.road_m(trial.trace.track["distortion"] <= _MOST_TESTING_DISTORTION)
+def weigh_exits(drive: Drive, course: Course, thresholds: VerdictThresholds = THRESHOLDS) -> list[Exit]:
+    """After distorted views an exit is unsure, and a close call means nothing."""
+    if course.is_exact:
+        return drive.exits
+    first, last = thresholds.lead_up_steps
+    exits = []
+    for each in drive.exits:
+        lead_up = drive.trace.distortion[: each.step + 1][-first:-last]
+        if lead_up.sum() <= len(lead_up):
+            exits.append(each)
+        elif each.certainty is not Certainty.CLOSE_CALL:
+            exits.append(each._replace(certainty=Certainty.DISTORTED))
+    return exits
 
 
-def _holds_its_line(trial: Trial) -> bool:
-    offset_m = trial.trace.track["offset_m"][trial.trace.track["distortion"] < 1]
-    return bool(len(offset_m) and np.percentile(np.abs(offset_m - np.median(offset_m)), 80) <= _STEADY_M)
+def decide(
+    drive: Drive, course: Course, unpushed: Drive | None = None, thresholds: VerdictThresholds = THRESHOLDS
+) -> Decision:
+    """`unpushed` is the drive without its start offset. Each push sets the car straight, which can save a model."""
+    tested_m = drive.road_m(drive.trace.distortion <= thresholds.most_testing_distortion)
+    if unpushed and not decide(unpushed, course, thresholds=thresholds).will_drive:
+        outcome = Outcome.NEEDS_START_OFFSET
+    elif drive.interventions:
+        outcome = _after_interventions(drive, course, thresholds)
+    else:
+        outcome = _with_no_intervention(drive, course, tested_m, thresholds)
+    return Decision(outcome, drive.road_m(), tested_m)
 
 
-def _its_line(trial: Trial) -> str:
-    from_middle_m = float(np.median(trial.trace.from_middle_m))
-    if abs(from_middle_m) < 1:
-        return "along the middle of the road"
-    return f"on the {'right' if from_middle_m > 0 else 'left'} half of the road"
+def is_lost(drive: Drive, thresholds: VerdictThresholds = THRESHOLDS) -> bool:
+    """Whether it fails all along the road."""
+    own_exits = len(drive.interventions) + len(drive.unsure_exits) * thresholds.own_share_of_unsure_exits
+    return own_exits / drive.km > thresholds.lost_above_exits_per_km
+
+
+def failures(drive: Drive) -> int:
+    """For ranking. A model that surely leaves the road, or is lost, is charged with its unsure exits too."""
+    return len(drive.exits) if drive.interventions or is_lost(drive) else 0
+
+
+def _after_interventions(drive: Drive, course: Course, thresholds: VerdictThresholds) -> Outcome:
+    count = len(drive.interventions)
+    if course.is_exact:
+        return Outcome.FAIL
+    if count == 1 and not is_lost(drive, thresholds):
+        return Outcome.ONE_EXIT
+    if not course.has_seen_edges and count / drive.km <= thresholds.strays_per_km:
+        return Outcome.NO_EDGES
+    return Outcome.FAIL
+
+
+def _with_no_intervention(drive: Drive, course: Course, tested_m: float, thresholds: VerdictThresholds) -> Outcome:
+    if course.lap_count is not None:
+        return Outcome.PASS if course.lap_count >= 1 else Outcome.PART_OF_A_LAP
+    if drive.road_m() < thresholds.most_of_a_lap_m:
+        return Outcome.TOO_LITTLE_ROAD
+    if not drive.exits:
+        return Outcome.PASS
+    if any(each.certainty is Certainty.CLOSE_CALL for each in drive.exits):
+        return Outcome.CLOSE_CALL
+    if is_lost(drive, thresholds) or tested_m < thresholds.most_of_a_lap_m:
+        return Outcome.DISTORTED
+    are_many = len(drive.exits) > max(1, drive.km / thresholds.km_for_each_unsure_exit)
+    return Outcome.DISTORTED if are_many and not _holds_its_line(drive, thresholds) else Outcome.PASS
+
+
+def _holds_its_line(drive: Drive, thresholds: VerdictThresholds) -> bool:
+    offset_m = drive.trace.offset_m[drive.trace.distortion < 1]
+    if not len(offset_m):
+        return False
+    return bool(np.percentile(np.abs(offset_m - np.median(offset_m)), thresholds.steady_percent) <= thresholds.steady_m)

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ghostlap.arrays import Image
-from ghostlap.evaluation.open_loop import Examples
 from ghostlap.geometry.camera import Camera
-from ghostlap.pilot import CompiledModel, Model
+from ghostlap.pilot import Model
 from ghostlap.pilot.attention import Attention, highlighted
+from ghostlap.sim.course import Examples
 
 # Of the recorded steering.
 _SHOWN_PERCENTILES = {"left": 2, "straight": 50, "right": 98}
@@ -16,7 +16,7 @@ _SHOWN_PERCENTILES = {"left": 2, "straight": 50, "right": 98}
 def attention_maps(model: Model, examples: Examples) -> Figure | None:
     """None for a network with no attention layers."""
     window, by_steering = model.window, np.argsort(examples.steering, kind="stable")
-    if window.steps == 1 or not isinstance(model, CompiledModel):
+    if window.steps == 1:
         return None
     figure = Figure(figsize=(9.7, 5), layout="constrained")
     for band, (name, percentile) in zip(

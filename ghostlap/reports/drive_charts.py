@@ -9,7 +9,8 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 
 from ghostlap.arrays import Floats
-from ghostlap.evaluation.closed_loop import MOST_PICTURES, Intervention, Trace
+from ghostlap.evaluation.closed_loop import MOST_PICTURES
+from ghostlap.evaluation.drive import Drive, Exit
 from ghostlap.reports.charts import (
     ACCENT_COLOUR,
     FAINT_COLOUR,
@@ -20,14 +21,15 @@ from ghostlap.reports.charts import (
     add_legend,
     page_chart,
 )
-from ghostlap.reports.readings import room_m
 
 _UNSURE_COLOUR = "#8a6100"
 _ROAD_COLOUR = "#e6eaef"
 # The road is cut into strips, like the lines of a text, so that it is not squeezed.
-_METRES_PER_PX, _MOST_STRIPS = 1.3, 5
+_METRES_PER_PX = 1.3
+_MOST_STRIPS = 5
 _FRAMES_PER_PX = 1.5
-_ROOM_STEPS_M, _ROOM_COLOURS = (0, 0.5, 1, 2, 3), (ACCENT_COLOUR, "#f2b134", "#7fc0d8", MODEL_COLOUR)
+_ROOM_STEPS_M = (0, 0.5, 1, 2, 3)
+_ROOM_COLOURS = (ACCENT_COLOUR, "#f2b134", "#7fc0d8", MODEL_COLOUR)
 _BADGE_POINTS = 19
 # Where a number may stand, in badge widths from its place: a near ring of spots, and a far one.
 _BADGE_RINGS = [
@@ -38,18 +40,19 @@ _BADGE_RINGS = [
 _PX_PER_FAILURE = 40
 
 
-def road_chart(trace: Trace, width_px: int) -> Figure:
-    track, length_m = trace.track, max(trace.distance_m, 1.0)
-    needed_px = max(length_m / _METRES_PER_PX, len(trace.interventions) * _PX_PER_FAILURE)
+def road_chart(drive: Drive, width_px: int) -> Figure:
+    trace = drive.trace
+    length_m = max(drive.distance_m, 1.0)
+    needed_px = max(length_m / _METRES_PER_PX, len(drive.exits) * _PX_PER_FAILURE)
     strips = min(math.ceil(needed_px / width_px), _MOST_STRIPS)
     figure, panels = page_chart(width_px, 75 + 135 * strips, rows=strips)
-    distance_m, left_m, right_m = track["distance_m"], track["left_edge_m"], track["right_edge_m"]
+    distance_m, left_m, right_m = trace.distance_m, trace.left_edge_m, trace.right_edge_m
     # The line is broken wherever the car was put back.
     breaks = np.flatnonzero(np.diff(trace.piece)) + 1
-    path = [np.insert(values, breaks, np.nan) for values in (distance_m, track["offset_m"])]
-    sides_m = np.concatenate([left_m, right_m, track["offset_m"]])
+    path = [np.insert(values, breaks, np.nan) for values in (distance_m, trace.offset_m)]
+    sides_m = np.concatenate([left_m, right_m, trace.offset_m])
     low_m, high_m = sides_m.min(), sides_m.max()
-    margin_m = (high_m - low_m) * (0.35 if trace.interventions else 0.1)
+    margin_m = (high_m - low_m) * (0.35 if drive.exits else 0.1)
     starts_m = np.linspace(0, length_m, strips + 1)
     for panel, start_m, end_m in zip(panels, starts_m, starts_m[1:], strict=False):
         panel.fill_between(distance_m, left_m, right_m, color=_ROAD_COLOUR, linewidth=0, label="road")
@@ -65,18 +68,20 @@ def road_chart(trace: Trace, width_px: int) -> Figure:
     panels[-1].set_xlabel("metres along the road, and metres to each side")
     add_legend(figure, 3)
     _settle(figure)
-    places = [(stop.position.distance_m, stop.position.offset_m) for stop in trace.interventions]
+    places = [(each.position.distance_m, each.position.offset_m) for each in drive.exits]
     strip_of = np.searchsorted(starts_m[1:-1], [place[0] for place in places])
     for strip, panel in enumerate(panels):
-        _number_failures(panel, trace.interventions, places, np.flatnonzero(strip_of == strip).tolist(), path)
+        _number_failures(panel, drive.exits, places, np.flatnonzero(strip_of == strip).tolist(), path)
     return figure
 
 
-def map_chart(trace: Trace) -> Figure:
+def map_chart(drive: Drive) -> Figure:
     figure, (panel,) = page_chart(NARROW_PX, 420)
-    x_m, z_m, room = trace.track["x_m"], trace.track["z_m"], np.clip(room_m(trace), 0, _ROOM_STEPS_M[-1])
+    x_m, z_m = drive.trace.x_m, drive.trace.z_m
+    room = np.clip(drive.trace.room_m, 0, _ROOM_STEPS_M[-1])
     # Where laps overlap, the worst is drawn last.
-    order, colours = np.argsort(-room), ListedColormap(list(_ROOM_COLOURS))
+    order = np.argsort(-room)
+    colours = ListedColormap(list(_ROOM_COLOURS))
     dots = panel.scatter(
         x_m[order], z_m[order], 16, room[order], cmap=colours, norm=BoundaryNorm(_ROOM_STEPS_M, colours.N), linewidths=0
     )
@@ -90,8 +95,8 @@ def map_chart(trace: Trace) -> Figure:
     panel.margins(0.1)
     add_legend(figure, 1)
     _settle(figure)
-    places = [(stop.position.x_m, stop.position.z_m) for stop in trace.interventions]
-    _number_failures(panel, trace.interventions, places, range(len(places)), [x_m, z_m])
+    places = [(each.position.x_m, each.position.z_m) for each in drive.exits]
+    _number_failures(panel, drive.exits, places, range(len(places)), [x_m, z_m])
     return figure
 
 
@@ -120,22 +125,25 @@ def _settle(figure: Figure) -> None:
 
 def _number_failures(
     panel: Axes,
-    stops: list[Intervention],
+    exits: list[Exit],
     places: Sequence[tuple[float, float]],
     which: Iterable[int],
     path: list[Floats],
 ) -> None:
     """Each number stands beside its place, clear of the other numbers and as far from the car's path as it can."""
-    badge_px, taken = _BADGE_POINTS * panel.figure.dpi / 72, list[Floats]()
-    inside, path_px = panel.bbox.padded(-badge_px / 3), panel.transData.transform(np.column_stack(path))
+    badge_px = _BADGE_POINTS * panel.figure.dpi / 72
+    taken: list[Floats] = []
+    inside = panel.bbox.padded(-badge_px / 3)
+    path_px = panel.transData.transform(np.column_stack(path))
 
     def free_spots(place_px: Floats, ring: Floats) -> list[Floats]:
         spots_px = [spot for spot in place_px + badge_px * ring if inside.contains(*spot)]
         return [spot for spot in spots_px if all(math.dist(spot, other) >= badge_px for other in taken)]
 
     for index in which:
-        is_clear = stops[index].is_clear
-        colour, place_px = ACCENT_COLOUR if is_clear else _UNSURE_COLOUR, panel.transData.transform(places[index])
+        is_sure = exits[index].is_sure
+        colour = ACCENT_COLOUR if is_sure else _UNSURE_COLOUR
+        place_px = panel.transData.transform(places[index])
         panel.plot(*places[index], "o", color=colour, markersize=4, scalex=False, scaley=False, clip_on=False)
         rings = _BADGE_RINGS if index < MOST_PICTURES else []
         if not (spots_px := next(filter(None, (free_spots(place_px, ring) for ring in rings)), None)):
@@ -145,12 +153,12 @@ def _number_failures(
             str(index + 1),
             places[index],
             panel.transData.inverted().transform(taken[-1]).tolist(),
-            color="white" if is_clear else colour,
+            color="white" if is_sure else colour,
             size=9,
             weight="bold",
             ha="center",
             va="center",
-            bbox={"boxstyle": "circle,pad=0.18", "facecolor": colour if is_clear else "white", "edgecolor": colour},
+            bbox={"boxstyle": "circle,pad=0.18", "facecolor": colour if is_sure else "white", "edgecolor": colour},
             # With no patch to clip against, the line is drawn much sooner. The badge hides its end.
             arrowprops={
                 "arrowstyle": "-",

@@ -4,9 +4,8 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from ghostlap.evaluation.closed_loop import Intervention
-from ghostlap.evaluation.result import Evaluation
-from ghostlap.evaluation.verdict import Verdict
+from ghostlap.evaluation.closed_loop import MOST_PICTURES
+from ghostlap.evaluation.drive import Certainty, Exit
 from ghostlap.pilot import Model
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.reports.attention_maps import attention_maps
@@ -28,19 +27,20 @@ from ghostlap.reports.readings import (
     steering_readings,
     sweep_method,
 )
-from ghostlap.sim.replay import EDGE_ERROR_M, ReplayCourse
+from ghostlap.reports.verdicts import Explained, Verdict
+from ghostlap.sim.replay import EDGE_ERROR_M
 
 
 class Failure(NamedTuple):
     number: int
-    is_clear: bool
+    is_sure: bool
     what: str
     where: str
     # JPEG files, by their captions.
     pictures: dict[str, bytes]
 
 
-class Drive(NamedTuple):
+class DriveSection(NamedTuple):
     """The verdict and the drive behind it, ready for templates/parts.html. There are no charts if nothing drove."""
 
     verdict: Verdict
@@ -57,10 +57,13 @@ class Drive(NamedTuple):
     map_chart: Chart | None
 
 
-def page_content(evaluation: Evaluation) -> str:
-    open_loop, is_recording = evaluation.open_loop, isinstance(evaluation.course, ReplayCourse)
-    full_lock, errors = open_loop.data_set.full_lock, error_rows(open_loop, by_size=True)
-    recorded, predicted = open_loop.recorded * full_lock, open_loop.predicted * full_lock
+def page_content(evaluation: Explained) -> str:
+    open_loop = evaluation.open_loop
+    is_recording = evaluation.course.survey is not None
+    full_lock = open_loop.data_set.full_lock
+    recorded = open_loop.recorded * full_lock
+    predicted = open_loop.predicted * full_lock
+    errors = error_rows(open_loop, by_size=True)
     knows_the_road = open_loop.needed is not None or not is_recording
     wanted = ("needed" if knows_the_road else "smoothed", open_loop.road * full_lock if is_recording else recorded)
     steering = partial(
@@ -87,25 +90,24 @@ def page_content(evaluation: Evaluation) -> str:
     )
 
 
-def drive_of(evaluation: Evaluation) -> Drive:
-    trace, is_replay = evaluation.trace, isinstance(evaluation.course, ReplayCourse)
-    stops = trace.interventions if trace else []
-    return Drive(
+def drive_of(evaluation: Explained) -> DriveSection:
+    drive = evaluation.drive
+    return DriveSection(
         evaluation.verdict,
-        is_replay,
-        EDGE_ERROR_M * is_replay,
+        evaluation.course.survey is not None,
+        0.0 if evaluation.course.is_exact else EDGE_ERROR_M,
         overlap_of(evaluation),
         conditions_of(evaluation),
         conditions_line(evaluation),
         driving_readings(evaluation),
         replay_notes(evaluation),
-        [_failure(number, stop, is_replay) for number, stop in enumerate(stops, start=1)],
-        at_both_widths(partial(road_chart, trace)) if trace else None,
-        for_page(map_chart(trace)) if trace else None,
+        [_failure(number, each) for number, each in enumerate(drive.exits, start=1)] if drive else [],
+        at_both_widths(partial(road_chart, drive)) if drive else None,
+        for_page(map_chart(drive)) if drive else None,
     )
 
 
-def attention_png(evaluation: Evaluation) -> bytes | None:
+def attention_png(evaluation: Explained) -> bytes | None:
     figure = attention_maps(evaluation.model, evaluation.course.examples)
     return as_png(figure) if figure else None
 
@@ -120,23 +122,23 @@ def _about(model: Model) -> str:
     return f"Network: {model.info.architecture}." + (f" Pace: {model.pace_mph:.0f} mph." if model.pace_mph else "")
 
 
-def _failure(number: int, stop: Intervention, is_replay: bool) -> Failure:
-    at = stop.position
+def _failure(number: int, found: Exit) -> Failure:
+    at = found.position
     side = "right" if at.right_edge_m - at.offset_m < at.offset_m - at.left_edge_m else "left"
-    if stop.is_close_call:
+    if found.certainty is Certainty.CLOSE_CALL:
         what = f"Unsure: it ran along the {side} edge"
-    elif stop.is_distorted:
+    elif found.certainty is Certainty.DISTORTED:
         what = f"Unsure: off to the {side}, in a distorted view"
     elif at.room_m > 0:
         what = "It stalled, or turned away from the road"
     else:
         what = f"It left the road on the {side}"
-    seen = "Synthesised: what the model saw" if is_replay else "What the model saw"
-    pictures = {"Real: the recorded frame here": stop.recorded_jpeg, seen: stop.jpeg}
+    seen = "Synthesised: what the model saw" if found.recorded_jpeg else "What the model saw"
+    pictures = {"Real: the recorded frame here": found.recorded_jpeg, seen: found.jpeg}
     return Failure(
         number,
-        stop.is_clear,
+        found.is_sure,
         what,
-        f"At {stop.place}. Speed: {at.speed_mph:.0f} mph.",
-        {caption: jpeg for caption, jpeg in pictures.items() if jpeg},
+        f"At {found.place}. Speed: {at.speed_mph:.0f} mph.",
+        {caption: jpeg for caption, jpeg in pictures.items() if jpeg and number <= MOST_PICTURES},
     )

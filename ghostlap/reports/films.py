@@ -15,10 +15,12 @@ from tqdm import tqdm
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
+from ghostlap.evaluation.closed_loop import Conditions, play_back
+from ghostlap.evaluation.drive import Drive
 from ghostlap.files import writing
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
 from ghostlap.geometry.path import wheel_paths_px
-from ghostlap.pilot import CompiledModel
+from ghostlap.pilot import Model
 from ghostlap.pilot.attention import Attention, highlighted
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.images import BadImage, decode_saved
@@ -26,6 +28,8 @@ from ghostlap.recordings.recording import MAX_FRAME_GAP_S
 from ghostlap.reports.encoder import encoding
 from ghostlap.reports.shots import Shot
 from ghostlap.settings import Settings, setting
+from ghostlap.sim.course import Course
+from ghostlap.sim.track_world import FRAMES_PER_S
 
 _SCALE = 3
 _COLOURS = {"model": (61, 220, 132), "person": (255, 190, 60)}
@@ -58,7 +62,7 @@ class FilmStyle(Settings):
     real_time: bool = False
     steering: bool = False
     attention: bool = False
-    model: CompiledModel | None = None
+    model: Model | None = None
     pitch_deg: float = AUTONOMOUS_PITCH_DEG
     data_set: DataSet = SIMULATOR
 
@@ -68,7 +72,8 @@ def filming(path: Path, fps: int, enlarged: bool) -> Iterator[Callable[[Image, f
     """Yields a function that shows a picture for some seconds."""
     # An enlarged frame has no fine detail to lose, and a notebook has to hold the whole film.
     with writing(path) as scratch, encoding(scratch, fps, crf=28 if enlarged else 20) as add:
-        frames, total_s = 0, 0.0
+        frames = 0
+        total_s = 0.0
 
         def show(picture: Image, seconds: float) -> None:
             nonlocal frames, total_s
@@ -102,12 +107,26 @@ def _label(picture: Image, text: str, left_px: int, base_px: int, colour: tuple[
     cv2.putText(picture, text, (left_px, base_px), cv2.FONT_HERSHEY_SIMPLEX, 0.65, colour, 1, cv2.LINE_AA)
 
 
+def film_drive(drive: Drive, course: Course, conditions: Conditions, path: Path) -> Film:
+    with filming(path, FRAMES_PER_S, enlarged=True) as show:
+        for number, step in enumerate(play_back(drive, course, conditions)):
+            at = step.position
+            failures = sum(each.step < number for each in drive.exits)
+            caption = f"{at.distance_m:.0f} m, {at.speed_mph:.0f} mph, failures so far: {failures}"
+            if course.survey:
+                caption = f"Synthesised view, {caption}"
+            steering = {"model": step.command.steering}
+            show(annotated(step.frame, steering, AUTONOMOUS_PITCH_DEG, caption=caption), step.seconds)
+    return Film(path)
+
+
 def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool = False) -> list[str]:
     """Returns what was wrong with each frame that had to be left out."""
     if style.real_time and any(shot.time_s is None for shot in shots):
         raise GhostlapError("These frames' names carry no time, so --real-time cannot pace them. Use --fps.")
     attention = Attention(style.model) if style.attention and style.model else None
-    problems, predict = [], style.model and style.model.follow()
+    predict = style.model and style.model.follow()
+    problems = []
     with filming(path, style.fps, style.steering or style.attention) as show:
         for number, shot in enumerate(tqdm(shots, unit=" frames", leave=False, disable=not progress)):
             try:

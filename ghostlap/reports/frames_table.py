@@ -3,17 +3,15 @@
 import csv
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ghostlap.arrays import Floats
+from ghostlap.evaluation.assessment import Assessment
 from ghostlap.files import writing
 
-if TYPE_CHECKING:
-    from ghostlap.evaluation.result import Evaluation
 
-
-def save_frames(evaluations: Iterable["Evaluation"], path: Path) -> None:
+def save_frames(evaluations: Iterable[Assessment], path: Path) -> None:
     """A row for each frame of each drive. Where nothing drove, the rows are the recording's."""
     # The mark at the start tells Excel that the file is UTF-8.
     with writing(path) as scratch, scratch.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -28,20 +26,29 @@ def save_frames(evaluations: Iterable["Evaluation"], path: Path) -> None:
                 table.writerow([evaluation.course.name, frame, *texts])
 
 
-def _columns(evaluation: "Evaluation") -> dict[str, np.ndarray]:
-    trace, open_loop = evaluation.trace, evaluation.open_loop
-    if trace is None:
+def _columns(evaluation: Assessment) -> dict[str, Floats]:
+    if evaluation.drive is None:
+        open_loop = evaluation.open_loop
         full_lock = open_loop.data_set.full_lock
         return {"recorded_steering": open_loop.recorded * full_lock, "steering": open_loop.predicted * full_lock}
-    failure, intervention = np.full(len(trace.steering), np.nan), np.zeros(len(trace.steering))
-    for number, stop in enumerate(trace.interventions, start=1):
-        failure[stop.step], intervention[stop.step] = number, stop.is_clear
-    track = trace.track
+    trace = evaluation.drive.trace
+    failure = np.full(len(trace.steering), np.nan)
+    intervention = np.zeros(len(trace.steering))
+    for number, each in enumerate(evaluation.drive.exits, start=1):
+        failure[each.step] = number
+        intervention[each.step] = each.is_sure
     return {
         "time_s": np.cumsum(trace.step_s) - trace.step_s,
-        **{name: track[name] for name in ("distance_m", "x_m", "z_m", "offset_m", "left_edge_m", "right_edge_m")},
-        "heading_error_deg": np.degrees(track["heading_error_rad"]),
-        **{name: track[name] for name in ("speed_mph", "in_lane", "road_steering")},
+        "distance_m": trace.distance_m,
+        "x_m": trace.x_m,
+        "z_m": trace.z_m,
+        "offset_m": trace.offset_m,
+        "left_edge_m": trace.left_edge_m,
+        "right_edge_m": trace.right_edge_m,
+        "heading_error_deg": np.degrees(trace.heading_error_rad),
+        "speed_mph": trace.speed_mph,
+        "in_lane": trace.in_lane,
+        "road_steering": trace.road_steering,
         "steering": trace.steering,
         "throttle": trace.throttle,
         "failure": failure,

@@ -8,17 +8,26 @@ from typing import Any
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation import Evaluation
-from ghostlap.evaluation.closed_loop import Trace, run
-from ghostlap.evaluation.comparison import is_clearly_fewer
-from ghostlap.evaluation.scores import score
+from ghostlap.evaluation.assessment import Assessment
+from ghostlap.evaluation.closed_loop import run
+from ghostlap.evaluation.comparison import Row, fails_clearly_less, with_driving
+from ghostlap.evaluation.drive import Drive
 from ghostlap.networks.inspection import ModelFile, inspect_model
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings import Recording
-from ghostlap.reports.readings import interventions_text, least_room_m
-from ghostlap.sim.replay import ReplayCourse
+from ghostlap.reports import table
+from ghostlap.reports.table import Table
 
+_COLUMNS = (
+    table.INTERVENTIONS,
+    table.UNSURE,
+    table.ROOM,
+    table.OFFSET,
+    table.WEAVING,
+    table.SPEED,
+    table.TRAINED_SHARE,
+)
 # A smaller change of the loss is not called one.
 _LEAST_LOSS_RATIO = 1.2
 # A model that has learned this much more of the road than the other has an unfair start.
@@ -32,7 +41,7 @@ class Progress:
     is_better: bool | None
     sentence: str
     # Each figure's name, its value before and its value now.
-    rows: list[tuple[str, str, str]] = field(default_factory=list)
+    rows: list[tuple[str, ...]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
 
@@ -47,14 +56,14 @@ def run_before(output: Path, parent: ModelFile | None) -> ModelFile | Progress:
         return Progress(None, f"Not compared with the run before: ghostlap cannot read the earlier {output.name}.")
 
 
-def progress_since(before: ModelFile, info: ModelInfo, held_out: Recording, evaluation: Evaluation | None) -> Progress:
+def progress_since(before: ModelFile, info: ModelInfo, held_out: Recording, evaluation: Assessment | None) -> Progress:
     assert before.info
     earlier, changes = before.info, _changes(before.info, info)
     losses, remark = _losses(earlier, info, held_out)
-    rows = [("Validation loss", f"{losses[0]:.3g}", f"{losses[1]:.3g}")] if losses else []
+    rows: list[tuple[str, ...]] = [("Validation loss", f"{losses[0]:.3g}", f"{losses[1]:.3g}")] if losses else []
     remarks = [remark] if remark else []
-    trace = evaluation and evaluation.trace and _driven_by(before, evaluation)
-    if not (trace and evaluation and evaluation.trace):
+    trace = evaluation and evaluation.drive and _driven_by(before, evaluation)
+    if not (trace and evaluation and evaluation.drive):
         reason = "the two models could not both drive here"
         if not losses:
             return Progress(None, f"Not compared with the run before: {reason}.", rows, remarks, changes)
@@ -63,22 +72,15 @@ def progress_since(before: ModelFile, info: ModelInfo, held_out: Recording, eval
         sentence = f"{word} the run before, by the validation loss alone: {losses[1]:.3g} against {losses[0]:.3g}."
         return Progress(is_better, sentence, rows, [f"Driving is not compared, because {reason}."], changes)
 
-    assert isinstance(evaluation.course, ReplayCourse)
-    traces, driven = (trace, evaluation.trace), evaluation.course.driven.fingerprint
-    old, new = map(score, traces)
-    shares = [float(np.isin(driven, each.trained_frames).mean()) for each in (earlier, info)]
-    figures = {
-        "Interventions": [interventions_text(each) for each in (old, new)],
-        "Least room to the edge": [f"{least_room_m(each):.1f} m" for each in traces],
-        "Mean offset": [f"{each.mean_offset_m:.2f} m" for each in (old, new)],
-        "Weaving": [f"{each.weaving_deg:.1f}°" for each in (old, new)],
-        "Speed": [f"{each.mean_speed_mph:.0f} mph" for each in (old, new)],
-        "Trained on these frames": [f"{share:.0%}" for share in shares],
-    }
-    rows = [*((label, then, now) for label, (then, now) in figures.items()), *rows]
+    assert evaluation.course.driven
+    shares = [
+        float(np.isin(evaluation.course.driven.fingerprint, each.trained_frames).mean()) for each in (earlier, info)
+    ]
+    old = with_driving(Row("Before", trained_share=shares[0]), trace)
+    new = with_driving(Row("Now", trained_share=shares[1]), evaluation.drive)
+    rows = [*Table([old, new], _COLUMNS).on_its_side(), *rows]
     old_count, new_count = (each.failures for each in (old, new))
-    differs = is_clearly_fewer(*sorted((old_count, new_count)))
-    is_better = new_count < old_count if differs else None
+    is_better = True if fails_clearly_less(new, old) else False if fails_clearly_less(old, new) else None
     kind = "failure" if old.unsure_exits or new.unsure_exits else "intervention"
     count = f"{new_count} {kind}{'s' * (new_count != 1)} against {old_count}"
     result = f"{count}, on the same {new.km:.2f} km"
@@ -94,7 +96,7 @@ def progress_since(before: ModelFile, info: ModelInfo, held_out: Recording, eval
     return Progress(is_better, sentence, rows, remarks, changes)
 
 
-def _driven_by(before: ModelFile, evaluation: Evaluation) -> Trace | None:
+def _driven_by(before: ModelFile, evaluation: Assessment) -> Drive | None:
     """None if that model cannot drive this car. Its file has been replaced by now, so a copy is compiled."""
     try:
         with tempfile.TemporaryDirectory() as folder:

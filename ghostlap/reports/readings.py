@@ -7,18 +7,15 @@ import math
 from dataclasses import fields
 from typing import NamedTuple
 
-import numpy as np
-
-from ghostlap.arrays import Floats
-from ghostlap.evaluation.closed_loop import Conditions, Trace
+from ghostlap.evaluation.assessment import Assessment
+from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.open_loop import Errors, OpenLoop
-from ghostlap.evaluation.result import Evaluation
-from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores
+from ghostlap.evaluation.scores import SWEEP_M, Margin
 from ghostlap.pilot import PilotSettings
 from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.reports.verdicts import times
 from ghostlap.settings import option_name
 from ghostlap.sim import SECONDS_PER_INTERVENTION
-from ghostlap.sim.replay import ReplayCourse
 
 # Two recordings can share a few frames, such as those of the car at the start line.
 LEAST_OVERLAP = 0.01
@@ -49,7 +46,7 @@ class Reading(NamedTuple):
     number: float = math.nan
 
 
-class Gauge(NamedTuple):
+class Metric(NamedTuple):
     """A figure that has a good range."""
 
     label: str
@@ -62,20 +59,21 @@ class Gauge(NamedTuple):
 
     def read(self, number: float, is_key: bool = False, remark: str = "") -> Reading:
         bound, way = (self.least, "more") if math.isfinite(self.least) else (self.most, "less")
-        value, limit = self.form.format(number), self.form.format(bound)
+        value = self.form.format(number)
+        limit = self.form.format(bound)
         # A value that is rounded to the bound must not be called outside it.
         is_good = bool(self.least <= number <= self.most) or value == limit or (None if self.is_loose else False)
         meaning = f"{self.meaning} {remark}".strip()
         return Reading(self.label, value, meaning, f"Good: {limit} or {way}", is_good, is_key, number)
 
 
-ROOM = Gauge(
+ROOM = Metric(
     "Room to the edge",
     "{:.1f} m",
     "The distance from the middle of the car to the edge of the road, where it came nearest.",
     least=0.5,
 )
-OFFSET = Gauge(
+OFFSET = Metric(
     "Mean offset",
     "{:.1f} m",
     "The distance from the line to follow, which is the lane or the middle of the road. "
@@ -83,20 +81,20 @@ OFFSET = Gauge(
     most=1.0,
     is_loose=True,
 )
-WEAVING = Gauge(
+WEAVING = Metric(
     "Weaving",
     "{:.1f} degrees",
     "How much the car swings from side to side. Expect about 2 on the lake, and more on a winding road.",
     most=5.0,
 )
-JERK = Gauge(
+JERK = Metric(
     "Steering jerk",
     "{:.0f} m/s³",
     "How suddenly the sideways push on a passenger changes. It grows with the speed.",
     most=10,
 )
-IN_LANE = Gauge("In lane", "{:.0%}", "The share of the time that the car was in its own lane.", least=0.9)
-AGREEMENT = Gauge(
+IN_LANE = Metric("In lane", "{:.0%}", "The share of the time that the car was in its own lane.", least=0.9)
+AGREEMENT = Metric(
     "Follows the bends",
     "{:z.2f}",
     "How well its steering matches the dark line: 1 is perfect, and 0 is no match. "
@@ -104,7 +102,7 @@ AGREEMENT = Gauge(
     least=0.7,
     is_loose=True,
 )
-RECOVERY = Gauge(
+RECOVERY = Metric(
     "Steers back",
     "{:z.3f}",
     "How much it steers back when it is shown a side camera's frame, as if the car had drifted. Full lock is 1.",
@@ -127,21 +125,11 @@ class Overlap(NamedTuple):
     sentence: str = ""
 
 
-def room_m(trace: Trace) -> Floats:
-    """From the middle of the car to the nearer edge of the road, at each step."""
-    track = trace.track
-    return np.minimum(track["offset_m"] - track["left_edge_m"], track["right_edge_m"] - track["offset_m"])
-
-
-def least_room_m(trace: Trace) -> float:
-    return 0.0 if trace.clear_interventions else max(0.0, float(room_m(trace).min()))
-
-
-def driving_readings(evaluation: Evaluation) -> list[Reading]:
-    scores, trace, course = evaluation.scores, evaluation.trace, evaluation.course
-    if scores is None or trace is None:
+def driving_readings(evaluation: Assessment) -> list[Reading]:
+    scores, drive = evaluation.scores, evaluation.drive
+    if scores is None or drive is None:
         return []
-    room = ROOM.read(least_room_m(trace), is_key=not trace.interventions)
+    room = ROOM.read(drive.least_room_m, is_key=not drive.exits)
     if scores.unsure_exits and not scores.interventions:
         room = room._replace(meaning=f"{room.meaning} This is from an unsure failure.", is_good=None)
     readings = [
@@ -155,10 +143,10 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
         ),
         Reading(
             "Interventions",
-            interventions_text(scores),
+            f"{scores.interventions}" + (f", and {scores.unsure_exits} unsure" if scores.unsure_exits else ""),
             "How often the car left the road, so that a person would have had to put it back.",
             "Good: 0",
-            False if scores.interventions else None if trace.interventions else True,
+            False if scores.interventions else None if drive.exits else True,
             is_key=True,
             number=scores.interventions,
         ),
@@ -178,28 +166,22 @@ def driving_readings(evaluation: Evaluation) -> list[Reading]:
         JERK.read(scores.steering_jerk_mps3),
     ]
     # In a replay of a person who keeps to no lane, the car is never out of it.
-    if not isinstance(course, ReplayCourse) or scores.in_lane < 1:
+    if evaluation.course.is_exact or scores.in_lane < 1:
         readings.append(IN_LANE.read(scores.in_lane))
-    if isinstance(course, ReplayCourse):
-        if evaluation.at_limit:
-            readings.append(_strays(evaluation.at_limit, f"{course.limit_m:g}", "You chose this limit.", True))
-        if evaluation.nvidia and not (evaluation.at_limit and course.limit_m == 1):
-            remark = "NVIDIA counts these as interventions. These roads are wide, and good models often stray so far."
-            readings.append(_strays(evaluation.nvidia, "1", remark, False))
-    return readings
+    chosen_first = sorted(evaluation.strays, key=lambda limit_m: limit_m != evaluation.limit_m)
+    return readings + [_strays(evaluation, limit_m) for limit_m in chosen_first]
 
 
-def interventions_text(scores: Scores) -> str:
-    return f"{scores.interventions}" + (f", and {scores.unsure_exits} unsure" if scores.unsure_exits else "")
-
-
-def _strays(scores: Scores, metres: str, remark: str, is_key: bool) -> Reading:
+def _strays(evaluation: Assessment, limit_m: float) -> Reading:
+    is_chosen = limit_m == evaluation.limit_m
+    remark = "NVIDIA counts these as interventions. These roads are wide, and good models often stray so far."
     return Reading(
-        f"Over {metres} m from the line",
-        "once" if scores.interventions == 1 else f"{scores.interventions} times",
-        f"A separate drive, in which the car is put back whenever it strays this far. {remark}",
+        f"Over {limit_m:g} m from the line",
+        times(evaluation.strays[limit_m].interventions),
+        "A separate drive, in which the car is put back whenever it strays this far. "
+        + ("You chose this limit." if is_chosen else remark),
         "Fewer is tidier. It never changes the verdict.",
-        is_key=is_key,
+        is_key=is_chosen,
     )
 
 
@@ -225,31 +207,33 @@ def error_rows(open_loop: OpenLoop, by_size: bool) -> dict[str, Errors]:
     return rows | {"Always steering straight": open_loop.straight_errors}
 
 
-def conditions_of(evaluation: Evaluation) -> list[Condition]:
-    conditions, chosen = [], evaluation.conditions
+def conditions_of(evaluation: Assessment) -> list[Condition]:
+    chosen = evaluation.conditions
+    conditions = []
     for spec in (spec for spec in fields(Conditions) if spec.name in _CONDITION_WORDS):
-        (label, form, meaning), value = _CONDITION_WORDS[spec.name], getattr(chosen, spec.name)
+        label, form, meaning = _CONDITION_WORDS[spec.name]
+        value = getattr(chosen, spec.name)
         text = form.format(value) if value else _own_speed(evaluation) if spec.name == "speed_mph" else "none"
         option = option_name(spec.name, spec.metadata["flag"])
         conditions.append(Condition(label, option, text, meaning, bool(value) or spec.name == "speed_mph"))
     if chosen.perturb:
         meaning = "What spoils each frame before the model sees it."
         conditions.append(Condition("Perturbation", "--perturb", str(chosen.perturb), meaning, True))
-    if isinstance(course := evaluation.course, ReplayCourse) and evaluation.at_limit:
+    if evaluation.at_limit:
         meaning = "An extra count of how often the car strays this far from its line."
-        conditions.append(Condition("Limit", "--limit", f"{course.limit_m:g} m", meaning, True))
+        conditions.append(Condition("Limit", "--limit", f"{evaluation.limit_m:g} m", meaning, True))
     return conditions
 
 
-def _own_speed(evaluation: Evaluation) -> str:
+def _own_speed(evaluation: Assessment) -> str:
     whose = "the model's own" if evaluation.model.pace_mph else "as the model states none"
     return f"{PilotSettings().cruise_mph(evaluation.model):.0f} mph ({whose})"
 
 
-def conditions_line(evaluation: Evaluation) -> str:
+def conditions_line(evaluation: Assessment) -> str:
     """Empty if nothing was driven."""
     in_force = [f"{each.label.lower()} {each.value}" for each in conditions_of(evaluation) if each.is_in_force]
-    return f"Conditions: {', '.join(in_force)}." if evaluation.trace else ""
+    return f"Conditions: {', '.join(in_force)}." if evaluation.drive else ""
 
 
 def overlap(trained_frames: int | None, frames: int) -> Overlap:
@@ -266,31 +250,33 @@ def overlap(trained_frames: int | None, frames: int) -> Overlap:
     return Overlap("Not trained on these frames")
 
 
-def overlap_of(evaluation: Evaluation) -> Overlap:
-    if isinstance(evaluation.course, ReplayCourse):
+def overlap_of(evaluation: Assessment) -> Overlap:
+    if evaluation.course.survey:
         return overlap(evaluation.trained_frames, evaluation.scored_frames)
     return Overlap(sentence="The built-in tracks have painted scenery, so a model may fare otherwise on the real ones.")
 
 
-def replay_notes(evaluation: Evaluation) -> list[str]:
-    course, notes = evaluation.course, []
-    if isinstance(course, ReplayCourse) and evaluation.trace:
-        if left_out := course.survey.left_out_text:
-            notes.append(f"Left out of the replay: where the person {left_out}.")
-        if not course.survey.road.has_seen_edges:
-            notes.append("The road's edges could not be found in all of these frames, so some are assumed.")
-        if None in course.survey.yaw_scales:
-            notes.append("The images did not show how sharply the car turns, so the simulator's own figure was used.")
+def replay_notes(evaluation: Assessment) -> list[str]:
+    survey = evaluation.course.survey
+    if not (survey and evaluation.drive):
+        return []
+    notes = []
+    if survey.left_out_text:
+        notes.append(f"Left out of the replay: where the person {survey.left_out_text}.")
+    if not evaluation.course.has_seen_edges:
+        notes.append("The road's edges could not be found in all of these frames, so some are assumed.")
+    if None in survey.yaw_scales:
+        notes.append("The images did not show how sharply the car turns, so the simulator's own figure was used.")
     return notes
 
 
-def sweep_method(evaluation: Evaluation) -> str:
+def sweep_method(evaluation: Assessment) -> str:
     km = evaluation.scores.km if evaluation.scores else 0
     road = f"only the first {SWEEP_M:,.0f} m of the {km:.2f} km" if km * 1000 > SWEEP_M else f"all {km:.2f} km"
     return f"Each condition was made harder in steps, until the car left the road. Each step drove {road}."
 
 
-def margin_rows(evaluation: Evaluation) -> dict[str, str]:
+def margin_rows(evaluation: Assessment) -> dict[str, str]:
     return {_CONDITION_WORDS[name][0]: _margin_text(name, margin) for name, margin in evaluation.margins.items()}
 
 

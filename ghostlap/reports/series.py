@@ -1,40 +1,32 @@
 """One model on several built-in tracks: a row for each, and one page."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
-from ghostlap.evaluation.result import Evaluation
-from ghostlap.evaluation.verdict import IN_A_WORD
+from ghostlap.evaluation.comparison import steering_row
+from ghostlap.reports import table
 from ghostlap.reports.pages import render, save_page
-from ghostlap.reports.readings import conditions_line, interventions_text, least_room_m, margin_rows
+from ghostlap.reports.readings import conditions_line, margin_rows
+from ghostlap.reports.table import Table
+from ghostlap.reports.verdicts import Explained
 
-HEADINGS = ("Track", "Verdict", "Interventions", "Distance", "Speed", "Least room")
+_COLUMNS = (table.TRACK, table.VERDICT, table.INTERVENTIONS, table.DISTANCE, table.SPEED, table.ROOM)
 
 
-def headline(by_track: dict[str, Evaluation]) -> str:
-    scores = [each.scores for each in by_track.values() if each.scores]
-    clean, count = sum(not each.interventions for each in scores), sum(each.interventions for each in scores)
+def headline(by_track: Mapping[str, Explained]) -> str:
+    drives = [each.drive for each in by_track.values() if each.drive]
+    counts = [len(drive.interventions) for drive in drives]
     return (
-        f"It stayed on the road on {clean} of {len(by_track)} tracks. "
-        f"Interventions: {count} in {sum(each.km for each in scores):.2f} km."
+        f"It stayed on the road on {counts.count(0)} of {len(by_track)} tracks. "
+        f"Interventions: {sum(counts)} in {sum(drive.km for drive in drives):.2f} km."
     )
 
 
-def rows(by_track: dict[str, Evaluation]) -> list[tuple[str, ...]]:
-    return [
-        (
-            track,
-            IN_A_WORD[each.verdict.will_drive],
-            interventions_text(each.scores),
-            f"{each.scores.km:.2f} km",
-            f"{each.scores.mean_speed_mph:.0f} mph",
-            f"{least_room_m(each.trace):.1f} m",
-        )
-        for track, each in by_track.items()
-        if each.scores and each.trace
-    ]
+def table_of(by_track: Mapping[str, Explained]) -> Table:
+    return Table([steering_row(track, each) for track, each in by_track.items()], _COLUMNS)
 
 
-def save_report(by_track: dict[str, Evaluation], path: Path) -> None:
+def save_report(by_track: Mapping[str, Explained], path: Path) -> None:
     # Matplotlib is slow to import, and scores alone do not need it.
     from ghostlap.reports.evaluation_page import date_text, drive_of
 
@@ -45,8 +37,7 @@ def save_report(by_track: dict[str, Evaluation], path: Path) -> None:
         date=date_text(first.made_at),
         headline=headline(by_track),
         conditions=conditions_line(first),
-        headings=HEADINGS,
-        rows=rows(by_track),
+        table=table_of(by_track),
         tracks=[(track, drive_of(each), margin_rows(each)) for track, each in by_track.items()],
     )
     save_page(content, f"{first.model.name} on {len(by_track)} tracks", path)

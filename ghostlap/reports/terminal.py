@@ -1,25 +1,25 @@
 """Printing an evaluation: the verdict, a few figures and the next step. The rest is on the page."""
 
 import textwrap
+from collections.abc import Mapping
 
-from ghostlap.evaluation import Evaluation
 from ghostlap.evaluation.acceleration import AccelerationScores
 from ghostlap.evaluation.open_loop import Errors
-from ghostlap.evaluation.verdict import Verdict
 from ghostlap.reports import readings, series
+from ghostlap.reports.verdicts import Explained, Verdict
 
 _WIDTH = 100
 
 
-def print_evaluation(evaluation: Evaluation, remark: str = "") -> None:
+def print_evaluation(evaluation: Explained, remark: str = "") -> None:
     verdict, open_loop = evaluation.verdict, evaluation.open_loop
     print()
     overlap = f"{readings.overlap_of(evaluation).sentence} {remark}".strip()
     for sentence in (verdict.headline, overlap, readings.conditions_line(evaluation)):
         print_wrapped(sentence)
-    if evaluation.trace:
+    if evaluation.drive:
         _print_rows("", {each.label: each.value for each in readings.driving_readings(evaluation) if each.is_key})
-    if not evaluation.trace or open_loop.smoothing:
+    if not evaluation.drive or open_loop.smoothing:
         _print_errors(readings.errors_title(open_loop), readings.error_rows(open_loop, by_size=False))
     if evaluation.margins:
         _print_rows(readings.sweep_method(evaluation), readings.margin_rows(evaluation))
@@ -27,14 +27,11 @@ def print_evaluation(evaluation: Evaluation, remark: str = "") -> None:
     print()
 
 
-def print_series(by_track: dict[str, Evaluation]) -> None:
+def print_series(by_track: Mapping[str, Explained]) -> None:
     print()
     print_wrapped(f"{series.headline(by_track)} {readings.conditions_line(next(iter(by_track.values())))}")
     print()
-    table = [series.HEADINGS, *series.rows(by_track)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("  " + "   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(series.table_of(by_track))
     for track, evaluation in by_track.items():
         if evaluation.margins:
             _print_rows(f"{track}: {readings.sweep_method(evaluation)}", readings.margin_rows(evaluation))
@@ -48,17 +45,16 @@ def print_acceleration(scores: AccelerationScores) -> None:
     print_wrapped(readings.overlap(scores.trained_frames, scores.rows).sentence)
 
 
-def print_next_step(evaluation: Evaluation) -> None:
+def print_next_step(evaluation: Explained) -> None:
     if evaluation.verdict.next_command:
         print("Next:", evaluation.verdict.next_command.replace("\n", "\n" + " " * len("Next: ")))
 
 
 def print_wrapped(text: str, first_indent: str = "") -> None:
     """For sentences. A command is never wrapped, so that it can be pasted."""
-    indent = " " * len(first_indent)
-    for line in textwrap.TextWrapper(_WIDTH, first_indent, indent, break_long_words=False, break_on_hyphens=False).wrap(
-        text
-    ):
+    wrapper = textwrap.TextWrapper(_WIDTH, first_indent, " " * len(first_indent))
+    wrapper.break_long_words = wrapper.break_on_hyphens = False
+    for line in wrapper.wrap(text):
         print(line)
 
 

@@ -1,8 +1,4 @@
-"""Stand-ins for the Unity simulator: a replay of a recording, and the built-in tracks.
-
-Each has a course, which is a road that can be driven again and again, and a world, which is one run on it. The two
-have the same members, which are described in `track_world`, so that one loop drives both.
-"""
+"""Stand-ins for the Unity simulator: a replay of a recording, and the built-in tracks. See `course`."""
 
 from typing import NamedTuple
 

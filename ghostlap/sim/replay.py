@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
-from ghostlap.geometry.camera import (
-    Camera,
-)
+from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.car import (
     CENTRE_AHEAD_OF_REAR_AXLE_M,
     HALF_BODY_M,
@@ -28,7 +27,6 @@ from ghostlap.sim import Position
 from ghostlap.sim.replay_views import trusted_aside_m, view_from
 from ghostlap.sim.vehicle import Drivetrain, steer
 
-NVIDIA_LIMIT_M = 1.0
 # The edges that are found can be this far out, so the car has surely left the road only when it is this far past one.
 EDGE_ERROR_M = 0.5
 _FRAMES_PER_S = 10
@@ -41,6 +39,8 @@ _MOST_HEADING_ERROR_RAD = math.radians(60)
 
 @dataclass(frozen=True)
 class ReplayCourse:
+    """A `Course` on the road of a recording."""
+
     survey: Survey
     # The rows for the open-loop errors.
     examples: Recording
@@ -52,13 +52,37 @@ class ReplayCourse:
         return "a replay of " + ", ".join(self.survey.recording.names)
 
     @property
-    def driven(self) -> Recording:
-        """The rows whose frames the drive is made from."""
-        rows = [np.arange(rows.start, rows.stop) for rows in self.survey.road.stretches]
-        return self.survey.recording.select(np.concatenate(rows)) if rows else self.examples
+    def settings(self) -> None:
+        return None
 
-    def needed_steering(self) -> Floats:
-        """For each of the examples, the steering that aims at the line to drive. NaN where the road is not known."""
+    @property
+    def is_exact(self) -> bool:
+        return self.limit_m is not None
+
+    @property
+    def has_seen_edges(self) -> bool:
+        return self.survey.road.has_seen_edges
+
+    @property
+    def lap_count(self) -> None:
+        return None
+
+    @property
+    def driven(self) -> Recording:
+        if self.why_not_drivable():
+            return self.examples
+        rows = [np.arange(rows.start, rows.stop) for rows in self.survey.road.stretches]
+        return self.survey.recording.select(np.concatenate(rows))
+
+    def why_not_drivable(self) -> str | None:
+        return self.survey.why_no_replay()
+
+    def with_limit(self, limit_m: float) -> Self:
+        return replace(self, limit_m=limit_m)
+
+    def needed_steering(self) -> Floats | None:
+        if self.why_not_drivable():
+            return None
         survey, road = self.survey, self.survey.road
         needed = np.full(len(survey.recording), np.nan)
         for rows in road.stretches:
@@ -75,7 +99,7 @@ class ReplayCourse:
 
 
 class Replay:
-    """The car takes its own line at its own speed. The road is taken to be level, so hills do not slow it."""
+    """A `World` in which the car takes its own line at its own speed. Hills do not slow it."""
 
     # The row that the car has reached, in the stretch that it is on.
     row: int
@@ -84,12 +108,17 @@ class Replay:
     _drivetrain: Drivetrain
 
     def __init__(self, course: ReplayCourse, starting_mph: float, most_m: float) -> None:
-        self._route, self._road, self._limit_m = course.survey, course.survey.road, course.limit_m
-        self._starting_mph, self._most_m = starting_mph, most_m
-        self.judges_by_edges = course.limit_m is None
+        self._survey = course.survey
+        self._road = course.survey.road
+        self._limit_m = course.limit_m
+        self._edge_error_m = 0.0 if course.is_exact else EDGE_ERROR_M
+        self._starting_mph = starting_mph
+        self._most_m = most_m
         self._trusted_aside_m = trusted_aside_m(course.survey)
         self._stretches = iter(self._road.stretches)
-        self._distance_m, self._put_back_row = 0.0, -1
+        self._distance_m = 0.0
+        self._put_back_row = -1
+        self.has_jumped = True
         self.finished = False
         self._next_stretch()
 
@@ -116,19 +145,23 @@ class Replay:
 
     @property
     def place(self) -> str:
-        return f"{self._distance_m:.0f} m, {Path(self._route.recording.image_paths[self.row, Camera.CENTRE]).name}"
+        return f"{self._distance_m:.0f} m, {Path(self._survey.recording.image_paths[self.row, Camera.CENTRE]).name}"
+
+    @property
+    def source(self) -> int:
+        return int(self._survey.recording.source[self.row])
 
     @property
     def needs_intervention(self) -> bool:
         at = self.position
-        past_the_edge_m = -at.room_m - EDGE_ERROR_M * self.judges_by_edges
+        past_the_edge_m = -at.room_m - self._edge_error_m
         return past_the_edge_m > 0 or abs(at.heading_error_rad) > _MOST_HEADING_ERROR_RAD
 
     def recorded_frame(self) -> Image:
-        return self._route.recording.frame(self.row)
+        return self._survey.recording.frame(self.row)
 
     def frame(self) -> Image:
-        return view_from(self._car, self._route, self.row, self._rows)
+        return view_from(self._car, self._survey, self.row, self._rows)
 
     def seconds_to_next_frame(self) -> float:
         return 1 / _FRAMES_PER_S
@@ -138,8 +171,9 @@ class Replay:
             self._drivetrain.advance(command.throttle, seconds)
             steer(self._car, command.steering, self._drivetrain.velocity_mps, seconds)
         row = max(self.row, self._row_at(self._road.poses, self._car.x_m, self._car.z_m))
-        self._distance_m += float(self._route.distance_m[row] - self._route.distance_m[self.row])
-        self.row, self.has_jumped = row, False
+        self._distance_m += float(self._survey.distance_m[row] - self._survey.distance_m[self.row])
+        self.row = row
+        self.has_jumped = False
         self.finished = self._distance_m >= self._most_m
         if self.row == self._rows.stop - 1:
             self._next_stretch()
@@ -147,7 +181,7 @@ class Replay:
     def put_back(self, offset_m: float = 0.0) -> None:
         # A car that fails again before the next row is moved on, so that every run ends.
         if self.row == self._put_back_row and not offset_m and self.row < self._rows.stop - 1:
-            self._distance_m += float(self._route.distance_m[self.row + 1] - self._route.distance_m[self.row])
+            self._distance_m += float(self._survey.distance_m[self.row + 1] - self._survey.distance_m[self.row])
             self.row += 1
         self._put_back_row = self.row
         middle = Pose(*self._road.poses[self.row].tolist())
@@ -158,14 +192,16 @@ class Replay:
         if rows is None:
             self.finished = True
             return
-        self._rows, self.row, self.has_jumped = rows, rows.start, True
+        self._rows = rows
+        self.row = rows.start
+        self.has_jumped = True
         self._drivetrain = Drivetrain(self._starting_mph * MPS_PER_MPH)
         self.put_back()
 
     def _aside_m(self, row: int) -> float:
         """How far the car, or the ground that it looks at, lies beside what the recorded camera looked at."""
         points = (self._car.point(ahead_m=ahead_m) for ahead_m in (CENTRE_AHEAD_OF_REAR_AXLE_M, _LOOKS_AHEAD_M))
-        return max(abs(_right_and_ahead_m(self._route.poses[row], *point)[0]) for point in points)
+        return max(abs(_right_and_ahead_m(self._survey.poses[row], *point)[0]) for point in points)
 
     def _row_at(self, poses: Floats, x_m: float, z_m: float) -> int:
         """The last of those poses, near the car, that the point has reached."""

@@ -9,6 +9,7 @@ import numpy as np
 from ghostlap.arrays import Flags, Floats, Image
 from ghostlap.geometry.camera import Camera
 from ghostlap.pilot import Command
+from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.sim import Position
 from ghostlap.sim.renderer import Renderer, renderer_for
@@ -23,12 +24,29 @@ _EXAMPLES_MPS = 11.0
 
 
 class TrackCourse:
+    """A `Course` on a built-in track."""
+
+    survey = None
+    driven = None
+    is_exact = True
+    has_seen_edges = True
+
     def __init__(self, settings: TrackSettings) -> None:
         self.settings = settings
         self.track = load_track(settings.track)
         self.renderer = renderer_for(self.track, settings.light)
         self.name = f"the built-in {settings.track} track ({settings.light})"
         self.examples = TrackExamples(self.track, self.renderer)
+        self.lap_count = settings.laps
+
+    def why_not_drivable(self) -> None:
+        return None
+
+    def with_limit(self, limit_m: float) -> None:
+        return None
+
+    def needed_steering(self) -> None:
+        return None
 
     def start(self, speed_mph: float | None = None, most_m: float = math.inf) -> "TrackWorld":
         """The speed is the pilot's business here."""
@@ -36,14 +54,20 @@ class TrackCourse:
 
 
 class TrackWorld:
-    """The caller looks, steers and advances until it is finished. `has_jumped` marks a new piece of road."""
+    """A `World` with the true car."""
+
+    source = 0
 
     def __init__(self, track: Track, renderer: Renderer, length_m: float) -> None:
-        self.track, self._renderer, self._length_m = track, renderer, length_m
+        self.track = track
+        self._renderer = renderer
+        self._length_m = length_m
         self.car = Vehicle(track)
         self.car.place(0.0, track.start_offset_m)
-        self.finished, self.has_jumped = False, True
-        self._farthest_m = self._stalled_s = 0.0
+        self.finished = False
+        self.has_jumped = True
+        self._farthest_m = 0.0
+        self._stalled_s = 0.0
 
     @property
     def position(self) -> Position:
@@ -64,7 +88,6 @@ class TrackWorld:
 
     @property
     def place(self) -> str:
-        """In words that let the user find the spot."""
         laps, along_m = divmod(max(self.car.along_m, 0), self.track.length_m)
         return f"{along_m:.0f} m into lap {laps + 1:.0f}"
 
@@ -78,21 +101,24 @@ class TrackWorld:
     def frame(self) -> Image:
         return decode_frame(self.jpeg())
 
+    def recorded_frame(self) -> None:
+        return None
+
     def seconds_to_next_frame(self) -> float:
         return 1 / FRAMES_PER_S
 
     def advance(self, commands: Sequence[tuple[Command, float]]) -> None:
-        """Apply each command for its seconds. Together they last until the next frame."""
         for command, seconds in commands:
             self.car.advance(command, seconds)
             self._stalled_s += seconds
         if self.car.along_m > self._farthest_m + 1:
-            self._farthest_m, self._stalled_s = self.car.along_m, 0.0
+            self._farthest_m = self.car.along_m
+            self._stalled_s = 0.0
         self.has_jumped = False
         self.finished = self.car.along_m >= self._length_m
 
     def put_back(self, offset_m: float = 0.0) -> None:
-        """Place the car that far right of the line to drive. A stalled one is moved on, so that every run ends."""
+        """A stalled car is moved on, so that every run ends."""
         along_m = self.car.along_m
         if self._stalled_s > _STALLED_AFTER_S:
             along_m = self._farthest_m + 10
@@ -102,10 +128,14 @@ class TrackWorld:
 
 
 class TrackExamples:
-    """Views from the line to drive, with the steering that keeps to it. They are read as a `Recording` is."""
+    """`Examples` from the line to drive, with the steering that keeps to it."""
+
+    data_set = SIMULATOR
 
     def __init__(self, track: Track, renderer: Renderer) -> None:
-        self._track, self._renderer = track, renderer
+        self._track = track
+        self._renderer = renderer
+        self.signals: dict[str, Floats] = {}
         self._indices = np.linspace(0, len(track), _EXAMPLES_PER_LAP, endpoint=False).astype(int)
 
     @cached_property
@@ -120,5 +150,8 @@ class TrackExamples:
         car = Vehicle(self._track, along_m % self._track.length_m)
         return decode_frame(encode_frame(self._renderer.draw(car, Camera(camera))))
 
-    def has_camera(self, _camera: int) -> Flags:
+    def runs(self) -> list[slice]:
+        return [slice(row, row + 1) for row in range(_EXAMPLES_PER_LAP)]
+
+    def has_camera(self, camera: int) -> Flags:
         return np.ones(_EXAMPLES_PER_LAP, bool)

@@ -1,0 +1,218 @@
+"""Why a model fails, or may. Each cause is tested, if need be by driving again."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from ghostlap.evaluation.closed_loop import Conditions, run_each
+from ghostlap.evaluation.drive import Drive
+from ghostlap.evaluation.open_loop import LEAST_FRAMES_TO_JUDGE, OpenLoop
+from ghostlap.evaluation.scores import SWEEP_M, score
+from ghostlap.evaluation.verdict import Outcome, is_lost
+from ghostlap.pilot import Model
+from ghostlap.sim.course import Course
+
+# A model that passed gets short extra drives, with the delay of a slow laptop and in dim light.
+PROBE_M = 300.0
+_PROBE_DELAY_S = 0.1
+_PROBE_DARKNESS = 0.6
+_WEAVING_LIMIT_DEG = 2.5
+_FLAT_SHARE = 0.2
+_PULL_STEERING = 0.05
+_ONE_SIDED_SHARE = 0.8
+# A quarter of what it takes to be back on the line within twelve metres.
+_WEAK_RECOVERY = 0.02
+# The default recipe has this many when it trains in full, and then shows the network 30,000 samples or more.
+FULL_EPOCHS = 6
+_FEW_SAMPLES = 20_000
+# Two recordings can share a few frames, and a model that learned these laps has seen most of them.
+_LEARNED_SHARE = 0.3
+_SLOWER_SHARE = 0.6
+
+
+class Fault(StrEnum):
+    """docs/evaluating.md lists them."""
+
+    FLAT = "flat"
+    CONDITIONS = "conditions"
+    UNDERTRAINED = "undertrained"
+    UNLEARNED_ROAD = "unlearned-road"
+    PULLS = "pulls"
+    NO_RECOVERY = "no-recovery"
+    TOO_FAST = "too-fast"
+    PLACES = "places"
+    WRONG_LANE = "wrong-lane"
+    WEAVES = "weaves"
+    SHADOW = "shadow"
+
+
+class Cause(NamedTuple):
+    """A fault, with those of the figures that apply to it."""
+
+    fault: Fault
+    # The flat answer, the pull, or what it steers back by.
+    steering: float = 0.0
+    # The speed that cures it, and the delay with which that was found.
+    speed_mph: int = 0
+    delay_s: float = 0.0
+    # In the extra drive in dim light.
+    interventions: int = 0
+    samples_seen: int = 0
+    is_first_try: bool = False
+    # Whether it fails all along the road.
+    is_lost: bool = False
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One drive, and what is needed to repeat it with a change."""
+
+    model: Model
+    course: Course
+    conditions: Conditions
+    drive: Drive
+    open_loop: OpenLoop
+    may_drive_again: bool = True
+
+    def again(self, each: list[Conditions], most_m: float) -> list[Drive]:
+        """Where it may not drive again, no change makes a difference."""
+        return run_each(self.model, self.course, each, most_m) if self.may_drive_again else [self.drive] * len(each)
+
+    def slower_mph(self, share: float) -> int:
+        return max(1, round(float(np.percentile(self.drive.trace.speed_mph, 90)) * share))
+
+
+def find_causes(trial: Trial, outcome: Outcome) -> list[Cause]:
+    """The first is the one to cure first."""
+    if outcome is Outcome.PASS:
+        return _warnings(trial)
+    if outcome is Outcome.NEEDS_START_OFFSET:
+        return []
+    seen = open_loop_causes(trial.open_loop)
+    flat = [cause for cause in seen if cause.fault is Fault.FLAT]
+    if flat or not trial.drive.interventions:
+        return flat
+    # A model that keeps to a line of its own seems to pull. A true pull leaves the road on one side.
+    right_share = np.mean([each.position.offset_m > 0 for each in trial.drive.exits])
+    if max(right_share, 1 - right_share) < _ONE_SIDED_SHARE:
+        seen = [cause for cause in seen if cause.fault is not Fault.PULLS]
+    # A model that does not know the road pulls and fails to recover for that reason alone.
+    if root := _harsh_conditions(trial) or _undertrained(trial) or _unlearned_road(trial):
+        return [root]
+    return seen or [_too_fast(trial) or _hard_places(trial)]
+
+
+def open_loop_causes(open_loop: OpenLoop) -> list[Cause]:
+    road, predicted = open_loop.road, open_loop.predicted
+    if len(predicted) < LEAST_FRAMES_TO_JUDGE:
+        return []
+    if predicted.std() <= _FLAT_SHARE * road.std():
+        return [Cause(Fault.FLAT, steering=float(predicted.mean()))]
+    causes = []
+    # Steering too much or too little in every bend is not a pull, so the fit takes that part out.
+    intercept = np.linalg.lstsq(np.column_stack([np.ones(len(road)), road]), predicted)[0][0]
+    # On one long bend the fit can give any intercept, so the mean error bounds it.
+    bias = float(np.median([0, intercept, np.mean(predicted - road)]))
+    if abs(bias) >= _PULL_STEERING:
+        causes.append(Cause(Fault.PULLS, steering=bias))
+    if open_loop.recovery and open_loop.recovery.steering < _WEAK_RECOVERY:
+        causes.append(Cause(Fault.NO_RECOVERY, steering=open_loop.recovery.steering))
+    return causes
+
+
+def has_learned(model: Model, course: Course) -> bool:
+    if not (course.survey and model.info):
+        return False
+    return bool(np.isin(course.survey.recording.fingerprint, model.info.trained_frames).mean() >= _LEARNED_SHARE)
+
+
+def has_default_training(model: Model) -> bool:
+    """Whether it was trained with no option that could have weakened it, but for those that a finding advises."""
+    training = model.info.training if model.info else {}
+    harmless: tuple[str, ...] = ("seed", "held_out", *(() if training.get("is_mirrored") else ("mirror",)))
+    if isinstance(settings := training.get("settings"), dict) and settings.get("epochs") == FULL_EPOCHS:
+        harmless += ("epochs",)
+    return isinstance(chosen := training.get("chosen"), list) and all(name in harmless for name in chosen)
+
+
+def _is_new_road(trial: Trial) -> bool:
+    """Whether its file shows that it did not learn this road."""
+    info = trial.model.info
+    return bool(info and not info.trained_elsewhere and not has_learned(trial.model, trial.course))
+
+
+def _harsh_conditions(trial: Trial) -> Cause | None:
+    if trial.conditions == Conditions() or not _is_cured_by(trial, Conditions()):
+        return None
+    is_only_dark = trial.conditions == Conditions(darkness=trial.conditions.darkness)
+    return Cause(Fault.SHADOW if is_only_dark and not has_default_training(trial.model) else Fault.CONDITIONS)
+
+
+def _undertrained(trial: Trial) -> Cause | None:
+    training = trial.model.info.training if trial.model.info else {}
+    samples = training.get("samples_seen")
+    if not isinstance(samples, int) or training.get("parent"):
+        return None
+    if training.get("is_first_try") is True and not training.get("interrupted"):
+        is_short = has_learned(trial.model, trial.course)
+        return Cause(Fault.UNDERTRAINED, samples_seen=samples, is_first_try=True) if is_short else None
+    if samples < _FEW_SAMPLES and (training.get("interrupted") or not has_default_training(trial.model)):
+        return Cause(Fault.UNDERTRAINED, samples_seen=samples)
+    return None
+
+
+def _unlearned_road(trial: Trial) -> Cause | None:
+    return Cause(Fault.UNLEARNED_ROAD, is_lost=True) if _is_new_road(trial) and is_lost(trial.drive) else None
+
+
+def _too_fast(trial: Trial) -> Cause | None:
+    slower_mph = trial.slower_mph(_SLOWER_SHARE)
+    if is_lost(trial.drive) or not _is_cured_by(trial, replace(trial.conditions, speed_mph=slower_mph)):
+        return None
+    return Cause(Fault.TOO_FAST, speed_mph=slower_mph)
+
+
+def _hard_places(trial: Trial) -> Cause:
+    # On a track's painted scenery, a few failures do not show that the road is new to it.
+    if trial.course.survey and _is_new_road(trial):
+        return Cause(Fault.UNLEARNED_ROAD)
+    return Cause(Fault.PLACES, is_lost=is_lost(trial.drive))
+
+
+def _is_cured_by(trial: Trial, conditions: Conditions) -> bool:
+    """Whether it then drives past its last failure, and at least a lap, with no help."""
+    last_m = trial.drive.interventions[-1].position.distance_m
+    [then] = trial.again([conditions], max(SWEEP_M, last_m + 100))
+    # Exits that have only become unsure are no cure. A good model can have one.
+    return not then.interventions and len(then.exits) <= 1
+
+
+def _warnings(trial: Trial) -> list[Cause]:
+    late = replace(trial.conditions, delay_s=max(trial.conditions.delay_s, _PROBE_DELAY_S))
+    dim = replace(trial.conditions, darkness=max(trial.conditions.darkness, _PROBE_DARKNESS))
+    delayed, dimmed = trial.again([late, dim], PROBE_M)
+    causes = []
+    if score(trial.drive).in_lane < 0.5:
+        causes.append(Cause(Fault.WRONG_LANE))
+    if weaves := _weaves(trial, late, score(delayed).weaving_deg):
+        causes.append(weaves)
+    # Default training varies the light already, so there would be nothing to advise.
+    if len(dimmed.interventions) >= 2 and not has_default_training(trial.model):
+        causes.append(Cause(Fault.SHADOW, interventions=len(dimmed.interventions)))
+    return causes
+
+
+def _weaves(trial: Trial, late: Conditions, weaving_deg: float) -> Cause | None:
+    if weaving_deg <= _WEAVING_LIMIT_DEG:
+        return None
+    speeds_mph = [trial.slower_mph(share) for share in (0.5, 0.75)]
+    drives = trial.again([replace(late, speed_mph=mph) for mph in speeds_mph], PROBE_M)
+    slower_deg = [score(drive).weaving_deg for drive in drives]
+    # A winding road swings the car at any speed. Weaving is what comes with speed.
+    calm_deg = max(_WEAVING_LIMIT_DEG, 1.5 * slower_deg[0])
+    if weaving_deg <= calm_deg:
+        return None
+    calm_mph = max(mph for mph, deg in zip(speeds_mph, slower_deg, strict=True) if deg <= calm_deg)
+    return Cause(Fault.WEAVES, speed_mph=calm_mph, delay_s=late.delay_s)

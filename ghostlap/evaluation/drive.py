@@ -1,0 +1,119 @@
+"""One drive of a model on a course: where the car was at each frame, and where it left the road."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ghostlap.arrays import Flags, Floats, Indices
+from ghostlap.sim import Position
+
+# Longer than a step, so that no visit skips a section.
+_SECTION_M = 10.0
+
+
+class Certainty(Enum):
+    SURE = auto()
+    # It followed distorted views, which may be to blame.
+    DISTORTED = auto()
+    # The car ran along an edge that was found in the frames, and came back. It may have crossed the true one.
+    CLOSE_CALL = auto()
+
+
+class Exit(NamedTuple):
+    """A place where the car left the road, or may have. The pages call it a failure."""
+
+    step: int
+    place: str
+    position: Position
+    certainty: Certainty = Certainty.SURE
+    # See `World.source`.
+    source: int = 0
+    # What the model saw last, and in a replay the frame that the camera took there. Only early exits have them.
+    jpeg: bytes | None = None
+    recorded_jpeg: bytes | None = None
+
+    @property
+    def is_sure(self) -> bool:
+        return self.certainty is Certainty.SURE
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Arrays have one entry a frame. The first ones are the fields of `Position`."""
+
+    distance_m: Floats
+    place_m: Floats
+    x_m: Floats
+    z_m: Floats
+    offset_m: Floats
+    heading_error_rad: Floats
+    road_steering: Floats
+    speed_mph: Floats
+    in_lane: Floats
+    left_edge_m: Floats
+    right_edge_m: Floats
+    distortion: Floats
+    steering: Floats
+    throttle: Floats
+    step_s: Floats
+    # Goes up whenever the car is moved by hand, so that the jump is not taken for driving.
+    piece: Indices
+    # See `World.source`.
+    source: Indices
+
+    @classmethod
+    def of(cls, rows: Floats) -> Self:
+        """From a table whose columns are in the order of the fields."""
+        *position, steering, throttle, step_s, piece, source = rows.T
+        return cls(
+            **dict(zip(Position._fields, position, strict=True)),
+            steering=steering,
+            throttle=throttle,
+            step_s=step_s,
+            piece=piece.astype(int),
+            source=source.astype(int),
+        )
+
+    @property
+    def from_middle_m(self) -> Floats:
+        """To the right of the road's middle."""
+        return self.offset_m - (self.left_edge_m + self.right_edge_m) / 2
+
+    @property
+    def room_m(self) -> Floats:
+        """From the middle of the car to the nearer edge."""
+        return np.minimum(self.offset_m - self.left_edge_m, self.right_edge_m - self.offset_m)
+
+
+@dataclass(frozen=True)
+class Drive:
+    trace: Trace
+    # In order. The pages and the verdict number them from 1.
+    exits: list[Exit]
+    distance_m: float
+
+    @property
+    def km(self) -> float:
+        return self.distance_m / 1000
+
+    @property
+    def interventions(self) -> list[Exit]:
+        """The sure exits."""
+        return [each for each in self.exits if each.is_sure]
+
+    @property
+    def unsure_exits(self) -> list[Exit]:
+        return [each for each in self.exits if not each.is_sure]
+
+    @property
+    def least_room_m(self) -> float:
+        return 0.0 if self.interventions else max(0.0, float(self.trace.room_m.min()))
+
+    def road_m(self, among: Flags | slice = slice(None)) -> float:
+        """The length of road that those steps cover. Road that was driven twice counts once."""
+        distance_m = self.trace.distance_m[among]
+        step_m = np.diff(self.trace.distance_m, append=self.distance_m)[among]
+        _, firsts, section = np.unique(self.trace.place_m[among] // _SECTION_M, return_index=True, return_inverse=True)
+        return float(step_m[distance_m - distance_m[firsts][section] < 2 * _SECTION_M].sum())
