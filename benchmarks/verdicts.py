@@ -129,7 +129,7 @@ def places_on_track_m(folder: Path, recording: str, track: str) -> dict[str, flo
         return {row["image"]: float(row["at_m"]) for row in csv.DictReader(truth.read_text().splitlines())}
     survey, true_per_m = survey_of(folder, recording), _true_curvature_per_m(track)
     places_m = np.full(len(survey.recording), np.nan)
-    for rows in survey.road.stretches:
+    for rows in survey.passable_stretches:
         along_m = np.arange(survey.distance_m[rows.start], survey.distance_m[rows.stop - 1])
         seen_per_m = smoothed(np.interp(along_m, survey.distance_m[rows], survey.road.curvature_per_m[rows]), 3)
         places_m[rows] = np.interp(survey.distance_m[rows], along_m, _matched(seen_per_m, true_per_m)) % len(true_per_m)

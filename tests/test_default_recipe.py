@@ -15,7 +15,6 @@ from ghostlap.recordings import load_recordings
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
 from ghostlap.training.look_ahead import look_ahead
-from ghostlap.training.planning import describe, design
 from tests.helpers import ROOT, SHARED, needs_shared, pipeline_for
 
 
@@ -60,15 +59,15 @@ def test_the_shipped_jungle_model_slows_before_bends():
 
 
 @needs_shared
-def test_each_recording_keeps_its_own_habits_and_the_pace_is_safe_on_all():
+def test_each_track_has_its_own_plan_and_the_pace_is_safe_on_all():
     laps = load_recordings([SHARED / "recordings" / name for name in ("jungle", "lake_keyboard", "lake_udacity")])
     pipeline = pipeline_for(laps)
-    jungle, *lakes = pipeline.recipe.habits
-    assert pipeline.recipe.mirrors == [False, True, True]
-    assert jungle.look_ahead_m < 8 and jungle.crop_top_px < 45
-    assert all(lake.look_ahead_m > 10 and lake.crop_top_px > 45 for lake in lakes)
-    assert pipeline.preprocessing.crop_top_px == jungle.crop_top_px
-    assert describe(design(), pipeline).pace_mph == jungle.pace_mph < 17 < 27 < min(lake.pace_mph for lake in lakes)
+    line, on_the_lake = pipeline.recipe.line, laps.source > 0
+    jungle, lake = (pipeline_for(pipeline.survey.within(rows)).recipe.line for rows in (~on_the_lake, on_the_lake))
+    assert (line.is_mirrored == on_the_lake).all()
+    assert line.look_ahead_m[~on_the_lake].max() < 8 and line.look_ahead_m[on_the_lake].min() > 10
+    assert pipeline.preprocessing.crop_top_px == jungle.crop_top_px < 45 < lake.crop_top_px
+    assert pipeline.recipe.pace_mph == jungle.pace_mph < 17 < 27 < lake.pace_mph
     picture, rng = np.zeros((66, 200, 3), np.uint8), np.random.default_rng(0)
     for row, flipped_share in ((100, 0), (len(laps) - 100, 0.5)):
         labels = [pipeline.augmented(picture, 0.5, row, rng)[1] for _ in range(200)]

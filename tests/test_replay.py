@@ -81,9 +81,9 @@ def test_the_view_from_off_the_path_is_near_the_true_view(wandering):
 
 @pytest.mark.slow
 def test_the_persons_lane_and_the_roads_width_are_found(tmp_path):
-    road = record(tmp_path, "jungle", 0.3)[0].road
-    [rows] = road.stretches
-    assert road.has_seen_edges
+    survey = record(tmp_path, "jungle", 0.3)[0]
+    road, [rows] = survey.road, survey.passable_stretches
+    assert survey.has_seen_edges
     assert (road.lane_m[rows.start], road.half_width_m[rows.start]) == pytest.approx((2.5, 5), abs=0.6)
 
 
@@ -96,8 +96,8 @@ def test_the_model_drives_at_its_own_speed_and_not_the_persons(lake_survey, own_
 
 def test_where_no_edge_shows_they_are_guessed_and_that_is_known(lake_survey, monkeypatch):
     monkeypatch.setattr("ghostlap.road.ground_map.read_small", lambda *_: np.full((80, 160, 3), 90, np.uint8))
-    road = replace(lake_survey).within(lake_survey.distance_m < 200).road
-    assert not road.has_seen_edges and road.half_width_m[road.stretches[0]] == pytest.approx(3)
+    survey = make_survey(lake_survey.recording.select(lake_survey.distance_m < 200))
+    assert not survey.has_seen_edges and survey.road.half_width_m[survey.passable_stretches[0]] == pytest.approx(3)
 
 
 @settings(max_examples=15)
@@ -122,7 +122,7 @@ def test_any_road_is_found_in_a_noisy_map_with_shade_and_gaps(seed, wander_m, ha
 @pytest.mark.parametrize(("name", "lane_m"), [("lake_udacity", 0), ("lake_keyboard", 0), ("jungle", 2.2)])
 def test_on_real_laps_the_road_is_about_ten_metres_wide_and_a_shipped_model_stays_on_it(name, lane_m):
     survey = make_survey(load_recordings(SHARED / "recordings" / name))
-    first = survey.road.stretches[0].start
+    first = survey.passable_stretches[0].start
     assert (survey.road.half_width_m[first], survey.road.lane_m[first]) == pytest.approx((4.8, lane_m), abs=0.5)
     model = load_model(ROOT / "models" / f"{name.partition('_')[0]}.h5")
     assert not run(model, ReplayCourse(survey, survey.recording), Conditions(), math.inf).exits

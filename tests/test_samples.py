@@ -25,7 +25,9 @@ def labels_only(steering):
     rows = len(steering)
     ones, count = np.ones(rows), np.arange(rows)
     paths = np.full((rows, 3), "x.jpg", object)
-    return Recording(paths, np.array(steering, float), ones, ones, ones, count / 10, count * 0, count.astype("u8"))
+    return Recording(
+        paths, np.array(steering, float), ones, ones, ones, count / 10, count * 0, count.astype("u8"), count * 0
+    )
 
 
 def split(recording, share):

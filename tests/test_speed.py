@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.litert import NETWORK, LiteRtNetwork
 from ghostlap.networks.quantise import quicker_versions
 from ghostlap.recordings.images import encode_frame
-from ghostlap.road import survey, survey_cache
+from ghostlap.road import survey
 from ghostlap.server import transport
 from ghostlap.sim.wire import FRAGMENT_BYTES, SimulatorWire, fragment
 from ghostlap.training import precision
@@ -177,9 +178,9 @@ def measurements(tmp_path, monkeypatch):
 
 def test_a_survey_from_the_cache_is_the_same(lake_survey, measurements):
     part = lake_survey.recording.select(slice(300))
-    first, second = survey.make_survey(part), survey.survey(part)
-    assert len(measurements) == 1 and first.line.is_known.any() and first.yaw_scales[0]
-    np.testing.assert_equal(*({**vars(each), "recording": None} for each in (first, second)))
+    first, second = survey.make_survey(part), survey.make_survey(part)
+    assert len(measurements) == 1 and first.has_seen_edges and first.yaw_scales[0]
+    np.testing.assert_equal(*({**asdict(each), "recording": None} for each in (first, second)))
 
 
 def test_a_changed_row_a_changed_side_image_or_a_damaged_entry_is_measured_again(laps, measurements, tmp_path):
@@ -189,8 +190,8 @@ def test_a_changed_row_a_changed_side_image_or_a_damaged_entry_is_measured_again
     survey.make_survey(recording)
     shutil.copyfile(recording.image_paths[9, 2], recording.image_paths[3, 1])
     survey.make_survey(recording)
-    entry = tmp_path / "cache" / "surveys" / survey_cache.entry_for(recording)
-    entry.write_bytes(entry.read_bytes()[:200])
+    for entry in (tmp_path / "cache" / "surveys").iterdir():
+        entry.write_bytes(entry.read_bytes()[:200])
     survey.make_survey(recording)
     survey.make_survey(recording)
     assert len(measurements) == 4

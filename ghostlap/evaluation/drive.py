@@ -7,10 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
+from ghostlap.road.places import is_first_visit
 from ghostlap.sim import Position
-
-# Longer than a step, so that no visit skips a section.
-_SECTION_M = 10.0
 
 
 class Certainty(Enum):
@@ -113,7 +111,5 @@ class Drive:
 
     def road_m(self, among: Flags | slice = slice(None)) -> float:
         """The length of road that those steps cover. Road that was driven twice counts once."""
-        distance_m = self.trace.distance_m[among]
         step_m = np.diff(self.trace.distance_m, append=self.distance_m)[among]
-        _, firsts, section = np.unique(self.trace.place_m[among] // _SECTION_M, return_index=True, return_inverse=True)
-        return float(step_m[distance_m - distance_m[firsts][section] < 2 * _SECTION_M].sum())
+        return float(step_m[is_first_visit(self.trace.place_m[among], self.trace.distance_m[among])].sum())

@@ -18,7 +18,7 @@ from ghostlap.geometry.camera import Camera
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.frame_names import file_name, name_pattern, time_in_name
 from ghostlap.recordings.leaving_out import REASONS, rows_to_leave_out
-from ghostlap.recordings.recording import Recording
+from ghostlap.recordings.recording import Recording, RowFlag
 
 FORMAT_VERSION = 1
 # Enough to name every row of the longest log.
@@ -178,17 +178,19 @@ def _form(name: str) -> str:
     return "timed" if time_in_name(name) else name_pattern(file_name(name).rpartition(".")[0])
 
 
-def obeying(recording: Recording, marks: Indices) -> Recording:
+def apply_cuts(recording: Recording, marks: Indices) -> Recording:
     """One log without its cut rows. The row after a cut starts a new run, however short the cut."""
     is_cut, is_kept = marks == Mark.CUT, marks == Mark.KEPT
-    signals = recording.signals | {"after_cut": np.append(False, is_cut[:-1]).astype(float)}
+    flags = recording.flags | RowFlag.AFTER_CUT * np.append(False, is_cut[:-1])
     if recording.data_set == SIMULATOR:
+        is_kept &= np.isfinite(recording.speed_mph)
         # Reasons are settled while the drive is whole. With its start cut off, reversing would pass for driving.
-        left_out, is_kept = rows_to_leave_out(recording), is_kept & np.isfinite(recording.speed_mph)
-        reason = np.sum([number * left_out[name] for number, name in enumerate(REASONS, start=1)], axis=0)
-        signals["left_out"] = np.where(is_kept, 0.0, reason)
-        signals["unconnected"] = np.where(is_kept, 0.0, signals["unconnected"])
-        signals["correction"] = recording.is_correction.astype(float)
+        left_out = rows_to_leave_out(recording)
+        for reason, flag in REASONS.items():
+            flags[left_out[reason] & ~is_kept] |= flag
+        flags[~recording.is_correction] &= ~RowFlag.CORRECTION
+        flags[is_kept] &= ~RowFlag.UNCONNECTED
+        flags |= RowFlag.REVIEWED
     files = " and ".join(map(str, cuts_files(recording.logs[0])))
     note = f"{files}: {is_cut.sum():,} rows are cut, and {is_kept.sum():,} are marked to keep."
-    return replace(recording, signals=signals, notes=(*recording.notes, note)).select(~is_cut)
+    return replace(recording, flags=flags, notes=(*recording.notes, note)).select(~is_cut)

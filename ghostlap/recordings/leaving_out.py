@@ -8,7 +8,8 @@ from ghostlap.geometry.car import REVERSE_BELOW_MPH
 from ghostlap.geometry.signals import spans, widened
 from ghostlap.parallel import map_in_threads
 from ghostlap.recordings.images import read_small
-from ghostlap.recordings.recording import Recording
+from ghostlap.recordings.recording import Recording, RowFlag
+from ghostlap.recordings.tracks import part_numbers, track_numbers
 
 MOVING_MPH = 2.0
 _FIRST_ROWS = 8
@@ -22,13 +23,14 @@ _MARGIN_S = 2.0
 _LEAST_OFF_ROAD_S = 0.4
 # These complete "where the person ...".
 LEFT_THE_ROAD = "left the road"
-REASONS = ("stood", "reversed", LEFT_THE_ROAD)
+REASONS = {"stood": RowFlag.STOOD, "reversed": RowFlag.REVERSED, LEFT_THE_ROAD: RowFlag.LEFT_THE_ROAD}
 UNCONNECTED = "did not drive on from the row before"
 
 
 def rows_to_leave_out(recording: Recording, look_at_images: bool = True) -> dict[str, Flags]:
     """For each reason, the rows that it covers. No row has two. Without the images, only crashes leave the road."""
-    stood, unconnected = ~(recording.speed_mph >= MOVING_MPH), recording.flagged("unconnected")
+    stood = ~(recording.speed_mph >= MOVING_MPH)
+    unconnected = recording.flagged(RowFlag.UNCONNECTED)
     reversing, astray, off_road = np.zeros((3, len(recording)), bool)
     if look_at_images:
         # A correction begins near the edge on purpose.
@@ -48,9 +50,8 @@ def rows_to_leave_out(recording: Recording, look_at_images: bool = True) -> dict
             astray[run] |= off_road[run] & (off_road_s >= _LEAST_OFF_ROAD_S)
             astray[run] = widened(astray[run], round(_MARGIN_S / interval_s))
     reasons = dict(zip(REASONS, (stood, reversing, astray & ~stood & ~reversing), strict=True))
-    if (settled := recording.signals.get("left_out")) is not None:
-        for number, reason in enumerate(REASONS, start=1):
-            reasons[reason] = np.where(np.isnan(settled), reasons[reason], settled == number)
+    for reason, flag in REASONS.items():
+        reasons[reason] = np.where(recording.flagged(RowFlag.REVIEWED), recording.flagged(flag), reasons[reason])
     if unconnected.any():
         return {reason: rows & ~unconnected for reason, rows in reasons.items()} | {UNCONNECTED: unconnected}
     return reasons
@@ -69,7 +70,8 @@ def _off_the_tarmac(recording: Recording) -> Flags:
         map_in_threads(lambda path: warmth_ahead(read_small(path, 4, "rgb")), paths, label="Finding the road")
     ).T
     off_road = np.zeros(len(recording), bool)
-    for source in np.unique(recording.source):
-        rows = recording.source == source
+    parts = part_numbers(recording, track_numbers(recording))
+    for part in np.unique(parts):
+        rows = parts == part
         off_road[rows] = warmest[rows] > np.median(usual[rows]) + OFF_ROAD_WARMTH
     return off_road

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ghostlap.arrays import Flags, Image
+from ghostlap.arrays import Flags, Image, Indices
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
 from ghostlap.parallel import Item, map_in_threads, progress
 from ghostlap.recordings import continuity
-from ghostlap.recordings.cuts import cuts_files, image_names, marks_in_log, obeying
+from ghostlap.recordings.cuts import apply_cuts, cuts_files, image_names, marks_in_log
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS, read_driving_log
 from ghostlap.recordings.find import Log, Paths, find_logs
@@ -27,11 +27,14 @@ from ghostlap.recordings.frame_names import (
     time_in_name,
 )
 from ghostlap.recordings.images import THUMBNAIL_PIXELS, BadImage, ImageFinder, check_image
-from ghostlap.recordings.recording import Listing, Problem, Recording
+from ghostlap.recordings.recording import Listing, Problem, Recording, RowFlag
 
 # Stands in for the clock when image names carry no time.
 ASSUMED_FRAME_INTERVAL_S = 0.075
 _PAUSE_S = 60.0
+_LONGEST_CORRECTION_S = 30.0
+# The simulator sends speeds with this many decimals. In the laps that it records, nine in ten have more.
+_TELEMETRY_DECIMALS = 4
 _log = logging.getLogger(__name__)
 
 
@@ -106,7 +109,7 @@ def _checked_and_cut(log: Log, listing: Listing) -> Recording:
         marks = marks_in_log(log.path, image_names(listing.recording))
         part, usable = check_rows(listing)
         if marks.any():
-            part = obeying(part, marks[usable])
+            part = apply_cuts(part, marks[usable])
     if log.path == log.shown_as:
         return part
     problems = tuple(replace(problem, log=Path(log.as_shown(problem.log))) for problem in part.problems)
@@ -132,7 +135,7 @@ def joined(parts: list[Recording]) -> Recording:
 
 
 def _list_simulator_log(path: Path) -> Listing:
-    recording, lines = _rows_as_written(path)
+    recording, lines, has_old_form = _rows_as_written(path)
     problems, notes = list(recording.problems), []
     try:
         is_copy = continuity.copies(recording.image_paths[:, Camera.CENTRE], recording.time_s, recording.steering)
@@ -147,12 +150,28 @@ def _list_simulator_log(path: Path) -> Listing:
     # Rows without a time come last, in the log's order.
     order = np.flatnonzero(~is_copy)[np.argsort(recording.time_s[~is_copy], kind="stable")]
     recording = recording.select(order)
-    recording = replace(recording, problems=tuple(problems), notes=tuple(notes))
+    flags = recording.flags | RowFlag.CORRECTION * _unmarked_corrections(recording, has_old_form[order])
+    recording = replace(recording, flags=flags, problems=tuple(problems), notes=tuple(notes))
     return Listing(recording, [(path, line) for line in lines[order].tolist()])
 
 
-def _rows_as_written(path: Path) -> tuple[Recording, np.ndarray]:
-    """With the line of each. The images are not checked yet, and the time is NaN where a name has none."""
+def _unmarked_corrections(recording: Recording, has_old_form: Flags) -> Flags:
+    """Those of version 0.2.0. They are known by their folder, or as short drives whose speeds came from telemetry."""
+    if "correction" in recording.logs[0].resolve().parent.name.lower():
+        return has_old_form
+    found = np.zeros(len(recording), bool)
+    for rows in recording.pieces(has_old_form) if has_old_form.any() else ():
+        speed_mph = recording.speed_mph[rows]
+        is_short = np.ptp(recording.time_s[rows]) < _LONGEST_CORRECTION_S
+        found[rows] = is_short and np.array_equal(speed_mph, speed_mph.round(_TELEMETRY_DECIMALS))
+    return found
+
+
+def _rows_as_written(path: Path) -> tuple[Recording, Indices, Flags]:
+    """With the line of each, and whether it has the form of an unmarked correction.
+
+    The images are not checked yet, and the time is NaN where a name has none.
+    """
     finder = ImageFinder(path.parent)
     log = read_driving_log(path, finder.find_or_expect)
     if not log.rows:
@@ -161,9 +180,6 @@ def _rows_as_written(path: Path) -> tuple[Recording, np.ndarray]:
     versions = np.array([correction_version(image) for image in image_paths[:, Camera.CENTRE]])
     if versions.max() > CORRECTION_VERSION:
         raise GhostlapError(f"{path} holds corrections that a newer ghostlap saved. Upgrade ghostlap to read them.")
-    # NaN leaves it to `Recording.is_correction`, which looks at whole runs.
-    unmarked = 1.0 if "correction" in path.resolve().parent.name.lower() else np.nan
-    correction = np.where(versions > 0, 1.0, np.where([row.may_be_correction for row in log.rows], unmarked, 0.0))
     steering, throttle, brake, speed_mph = np.array([row.controls for row in log.rows]).T
     recording = Recording(
         image_paths=image_paths,
@@ -174,11 +190,12 @@ def _rows_as_written(path: Path) -> tuple[Recording, np.ndarray]:
         time_s=np.array([time_in_name(image) for image in image_paths[:, Camera.CENTRE]], dtype=float),
         source=np.zeros(len(log.rows), dtype=int),
         fingerprint=np.zeros(len(log.rows), dtype=np.uint64),
+        flags=np.where(versions > 0, RowFlag.CORRECTION, 0),
         logs=(path,),
         problems=tuple(log.problems),
-        signals={"correction": correction},
     )
-    return recording, np.array([row.line for row in log.rows])
+    has_old_form = np.array([row.may_be_correction for row in log.rows]) & (versions == 0)
+    return recording, np.array([row.line for row in log.rows]), has_old_form
 
 
 def _check_images(recording: Recording, places: list[tuple[Path, int]]) -> tuple[Image, list[Problem]]:
@@ -223,8 +240,8 @@ def _with_continuity(recording: Recording, thumbnails: Image) -> Recording:
         # Nothing says whether the side cameras were swapped too.
         unconnected[:] = True
         notes.append(f"{log}: these are mirror images, so no path is made from them. Name the original recording.")
-    signals = {"untimed": untimed.astype(float), "unconnected": unconnected.astype(float)}
-    return replace(recording, signals=recording.signals | signals, notes=(*recording.notes, *notes))
+    flags = recording.flags | RowFlag.UNTIMED * untimed | RowFlag.UNCONNECTED * unconnected
+    return replace(recording, flags=flags, notes=(*recording.notes, *notes))
 
 
 def _why_nothing_is_usable(path: Path, problems: list[Problem], advice: str | None = None) -> str:

@@ -3,6 +3,7 @@
 import html
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from enum import IntFlag, auto
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,19 +21,31 @@ from ghostlap.recordings.images import read_frame
 # The simulator samples at 8 to 15 Hz, so a longer pause means that recording stopped.
 MAX_FRAME_GAP_S = 0.5
 STANDING_BELOW_MPH = 1.0
-_LONGEST_CORRECTION_S = 30.0
-# The simulator sends speeds with this many decimals. In the laps that it records, nine in ten have more.
-_TELEMETRY_DECIMALS = 4
 # The car's velocity (3), then the place (2), velocity (3) and acceleration (3) of the vehicle ahead, or zeros.
 # The axes are the car's: forward, right, up. The units are metres and seconds.
 STATE_SIZE = 11
 
 
-def state_at(speed_mph: Any) -> Floats:
-    """The state of a car with no vehicle ahead. Takes a number or an array."""
+def state_at(speed_mph: float | Floats) -> Floats:
+    """The state of a car with no vehicle ahead."""
     state = np.zeros((*np.shape(speed_mph), STATE_SIZE), np.float32)
     state[..., 0] = speed_mph * MPS_PER_MPH
     return state
+
+
+class RowFlag(IntFlag):
+    # A person steered it during a takeover in the cockpit.
+    CORRECTION = auto()
+    # Its image's name holds no time.
+    UNTIMED = auto()
+    # It does not follow on from the row before, because the log was edited or the rows between were cut.
+    UNCONNECTED = auto()
+    AFTER_CUT = auto()
+    # Its log has cuts, so the next three were settled while the drive was whole.
+    REVIEWED = auto()
+    STOOD = auto()
+    REVERSED = auto()
+    LEFT_THE_ROAD = auto()
 
 
 @dataclass(frozen=True)
@@ -52,7 +65,7 @@ class Recording:
     """The usable rows of one or more logs, each log in the order of time. Arrays have one entry a row."""
 
     # Rows x cameras. An empty string stands for no image.
-    image_paths: NDArray[Any]
+    image_paths: NDArray[np.object_]
     steering: Floats
     # Throttle, brake and speed are NaN where the log has none.
     throttle: Floats
@@ -63,12 +76,12 @@ class Recording:
     source: Indices
     # A hash of the centre image, by which a model knows the frames that it was trained on.
     fingerprint: NDArray[np.uint64]
+    # Of `RowFlag`.
+    flags: Indices
     logs: tuple[Path, ...] = ()
     problems: tuple[Problem, ...] = ()
     data_set: DataSet = SIMULATOR
     # What only some data sets have: "torque" (Nm, positive right), "public" (1 or 0) and "state". NaN where unknown.
-    # The simulator's logs have "correction", "untimed" and "unconnected" (1 or 0), for `flagged`.
-    # A log with cuts has "after_cut" (1 or 0), and "left_out": 0, or the number of a reason in `leaving_out.REASONS`.
     signals: dict[str, Floats] = field(default_factory=dict)
     # Sentences about whole logs: what was left out, and what is not a continuous drive.
     notes: tuple[str, ...] = ()
@@ -143,20 +156,11 @@ class Recording:
 
     @property
     def is_correction(self) -> Flags:
-        """The rows that a person steered during a takeover in the cockpit."""
-        flags = self.flagged("correction")
-        # Those of version 0.2.0 have no mark. They are known as short runs whose speeds came from telemetry.
-        may_be = np.isnan(self.signals.get("correction", np.full(len(self), np.nan)))
-        for run in self.pieces(may_be) if self.data_set == SIMULATOR and may_be.any() else ():
-            is_short = self.time_s[run.stop - 1] - self.time_s[run.start] < _LONGEST_CORRECTION_S
-            flags[run] = is_short and np.array_equal(
-                self.speed_mph[run], self.speed_mph[run].round(_TELEMETRY_DECIMALS)
-            )
-        return flags & ~self.flagged("unconnected")
+        return self.flagged(RowFlag.CORRECTION) & ~self.flagged(RowFlag.UNCONNECTED)
 
-    def flagged(self, signal: str, rows: int | slice = slice(None)) -> Flags:
-        """Where that signal is 1."""
-        return np.asarray((self.signals[signal] if signal in self.signals else np.zeros(len(self), bool))[rows] == 1)
+    def flagged(self, flags: RowFlag, rows: int | slice = slice(None)) -> Flags:
+        """Where any of those is set."""
+        return np.asarray(self.flags[rows] & flags != 0)
 
     def frame(self, row: int, camera: int = Camera.CENTRE) -> Image:
         return read_frame(self.image_paths[row, camera], self.data_set)
@@ -181,7 +185,7 @@ class Recording:
         return replace(self, **arrays, signals={name: values[rows] for name, values in self.signals.items()})
 
     def runs(self) -> list[slice]:
-        """The spans of rows that were recorded without a pause, each following on from the last."""
+        """The recorded drives: spans of rows with no pause, in which each follows on from the last."""
         step_s = np.diff(self.time_s)
         breaks = (np.diff(self.source) != 0) | (step_s > MAX_FRAME_GAP_S) | (step_s < 0)
         breaks |= self._starts_afresh(slice(1, None))
@@ -193,7 +197,7 @@ class Recording:
         return [slice(run.start + s.start, run.start + s.stop) for run in self.runs() for s in spans(rows[run])]
 
     def _starts_afresh(self, rows: int | slice) -> Flags:
-        return self.flagged("unconnected", rows) | self.flagged("after_cut", rows)
+        return self.flagged(RowFlag.UNCONNECTED | RowFlag.AFTER_CUT, rows)
 
 
 class Listing(NamedTuple):

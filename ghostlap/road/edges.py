@@ -11,7 +11,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ghostlap.arrays import Flags, Floats, Indices
-from ghostlap.road.ground_map import ACROSS_M, CELL_M, UNDER_THE_CAR, cheapest_path
+from ghostlap.geometry.signals import smoothed
+from ghostlap.road.ground_map import ACROSS_M, CELL_M, UNDER_THE_CAR
 
 _ROUNDS = 5
 # Places and widths are counted in cells.
@@ -27,6 +28,11 @@ _COLOUR_BINS = (np.linspace(2.4, 5.6, 17)[1:-1], np.linspace(-0.6, 0.6, 25)[1:-1
 _MOST_OFF_CENTRE, _LEAST_LIKENESS = 12, 0.3
 # The kinds of `_marks` that are lines, and not borders.
 _PAINTED = slice(6)
+# The kinds that are a clearly bright line and a clearly yellow one.
+_CLEAR_LINES = [2, 5]
+# A centre line is looked for within this many cells of the middle. It must show in this much more of the metres than
+# the road's grain does. Fitted to ten recordings: the lake has 0.16 at most, and the jungle about 0.5.
+_CENTRE_REACH, _LEAST_CENTRE_LINE = 8, 0.25
 # One cell's colour never proves more than this, as log odds.
 _SUREST = 1.0
 # Costs, as log odds: of the road's middle moving by a cell in a metre, and of its lying a cell from the car, both
@@ -40,6 +46,8 @@ class Band(NamedTuple):
     half_width_m: float
     # From 0 to 1: how well colour tells the road from its verges.
     contrast: float
+    # A road has lanes if a line is painted along its middle.
+    has_centre_line: bool
 
 
 def find_band(colours: Floats, seen: Flags, is_on_road: Flags, pieces: list[slice]) -> Band:
@@ -64,13 +72,13 @@ def find_band(colours: Floats, seen: Flags, is_on_road: Flags, pieces: list[slic
         half = max(_HALF_WIDTHS, key=lambda half: _within(totals, half).max(axis=1).sum())
         costs = _STRAY_COST * from_the_car**2 - _within(totals, half) - line_odds
         costs += _OFF_ROAD_COST * is_on_road[:, None] * np.maximum(from_the_car + _WELL_INSIDE - half, 0)
-        middle = _MIDDLES[np.concatenate([cheapest_path(costs[piece], _SWERVE_COST) for piece in pieces])]
+        middle = _MIDDLES[np.concatenate([_cheapest_path(costs[piece]) for piece in pieces])]
         # A grey verge would draw the band to its side, but a road's lines are alike on both.
         middle = np.clip(middle + _off_centre(marks[..., _PAINTED], middle, half), _MIDDLES[0], _MIDDLES[-1])
         odds, line_odds = colour_odds(*road_and_verge(middle, half)), _line_odds(marks, middle, reach=half + 5)
     road, verge = road_and_verge(middle, half)
     contrast = np.mean(odds[road] > 0) - np.mean(odds[verge] > 0) if road.any() and verge.any() else 0.0
-    return Band(ACROSS_M[middle], (half + 0.5) * CELL_M, float(contrast))
+    return Band(ACROSS_M[middle], (half + 0.5) * CELL_M, float(contrast), _has_centre_line(marks, middle))
 
 
 def _colour_bins(log: Floats) -> Indices:
@@ -126,7 +134,19 @@ def _usual_marks(marks: Floats, middle: Indices, reach: int) -> Floats:
 def _line_odds(marks: Floats, middle: Indices, reach: int) -> Floats:
     """For each metre and possible middle, the log odds of its marks."""
     around = _around(marks, reach)[:, _MIDDLES[0] : _MIDDLES[-1] + 1]
-    return np.einsum("mpkc,kc->mp", around, _usual_marks(marks, middle, reach))
+    odds = np.einsum("mpkc,kc->mp", around, _usual_marks(marks, middle, reach))
+    # Where the usual marks fit nowhere, as on a bridge, their best fit is chance. Colour must decide there.
+    best = smoothed(odds.max(axis=1), 3)
+    usual = np.median(best[best > 0]) if (best > 0).any() else 1.0
+    return odds * np.clip(best / usual, 0, 1)[:, None] ** 2
+
+
+def _has_centre_line(marks: Floats, middle: Indices) -> bool:
+    across = _around(marks, _CENTRE_REACH)[np.arange(len(marks)), middle]
+    across = across[across.any(axis=(1, 2))][:, _CLEAR_LINES]
+    # A line may fall in either of two cells.
+    shares = np.maximum(across[..., 1:], across[..., :-1]).sum(axis=0) / max(len(across), 1)
+    return bool((shares.max(axis=1) - np.median(shares, axis=1)).max() > _LEAST_CENTRE_LINE)
 
 
 def _off_centre(marks: Floats, middle: Indices, half: int) -> int:
@@ -137,3 +157,19 @@ def _off_centre(marks: Floats, middle: Indices, half: int) -> int:
     windows = windows - windows.mean(axis=2, keepdims=True)
     likeness = (windows * windows[..., ::-1]).sum(axis=(0, 2)) / ((windows**2).sum(axis=(0, 2)) + 1e-9)
     return int(likeness.argmax()) - _MOST_OFF_CENTRE if likeness.max() > _LEAST_LIKENESS else 0
+
+
+def _cheapest_path(costs: Floats) -> Indices:
+    """One column for each metre, by Viterbi's method."""
+    columns = np.arange(costs.shape[1])
+    swerves = _SWERVE_COST * (columns[:, None] - columns) ** 2
+    totals = costs[0]
+    came_from = []
+    for cost in costs[1:]:
+        ways = totals + swerves
+        came_from.append(ways.argmin(axis=1).astype(np.uint8))
+        totals = ways.min(axis=1) + cost
+    path = [int(totals.argmin())]
+    for before in reversed(came_from):
+        path.append(int(before[path[-1]]))
+    return np.array(path[::-1])

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ghostlap.arrays import Floats, Image, Indices
+from ghostlap.arrays import Flags, Floats, Image, Indices
 
 # The road is sampled at this spacing, and the lengths below count those steps.
 STEP_M = 3.0
@@ -22,6 +22,8 @@ _SAME_VIEWS = 0.55
 # Fitted to the same laps. The way back scores 0.95 or more, and other road at most 0.9.
 _SAME_BENDS = 0.92
 _STRAIGHT_RAD = 0.05
+# Longer than the way from one frame to the next, so that no visit skips a section.
+_SECTION_M = 10.0
 _ROWS_ABOVE_THE_BONNET = 14
 _VIEW_SIZE_PX = (10, 7)
 
@@ -50,6 +52,12 @@ def first_visits(views: Floats, curvature_per_m: Floats) -> Indices:
                 first[own[is_new]] = first[known[found[is_new]]]
     # A view may have been matched to a step that then proved to be on the way back.
     return first[first]
+
+
+def is_first_visit(place_m: Floats, distance_m: Floats) -> Flags:
+    """For each frame of a drive, whether the car is at that place for the first time."""
+    _, firsts, section = np.unique(place_m // _SECTION_M, return_index=True, return_inverse=True)
+    return distance_m - distance_m[firsts][section] < 2 * _SECTION_M
 
 
 def _same_way(known_views: Floats, views: Floats) -> Indices | None:

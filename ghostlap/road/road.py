@@ -1,32 +1,35 @@
-"""The road that a recording was made on: where its middle and its edges lie, whatever line the person took."""
+"""The road that a recording was made on: where its middle and its edges lie, and which line to drive on it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
-from typing import TYPE_CHECKING
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
-from ghostlap.arrays import Flags, Floats
+from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import Camera
-from ghostlap.geometry.car import REVERSE_BELOW_MPH
+from ghostlap.geometry.car import REVERSE_BELOW_MPH, relative_to
 from ghostlap.geometry.signals import smoothed
 from ghostlap.recordings.images import read_small
 from ghostlap.recordings.leaving_out import CRASH_MPH, LEFT_THE_ROAD
+from ghostlap.recordings.tracks import part_numbers, track_numbers
 from ghostlap.road.edges import find_band
 from ghostlap.road.ground_map import ground_map
 from ghostlap.road.places import STEP_M, first_visits, view_of
-
-if TYPE_CHECKING:
-    from ghostlap.road.survey import Survey
+from ghostlap.road.route import MIN_STRETCH_M, Route
 
 # Where the edges cannot be seen, the road is taken to reach this far to each side of the person.
 GUESSED_HALF_WIDTH_M = 3.0
+# Laps of both tracks have 0.7 or more.
 _LEAST_CONTRAST = 0.3
 # A long drive is mapped in parts of about this length, which bounds the memory.
 _MAP_M = 1500.0
 _SMOOTHING_M = 2.5
+# Half the car's width, and a little room.
 _LANE_FROM_MIDDLE_M = 1.5
+# The deviation of those who keep to a lane measured up to 0.6 m, and that of those who cut corners 2 m.
 _MOST_WANDER_IN_A_LANE_M = 1.3
 _LONGEST_DETOUR_S = 15.0
 
@@ -35,106 +38,149 @@ _LONGEST_DETOUR_S = 15.0
 class Road:
     """Arrays have one entry for each row of the recording, for the place abreast of the recorded rear axle."""
 
-    # The unbroken pieces that can be driven. The arrays mean nothing outside them.
-    stretches: list[slice]
-    # The middle's x, z and heading.
+    # Rows that a replay can pass. Beside ordinary driving, those in which the person put a wheel off and came back.
+    is_passable: Flags
+    # Elsewhere the middle is the person's path, and the width is a guess.
+    has_seen_edges: Flags
+    # The middle's x, z and heading, and how far it lies to the right of the car.
     poses: Floats
+    middle_m: Floats
     curvature_per_m: Floats
     half_width_m: Floats
-    # How far the person's lane lies to the right of the middle. It is 0 if they keep to none.
-    lane_m: Floats
-    # False if they had to be guessed anywhere.
-    has_seen_edges: bool
     # The distance along the road. It is the same each time that a place is passed, in either direction.
     place_m: Floats
+    track: Indices
+    # The lane that each drive keeps to, and the one that its track is taught: -1 left, 1 right, and 0 for none.
+    own_lane: Indices
+    lane: Indices
+    # How far to the right of the middle the drives that keep to that lane usually are.
+    usual_m: Floats
+
+    @classmethod
+    def unknown(cls, rows: int) -> Self:
+        return cls(
+            is_passable=np.zeros(rows, bool),
+            has_seen_edges=np.zeros(rows, bool),
+            poses=np.zeros((rows, 3)),
+            middle_m=np.zeros(rows),
+            curvature_per_m=np.zeros(rows),
+            half_width_m=np.full(rows, GUESSED_HALF_WIDTH_M),
+            place_m=np.zeros(rows),
+            track=np.zeros(rows, int),
+            own_lane=np.zeros(rows, int),
+            lane=np.zeros(rows, int),
+            usual_m=np.zeros(rows),
+        )
+
+    @cached_property
+    def lane_m(self) -> Floats:
+        """How far the line to drive lies to the right of the middle."""
+        return np.where(self.lane, self.usual_m, 0.0)
 
 
-def find_road(survey: "Survey") -> Road:
-    is_on_road, rows = survey.driving, len(survey.recording)
-    survey = replace(survey, driving=survey.driving | _detours(survey))
-    (middle_m, half_width_m, lane_m), has_seen_edges = np.zeros((3, rows)), True
-    for pieces in _maps(survey):
-        places_m = [np.arange(survey.distance_m[each.start], survey.distance_m[each.stop - 1]) for each in pieces]
-        maps = [ground_map(survey, each, along_m) for each, along_m in zip(pieces, places_m, strict=True)]
+def find_road(route: Route) -> Road:
+    recording = route.recording
+    passable = replace(route, driving=route.driving | _detours(route))
+    road = replace(Road.unknown(len(recording)), is_passable=passable.driving, track=track_numbers(recording))
+    runs = [rows for rows in route.forward_runs if passable.driven_m[rows].sum() >= MIN_STRETCH_M]
+    has_lanes = np.zeros(len(recording), bool)
+    parts = part_numbers(recording, road.track)
+    for pieces in _maps(route, runs, parts):
+        places_m = [route.each_metre(rows) for rows in pieces]
+        maps = [ground_map(passable, rows, along_m) for rows, along_m in zip(pieces, places_m, strict=True)]
         colours, seen = map(np.concatenate, zip(*maps, strict=True))
         metres = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, places_m)]).tolist())]
-        was_on_road = np.interp(np.concatenate(places_m), survey.distance_m, is_on_road) > 0.5
-        band = find_band(colours, seen > 0, was_on_road, metres)
-        is_seen, usual_m = band.contrast > _LEAST_CONTRAST, -float(np.median(band.middle_m))
-        has_seen_edges &= is_seen
-        keeps_a_lane = abs(usual_m) > _LANE_FROM_MIDDLE_M and band.middle_m.std() < _MOST_WANDER_IN_A_LANE_M
-        for each, along_m, own in zip(pieces, places_m, metres, strict=True):
-            half_width_m[each] = band.half_width_m if is_seen else GUESSED_HALF_WIDTH_M
-            if is_seen:
-                middle_m[each] = np.interp(survey.distance_m[each], along_m, band.middle_m[own])
-                lane_m[each] = usual_m if keeps_a_lane else 0.0
-    # A long stretch has several maps, and its line must not jump from one to the next.
-    for each in survey.stretches:
-        lane_m[each] = np.percentile(lane_m[each], 50, method="nearest")
-    poses, curvature_per_m = _shape(survey, middle_m)
-    place_m = _places_m(survey, curvature_per_m)
-    return Road(survey.stretches, poses, curvature_per_m, half_width_m, lane_m, has_seen_edges, place_m)
+        was_on_road = np.interp(np.concatenate(places_m), route.distance_m, route.driving) > 0.5
+        band = find_band(colours, seen, was_on_road, metres)
+        if band.contrast <= _LEAST_CONTRAST:
+            continue
+        for rows, along_m, own in zip(pieces, places_m, metres, strict=True):
+            road.has_seen_edges[rows] = True
+            road.half_width_m[rows] = band.half_width_m
+            road.middle_m[rows] = np.interp(route.distance_m[rows], along_m, band.middle_m[own])
+            has_lanes[rows] = band.has_centre_line
+    for part in np.unique(parts[road.has_seen_edges]):
+        # A map in which the person hugs a pale kerb takes it for road, so the other maps outvote it.
+        seen = road.has_seen_edges & (parts == part)
+        road.half_width_m[seen] = np.median(road.half_width_m[seen])
+    for rows in runs:
+        _shape(road, route, rows)
+    _choose_lanes(road, route, has_lanes)
+    return replace(road, place_m=_places_m(passable, road.curvature_per_m))
 
 
-def _places_m(survey: "Survey", curvature_per_m: Floats) -> Floats:
-    distance_m = survey.distance_m
-    if not survey.stretches:
-        return distance_m
-    steps = [np.arange(distance_m[rows.start], distance_m[rows.stop - 1], STEP_M) for rows in survey.stretches]
-    steps_m = np.concatenate(steps)
-    paths = survey.recording.image_paths[np.searchsorted(distance_m, steps_m, "right") - 1, Camera.CENTRE]
-    views = np.array([view_of(read_small(path, 8, "rgb")) for path in paths])
-    first_m = steps_m[first_visits(views, np.interp(steps_m, distance_m, curvature_per_m))]
-    return first_m[np.maximum(np.searchsorted(steps_m, distance_m, "right") - 1, 0)]
-
-
-def _detours(survey: "Survey") -> Flags:
+def _detours(route: Route) -> Flags:
     """Rows in which the person left the road and came back with no crash. Their frames still show the road."""
-    recording, detours = survey.recording, np.zeros(len(survey.recording), bool)
-    for rows in recording.pieces(survey.left_out.get(LEFT_THE_ROAD, detours)):
-        speed_mph, seconds = recording.speed_mph[rows], np.ptp(recording.time_s[rows])
+    recording = route.recording
+    detours = np.zeros(len(recording), bool)
+    for rows in recording.pieces(route.left_out[LEFT_THE_ROAD]):
+        speed_mph = recording.speed_mph[rows]
         is_smooth = speed_mph.min() > REVERSE_BELOW_MPH and np.diff(speed_mph).min(initial=0) >= -CRASH_MPH
-        detours[rows] = is_smooth and seconds < _LONGEST_DETOUR_S
+        detours[rows] = is_smooth and np.ptp(recording.time_s[rows]) < _LONGEST_DETOUR_S
     return detours
 
 
-def _maps(survey: "Survey") -> Iterator[list[slice]]:
-    """The pieces that share a map: those of one recording, as they share a look."""
-    for _, stretches in groupby(survey.stretches, lambda rows: survey.recording.source[rows.start]):
-        pieces = [piece for rows in stretches for piece in _parts(survey, rows)]
-        ends_m = np.cumsum([survey.length_m(piece) for piece in pieces])
-        count = max(1, round(ends_m[-1] / _MAP_M))
-        numbers = np.ceil(ends_m / ends_m[-1] * count)
+def _maps(route: Route, runs: list[slice], parts: Indices) -> Iterator[list[slice]]:
+    """The pieces that share a map. They are all of one recording and one track, so they share a look."""
+    pieces_of_part: dict[int, list[slice]] = {}
+    for rows in runs:
+        count = max(1, round(route.length_m(rows) / _MAP_M))
+        cuts_m = np.linspace(route.distance_m[rows.start], route.distance_m[rows.stop - 1], count + 1)[1:-1]
+        ends = [rows.start, *np.searchsorted(route.distance_m, cuts_m).tolist(), rows.stop]
+        pieces_of_part.setdefault(parts[rows.start], []).extend(slice(*pair) for pair in pairwise(ends))
+    for pieces in pieces_of_part.values():
+        lengths_m = np.array([route.length_m(piece) for piece in pieces])
+        count = max(1, round(lengths_m.sum() / _MAP_M))
+        numbers = (np.cumsum(lengths_m) - lengths_m / 2) * count // lengths_m.sum()
         for number in np.unique(numbers):
             yield [piece for piece, own in zip(pieces, numbers, strict=True) if own == number]
 
 
-def _parts(survey: "Survey", rows: slice) -> list[slice]:
-    count = max(1, round(survey.length_m(rows) / _MAP_M))
-    return [slice(*ends) for ends in pairwise(np.linspace(rows.start, rows.stop, count + 1, dtype=int).tolist())]
-
-
-def _shape(survey: "Survey", middle_m: Floats) -> tuple[Floats, Floats]:
-    """The smoothed poses and curvature of a line that lies so far to the right of the path."""
-    poses, curvature_per_m = np.zeros((len(middle_m), 3)), np.zeros(len(middle_m))
-    for rows in survey.stretches:
-        recorded_m, (x_m, z_m, heading_rad) = survey.distance_m[rows], survey.poses[rows, :3].T
-        along_m = np.linspace(recorded_m[0], recorded_m[-1], round(survey.length_m(rows)) + 1)
-        x_m, z_m = (
-            _smoothed_line(np.interp(along_m, recorded_m, values))
-            for values in (x_m + middle_m[rows] * np.cos(heading_rad), z_m - middle_m[rows] * np.sin(heading_rad))
-        )
-        east_m, north_m = np.gradient(x_m), np.gradient(z_m)
-        # In the same turn of the circle as the recorded heading, which counts on past a lap.
-        recorded_rad = np.interp(along_m, recorded_m, heading_rad)
-        heading_rad = recorded_rad + np.angle(np.exp(1j * (np.arctan2(east_m, north_m) - recorded_rad)))
-        turn_per_m = smoothed(np.gradient(heading_rad) / np.maximum(np.hypot(east_m, north_m), 0.3), _SMOOTHING_M)
-        poses[rows] = np.column_stack([np.interp(recorded_m, along_m, each) for each in (x_m, z_m, heading_rad)])
-        curvature_per_m[rows] = np.interp(recorded_m, along_m, turn_per_m)
-    return poses, curvature_per_m
+def _shape(road: Road, route: Route, rows: slice) -> None:
+    """Smooth the middle on the map. Smoothing its distance from the car would give the road the person's swerves."""
+    recorded_m, middle_m = route.distance_m[rows], road.middle_m[rows]
+    car_x_m, car_z_m, car_rad = route.poses[rows, :3].T
+    along_m = np.linspace(recorded_m[0], recorded_m[-1], round(route.length_m(rows)) + 1)
+    x_m = _smoothed_line(np.interp(along_m, recorded_m, car_x_m + middle_m * np.cos(car_rad)))
+    z_m = _smoothed_line(np.interp(along_m, recorded_m, car_z_m - middle_m * np.sin(car_rad)))
+    east_m, north_m = np.gradient(x_m), np.gradient(z_m)
+    # In the same turn of the circle as the recorded heading, which counts on past a lap.
+    recorded_rad = np.interp(along_m, recorded_m, car_rad)
+    heading_rad = recorded_rad + np.angle(np.exp(1j * (np.arctan2(east_m, north_m) - recorded_rad)))
+    turn_per_m = smoothed(np.gradient(heading_rad) / np.maximum(np.hypot(east_m, north_m), 0.3), _SMOOTHING_M)
+    road.poses[rows] = np.column_stack([np.interp(recorded_m, along_m, each) for each in (x_m, z_m, heading_rad)])
+    road.curvature_per_m[rows] = np.interp(recorded_m, along_m, turn_per_m)
+    road.middle_m[rows] = relative_to(road.poses[rows, 0] - car_x_m, road.poses[rows, 1] - car_z_m, car_rad)[0]
 
 
 def _smoothed_line(values: Floats) -> Floats:
     """The line is carried on past its ends first, so that they stay where they are."""
     reach = int(3 * _SMOOTHING_M) + 1
     return smoothed(np.pad(values, reach, "reflect", reflect_type="odd"), _SMOOTHING_M)[reach:-reach]
+
+
+def _choose_lanes(road: Road, route: Route, has_lanes: Flags) -> None:
+    """One picture cannot be taught two answers, so each track gets the line that was driven for the most metres."""
+    counts = route.driving & road.has_seen_edges & ~route.recording.is_correction
+    for drive in route.recording.runs():
+        offset_m = -road.middle_m[drive][counts[drive]]
+        if len(offset_m) and has_lanes[drive][counts[drive]].mean() > 0.5:
+            usual_m = np.median(offset_m)
+            if abs(usual_m) > _LANE_FROM_MIDDLE_M and offset_m.std() < _MOST_WANDER_IN_A_LANE_M:
+                road.own_lane[drive] = np.sign(usual_m)
+    for track in np.unique(road.track[counts]):
+        rows = road.track == track
+        lane = np.bincount(road.own_lane[rows & counts] + 1, route.driven_m[rows & counts]).argmax() - 1
+        road.lane[rows] = lane
+        road.usual_m[rows] = -np.median(road.middle_m[rows & counts & (road.own_lane == lane)])
+
+
+def _places_m(route: Route, curvature_per_m: Floats) -> Floats:
+    distance_m = route.distance_m
+    if not route.stretches:
+        return distance_m
+    steps_m = np.concatenate([route.each_metre(rows)[:: round(STEP_M)] for rows in route.stretches])
+    paths = route.recording.image_paths[np.searchsorted(distance_m, steps_m, "right") - 1, Camera.CENTRE]
+    views = np.array([view_of(read_small(path, 8, "rgb")) for path in paths])
+    first_m = steps_m[first_visits(views, np.interp(steps_m, distance_m, curvature_per_m))]
+    return first_m[np.maximum(np.searchsorted(steps_m, distance_m, "right") - 1, 0)]

@@ -1,221 +1,134 @@
-"""The path that the person drove, rebuilt from the log."""
+"""One survey of a recording, which serves training, the verdict and films. It is made whole, and then cached."""
 
-import logging
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+import hashlib
+import io
+import json
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from ghostlap.arrays import Flags, Floats, Indices
-from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, CAMERA_OFFSETS_M, FOCAL_LENGTH_PX, Camera
-from ghostlap.geometry.car import MPS_PER_MPH, Pose, curvature_per_m, relative_to
-from ghostlap.geometry.views import RoadPlane, Viewpoint
+from ghostlap.arrays import Flags, Indices
+from ghostlap.cache import Cache
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.recordings.leaving_out import rows_to_leave_out
 from ghostlap.recordings.recording import Recording
-from ghostlap.road import survey_cache
-from ghostlap.road.calibration import check_turns, road_planes
+from ghostlap.recordings.tracks import part_numbers
+from ghostlap.road.calibration import road_planes
+from ghostlap.road.places import is_first_visit
 from ghostlap.road.road import Road, find_road
-from ghostlap.road.steady_line import SteadyLine, steady_line
+from ghostlap.road.route import Route, trace
 
-# A shorter piece ends before a bad model could stray from it.
-MIN_STRETCH_M = 30.0
-_EARLIER_M = 4.0
-MIN_REPLAY_M = 60.0
-# Completes "where the person ...".
-CONTRADICTED = "did not steer as the log says"
-_PLAIN_FIELDS = ("poses", "distance_m", "planes", "driving")
-_log = logging.getLogger(__name__)
+# The jungle, the longer of the simulator's tracks, is 1,520 m round, and the lake 1,130 m.
+_LONG_LAP_M = 1600.0
+_SHORT_LAP_M = 1100.0
+_CACHE = Cache("surveys", most_entries=20)
+_ROUTE_ARRAYS = ("poses", "distance_m", "planes", "driving")
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Arrays have one entry for each row of the recording."""
+class Survey(Route):
+    """The person's route, and the road round it. Where there is none, `why_no_replay` gives the reason."""
 
-    recording: Recording
-    # The fields of `Pose`. The path drifts over a lap, but is good over the few metres that matter.
-    poses: Floats
-    distance_m: Floats
-    # The fields of `RoadPlane`.
-    planes: Floats
-    # For each recording. None where the images did not confirm its path, and 1 is used.
-    yaw_scales: tuple[float | None, ...]
-    left_out: dict[str, Flags]
-    # Rows of ordinary forward driving.
-    driving: Flags
-    line: SteadyLine
-    # For each recording whose images contradict its log, a sentence that says so.
-    doubts: tuple[str, ...] = ()
-
-    @property
-    def stretches(self) -> list[slice]:
-        """The unbroken pieces of driving that are long enough to replay."""
-        return [rows for rows in self.recording.pieces(self.driving) if self.length_m(rows) >= MIN_STRETCH_M]
+    road: Road
 
     @cached_property
-    def road(self) -> Road:
-        return find_road(self)
+    def passable_stretches(self) -> list[slice]:
+        """The unbroken pieces that a replay drives."""
+        return replace(self, driving=self.road.is_passable).stretches
 
     @property
-    def left_out_text(self) -> str:
-        """Completes "where the person ...". Empty if no row was left out."""
-        return ", ".join(f"{reason} ({rows.sum():,} rows)" for reason, rows in self.left_out.items() if rows.any())
+    def has_seen_edges(self) -> bool:
+        return all(self.road.has_seen_edges[rows].all() for rows in self.passable_stretches)
 
-    def why_no_replay(self) -> str | None:
-        """Completes "It cannot be replayed: ...". None if it can be."""
-        if self.recording.data_set != SIMULATOR:
-            return f"only the simulator's recordings can be replayed, not {self.recording.data_set.title}."
-        if np.isnan(self.recording.speed_mph).all():
-            return "the log has no speeds, so the car's path cannot be rebuilt. Use the log that the simulator wrote."
-        length_m = sum(map(self.length_m, self.stretches))
-        if length_m >= MIN_REPLAY_M:
-            return None
-        if self.doubts:
-            return self.doubts[0]
-        if self.recording.flagged("unconnected").mean() > 0.5:
-            return (
-                "the rows are not a continuous drive: they seem to have been sorted, deleted or mixed. "
-                "Use the log as the simulator wrote it."
-            )
-        return (
-            f"there is too little continuous driving to replay ({length_m:.0f} m in pieces of {MIN_STRETCH_M:.0f} m "
-            f"or more; it takes {MIN_REPLAY_M:.0f} m). Record a lap without stopping."
-        )
-
-    def length_m(self, rows: slice) -> float:
-        return float(self.distance_m[rows.stop - 1] - self.distance_m[rows.start])
+    @cached_property
+    def parts(self) -> Indices:
+        return part_numbers(self.recording, self.road.track)
 
     def within(self, rows: Flags) -> Self:
         left_out = {reason: flags & rows for reason, flags in self.left_out.items()}
-        return replace(self, driving=self.driving & rows, left_out=left_out)
+        road = replace(self.road, is_passable=self.road.is_passable & rows)
+        return replace(self, driving=self.driving & rows, left_out=left_out, road=road)
 
-    def slant_rad(self, right_m: Floats) -> Floats:
-        """How far a line that lies so far to the right of the car points to the right of it."""
-        slant_rad = np.zeros(len(right_m))
-        for rows in self.stretches:
-            slant_rad[rows] = np.arctan(
-                np.gradient(right_m[rows]) / np.maximum(np.gradient(self.distance_m[rows]), 0.05)
-            )
-        return slant_rad
-
-    def from_earlier(self, row: int, viewpoint: Viewpoint) -> tuple[int, Viewpoint] | None:
-        """A row from a little way back, which shows more to each side, and the same viewpoint as measured from it."""
-        earlier = int(np.searchsorted(self.distance_m, self.distance_m[row] - _EARLIER_M))
-        if not (self._run_starts[row] <= earlier < row and self.driving[earlier]):
-            return None
-        now, then = self.pose(row), self.pose(earlier)
-        step_m = np.subtract(now.point(viewpoint.offset_m, AHEAD_OF_REAR_AXLE_M), then.point(0, AHEAD_OF_REAR_AXLE_M))
-        right_m, ahead_m = relative_to(step_m[0], step_m[1], then.heading_rad)
-        pitch_rad = viewpoint.pitch_rad + (self.planes[earlier, 0] - self.planes[row, 0]) / FOCAL_LENGTH_PX
-        return earlier, Viewpoint(
-            right_m, viewpoint.heading_rad + now.heading_rad - then.heading_rad, pitch_rad, ahead_m
-        )
-
-    @cached_property
-    def forward_runs(self) -> list[slice]:
-        """The spans whose path can be trusted. Speed has no sign, so reversing looks like driving on."""
-        return self.recording.pieces(~self.left_out["reversed"])
-
-    @cached_property
-    def _run_starts(self) -> Indices:
-        """For each row, the first row of its unbroken drive."""
-        return np.concatenate([np.full(run.stop - run.start, run.start) for run in self.recording.runs()])
-
-    def pose(self, row: int) -> Pose:
-        return Pose(*self.poses[row].tolist())
-
-    def plane(self, row: int) -> RoadPlane:
-        return RoadPlane(*self.planes[row].tolist())
-
-    def yaw_scale(self, row: int) -> float:
-        return self.yaw_scales[self.recording.source[row]] or 1.0
-
-    def nearest_camera(self, row: int, offset_m: float) -> Camera:
-        cameras = [camera for camera in Camera if self.recording.image_paths[row, camera]]
-        return min(cameras, key=lambda camera: abs(offset_m - CAMERA_OFFSETS_M[camera]))
+    def about_a_lap(self) -> Self:
+        """The start of each recording on each track, without corrections. Repeated takes of one part make it longer."""
+        lap = ~self.recording.is_correction
+        passed_m = np.diff(self.distance_m, prepend=0) * self.road.is_passable
+        for part in np.unique(self.parts):
+            rows = np.flatnonzero(lap & (self.parts == part))
+            step_m = passed_m[rows]
+            driven_m = np.cumsum(step_m)
+            new_m = np.cumsum(step_m * is_first_visit(self.road.place_m[rows], driven_m))
+            lap[rows] = (driven_m <= _LONG_LAP_M) | (new_m < min(_SHORT_LAP_M, new_m.max(initial=0)))
+        return self.within(lap)
 
 
 def make_survey(recording: Recording) -> Survey:
     if recording.data_set != SIMULATOR:
-        return trace(recording)
-    entry = survey_cache.entry_for(recording)
-    if arrays := survey_cache.read(entry):
-        return _from_arrays(recording, arrays)
-    survey = replace(trace(recording), planes=road_planes(recording))
-    survey = replace(survey, line=steady_line(survey))
+        return _with_road(trace(recording), Road.unknown(len(recording)))
+    key = _key_of(recording)
+    if stored := _CACHE.read(key):
+        return _unpacked(recording, stored)
+    route = replace(trace(recording), planes=road_planes(recording))
+    survey = _with_road(route, find_road(route))
     # Doubts must be told again each time.
     if not survey.doubts:
-        survey_cache.write(entry, _as_arrays(survey))
+        _CACHE.write(key, _packed(survey))
     return survey
 
 
-def _as_arrays(survey: Survey) -> dict[str, Any]:
-    return {name: getattr(survey, name) for name in _PLAIN_FIELDS} | {
-        **survey.line._asdict(),
-        "yaw_scales": np.array(survey.yaw_scales, float),
-        "reasons": list(survey.left_out),
-        "left_out": list(survey.left_out.values()),
-    }
-
-
-def _from_arrays(recording: Recording, arrays: dict[str, Any]) -> Survey:
+def _with_road(route: Route, road: Road) -> Survey:
+    arrays = {name: getattr(route, name) for name in _ROUTE_ARRAYS}
     return Survey(
-        recording,
-        **{name: arrays[name] for name in _PLAIN_FIELDS},
-        line=SteadyLine(*(arrays[name] for name in SteadyLine._fields)),
-        yaw_scales=tuple(None if np.isnan(scale) else scale for scale in arrays["yaw_scales"].tolist()),
-        left_out=dict(zip(arrays["reasons"].tolist(), arrays["left_out"], strict=True)),
+        route.recording, **arrays, yaw_scales=route.yaw_scales, left_out=route.left_out, doubts=route.doubts, road=road
     )
 
 
-def trace(recording: Recording) -> Survey:
-    """The quick part of a survey: the path, and the rows to leave out. The road is not measured."""
-    no_line = SteadyLine.unknown(len(recording))
-    if recording.data_set != SIMULATOR:
-        # The geometry is that of the simulator's car and cameras, so no row counts as driving.
-        nothing, unknown = np.zeros((len(recording), 4)), (None,) * len(recording.logs)
-        return Survey(recording, nothing, nothing[:, 0], nothing, unknown, {}, no_line.is_known, no_line)
-    left_out = rows_to_leave_out(recording)
-    driving = ~np.any(list(left_out.values()), axis=0)
-    step_s = np.zeros(len(recording))
-    for run in recording.runs():
-        step_s[run][:-1] = np.diff(recording.time_s[run])
-    speed_mps = np.nan_to_num(recording.speed_mph) * MPS_PER_MPH
-    step_m = step_s * (speed_mps + np.roll(speed_mps, -1)) / 2
-    curvature = curvature_per_m(recording.steering)
-
-    turn_rad = np.diff(_integrate(curvature, step_m, step_s)[:, 2], append=0)
-    contradicted, scales, doubts = np.zeros(len(recording), bool), [], []
-    is_correction = recording.is_correction
-    for source, name in enumerate(recording.names):
-        rows = recording.source == source
-        untimed = recording.flagged("untimed")[rows].sum() > rows.sum() / 2
-        scale, wrong, cause = check_turns(recording, driving & rows, turn_rad, step_m, untimed)
-        if scale and untimed:
-            # With no clock, it is the time between frames that the images measure.
-            step_s[rows], step_m[rows], scale = step_s[rows] * scale, step_m[rows] * scale, 1.0
-        scales.append(scale)
-        # A rescue may be a slide over grass, where the car does not turn as it is steered.
-        wrong = wrong & ~is_correction
-        contradicted |= wrong
-        if wrong.any():
-            doubts.append(f"in {wrong.sum():,} rows of {name}, {cause}. Use the log as the simulator wrote it.")
-            _log.warning("No path can be made: %s", doubts[-1])
-    if contradicted.any():
-        left_out[CONTRADICTED] = contradicted
-    poses = _integrate(curvature * np.array([scale or 1.0 for scale in scales])[recording.source], step_m, step_s)
-    distance_m, flat = np.cumsum(step_m) - step_m, np.tile(RoadPlane(), (len(recording), 1))
-    driving &= ~contradicted
-    return Survey(recording, poses, distance_m, flat, tuple(scales), left_out, driving, no_line, tuple(doubts))
+def _packed(survey: Survey) -> bytes:
+    stored = io.BytesIO()
+    np.savez(
+        stored,
+        **{name: getattr(survey, name) for name in _ROUTE_ARRAYS},
+        **{f"road_{name}": values for name, values in asdict(survey.road).items()},
+        yaw_scales=np.array(survey.yaw_scales, float),
+        reasons=list(survey.left_out),
+        left_out=list(survey.left_out.values()),
+    )
+    return stored.getvalue()
 
 
-def _integrate(curvature_per_m: Floats, step_m: Floats, step_s: Floats) -> Floats:
-    pose, poses = Pose(), []
-    for step in zip(curvature_per_m.tolist(), step_m.tolist(), step_s.tolist(), strict=True):
-        poses.append((pose.x_m, pose.z_m, pose.heading_rad, pose.curvature_per_m))
-        pose.roll(*step)
-        if step[2] == 0 and len(poses) < len(step_s):
-            # The next run starts with the turn of its own steering, not with the last run's.
-            pose.curvature_per_m = float(curvature_per_m[len(poses)])
-    return np.array(poses)
+def _unpacked(recording: Recording, stored: bytes) -> Survey:
+    arrays = np.load(io.BytesIO(stored), allow_pickle=False)
+    return Survey(
+        recording,
+        **{name: arrays[name] for name in _ROUTE_ARRAYS},
+        road=Road(**{name.removeprefix("road_"): arrays[name] for name in arrays if name.startswith("road_")}),
+        yaw_scales=tuple(None if np.isnan(scale) else scale for scale in arrays["yaw_scales"].tolist()),
+        left_out=dict(zip(arrays["reasons"].tolist(), arrays["left_out"], strict=True)),
+        doubts=(),
+    )
+
+
+def _key_of(recording: Recording) -> str:
+    """It changes with any row, cut or image, and with the code that measures. So no entry can be out of date."""
+    digest = hashlib.sha256(_measuring_code())
+    for name, values in sorted((recording.arrays | recording.signals).items()):
+        digest.update(name.encode() + (b"" if name == "image_paths" else values.tobytes()))
+    # The centre images' contents are in the fingerprints.
+    digest.update(json.dumps([_stamp(str(path)) for path in recording.image_paths[:, 1:].flat if path]).encode())
+    return digest.hexdigest()
+
+
+def _stamp(path: str) -> tuple[str, int, int] | None:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return path, status.st_size, status.st_mtime_ns
+
+
+@cache
+def _measuring_code() -> bytes:
+    folders = [Path(__file__).parent.with_name(name) for name in ("geometry", "recordings", "road")]
+    return b"".join(path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))

@@ -32,7 +32,7 @@ from ghostlap.recordings.find import Log, find_logs
 from ghostlap.recordings.leaving_out import REASONS, UNCONNECTED, rows_to_leave_out
 from ghostlap.recordings.load import check_rows, joined, list_logs, with_times
 from ghostlap.recordings.recording import Listing, Recording
-from ghostlap.road.survey import CONTRADICTED, trace
+from ghostlap.road.route import CONTRADICTED, trace
 from ghostlap.samples.windows import frame_time_s
 
 _LEARNED, _CUT, _KEPT, _BAD_IMAGE = "learned", "cut", "kept", "has a missing or damaged image"

@@ -61,7 +61,7 @@ class ReplayCourse:
 
     @property
     def has_seen_edges(self) -> bool:
-        return self.survey.road.has_seen_edges
+        return self.survey.has_seen_edges
 
     @property
     def lap_count(self) -> None:
@@ -71,7 +71,7 @@ class ReplayCourse:
     def driven(self) -> Recording:
         if self.why_not_drivable():
             return self.examples
-        rows = [np.arange(rows.start, rows.stop) for rows in self.survey.road.stretches]
+        rows = [np.arange(rows.start, rows.stop) for rows in self.survey.passable_stretches]
         return self.survey.recording.select(np.concatenate(rows))
 
     def why_not_drivable(self) -> str | None:
@@ -85,7 +85,7 @@ class ReplayCourse:
             return None
         survey, road = self.survey, self.survey.road
         needed = np.full(len(survey.recording), np.nan)
-        for rows in road.stretches:
+        for rows in survey.passable_stretches:
             (x_m, z_m, heading_rad), lane_m, along_m = road.poses[rows].T, road.lane_m[rows], survey.distance_m[rows]
             line = (x_m + lane_m * np.cos(heading_rad), z_m - lane_m * np.sin(heading_rad))
             east_m, north_m = (np.interp(along_m + _AIM_M, along_m, axis, right=np.nan) for axis in line)
@@ -115,7 +115,7 @@ class Replay:
         self._starting_mph = starting_mph
         self._most_m = most_m
         self._trusted_aside_m = trusted_aside_m(course.survey)
-        self._stretches = iter(self._road.stretches)
+        self._stretches = iter(course.survey.passable_stretches)
         self._distance_m = 0.0
         self._put_back_row = -1
         self.has_jumped = True

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ghostlap.files import replacing
+from ghostlap.recordings.recording import RowFlag
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.split import Split
 
@@ -80,7 +81,7 @@ def data_id(pipeline: Pipeline, parent: Any) -> str:
     for values in (recording.fingerprint, recording.steering, recording.speed_mph, recording.time_s, *cameras):
         digest.update(values.tobytes())
     # Keeping rows changes what is learned, though the rows are the same.
-    if "left_out" in recording.signals:
+    if recording.flagged(RowFlag.REVIEWED).any():
         digest.update(pipeline.survey.driving.tobytes())
     return digest.hexdigest()
 

@@ -28,8 +28,6 @@ _BATCHES_AHEAD = 3
 _DECODED_BYTES = 560_000_000
 # Beyond these, so much of a view lies outside its frame that an earlier frame must fill it.
 _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
-# The jungle, the longer of the simulator's tracks, is 1,520 m round.
-_TRIAL_M = 1600.0
 
 # The value of each of the network's inputs, and the labels. A batch has the same form, with one more axis.
 Example = tuple[list[Floats], Floats]
@@ -58,17 +56,6 @@ class Feed(NamedTuple):
                 yield ahead.popleft().result()
 
 
-def _trial_rows(survey: Survey) -> Flags:
-    """The rows that a new model drives for its verdict."""
-    recording = survey.recording
-    driven_m = np.diff(survey.distance_m, prepend=0) * survey.driving
-    lap = ~recording.is_correction
-    for source in np.unique(recording.source):
-        rows = recording.source == source
-        lap[rows] &= np.cumsum((driven_m * lap)[rows]) <= _TRIAL_M
-    return lap
-
-
 @dataclass(frozen=True)
 class Pipeline:
     survey: Survey
@@ -89,9 +76,7 @@ class Pipeline:
     @property
     def trial(self) -> ReplayCourse:
         """About a lap of each recording, to drive. The steering errors are still taken on the held-out rows."""
-        return ReplayCourse(
-            self.survey.within(_trial_rows(self.survey)), self.survey.recording.select(self.split.validation)
-        )
+        return ReplayCourse(self.survey.about_a_lap(), self.survey.recording.select(self.split.validation))
 
     @property
     def may_mirror_a_lane(self) -> bool:

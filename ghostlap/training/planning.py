@@ -21,7 +21,8 @@ from ghostlap.own_code import OwnFunction, Source
 from ghostlap.pilot import load_model
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.road.survey import CONTRADICTED, Survey, make_survey
+from ghostlap.road.route import CONTRADICTED
+from ghostlap.road.survey import Survey, make_survey
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from ghostlap.samples.windows import Window, interval_for
 from ghostlap.settings import option_name

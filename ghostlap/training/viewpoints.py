@@ -2,18 +2,16 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import FOCAL_LENGTH_PX
-from ghostlap.geometry.car import MPS_PER_MPH, TOP_SPEED_MPH, pursuit_curvature, steering_for
-from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.road.steady_line import SteadyLine
+from ghostlap.geometry.car import pursuit_curvature, steering_for
 from ghostlap.road.survey import Survey
 from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.training.look_ahead import look_ahead, tight_bend_per_m
+from ghostlap.training.driving_line import DrivingLine
+from ghostlap.training.look_ahead import look_ahead
 from ghostlap.training.recipe import FirstTry, Recipe, Samples
 from ghostlap.training.settings import VIEWPOINTS, TrainSettings
 from ghostlap.training.split import Split
@@ -22,17 +20,8 @@ from ghostlap.training.split import Split
 _PITCH_RANGE_RAD = (math.radians(-1.5), math.radians(3.0))
 _SAMPLES_PER_EPOCH, _MOST_DRAWS_PER_ROW = 10_000, 8
 _VALIDATION_SAMPLES = 640
-_HILLY_HORIZON_ROW = 52
-_SKY_KEPT_ROWS = 8
-# Looking far evens out key presses and keeps the car calm. On a winding road it would cut the corners.
-_LOOK_AHEAD_RANGE_M = (6.0, 12.0)
-_LOOK_AHEAD_TURN_RAD = 0.45
-# The middle of the road leaves room to cut a corner a little.
-_LEAST_LOOK_AHEAD_IN_THE_MIDDLE_M = 8.0
 # A person who strays more than this from their line needs views from far away, which take twice as long to learn.
 _WANDERS_FROM_M = 1.3
-# The pace is the speed at which the road's tight bends would push the car sideways this hard.
-_PACE_SIDEWAYS_MPS2 = 4.5
 # The lake allows about 30 mph, and the jungle 16.
 _WINDING_BELOW_MPH = 24.0
 # Views are scattered round a point this share of the way from the car to the line. Far views are distorted.
@@ -47,14 +36,6 @@ _ON_A_GENTLE_ROAD, _ON_A_WINDING_ROAD = (3, 2000), (6, 5500)
 _MOST_WINDING_M = 2500.0
 # Within the limits above, models that missed the point to aim for by less drove the reference tracks cleanly.
 _GOOD_MISS_M = 0.8
-
-
-class Habits(NamedTuple):
-    """What one recording's road and driver call for."""
-
-    look_ahead_m: float
-    crop_top_px: int
-    pace_mph: float
 
 
 def why_no_viewpoints(survey: Survey, split: Split) -> str | None:
@@ -74,20 +55,12 @@ class Viewpoints(Recipe):
 
     def __init__(self, survey: Survey, settings: TrainSettings) -> None:
         self.survey, self._settings, self.usable = survey, settings, survey.driving
-        recording, line = survey.recording, survey.line
-        self.mirrors = [_mirrors(line, recording.source == each, settings) for each in range(len(recording.names))]
-        self.is_mirrored = np.array(self.mirrors)[recording.source]
-        self.mirrors_any = any(self.mirrors)
-        self.one_sided = line.keeps_a_lane & ~self.is_mirrored
-        # Only the road's middle is the same line in a mirror.
-        self.line_m = line.right_m + line.middle_m * self.is_mirrored
-        self._line_rad = survey.slant_rad(self.line_m)
-        self.habits = _habits_of_each(survey, self.line_m, settings)
-        self.pace_mph = min(each.pace_mph for each in self.habits)
-        # One network has one crop, and it must show the road of every recording.
-        self.crop_top_px = min(each.crop_top_px for each in self.habits)
-        self._look_ahead_m = np.array([each.look_ahead_m for each in self.habits])[survey.recording.source]
-        self.aim = look_ahead(survey, self.line_m, self._look_ahead_m)
+        self.line = line = DrivingLine(survey, settings.mirror, settings.look_ahead_m)
+        self.mirrors_any = bool(line.is_mirrored.any())
+        self.one_sided = (survey.road.lane != 0) & ~line.is_mirrored
+        self.pace_mph = line.pace_mph
+        self._line_rad = survey.slant_rad(line.right_m)
+        self.aim = look_ahead(survey, line.right_m, line.look_ahead_m)
         self.bend_ahead = self.aim.bend_ahead
         # A picture that is shifted by a pixel looks as if the car had turned by this much.
         rows, zeros = np.arange(len(survey.recording)), np.zeros(len(survey.recording))
@@ -96,16 +69,7 @@ class Viewpoints(Recipe):
         self.summary = self._summary()
 
     def _summary(self) -> str:
-        lines = [f"Recipe: {VIEWPOINTS}."]
-        for number, (name, habits) in enumerate(zip(self.survey.recording.names, self.habits, strict=True)):
-            mirroring = "mirrored" if self.mirrors[number] else "not mirrored"
-            line = "the road's middle" if self.mirrors[number] else "the driver's usual line"
-            rows = self.survey.recording.source == number
-            line = line if self.survey.line.is_known[rows].any() else "the path as it was driven"
-            if self.usable[rows].any():
-                lines.append(f"  {name}: following {line}, {mirroring}, aiming {habits.look_ahead_m:.0f} m ahead.")
-            else:
-                lines.append(f"  {name}: not learned from, because it holds no continuous driving.")
+        lines = [f"Recipe: {VIEWPOINTS}.", *(f"  {line}" for line in self.line.summary())]
         if self.survey.left_out_text:
             lines.append(f"Not learned from: where the person {self.survey.left_out_text}.")
         return "\n".join(lines)
@@ -115,7 +79,7 @@ class Viewpoints(Recipe):
         return self.pace_mph < _WINDING_BELOW_MPH
 
     def wanders(self, among: Flags) -> bool:
-        return bool(self.survey.line.right_m[among & self.usable].std() > _WANDERS_FROM_M)
+        return self.line.wander_m(among) > _WANDERS_FROM_M
 
     def table(self, among: Flags, rng: np.random.Generator) -> Samples:
         rows = np.flatnonzero(among & self.usable)
@@ -134,10 +98,10 @@ class Viewpoints(Recipe):
     def _scattered(self, rows: Indices, pitch_rad: Floats, rng: np.random.Generator) -> Samples:
         # By default, the turn that moves the aiming point a metre sideways.
         given_deg = self._settings.heading_deg
-        deviation_rad = 1 / self._look_ahead_m[rows] if given_deg is None else math.radians(given_deg)
+        deviation_rad = 1 / self.line.look_ahead_m[rows] if given_deg is None else math.radians(given_deg)
         heading_rad = np.clip(rng.normal(size=len(rows)), -2.5, 2.5) * deviation_rad
         toward_line = rng.uniform(*_TOWARD_THE_LINE, len(rows))
-        offset_m = toward_line * self.line_m[rows] + rng.uniform(-1, 1, len(rows)) * self._settings.offset_m
+        offset_m = toward_line * self.line.right_m[rows] + rng.uniform(-1, 1, len(rows)) * self._settings.offset_m
         heading_rad += toward_line * self._line_rad[rows]
         return self.views(rows, offset_m, heading_rad, pitch_rad)
 
@@ -161,7 +125,7 @@ class Viewpoints(Recipe):
         return {}
 
     def pictures(self, usual: Preprocessing) -> Preprocessing:
-        return replace(usual, crop_top_px=self.crop_top_px, stretched=True)
+        return replace(usual, crop_top_px=self.line.crop_top_px, stretched=True)
 
     def first_try(self, among: Flags) -> FirstTry | None:
         driven_m = sum(map(self.survey.length_m, self.survey.stretches))
@@ -169,52 +133,18 @@ class Viewpoints(Recipe):
             return None
         epochs, samples = _ON_A_WINDING_ROAD if self.is_winding else _ON_A_GENTLE_ROAD
         # The farther it aims, the less steering a miss is.
-        look_ahead_m = max(each.look_ahead_m for each in self.habits)
+        look_ahead_m = self.line.look_ahead_m.max()
         return FirstTry(epochs, samples, float(steering_for(pursuit_curvature(_GOOD_MISS_M, look_ahead_m))) ** 2)
 
     def for_balance(self, samples: Samples, among: Flags) -> dict[str, Floats]:
         return {}
 
     def for_augment(self, row: int) -> dict[str, float]:
-        unmirrored = {} if self.is_mirrored[row] else {"flip_chance": 0.0}
+        unmirrored = {} if self.line.is_mirrored[row] else {"flip_chance": 0.0}
         return {"shift_steering_per_px": float(self._steering_per_px[row])} | unmirrored
 
     def _weights(self, rows: Indices) -> Floats:
         """Bends count for more, and so does a small recording beside a large one, such as corrections."""
-        source, bend = self.survey.recording.source[rows], self.aim.bend_ahead[rows]
-        weights = (bend + 2 * bend.mean() + 1e-6) / np.sqrt(np.bincount(source)[source])
+        part, bend = self.survey.parts[rows], self.aim.bend_ahead[rows]
+        weights = (bend + 2 * bend.mean() + 1e-6) / np.sqrt(np.bincount(part)[part])
         return weights / weights.sum()
-
-
-def _mirrors(line: SteadyLine, rows: Flags, settings: TrainSettings) -> bool:
-    """A mirror image of a person who keeps to one lane would teach the other lane."""
-    if settings.mirror != "auto":
-        return settings.mirror == "on"
-    if (own := rows & line.is_known).any():
-        return bool(line.keeps_a_lane[own].mean() < 0.5)
-    # A drive that is too short to tell is mirrored only if all the others are.
-    return bool(line.is_known.any() and not line.keeps_a_lane.any())
-
-
-def _habits_of_each(survey: Survey, line_m: Floats, settings: TrainSettings) -> list[Habits]:
-    recording, found = survey.recording, {}
-    laps = ~recording.is_correction
-    for number in range(len(recording.names)):
-        own = survey.within((recording.source == number) & laps)
-        if not own.why_no_replay():
-            found[number] = _habits_in(own, line_m, settings)
-    # Corrections and scraps are too short to tell, and take the most careful habits of the others.
-    careful = Habits(*map(min, zip(*found.values(), strict=True))) if found else _habits_in(survey, line_m, settings)
-    return [found.get(number, careful) for number in range(len(recording.names))]
-
-
-def _habits_in(survey: Survey, line_m: Floats, settings: TrainSettings) -> Habits:
-    # On hills the road climbs above the flat horizon, so more of the picture is kept.
-    highest_row = np.percentile(survey.planes[survey.driving, 0], 5)
-    crop_top_px = SIMULATOR.crop_px[0] if highest_row > _HILLY_HORIZON_ROW else round(highest_row) - _SKY_KEPT_ROWS
-    bend_per_m = tight_bend_per_m(survey, line_m)
-    look_ahead_m = float(np.clip(_LOOK_AHEAD_TURN_RAD / bend_per_m, *_LOOK_AHEAD_RANGE_M))
-    if (survey.line.is_known & ~survey.line.keeps_a_lane)[survey.driving].mean() > 0.5:
-        look_ahead_m = max(look_ahead_m, _LEAST_LOOK_AHEAD_IN_THE_MIDDLE_M)
-    pace_mph = min(math.sqrt(_PACE_SIDEWAYS_MPS2 / bend_per_m) / MPS_PER_MPH, TOP_SPEED_MPH)
-    return Habits(settings.look_ahead_m or look_ahead_m, max(0, crop_top_px), pace_mph)

@@ -1,12 +1,13 @@
 """What the readers share: from rows that name an image each, to a `Listing`."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.parallel import progress
 from ghostlap.recordings.data_sets import DataSet
@@ -24,7 +25,7 @@ class Row(NamedTuple):
     speed_mph: float = math.nan
     throttle: float = math.nan
     # See `Recording.signals`.
-    signals: dict[str, Any] = {}  # noqa: RUF012
+    signals: Mapping[str, float | Floats] = {}
 
 
 def number(text: object, what: str) -> float:
@@ -68,6 +69,7 @@ def listing(log: Path, found: list[tuple[Path, int, Row]], problems: list[Proble
         time_s=time_s,
         source=np.zeros(len(rows), dtype=int),
         fingerprint=np.zeros(len(rows), dtype=np.uint64),
+        flags=np.zeros(len(rows), dtype=int),
         logs=(log,),
         problems=tuple(problems),
         data_set=data_set,
