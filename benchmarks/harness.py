@@ -96,7 +96,8 @@ def running(kind: str, model: Path, first_jpeg: bytes) -> Iterator[RunningServer
 def round_trips_ms(port: int, jpegs: list[bytes], count: int, nagle: bool = True, pause_s: float = 0.0) -> Floats:
     """One frame at a time, from its first fragment to its answer. The first tenth warms up and is left out."""
     times_ms = []
-    with SimulatorWire(port, nagle=nagle) as wire:
+    with SimulatorWire(port) as wire:
+        wire.tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, int(not nagle))
         messages = [fragment(wire.telemetry(jpeg, 20)) for jpeg in jpegs]
         for number in range(count + count // 10):
             if pause_s:

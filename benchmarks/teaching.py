@@ -1,7 +1,7 @@
 """The whole loop of correcting a model: it fails a bend, is taken over there, is retrained, and drives again.
 
 The laps are the lake's first left bends, unmirrored, so the model has never turned right. A script stands in for the
-person, and steers through the cockpit's own survey while frames go over the simulator's socket.
+person, and steers through the cockpit's own route while frames go over the simulator's socket.
 """
 
 import argparse
@@ -18,8 +18,8 @@ from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.pilot import Command, CompiledModel
 from ghostlap.recordings import load_recordings
 from ghostlap.road.survey import make_survey
-from ghostlap.server.corrections import CorrectionRecorder
 from ghostlap.server.drive_server import Address, DriveServer
+from ghostlap.server.recorders import CorrectionRecorder
 from ghostlap.server.session import Session
 from ghostlap.sim.driver import ideal_steering
 from ghostlap.sim.track import TrackSettings

@@ -6,14 +6,14 @@ from contextlib import suppress
 import numpy as np
 
 from benchmarks.harness import model_and_frames, round_trips_ms, running
-from ghostlap.sim.wire import MANUAL_TELEMETRY, SimulatorWire, fragment
+from ghostlap.sim.wire import SimulatorWire, fragment
 
 _MESSAGES, _AT_A_TIME = 600_000, 1000
 
 
 def flood(port: int) -> None:
     """It connects again whenever it is disconnected."""
-    batch, sent = fragment(MANUAL_TELEMETRY)[0] * _AT_A_TIME, 0
+    batch, sent = fragment('42["telemetry",null]')[0] * _AT_A_TIME, 0
     while sent < _MESSAGES:
         with suppress(OSError), SimulatorWire(port) as wire:
             while sent < _MESSAGES:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ghostlap.api.evaluating import evaluate
     from ghostlap.pilot import Pilot, load_model
     from ghostlap.recordings import Recording, load_recordings
-    from ghostlap.server import serve
+    from ghostlap.server.serving import serve
     from ghostlap.training.dataset import dataset, save_model
     from ghostlap.training.run import train
 
@@ -43,7 +43,7 @@ _HOMES = {
     "load_model": "pilot",
     "load_recordings": "recordings",
     "save_model": "training.dataset",
-    "serve": "server",
+    "serve": "server.serving",
     "train": "training.run",
 }
 

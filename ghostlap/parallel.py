@@ -11,7 +11,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 4
-_QUIET_S = 0.5
+QUIET_S = 0.5
 _listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
@@ -25,7 +25,7 @@ def progress(items: Iterable[Item], label: str | None, unit: str, total: int | N
     from tqdm import tqdm
 
     # All bars share one line, because a notebook cannot move the cursor up.
-    return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=_QUIET_S, mininterval=_QUIET_S, position=0)
+    return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=QUIET_S, mininterval=QUIET_S, position=0)
 
 
 @contextmanager

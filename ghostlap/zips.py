@@ -26,7 +26,7 @@ class BadZip(GhostlapError):
 
 
 @dataclass
-class Allowance:
+class ZipLimits:
     """What may still be unpacked. Zips that are given the same one share it."""
 
     files: int
@@ -42,7 +42,7 @@ class Zip:
         self,
         path: Path,
         is_wanted: Callable[[PurePosixPath], bool],
-        allowance: Allowance,
+        limits: ZipLimits,
         max_file_bytes: Callable[[PurePosixPath], float] = lambda _: float("inf"),
     ) -> None:
         self.path = path
@@ -53,8 +53,8 @@ class Zip:
         with _reading(), zipfile.ZipFile(path) as archive:
             listed = archive.infolist()
         self.all_names = {member.filename for member in listed}
-        allowance.files -= len(listed)
-        if allowance.files < 0:
+        limits.files -= len(listed)
+        if limits.files < 0:
             raise BadZip(f"holds {len(listed):,} files, which goes over the limit. Pack only what is needed.")
         for member in progress(listed, "Reading the zip", "files"):
             # No folder is made for its own entry, so the "/" that Dropbox writes does no harm.
@@ -71,11 +71,11 @@ class Zip:
             else:
                 self.members[inner] = member
         self.size_bytes = sum(member.file_size for member in self.members.values())
-        if self.size_bytes > min(allowance.size_bytes, allowance.slack_bytes + MAX_GROWTH * path.stat().st_size):
+        if self.size_bytes > min(limits.size_bytes, limits.slack_bytes + MAX_GROWTH * path.stat().st_size):
             raise BadZip(
                 f"would unpack to {self.size_bytes // 10**6:,} MB, which is too much. Pack only what is needed."
             )
-        allowance.size_bytes -= self.size_bytes
+        limits.size_bytes -= self.size_bytes
 
     def fingerprint(self) -> str:
         """It stays the same when the zip is renamed, or the same files are packed again in the same order."""

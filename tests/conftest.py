@@ -78,4 +78,4 @@ def open_page(browser):
 @pytest.fixture(autouse=True)
 def _no_progress_bars(monkeypatch):
     """On a busy machine they would appear among the messages that tests compare."""
-    monkeypatch.setattr("ghostlap.parallel._QUIET_S", 3600)
+    monkeypatch.setattr("ghostlap.parallel.QUIET_S", 3600)

@@ -30,6 +30,8 @@ SHARED = ROOT.parent / "shared" / "data"
 LAKE_MODEL = ROOT / "models" / "lake.h5"
 TINY_MODEL = ROOT / "tests" / "data" / "format-1.h5"
 SEQUENCE_MODEL = ROOT / "tests" / "data" / "format-2.h5"
+# What the simulator sends while a person drives in its own window.
+MANUAL_TELEMETRY = '42["telemetry",null]'
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public sample data is not in ../shared/data")
 NO_AUGMENTATION = dict.fromkeys(
     (
@@ -141,14 +143,14 @@ def serving(model, settings=None, host="127.0.0.1", **options):
     return running(server)
 
 
-def post(server, survey, **fields):
+def post(server, route, **fields):
     """As the server's own page does."""
     origin = f"http://127.0.0.1:{server.port}"
-    return requests.post(f"{origin}/api/{survey}", json=fields, headers={"Origin": origin}, timeout=30)
+    return requests.post(f"{origin}/api/{route}", json=fields, headers={"Origin": origin}, timeout=30)
 
 
-def get(server, survey, **query):
-    return requests.get(f"http://127.0.0.1:{server.port}/api/{survey}", query, timeout=30).json()
+def get(server, route, **query):
+    return requests.get(f"http://127.0.0.1:{server.port}/api/{route}", query, timeout=30).json()
 
 
 def drive_process(*arguments, cwd=None):

@@ -89,10 +89,11 @@ def test_the_live_simulator_names_a_missing_server_and_unreadable_numbers(monkey
         unlistened.bind(("127.0.0.1", 0))
         link = LinkSettings(unlistened.getsockname()[1], culture="fr-FR", patience_s=1.5)
         with pytest.raises(GhostlapError, match=r"Start the drive command first"):
-            LiveSimulator(course, link, print).run()
-    monkeypatch.setattr("ghostlap.server.telemetry.ReplyWriter._number", lambda _, value: f"{value:.2f}")
+            LiveSimulator(course.start(), link, print).run()
+    with_points = {"steering_angle": "0.10", "throttle": "0.20"}
+    monkeypatch.setattr("ghostlap.server.telemetry.ReplyWriter.steer", lambda *_, **__: with_points)
     with serving(lambda _: 0.1) as server, pytest.raises(GhostlapError, match="cannot be read in fr-FR"):
-        LiveSimulator(course, replace(link, port=server.port), print).run()
+        LiveSimulator(course.start(), replace(link, port=server.port), print).run()
 
 
 @pytest.mark.slow

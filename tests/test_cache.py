@@ -10,7 +10,7 @@ import pytest
 
 from ghostlap.cache import Cache
 from ghostlap.files import CACHE_VARIABLE
-from ghostlap.zips import Allowance, BadZip, Zip
+from ghostlap.zips import BadZip, Zip, ZipLimits
 
 KEY = "0123456789abcdef"
 FILES = {"log.csv": b"rows", "IMG/0.jpg": b"image"}
@@ -118,7 +118,7 @@ def test_only_wanted_plain_files_are_unpacked_under_safe_names(tmp_path):
     link.external_attr = stat.S_IFLNK << 16
     names = ["/", "a\\b:c?.h5", "__MACOSX/x.h5", "._x.h5", "code.py", link]
     path = packed(tmp_path / "a.zip", dict.fromkeys(names, b"x") | {"big.h5": b"xxx"})
-    archive = Zip(path, lambda inner: inner.suffix == ".h5", Allowance(10), lambda _: 2)
+    archive = Zip(path, lambda inner: inner.suffix == ".h5", ZipLimits(10), lambda _: 2)
     archive.unpack(tmp_path / "out")
     assert files_in(tmp_path / "out") == {"a/b_c_.h5": b"x"}
     assert (archive.links, archive.too_large) == ([PurePosixPath("link.h5")], [PurePosixPath("big.h5")])
@@ -126,7 +126,7 @@ def test_only_wanted_plain_files_are_unpacked_under_safe_names(tmp_path):
 
 @pytest.mark.parametrize(("limits", "cause"), [((3, 100), "over the limit"), ((100, 17), "too much")])
 def test_zips_share_an_allowance(tmp_path, limits, cause):
-    path, allowance = packed(tmp_path / "a.zip", FILES), Allowance(*limits)
+    path, allowance = packed(tmp_path / "a.zip", FILES), ZipLimits(*limits)
     Zip(path, everything, allowance)
     with pytest.raises(BadZip, match=cause):
         Zip(path, everything, allowance)
@@ -138,7 +138,7 @@ def test_zips_share_an_allowance(tmp_path, limits, cause):
 )
 def test_a_zip_that_cannot_be_unpacked_safely_is_refused(tmp_path, files, method, cause):
     with pytest.raises(BadZip, match=cause):
-        Zip(packed(tmp_path / "a.zip", files, method), everything, Allowance(10)).unpack(tmp_path / "out")
+        Zip(packed(tmp_path / "a.zip", files, method), everything, ZipLimits(10)).unpack(tmp_path / "out")
 
 
 def test_a_zip_with_any_byte_damaged_gives_its_own_contents_or_a_message(tmp_path):
@@ -146,7 +146,7 @@ def test_a_zip_with_any_byte_damaged_gives_its_own_contents_or_a_message(tmp_pat
     for at in range(len(whole)):
         (tmp_path / "a.zip").write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
         try:
-            Zip(tmp_path / "a.zip", everything, Allowance(10)).unpack(tmp_path / str(at))
+            Zip(tmp_path / "a.zip", everything, ZipLimits(10)).unpack(tmp_path / str(at))
         except BadZip:
             continue
         assert set(files_in(tmp_path / str(at)).values()) <= set(FILES.values())

@@ -13,9 +13,9 @@ import requests
 from ghostlap.pilot import Command, PilotSettings, load_model
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings import load_recordings
-from ghostlap.server.corrections import CorrectionRecorder
-from ghostlap.server.road_watch import RoadWatch
-from ghostlap.server.stats import DriveStats, Sample
+from ghostlap.reports.driving import Trouble, drive_figures
+from ghostlap.server.monitoring import DriveMonitor, RoadWatch, Sample
+from ghostlap.server.recorders import CorrectionRecorder
 from ghostlap.server.takeovers import WHEEL_EXPIRES_S, Takeovers, Wheel
 from ghostlap.server.telemetry import Telemetry
 from ghostlap.sim.driver import ideal_steering
@@ -41,7 +41,7 @@ def test_controls_act_on_the_car(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("survey", "fields"),
+    ("route", "fields"),
     [
         ("controls", {"speed_mph": 500}),
         ("controls", {"speed_mph": "9"}),
@@ -51,9 +51,9 @@ def test_controls_act_on_the_car(tmp_path, monkeypatch):
         ("wheel", {"steering": 0.5}),
     ],
 )
-def test_bad_controls_change_nothing(survey, fields):
+def test_bad_controls_change_nothing(route, fields):
     with serving(lambda _: 0.1) as server:
-        assert post(server, survey, **fields).status_code == 400
+        assert post(server, route, **fields).status_code == 400
     assert (server.session.settings, server.session.takes) == (PilotSettings(), [])
 
 
@@ -94,20 +94,20 @@ def test_a_page_that_never_reads_does_not_hold_up_the_car():
     ("steering", "speed_mph", "latency_s", "expected"),
     [
         (lambda t: 0.3 * math.sin(t / 2), 20, 0.002, []),
-        (lambda t: 0.3 * math.sin(4 * t), 20, 0.002, ["weaving"]),
-        (lambda t: 0.15 * math.sin(1.7 * t), 30, 0.002, ["weaving"]),
-        (lambda t: 0.1, 0.1, 0.002, ["stuck"]),
-        (lambda t: 0.1, 20, 0.002, ["flat"]),
-        (lambda t: 0.3 * math.sin(t / 2), 20, 0.09, ["slow"]),
+        (lambda t: 0.3 * math.sin(4 * t), 20, 0.002, [Trouble.WEAVING]),
+        (lambda t: 0.15 * math.sin(1.7 * t), 30, 0.002, [Trouble.WEAVING]),
+        (lambda t: 0.1, 0.1, 0.002, [Trouble.STUCK]),
+        (lambda t: 0.1, 20, 0.002, [Trouble.CONSTANT_STEERING]),
+        (lambda t: 0.3 * math.sin(t / 2), 20, 0.09, [Trouble.SLOW_MODEL]),
     ],
 )
 def test_warnings(steering, speed_mph, latency_s, expected):
-    stats = DriveStats()
+    monitor = DriveMonitor()
     for time_s in np.arange(0, 10, 0.02):
-        stats.count_frame(time_s, latency_s)
-        stats.observe(Sample(time_s, steering(time_s), 0.5, speed_mph, 20, False))
-    assert list(stats.warnings(10)) == expected
-    assert stats.distance_m == pytest.approx(10 * speed_mph * 0.44704, rel=0.02)
+        monitor.count_frame(time_s, latency_s)
+        monitor.observe(Sample(time_s, steering(time_s), 0.5, speed_mph, 20, False))
+    assert monitor.troubles(10) == expected
+    assert monitor.totals.distance_m == pytest.approx(10 * speed_mph * 0.44704, rel=0.02)
 
 
 def test_attention_lies_on_the_roads_edges_and_moves_with_them():
@@ -124,10 +124,10 @@ def test_attention_lies_on_the_roads_edges_and_moves_with_them():
 
 
 def test_a_run_that_a_person_steered_throughout_has_no_autonomy():
-    stats = DriveStats()
+    monitor = DriveMonitor()
     for time_s in np.arange(0, 300, 0.1):
-        stats.observe(Sample(time_s, 0, 0.5, 20, 20, True))
-    assert stats.summary(takeovers=1)["Autonomy"] == "0%"
+        monitor.observe(Sample(time_s, 0, 0.5, 20, 20, True))
+    assert drive_figures(monitor.totals, 1, monitor.latency_ms())["Autonomy"] == "0%"
 
 
 def test_later_takes_go_beside_the_named_folder(tmp_path):
@@ -197,7 +197,7 @@ def test_with_no_position_leaving_the_road_is_seen_in_the_picture_or_the_speed()
     [("lake", 13.4, 1, True), ("lake", 13.4, 0, False), ("jungle", 8, 0, False)],
 )
 def test_steering_late_is_weaving_and_a_winding_road_is_not(track, speed_mps, smoothing_s, weaves, knows_offset):
-    car, stats, steering, step_s = Vehicle(load_track(track)), DriveStats(), 0.0, 0.1
+    car, monitor, steering, step_s = Vehicle(load_track(track)), DriveMonitor(), 0.0, 0.1
     for time_s in np.arange(0, 70, step_s):
         wanted = ideal_steering(car, car.track.theme.lane_offset_m, 0.7 * speed_mps)
         steering += (wanted - steering) * (-math.expm1(-step_s / smoothing_s) if smoothing_s else 1)
@@ -205,8 +205,8 @@ def test_steering_late_is_weaving_and_a_winding_road_is_not(track, speed_mps, sm
         car.advance(Command(steering, 0.2), step_s)
         if car.is_off_road:
             car.place(car.along_m, 0)
-        stats.observe(Sample(time_s, steering, 0.2, car.speed_mph, 30, False), car.offset_m if knows_offset else None)
-    assert stats.weaving_s > 10 if weaves else stats.weaving_s == 0
+        monitor.observe(Sample(time_s, steering, 0.2, car.speed_mph, 30, False), car.offset_m if knows_offset else None)
+    assert monitor.totals.weaving_s > 10 if weaves else monitor.totals.weaving_s == 0
 
 
 @pytest.mark.slow
@@ -217,16 +217,18 @@ def test_a_stopped_car_stands_on_a_hill_for_as_long_as_it_is_told(monkeypatch):
         clock.now_s += seconds
         places_m.append(car.along_m)
         server.session.halted = clock.now_s < 40
-        eventually(lambda: server.session.stats.frames)
+        eventually(lambda: server.session.monitor.totals.frames)
 
     monkeypatch.setattr("ghostlap.sim.live.time", SimpleNamespace(monotonic=lambda: clock.now_s, sleep=sleep))
     course = TrackCourse(TrackSettings("hilly:1"))
     with serving(lambda _: ideal_steering(car, course.track.theme.lane_offset_m, 6)) as server:
         server.session.halted = True
-        simulator = LiveSimulator(course, LinkSettings(server.port, fps=10, patience_s=3600), lines.append)
-        car, steepest_m = simulator._world.car, course.track.along_m[np.diff(course.track.points[:, 1]).argmax()]
+        steepest_m = course.track.along_m[np.diff(course.track.points[:, 1]).argmax()]
+        world = course.start(most_m=steepest_m + 8)
+        car = world.car
         car.place(steepest_m, course.track.theme.lane_offset_m)
-        car.velocity_mps, simulator._world._length_m = 5, steepest_m + 8
+        car.velocity_mps = 5
+        simulator = LiveSimulator(world, LinkSettings(server.port, fps=10, patience_s=3600), lines.append)
         assert simulator.run().interventions == 0
     assert places_m[200] == places_m[390] < places_m[-1] and lines == []
 
@@ -234,7 +236,7 @@ def test_a_stopped_car_stands_on_a_hill_for_as_long_as_it_is_told(monkeypatch):
 def test_the_built_in_simulators_exits_are_warned_of_and_counted():
     with serving(lambda _: 0.1) as server, SimulatorWire(server.port) as wire:
         for interventions in (2, 2, 3):
-            assert server.session.stats.warnings(time.perf_counter()) == {}
+            assert server.session.monitor.troubles(time.perf_counter()) == []
             ask(wire, grey_jpeg(), 20, track=TrackPlace("lake", 0, 0, 0, 0, interventions))
-        assert server.session.stats.warnings(time.perf_counter()) == {"off the road": "The car left the road."}
-        assert server.session.stats.put_back == 3
+        assert server.session.monitor.troubles(time.perf_counter()) == ["The car left the road."]
+        assert server.session.monitor.totals.put_back == 3

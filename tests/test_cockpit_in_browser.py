@@ -12,10 +12,11 @@ import pytest
 
 from ghostlap.pilot import PilotSettings
 from ghostlap.recordings import load_recordings
+from ghostlap.reports.driving import Demo
 from ghostlap.server.drive_server import Address, DriveServer
-from ghostlap.server.session import Demo, Session
-from ghostlap.sim.wire import MANUAL_TELEMETRY, SimulatorWire, TrackPlace
-from tests.helpers import LAKE_MODEL, drive_process, eventually, grey_jpeg, running, serving
+from ghostlap.server.session import Session
+from ghostlap.sim.wire import SimulatorWire, TrackPlace
+from tests.helpers import LAKE_MODEL, MANUAL_TELEMETRY, drive_process, eventually, grey_jpeg, running, serving
 from tests.pages import LAPTOP, SIDEWAYS, UPRIGHT, assert_in_view, box, expect, picture, says
 
 pytestmark = pytest.mark.slow
@@ -166,7 +167,7 @@ def test_with_no_simulator_an_arrow_does_nothing_and_a_high_setting_never_jumps_
 
 def test_a_warning_moves_no_control_and_the_road_and_buttons_share_the_screen(cockpit):
     page, _, session = cockpit
-    session.stats.warnings = lambda *_: {}
+    session.monitor.troubles = lambda *_: []
     for size in (LAPTOP, UPRIGHT, SIDEWAYS):
         page.set_viewport_size(size)
         session.refusal = ""

@@ -16,8 +16,7 @@ from ghostlap.recordings.writer import remove_rows
 from ghostlap.server.hand_drive import HandDrive
 from ghostlap.server.hand_server import HandServer
 from ghostlap.server.page_server import PageAddress
-from ghostlap.sim.driver import ideal_steering
-from ghostlap.sim.hands import Controls, Hands
+from ghostlap.sim.driver import Controls, Hands, ideal_steering
 from ghostlap.sim.track import TrackSettings
 from tests.helpers import command_process, eventually, post, running
 
@@ -144,7 +143,7 @@ def log_only(folder, times_ms):
 def test_a_failed_erase_is_said_and_the_stretch_driven_again_is_saved(drive, monkeypatch, failing):
     hold(drive, THROTTLE, 6)
     with monkeypatch.context() as patch:
-        patch.setattr("ghostlap.server.disk_queue.remove_rows", failing)
+        patch.setattr("ghostlap.server.recorders.remove_rows", failing)
         drive.erase()
         eventually(lambda: drive.writer.problem)
         rows = drive.rows
@@ -159,7 +158,7 @@ def test_a_failed_erase_is_said_and_the_stretch_driven_again_is_saved(drive, mon
 
 
 def test_an_erase_that_never_works_is_said_at_the_end(drive, monkeypatch):
-    monkeypatch.setattr("ghostlap.server.disk_queue.remove_rows", held)
+    monkeypatch.setattr("ghostlap.server.recorders.remove_rows", held)
     hold(drive, THROTTLE, 1)
     drive.erase()
     drive.resume()
@@ -207,7 +206,7 @@ def test_a_whole_lap_is_enough_and_what_is_missing_is_said(drive, monkeypatch):
 
 
 def test_one_page_drives_and_another_watches_until_it_takes_the_throttle(drive, monkeypatch):
-    monkeypatch.setattr("ghostlap.server.hand_server._DRIVER_IS_GONE_S", 600)
+    monkeypatch.setattr("ghostlap.server.hand_server.DRIVER_IS_GONE_S", 600)
     with running(HandServer(drive, PageAddress(), print)) as server:
         step(server, "a", pedal_key=1)
         assert not step(server, "b", steering_key=1).json()["is_driver"]

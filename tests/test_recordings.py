@@ -18,7 +18,7 @@ from ghostlap.pilot import Command
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import decode_frame, read_jpeg
 from ghostlap.recordings.writer import append_row
-from ghostlap.server.corrections import CorrectionRecorder
+from ghostlap.server.recorders import CorrectionRecorder
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.track import TrackSettings
 from tests.helpers import ROOT, grey_jpeg, write_recording

@@ -36,7 +36,7 @@ def record(folder, track, wander_m):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Renderer, "draw", draw_and_note)
-        patch.setitem(driver._WANDER_M, "keyboard", wander_m)
+        patch.setitem(driver.WANDER_M, "keyboard", wander_m)
         record_laps(folder / "lap", TrackSettings(track, 0.3), DriverSettings("keyboard"))
     return make_survey(load_recordings(folder / "lap")), cars
 

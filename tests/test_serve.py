@@ -19,10 +19,10 @@ import psutil
 import pytest
 import requests
 
+from ghostlap import serve
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.pilot import load_model
-from ghostlap.server import serve
 from ghostlap.sim.wire import SimulatorWire, TrackPlace
 from tests.helpers import LAKE_MODEL, ROOT, TINY_MODEL, ask, eventually, grey_jpeg
 
@@ -116,7 +116,7 @@ def test_wrong_arguments_are_named(arguments, options, words):
 
 
 def test_serving_imports_no_keras_and_no_charts():
-    code = "import sys, ghostlap.server; print({'keras', 'tensorflow', 'matplotlib', 'av'} & set(sys.modules))"
+    code = "import sys, ghostlap.server.serving; print({'keras', 'tensorflow', 'matplotlib', 'av'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "set()"
 
 
@@ -228,7 +228,7 @@ def test_a_notebooks_stop_button_ends_the_cell_and_the_cell_runs_again():
 
     try:
         for _ in range(2):
-            cell = f"from ghostlap.server import serve; serve(lambda frame: 0.25, port={port})"
+            cell = f"from ghostlap import serve; serve(lambda frame: 0.25, port={port})"
             assert kernel.execute_interactive(cell, output_hook=watch, timeout=120)["content"]["status"] == "ok"
     finally:
         kernel.stop_channels()

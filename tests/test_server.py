@@ -2,6 +2,7 @@ import csv
 import errno
 import math
 import re
+import socket
 import time
 from pathlib import Path
 
@@ -12,12 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap.pilot import Command, PilotSettings
-from ghostlap.server.corrections import CorrectionRecorder
-from ghostlap.server.disk_queue import RunRecorder
+from ghostlap.server.recorders import CorrectionRecorder, RunRecorder
 from ghostlap.server.takeovers import Takeovers
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_number
-from ghostlap.sim.wire import CULTURES, MANUAL_TELEMETRY, Culture, SimulatorWire
-from tests.helpers import ask, grey_jpeg, serving, stream
+from ghostlap.sim.wire import CULTURES, Culture, SimulatorWire
+from tests.helpers import MANUAL_TELEMETRY, ask, grey_jpeg, serving, stream
 
 EVERY_CULTURE = CULTURES | {"unicode minus": Culture(",", " ", "\N{MINUS SIGN}")}
 
@@ -46,7 +46,7 @@ def test_numbers_survive_every_culture_in_both_directions(value, culture):
 def test_every_culture_drives(name):
     with serving(lambda _: -0.25) as server, SimulatorWire(server.port, EVERY_CULTURE[name]) as wire:
         answers = stream(wire, [grey_jpeg()] * 10, speed_mph=12.5)
-        assert server.session.stats.speed_mph == 12.5
+        assert server.session.monitor.speed_mph == 12.5
     assert [answer.steering for answer in answers] == [-0.25] * 10
     assert all(0 < answer.throttle <= 1 for answer in answers)
 
@@ -106,7 +106,8 @@ def test_a_slow_model_computes_on_the_newest_frame():
         seen.append(frame)
         return brightness(frame)
 
-    with serving(slow) as server, SimulatorWire(server.port, nagle=False) as wire:
+    with serving(slow) as server, SimulatorWire(server.port) as wire:
+        wire.tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for message in [wire.telemetry(grey_jpeg(level), 10) for level in [0] * 19 + [255]]:
             wire.send(message)
         answers = [wire.receive(10) for _ in range(20)]

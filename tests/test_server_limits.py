@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from ghostlap.server import transport
 from ghostlap.server.telemetry import read_telemetry
-from ghostlap.sim.wire import MANUAL_TELEMETRY, SimulatorWire, TrackPlace, fragment
-from tests.helpers import ask, eventually, grey_jpeg, serving, stream
+from ghostlap.sim.wire import SimulatorWire, TrackPlace, fragment
+from tests.helpers import MANUAL_TELEMETRY, ask, eventually, grey_jpeg, serving, stream
 
 CROWD = transport.MAX_CONNECTIONS + 10
 NESTED = "[" * 100_000
@@ -84,10 +84,10 @@ def test_silent_websockets_do_not_push_out_a_car_between_its_frames(server, monk
 @pytest.mark.parametrize("message", [MANUAL_TELEMETRY, "2", "40/elsewhere,"])
 def test_a_client_that_never_reads_is_disconnected_while_another_drives(server, message):
     # With small buffers at both ends, the replies soon pile up in the server itself.
-    server._listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+    server.listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     ending = []
     with SimulatorWire(server.port) as deaf, SimulatorWire(server.port) as wire:
-        deaf._tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        deaf.tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
 
         def flood():
             try:
@@ -124,13 +124,13 @@ def test_a_malformed_packet_harms_only_its_sender(server, message):
     eventually(lambda: server.session.connections == 0)
 
 
-@pytest.mark.parametrize("survey", ["controls", "wheel"])
+@pytest.mark.parametrize("route", ["controls", "wheel"])
 @pytest.mark.parametrize(
     ("body", "code"), [("[" * 1020, 400), ('{"a":' * 200, 400), (b"\xff", 400), (NESTED[:5000], 413)], ids=range(4)
 )
-def test_a_bad_post_to_the_cockpit_is_refused(server, survey, body, code):
+def test_a_bad_post_to_the_cockpit_is_refused(server, route, body, code):
     headers = {"Origin": server.url.rstrip("/"), "Content-Type": "application/json"}
-    assert requests.post(f"{server.url}api/{survey}", body, headers=headers, timeout=10).status_code == code
+    assert requests.post(f"{server.url}api/{route}", body, headers=headers, timeout=10).status_code == code
 
 
 @pytest.mark.parametrize("speed", ["1e308", "-1e308", "999", "Infinity"])
@@ -139,8 +139,8 @@ def test_an_absurd_speed_is_a_bad_frame_and_leaves_no_trace(server, speed):
         wire.send(wire.telemetry(grey_jpeg(), 10).replace("10.0000", speed))
         assert wire.receive(10).throttle == 0
         assert ask(wire, grey_jpeg(), 10).throttle > 0
-    stats = server.session.stats
-    assert (stats.bad_frames, [sample.speed_mph for sample in stats.samples]) == (1, [10])
+    monitor = server.session.monitor
+    assert (monitor.totals.bad_frames, [sample.speed_mph for sample in monitor.samples]) == (1, [10])
 
 
 @given(st.floats() | st.integers() | st.floats().map(str) | st.text() | st.lists(st.integers()) | st.booleans())

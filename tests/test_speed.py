@@ -119,7 +119,7 @@ def test_whole_middle_fragments_are_unmasked_together_and_no_others(count, last_
 def test_a_frame_arrives_whole_however_it_is_cut_and_with_a_ping_inside():
     seen, jpeg = [], encode_frame(road_frame(0.3))
     with serving(lambda frame: seen.append(frame) or 0.0) as server, SimulatorWire(server.port) as wire:
-        wire._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        wire.tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         pieces = fragment(wire.telemetry(jpeg, 10))
         pieces.insert(3, websocket.ABNF.create_frame(b"", websocket.ABNF.OPCODE_PING).format())
         assert len(pieces) > 6

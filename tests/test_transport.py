@@ -31,7 +31,9 @@ def test_a_client_that_never_joins_is_served_and_its_ping_answered(server):
     with SimulatorWire(server.port) as wire:
         assert [answer.steering for answer in stream(wire, [grey_jpeg()] * 50)] == [-0.25] * 50
         assert wire.receive(1.3) is None
-        assert wire.pongs == 1
+        wire.send("2")
+        # A WebSocket text frame of one byte, which is Engine.IO's pong.
+        assert wire.tcp.recv(100) == b"\x81\x013"
 
 
 def test_a_client_that_waits_for_the_server_is_nudged(server):

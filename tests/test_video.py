@@ -6,7 +6,7 @@ import pytest
 
 from ghostlap.cli import run_command
 from ghostlap.pilot import Command
-from ghostlap.server.disk_queue import RunRecorder
+from ghostlap.server.recorders import RunRecorder
 from ghostlap.server.telemetry import Telemetry
 from tests.helpers import LAKE_MODEL, SHARED, grey_jpeg, needs_shared
 

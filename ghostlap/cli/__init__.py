@@ -123,7 +123,8 @@ def _require_supported_python() -> None:
 @contextmanager
 def _notices_printed() -> Iterator[None]:
     """TensorFlow sets up the root logger, which would put "WARNING:ghostlap.files:" before each line."""
-    logger, handler = logging.getLogger("ghostlap"), logging.StreamHandler()
+    logger = logging.getLogger("ghostlap")
+    handler = logging.StreamHandler()
     logger.addHandler(handler)
     logger.propagate = False
     try:

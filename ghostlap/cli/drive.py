@@ -2,8 +2,8 @@ import argparse
 from pathlib import Path
 
 from ghostlap.cli import EXIT_INTERRUPTED, accept_ctrl_c
+from ghostlap.cli.import_options import add_import_options, read_import_options
 from ghostlap.cli.options import add_settings, given_options
-from ghostlap.importing.options import add_foreign_options, stated_lambdas
 from ghostlap.pilot import PilotSettings
 from ghostlap.sim.track import TrackSettings
 from ghostlap.starting import hidden
@@ -33,18 +33,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--throttle-model", type=Path, metavar="FILE", help="an accel-* model that works the pedals, under --speed"
     )
     add_settings(parser, "driving", PilotSettings)
-    add_foreign_options(parser)
+    add_import_options(parser)
     add_settings(parser, "network", Address)
     add_settings(parser, "demo", TrackSettings)
 
 
 def run(arguments: argparse.Namespace) -> int:
     accept_ctrl_c()
-    names = ("model", "image_folder", "demo", "corrections", "throttle_model", "recording", "preprocess")
-    options = {name: getattr(arguments, name) for name in names}
-    for kind in (PilotSettings, Address, TrackSettings):
-        options |= given_options(arguments, kind)
-    drive = serve(lambdas=stated_lambdas(arguments), **options)
+    importing = read_import_options(arguments)
+    drive = serve(
+        arguments.model,
+        arguments.image_folder,
+        demo=arguments.demo,
+        corrections=arguments.corrections,
+        throttle_model=arguments.throttle_model,
+        recording=importing.recording,
+        preprocess=importing.preprocess,
+        lambdas=importing.lambdas,
+        **given_options(arguments, PilotSettings),
+        **given_options(arguments, Address),
+        **given_options(arguments, TrackSettings),
+    )
     if drive.demo_passed is False:
         return EXIT_INTERRUPTED if drive.interrupted else 1
     return 0

@@ -23,7 +23,8 @@ class _OneTrack(argparse.Action):
 def add_settings(
     parser: argparse.ArgumentParser, title: str, *kinds: type[Settings], leave_out: str = ""
 ) -> list[argparse.Action]:
-    group, actions = parser.add_argument_group(title), []
+    group = parser.add_argument_group(title)
+    actions = []
     for spec in (spec for kind in kinds for spec in _options_of(kind) if spec.name != leave_out):
         value_type = (typing.get_args(spec.type) or (spec.type,))[0]
         unit = _METAVAR_BY_ENDING.get("_" + spec.name.rpartition("_")[2].replace(spec.name, ""))

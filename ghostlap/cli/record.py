@@ -20,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    where, how = read_settings(arguments, TrackSettings), read_settings(arguments, DriverSettings)
+    where = read_settings(arguments, TrackSettings)
+    how = read_settings(arguments, DriverSettings)
     if how.driver == BY_HAND:
         if arguments.laps is not None or arguments.seed is not None:
             raise GhostlapError("--laps and --seed are for a scripted driver. Drop them, and drive as far as you like.")

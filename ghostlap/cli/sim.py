@@ -13,10 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    link, course = read_settings(arguments, LinkSettings), TrackCourse(read_settings(arguments, TrackSettings))
+    link = read_settings(arguments, LinkSettings)
+    course = TrackCourse(read_settings(arguments, TrackSettings))
     length_m = course.settings.laps * course.track.length_m
     print(f"Driving {length_m:,.0f} m of {course.name} in real time, through port {link.port}.")
-    result = LiveSimulator(course, link, print).run()
+    result = LiveSimulator(course.start(), link, print).run()
     outcome = f"Interventions: {result.interventions}." if result.interventions else "The car stayed on the road."
     speed_mph = result.distance_m / result.seconds / MPS_PER_MPH
     print(f"Finished {result.distance_m:,.0f} m in {result.seconds:.0f} s, at {speed_mph:.1f} mph. {outcome}")

@@ -21,7 +21,7 @@ from ghostlap.grading.roster import Submission
 from ghostlap.networks.guards import MAX_MODEL_BYTES
 from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER
 from ghostlap.recordings.driving_log import read_text
-from ghostlap.zips import OTHER_ARCHIVES, Allowance, BadZip, Zip, is_hidden
+from ghostlap.zips import OTHER_ARCHIVES, BadZip, Zip, ZipLimits, is_hidden
 
 STATEMENT_NAME = "preprocessing.txt"
 MAX_FILES = 200_000
@@ -140,7 +140,7 @@ class _Copier:
     """All the zips of one submission share the limits."""
 
     def __init__(self, skipped: list[str]) -> None:
-        self.skipped, self._allowance = list(skipped), Allowance(MAX_FILES, MAX_BYTES, _ZIP_ALLOWANCE_BYTES)
+        self.skipped, self._allowance = list(skipped), ZipLimits(MAX_FILES, MAX_BYTES, _ZIP_ALLOWANCE_BYTES)
 
     def unpack(self, source: Path, folder: Path, depth: int) -> None:
         """A zip that cannot be used is only skipped. It may be the student's recording, beside a sound model."""

@@ -18,7 +18,7 @@ from ghostlap.recordings.driving_log import LOG_NAME, MAX_ROWS, MODEL_STEERING_C
 from ghostlap.recordings.formats import challenge2, donkeycar, sully_chen, waymo
 from ghostlap.recordings.formats.rows import first_lines
 from ghostlap.recordings.log_lines import names_an_image
-from ghostlap.zips import OTHER_ARCHIVES, Allowance, BadZip, Zip, is_hidden
+from ghostlap.zips import OTHER_ARCHIVES, BadZip, Zip, ZipLimits, is_hidden
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -156,7 +156,7 @@ def _holds_laps(path: Path) -> bool:
     """Whether a table or a zip, which may be anything, looks like a recording."""
     with suppress(OSError, BadZip):
         if path.suffix.lower() == ".zip" and path.is_file():
-            return bool(Zip(path, lambda inner: inner.name.lower() == LOG_NAME, Allowance(MAX_ZIP_FILES)).members)
+            return bool(Zip(path, lambda inner: inner.name.lower() == LOG_NAME, ZipLimits(MAX_ZIP_FILES)).members)
         lines = first_lines(path) if path.is_file() else []
         return any(map(names_an_image, lines)) and MODEL_STEERING_COLUMN not in lines[0]
     return False
@@ -197,7 +197,7 @@ def _unpacked(path: Path) -> Path:
         archive.unpack(folder)
 
     try:
-        archive = Zip(path, lambda inner: inner.suffix.lower() in _UNPACKED_SUFFIXES, Allowance(MAX_ZIP_FILES))
+        archive = Zip(path, lambda inner: inner.suffix.lower() in _UNPACKED_SUFFIXES, ZipLimits(MAX_ZIP_FILES))
         return _UNPACKED_ZIPS.folder(archive.fingerprint()[:16], unpack)
     except BadZip as error:
         raise GhostlapError(f"{path} {error}") from error

@@ -1,5 +1,1 @@
-"""The server that the simulator connects to."""
-
-from ghostlap.server.serving import Drive, serve
-
-__all__ = ["Drive", "serve"]
+"""The server that the simulator connects to, and the three live pages. Start reading at `serving.py`."""

@@ -13,12 +13,11 @@ from flask.typing import ResponseReturnValue
 
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
-from ghostlap.pilot import CompiledModel, Model
+from ghostlap.pilot import Model
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings.images import decode_frame
 from ghostlap.recordings.recording import STANDING_BELOW_MPH
 from ghostlap.server import web
-from ghostlap.server.advice import retraining_advice
 from ghostlap.server.session import Session
 from ghostlap.sim.track import load_track
 
@@ -89,10 +88,13 @@ class _StateReader:
 
     def read(self, since_s: float) -> dict[str, Any]:
         """Samples and the frame are sent only if they are newer than `since_s`."""
-        session, now_s = self._session, time.perf_counter()
+        session = self._session
+        now_s = time.perf_counter()
         if now_s - self._health_s > _HEALTH_EVERY_S:
-            self._health_s, self._health = now_s, self._read_health(now_s)
-        take, last = session.takes[-1] if session.takes else None, session.takeovers.last
+            self._health_s = now_s
+            self._health = self._read_health(now_s)
+        take = session.takes[-1] if session.takes else None
+        last = session.takeovers.last
         state = self._health | {
             "now_s": now_s,
             "link": self._link(now_s),
@@ -114,7 +116,7 @@ class _StateReader:
                 "is_erased": not last.recorder.erase_problem,
             },
             "notices": list(session.notices),
-            "samples": [sample for sample in session.stats.samples if sample.time_s > since_s],
+            "samples": [sample for sample in session.monitor.samples if sample.time_s > since_s],
         }
         if session.latest and session.latest.sample.time_s > since_s:
             telemetry, sample = session.latest
@@ -128,14 +130,15 @@ class _StateReader:
         return state
 
     def _read_health(self, now_s: float) -> dict[str, Any]:
-        session, advice = self._session, retraining_advice(self._session)
-        savers = {*session.takes[-1:], session.corrections, session.demo_corrections}
+        session = self._session
+        advice = session.retraining_advice()
+        recorders = {*session.takes[-1:], session.corrections, session.demo_corrections}
         return {
-            "frames_per_s": session.stats.frames_per_s(now_s),
-            "latency_ms": session.stats.latency_ms(),
+            "frames_per_s": session.monitor.frames_per_s(now_s),
+            "latency_ms": session.monitor.latency_ms(),
             "warnings": [
-                *session.stats.warnings(now_s, session.settings.smoothing_s).values(),
-                *(saver.problem for saver in savers if saver.problem),
+                *session.monitor.troubles(now_s, session.settings.smoothing_s),
+                *(recorder.problem for recorder in recorders if recorder.problem),
             ],
             "retraining": advice and asdict(advice),
         }
@@ -168,15 +171,15 @@ class _AttentionFeed:
 
     def newest(self, model: Model, jpeg: bytes, now_s: float) -> dict[str, str]:
         if self._job and self._job.done():
-            job, self._job = self._job, None
+            job = self._job
+            self._job = None
             self._result = job.result()
         if self._job is None and now_s - self._started_s > _ATTENTION_EVERY_S:
-            self._job, self._started_s = self._worker.submit(self._draw, model, jpeg), now_s
+            self._job = self._worker.submit(self._draw, model, jpeg)
+            self._started_s = now_s
         return self._result
 
     def _draw(self, model: Model, jpeg: bytes) -> dict[str, str]:
-        if not isinstance(model, CompiledModel):
-            return {"problem": "This model is not a network."}
         try:
             if self._of_model is None or self._of_model[0] is not model:
                 self._of_model = (model, Attention(model))

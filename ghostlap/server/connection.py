@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ghostlap.arrays import Image
 from ghostlap.errors import first_line
 from ghostlap.pilot import BadOutput, Command, Pilot
 from ghostlap.recordings.images import BadImage, decode_frame
 from ghostlap.recordings.leaving_out import MOVING_MPH
 from ghostlap.server import transport
-from ghostlap.server.road_watch import RoadWatch
+from ghostlap.server.monitoring import RoadWatch, Sample
 from ghostlap.server.session import Moment, Session
-from ghostlap.server.stats import Sample
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_telemetry
 
 BAD_FRAMES_BEFORE_STOP = 5
@@ -36,7 +36,7 @@ class Connection:
         self.last_braked_s = -math.inf
         self._reply = reply
         self._session = session
-        self._stats = session.stats
+        self._monitor = session.monitor
         self._report = session.notify
         self._pilot = Pilot(session.model, session.settings, session.throttle_model)
         self._by_person = False
@@ -99,7 +99,7 @@ class Connection:
         self._reply("steer", self._writer.steer(command, parked=self._session.halted and bool(arrival.telemetry.track)))
         if command.throttle < 0:
             self.last_braked_s = arrival.time_s
-        self._stats.count_frame(arrival.time_s, time.perf_counter() - arrival.time_s)
+        self._monitor.count_frame(arrival.time_s, time.perf_counter() - arrival.time_s)
         if self._session.is_recording and arrival.telemetry.jpeg:
             self._session.takes[-1].add(arrival.telemetry, command, self._by_person)
 
@@ -108,11 +108,15 @@ class Connection:
         if any(arrival.telemetry is None for arrival in arrivals):
             self._pilot.reset()
         manual = arrivals[-1].telemetry is None
-        self._session.heard_s, self._session.manual = arrivals[-1].time_s, manual
+        self._session.heard_s = arrivals[-1].time_s
+        self._session.manual = manual
         if manual != self._manual:
             self._manual = manual
-            self._session.takeovers.count += manual
-            self._report("You are driving. Let go of W and S to hand back." if manual else "The model is driving.")
+            if manual:
+                self._session.takeovers.count += 1
+                self._report("You are driving. Let go of W and S to hand back.")
+            else:
+                self._report("The model is driving.")
 
         frames = [(time_s, telemetry) for time_s, telemetry in arrivals if telemetry]
         if not frames or self.letting_go:
@@ -138,21 +142,24 @@ class Connection:
             raise BadOutput("the telemetry's speed is missing, or is not one that a car can have")
         session, pilot = self._session, self._pilot
         pilot.use(session.model)
-        pilot.settings, pilot.halted = session.settings, session.halted
+        pilot.settings = session.settings
+        pilot.halted = session.halted
         person = session.wheel.steering(time_s)
-        command, self._by_person = pilot.step(frame, telemetry.speed_mph, time_s, person), person is not None
-        offset_m = telemetry.track.offset_m if telemetry.track else None
-        session.latest = Moment(
-            telemetry, Sample(time_s, *command, telemetry.speed_mph, pilot.target_mph, self._by_person)
-        )
-        if telemetry.track:
-            self._stats.put_back = max(0, int(telemetry.track.interventions))
-        if self._road_watch.has_just_left(telemetry, frame, time_s):
-            self._stats.note_leaving_the_road(time_s, is_certain=telemetry.track is not None)
-            session.takeovers.note_leaving_the_road(time_s)
-        self._stats.observe(session.latest.sample, offset_m)
+        command = pilot.step(frame, telemetry.speed_mph, time_s, person)
+        self._by_person = person is not None
+        sample = Sample(time_s, *command, telemetry.speed_mph, pilot.target_mph, self._by_person)
+        session.latest = Moment(telemetry, sample)
+        self._watch(telemetry, frame, sample)
         self._save_if_it_teaches(telemetry, command, time_s)
         return command
+
+    def _watch(self, telemetry: Telemetry, frame: Image, sample: Sample) -> None:
+        if telemetry.track:
+            self._monitor.totals.put_back = max(0, int(telemetry.track.interventions))
+        if self._road_watch.has_just_left(telemetry, frame, sample.time_s):
+            self._monitor.note_leaving_the_road(sample.time_s, is_certain=telemetry.track is not None)
+            self._session.takeovers.note_leaving_the_road(sample.time_s)
+        self._monitor.observe(sample, telemetry.track.offset_m if telemetry.track else None)
 
     def _save_if_it_teaches(self, telemetry: Telemetry, command: Command, time_s: float) -> None:
         session = self._session
@@ -164,7 +171,7 @@ class Connection:
             session.takeovers.let_go()
 
     def _count_bad_frame(self, error: Exception) -> None:
-        self._stats.bad_frames += 1
+        self._monitor.totals.bad_frames += 1
         self._bad_frames_in_a_row += 1
         cause = f"the image {error}" if isinstance(error, BadImage) else first_line(error).rstrip(".")
         now_s = time.perf_counter()

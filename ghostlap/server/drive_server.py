@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass
 
+from ghostlap.reports.driving import Ending, Trouble, status_line
 from ghostlap.server import transport
-from ghostlap.server.advice import ending_of
 from ghostlap.server.cockpit import add_cockpit
 from ghostlap.server.connection import Connection
-from ghostlap.server.page_server import POLL_S, Ending, PageAddress, PageServer
+from ghostlap.server.page_server import POLL_S, PageAddress, PageServer
 from ghostlap.server.session import Session
 from ghostlap.settings import setting
 from ghostlap.sim.wire import SIMULATOR_PORT
@@ -32,10 +32,10 @@ class DriveServer(PageServer):
         add_cockpit(self.app, session)
 
     def ending(self) -> Ending:
-        return ending_of(self.session)
+        return self.session.ending()
 
     def _open_gateway(self) -> transport.Gateway:
-        return transport.Gateway(self._listener, self.app, self._is_allowed, self._connect)
+        return transport.Gateway(self.listener, self.app, self._is_allowed, self._connect)
 
     def _serve_until_stopped(self) -> None:
         self.session.report(f"Waiting for the simulator on {self._host}:{self.port}. {self._hint}".rstrip())
@@ -72,21 +72,28 @@ class DriveServer(PageServer):
         transport.sleep(_SEVERAL_FRAMES_S if self._connections else 0)
 
     def _report_status_until_stopped(self) -> None:
-        stats, report = self.session.stats, self.session.report
-        since_s, frames_before, was_driving = time.perf_counter(), 0, False
-        warned: dict[str, str] = {}
+        session, monitor = self.session, self.session.monitor
+        since_s = time.perf_counter()
+        frames_before = 0
+        was_driving = False
+        reported: list[Trouble] = []
         while not self._stopping.is_set():
             transport.sleep(POLL_S)
-            now_s, frames = time.perf_counter(), stats.frames - frames_before
+            now_s = time.perf_counter()
+            frames = monitor.totals.frames - frames_before
             if not frames and not was_driving:
                 since_s = now_s
             if now_s - since_s < STATUS_INTERVAL_S:
                 continue
             if frames:
-                report(f"{frames / (now_s - since_s):.0f} frames/s, {stats.speed_mph:.1f} mph, {stats.latency_text()}")
-            elif not self.session.manual:
-                report(f"No frames are arriving. {self._hint}")
-            warnings = stats.warnings(now_s, self.session.settings.smoothing_s)
-            for kind in warnings.keys() - warned.keys():
-                report(warnings[kind])
-            since_s, frames_before, was_driving, warned = now_s, stats.frames, frames > 0, warnings
+                session.report(status_line(frames / (now_s - since_s), monitor.speed_mph, monitor.latency_ms()))
+            elif not session.manual:
+                session.report(f"No frames are arriving. {self._hint}")
+            troubles = monitor.troubles(now_s, session.settings.smoothing_s)
+            for trouble in troubles:
+                if trouble not in reported:
+                    session.report(trouble.value)
+            reported = troubles
+            since_s = now_s
+            frames_before = monitor.totals.frames
+            was_driving = frames > 0

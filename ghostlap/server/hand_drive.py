@@ -19,8 +19,9 @@ from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.images import encode_frame
 from ghostlap.recordings.leaving_out import MOVING_MPH
 from ghostlap.recordings.writer import append_row, claim
-from ghostlap.server.disk_queue import RowQueue
-from ghostlap.sim.hands import Controls, Hands
+from ghostlap.reports.driving import RecordedLaps
+from ghostlap.server.recorders import RowQueue
+from ghostlap.sim.driver import Controls, Hands
 from ghostlap.sim.record import MOST_LAPS
 from ghostlap.sim.renderer import Renderer, renderer_for
 from ghostlap.sim.track import Track, TrackSettings, load_track
@@ -55,7 +56,8 @@ class _LapWriter(RowQueue):
         # Only to refuse a folder now. A drive that never starts leaves no log behind.
         claim(folder).unlink()
         super().__init__(folder, report)
-        self._renderer, self._has_claimed = renderer, False
+        self._renderer = renderer
+        self._has_claimed = False
 
     def add(self, time_ms: int, car: Vehicle, command: Command) -> None:
         self._later(lambda: self._write(time_ms, car, command))
@@ -74,18 +76,23 @@ class HandDrive:
         self._tracks = (track, track.reversed())
         self._renderer = renderer_for(track, where.light, TRAINING_PITCH_DEG)
         self.writer = _LapWriter(folder, report, self._renderer)
-        self.car, self.command = Vehicle(track), Command(0.0, 0.0)
-        self.is_paused, self.is_recording, self.is_cruising, self.cruise_mph = True, False, False, cruise_mph
+        self.car = Vehicle(track)
+        self.command = Command(0.0, 0.0)
+        self.is_paused = True
+        self.is_recording = False
+        self.is_cruising = False
+        self.cruise_mph = cruise_mph
         # Why it is paused.
         self.message = "Recording starts when the car moves."
         self.driven_s = 0.0
-        self._hands, self._cruise_control = Hands(), SpeedController()
+        self._hands = Hands()
+        self._cruise_control = SpeedController()
         self._throttle_was_down = False
         self._rows: list[_Row] = []
         self._rows_in_piece = {each: np.zeros(len(each) // POINTS_IN_A_PIECE, int) for each in self._tracks}
-        self._started_ms, self._tick = int(time.time() * 1000), 0
+        self._started_ms = int(time.time() * 1000)
         self._placed_tick = 0
-        self._until_tick_s, self._along_at_tick_m = 1 / FRAMES_PER_S, self.car.along_m
+        self._begin_tick(0)
 
     @property
     def rows(self) -> int:
@@ -100,6 +107,10 @@ class HandDrive:
     def recorded_shares(self) -> list[float]:
         """Of the road, in each direction."""
         return [float(self.recorded_pieces(track).mean()) for track in self._tracks]
+
+    @property
+    def recorded(self) -> RecordedLaps:
+        return RecordedLaps(self.writer.saved, self.laps, self.recorded_shares)
 
     def recorded_pieces(self, track: Track) -> Flags:
         return self._rows_in_piece[track] > 0
@@ -121,7 +132,8 @@ class HandDrive:
         while left_s > 1e-9 and not self.is_paused:
             step_s = min(left_s, PHYSICS_STEP_S, self._until_tick_s)
             self._drive(controls, step_s)
-            left_s, self._until_tick_s = left_s - step_s, self._until_tick_s - step_s
+            left_s -= step_s
+            self._until_tick_s -= step_s
             if self.car.is_off_road:
                 self._take_back_the_run_up()
             elif self._until_tick_s < 1e-9:
@@ -129,14 +141,18 @@ class HandDrive:
             self.driven_s += step_s
 
     def pause(self, message: str = "Paused.") -> None:
-        self.is_paused, self.is_recording, self.message = True, False, message
+        self.is_paused = True
+        self.is_recording = False
+        self.message = message
 
     def resume(self) -> None:
         self.writer.retry_erasing()
-        self.is_paused, self.message = False, ""
+        self.is_paused = False
+        self.message = ""
 
     def switch_cruise(self) -> None:
-        self.is_cruising, self._cruise_control = not self.is_cruising, SpeedController()
+        self.is_cruising = not self.is_cruising
+        self._cruise_control = SpeedController()
         if self.is_cruising:
             self.resume()
 
@@ -167,8 +183,9 @@ class HandDrive:
         self.car.advance(self.command, seconds)
 
     def _record_if_moving(self) -> None:
-        car, gained_m = self.car, self.car.along_m - self._along_at_tick_m
-        self._tick, self._until_tick_s, self._along_at_tick_m = self._tick + 1, 1 / FRAMES_PER_S, car.along_m
+        car = self.car
+        gained_m = self.car.along_m - self._along_at_tick_m
+        self._begin_tick(self._tick + 1)
         self.is_recording = car.velocity_mps > 0 and car.speed_mph >= MOVING_MPH and gained_m > 0
         if self.laps >= MOST_LAPS or self.rows >= _MOST_ROWS:
             self.pause("This recording is full. To drive on, record into a new folder.")
@@ -209,8 +226,15 @@ class HandDrive:
         self._jump_to(car, self._placed_tick)
 
     def _jump_to(self, car: Vehicle, tick: int) -> None:
-        self.car, self._tick, self._until_tick_s, self._along_at_tick_m = car, tick, 1 / FRAMES_PER_S, car.along_m
-        self._hands, self.command = Hands(), Command(0.0, 0.0)
+        self.car = car
+        self._begin_tick(tick)
+        self._hands = Hands()
+        self.command = Command(0.0, 0.0)
+
+    def _begin_tick(self, tick: int) -> None:
+        self._tick = tick
+        self._until_tick_s = 1 / FRAMES_PER_S
+        self._along_at_tick_m = self.car.along_m
 
     def _count(self, row: _Row, change: int) -> None:
         self._rows_in_piece[row.car.track][row.car.track.index(row.car.along_m) // POINTS_IN_A_PIECE] += change

@@ -11,17 +11,18 @@ from typing import Any
 import flask
 from flask.typing import ResponseReturnValue
 
-from ghostlap.commands import command
 from ghostlap.geometry.camera import TRAINING_PITCH_DEG
 from ghostlap.geometry.car import TOP_SPEED_MPH
+from ghostlap.reports.driving import Ending, advise_training, hand_ending
 from ghostlap.server import web
 from ghostlap.server.hand_drive import POINTS_IN_A_PIECE, HandDrive
-from ghostlap.server.page_server import Advice, Console, Ending, PageAddress, PageServer, serve_page
-from ghostlap.sim.hands import Controls
+from ghostlap.server.page_server import PageAddress, PageServer, serve_page
+from ghostlap.server.terminal import Console
+from ghostlap.sim.driver import Controls
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import FRAMES_PER_S
 
-_DRIVER_IS_GONE_S = 1.0
+DRIVER_IS_GONE_S = 1.0
 _SLOWEST_CRUISE_MPH = 5.0
 _STEP = {
     "page": web.is_text,
@@ -50,7 +51,6 @@ class HandServer(PageServer):
         self.drive = drive
         # One page drives, and any others watch.
         self._driver, self._driver_heard_s = "", -math.inf
-        self._next_step = Advice("To train on it:", (command("train", drive.writer.folder),))
         self._actions: dict[str, Callable[[], None]] = {
             "pause": drive.pause,
             "resume": drive.resume,
@@ -66,15 +66,7 @@ class HandServer(PageServer):
         self.app.get("/api/track")(self._outline)
 
     def ending(self) -> Ending:
-        drive, writer = self.drive, self.drive.writer
-        if not writer.saved_frames:
-            return Ending("Nothing was recorded.", went_well=False)
-        lost = f" {writer.lost_frames:,} could not be saved." if writer.lost_frames else ""
-        title = f"Wrote {writer.saved_frames:,} rows to {writer.folder}, which is {drive.laps:.2f} laps.{lost}"
-        review = Advice("To look at it, and cut mistakes:", (command("review", writer.folder),))
-        missing = [] if self._is_enough() else [Advice(f"That is too little to train on. {self._what_is_missing()}")]
-        faults = [Advice(writer.erase_problem), *missing] if writer.erase_problem else missing
-        return Ending(title, advice=[*faults, review, self._next_step], went_well=not faults)
+        return hand_ending(self.drive.recorded)
 
     def _serve_until_stopped(self) -> None:
         super()._serve_until_stopped()
@@ -82,8 +74,10 @@ class HandServer(PageServer):
 
     def _step(self) -> ResponseReturnValue:
         fields = web.posted(_STEP)
-        page, seconds, controls = fields.pop("page"), fields.pop("seconds"), Controls(**fields)
-        is_free = time.monotonic() - self._driver_heard_s > _DRIVER_IS_GONE_S
+        page = fields.pop("page")
+        seconds = fields.pop("seconds")
+        controls = Controls(**fields)
+        is_free = time.monotonic() - self._driver_heard_s > DRIVER_IS_GONE_S
         if page != self._driver and (is_free or controls.wanted_pedal > 0):
             self._hand_over(page)
         if page == self._driver:
@@ -110,7 +104,8 @@ class HandServer(PageServer):
         return flask.jsonify(self.drive.car.track.points[::POINTS_IN_A_PIECE, ::2].round(1).tolist())
 
     def _state(self) -> dict[str, Any]:
-        drive, car, shares = self.drive, self.drive.car, self.drive.recorded_shares
+        drive, car = self.drive, self.drive.car
+        recorded = drive.recorded
         return {
             "jpeg": web.picture_text(drive.picture()),
             "wheel_paths": web.wheel_paths(drive.command.steering, TRAINING_PITCH_DEG),
@@ -129,20 +124,7 @@ class HandServer(PageServer):
             "rows": drive.writer.saved_frames,
             "seconds": drive.rows / FRAMES_PER_S,
             "laps": drive.laps,
-            "road_share": max(shares),
-            "missing": self._what_is_missing(),
-            "next_step": asdict(self._next_step) if self._is_enough() else None,
+            "road_share": max(recorded.road_shares),
+            "missing": recorded.what_is_missing,
+            "next_step": asdict(advise_training(drive.writer.folder)) if recorded.is_enough else None,
         }
-
-    def _is_enough(self) -> bool:
-        return max(self.drive.recorded_shares) == 1 and not self.drive.writer.lost_frames
-
-    def _what_is_missing(self) -> str:
-        least, most = sorted(self.drive.recorded_shares)
-        if lost := self.drive.writer.lost_frames:
-            return f"{lost:,} rows could not be saved, so the laps have holes."
-        if most < 1:
-            return f"One whole lap is needed, and {math.ceil(100 * (1 - most))}% of the road is missing."
-        if self.drive.laps < 2:
-            return "A second lap would make the model steadier."
-        return "A lap in the other direction would teach it other bends." if least < 1 else "Nothing is missing."

@@ -35,7 +35,10 @@ from ghostlap.recordings.recording import Listing, Recording
 from ghostlap.road.route import CONTRADICTED, trace
 from ghostlap.samples.windows import frame_time_s
 
-_LEARNED, _CUT, _KEPT, _BAD_IMAGE = "learned", "cut", "kept", "has a missing or damaged image"
+_LEARNED = "learned"
+_CUT = "cut"
+_KEPT = "kept"
+_BAD_IMAGE = "has a missing or damaged image"
 # What becomes of a row. To keep it overrules the reasons up to `UNCONNECTED`.
 FATES = (_LEARNED, _CUT, _KEPT, *REASONS, UNCONNECTED, CONTRADICTED, _BAD_IMAGE)
 MOST_UNDOS = 100
@@ -57,18 +60,23 @@ class _Part(NamedTuple):
 
 class Review:
     def __init__(self, paths: Sequence[str | Path], model: Model | None = None) -> None:
-        self.named_as, logs = list(map(Path, paths)), find_logs(paths)
+        self.named_as = list(map(Path, paths))
+        logs = find_logs(paths)
         listings = list_logs(logs)
-        self.recording, self.model = joined([with_times(listing.recording) for listing in listings]), model
-        self.parts, self.marks, start = [], np.zeros(len(self.recording), int), 0
+        self.recording = joined([with_times(listing.recording) for listing in listings])
+        self.model = model
+        self.parts: list[_Part] = []
         for log, listing in zip(logs, listings, strict=True):
-            rows, names = slice(start, start := start + len(listing.places)), image_names(listing.recording)
-            self.parts.append(_Part(log, listing, rows, names, _obstacle_to_cutting(log)))
+            start = self.parts[-1].rows.stop if self.parts else 0
+            rows = slice(start, start + len(listing.places))
+            self.parts.append(_Part(log, listing, rows, image_names(listing.recording), _obstacle_to_cutting(log)))
+        self.marks = np.zeros(len(self.recording), int)
         self._stamps = self._stamps_of_cuts()
         self._read_marks()
         self._reasons = np.zeros(len(self.recording), int)
         self._yaw_scales = np.ones(len(self.recording))
-        self.predicted, self.rows_trained_on = np.full(len(self.recording), np.nan), 0
+        self.predicted = np.full(len(self.recording), np.nan)
+        self.rows_trained_on = 0
         self.notes = [note for part in self.parts for note in _notes_on(part.log, part.listing.recording)]
         self._undos: deque[tuple[slice, Indices]] = deque(maxlen=MOST_UNDOS)
         # Goes up whenever the page has something new to fetch.
@@ -111,7 +119,8 @@ class Review:
             return False
         self._read_marks()
         self._undos.clear()
-        self._stamps, self.revision = stamps, self.revision + 1
+        self._stamps = stamps
+        self.revision += 1
         return True
 
     def _read_marks(self) -> None:
@@ -132,11 +141,13 @@ class Review:
             own = range(max(rows.start, part.rows.start), min(rows.stop, part.rows.stop))
             changes = {part.names[row - part.rows.start]: Mark(marks[row - rows.start]) for row in own}
             self.marks[part.rows] = marks_of(part.names, change_cuts(part.log.path, changes))
-            self._stamps, self.revision = self._stamps_of_cuts(), self.revision + 1
+            self._stamps = self._stamps_of_cuts()
+            self.revision += 1
 
     def path_m(self) -> Floats:
         """Each row's x and z, from the steering and the speed. It drifts, so a lap does not quite close."""
-        recording, step_m = self.recording, np.zeros(len(self.recording))
+        recording = self.recording
+        step_m = np.zeros(len(self.recording))
         for run in recording.runs():
             step_m[run][1:] = np.diff(recording.time_s[run]) * recording.speed_mph[run][1:] * MPS_PER_MPH
         step_m = np.nan_to_num(step_m)
@@ -145,7 +156,8 @@ class Review:
 
     def largest_differences(self) -> list[tuple[int, float]]:
         """The rows, among those that are learned, where the model steers most unlike the person, and by how much."""
-        difference, frame_s = self.predicted - self.recording.steering, frame_time_s(self.recording)
+        difference = self.predicted - self.recording.steering
+        frame_s = frame_time_s(self.recording)
         counts = np.isfinite(difference) & np.isin(self.fates, [FATES.index(_LEARNED), FATES.index(_KEPT)])
         blurred = np.zeros(len(difference))
         for rows in self.recording.pieces(counts):
@@ -173,26 +185,32 @@ class Review:
         except GhostlapError as error:
             self._learn(part, reasons, [part.log.as_shown(error)])
             return None
-        rows, notes, reasons[is_usable] = np.flatnonzero(is_usable) + part.rows.start, [], 0
+        rows = np.flatnonzero(is_usable) + part.rows.start
+        notes = []
+        reasons[is_usable] = 0
         if has_path(recording):
             survey = trace(recording)
-            reasons[is_usable], self._yaw_scales[part.rows] = _numbered(survey.left_out), survey.yaw_scales[0] or 1.0
+            reasons[is_usable] = _numbered(survey.left_out)
+            self._yaw_scales[part.rows] = survey.yaw_scales[0] or 1.0
             notes = [f"No path can be made: {doubt}" for doubt in survey.doubts]
         self._learn(part, reasons, [*map(part.log.as_shown, recording.notes), *notes])
         return recording, rows
 
     def _learn(self, part: _Part, reasons: Indices, notes: list[str]) -> None:
-        self._reasons[part.rows], self.notes = reasons, list(dict.fromkeys([*self.notes, *notes]))
+        self._reasons[part.rows] = reasons
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
         self.revision += 1
 
     def _predict(self, model: Model, recording: Recording, rows: Indices) -> None:
         if model.info:
             self.rows_trained_on += int(np.isin(recording.fingerprint, model.info.trained_frames).sum())
-        starts, predict = {run.start for run in recording.runs()}, model.follow()
+        starts = {run.start for run in recording.runs()}
+        predict = model.follow()
         for number in progress(range(len(recording)), "Asking the model", "rows"):
             predict = model.follow() if number in starts else predict
             self.predicted[rows[number]] = predict(recording.frame(number), recording.time_s[number]).steering
-            self.revision += number % _ROWS_IN_A_REVISION == 0
+            if number % _ROWS_IN_A_REVISION == 0:
+                self.revision += 1
         self.revision += 1
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import flask
 import numpy as np
 from flask.typing import ResponseReturnValue
+from numpy.typing import ArrayLike
 
-from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
 from ghostlap.parallel import progress_told_to
@@ -17,9 +17,11 @@ from ghostlap.recordings.cuts import Mark
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.frame_names import file_name
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
+from ghostlap.reports.driving import Ending, review_ending
 from ghostlap.server import web
-from ghostlap.server.page_server import Advice, Console, Ending, PageAddress, PageServer, serve_page
+from ghostlap.server.page_server import PageAddress, PageServer, serve_page
 from ghostlap.server.review import FATES, Review, has_path
+from ghostlap.server.terminal import Console
 
 _MARKS = {"cut": Mark.CUT, "keep": Mark.KEPT, "reset": Mark.NONE}
 _MOST_NOTES = 20
@@ -49,8 +51,7 @@ class ReviewServer(PageServer):
 
     def ending(self) -> Ending:
         cut, kept = (int(np.sum(self.review.marks == mark)) for mark in (Mark.CUT, Mark.KEPT))
-        train = Advice("To train on it:", (command("train", *self.review.named_as),))
-        return Ending(f"{cut:,} rows are cut, and {kept:,} are marked to keep.", advice=[train])
+        return review_ending(self.review.named_as, cut, kept)
 
     def _serve_until_stopped(self) -> None:
         self._examiner.start()
@@ -111,7 +112,8 @@ class ReviewServer(PageServer):
         }
 
     def _frame(self) -> ResponseReturnValue:
-        recording, row = self.review.recording, flask.request.args.get("row", -1, int)
+        recording = self.review.recording
+        row = flask.request.args.get("row", -1, int)
         if not 0 <= row < len(recording):
             raise GhostlapError(f"Ask for a row from 0 to {len(recording) - 1}.")
         steering = {"person": recording.steering[row], "model": self.review.predicted[row]}
@@ -144,6 +146,6 @@ class ReviewServer(PageServer):
         return self._state()
 
 
-def _packed(values: Any) -> str:
+def _packed(values: ArrayLike) -> str:
     """A third of the size of a list in JSON, which has no NaN either."""
     return web.as_text(np.asarray(values, "<f4").tobytes())

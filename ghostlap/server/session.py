@@ -4,16 +4,15 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from ghostlap.files import free_name
-from ghostlap.pilot import AnyModel, CompiledModel, Model, PilotSettings, load_model
+from ghostlap.pilot import AnyModel, Model, PilotSettings, load_model
 from ghostlap.recordings.frame_names import stamp_for
-from ghostlap.server.corrections import CorrectionRecorder
-from ghostlap.server.disk_queue import DiskQueue, RunRecorder
-from ghostlap.server.stats import DriveStats, Sample
+from ghostlap.reports.driving import Advice, Demo, Ending, advise_retraining, drive_ending, drive_figures
+from ghostlap.server.monitoring import DriveMonitor, Sample
+from ghostlap.server.recorders import CorrectionRecorder, DiskQueue, RunRecorder
 from ghostlap.server.takeovers import Takeovers, Wheel
 from ghostlap.server.telemetry import Telemetry
 
@@ -28,14 +27,6 @@ class Moment(NamedTuple):
     sample: Sample
 
 
-@dataclass
-class Demo:
-    track: str
-    has_shipped_model: bool
-    # The built-in simulator's exit code and last line, if it has ended by itself.
-    outcome: tuple[int, str] | None = None
-
-
 class Session:
     def __init__(
         self,
@@ -44,7 +35,7 @@ class Session:
         report: Callable[[str], None] = lambda _: None,
         image_folder: Path | None = None,
         corrections_folder: Path | None = None,
-        throttle_model: CompiledModel | None = None,
+        throttle_model: Model | None = None,
         demo: Demo | None = None,
     ) -> None:
         """With an image folder, recording is on from the start."""
@@ -54,12 +45,14 @@ class Session:
         self.report = report
         self.demo = demo
         self.halted = self.shows_attention = False
-        self.stats = DriveStats()
-        self.wheel, self.takeovers = Wheel(), Takeovers()
+        self.monitor = DriveMonitor()
+        self.wheel = Wheel()
+        self.takeovers = Takeovers()
         self.notices: deque[str] = deque(maxlen=_NOTICES_KEPT)
         self.connections = 0
         # When a simulator last sent anything, and whether a person was driving in its own window then.
-        self.heard_s, self.manual = -math.inf, False
+        self.heard_s = -math.inf
+        self.manual = False
         # The last frame that was driven on.
         self.latest: Moment | None = None
         self._image_folder = image_folder
@@ -72,9 +65,11 @@ class Session:
         )
 
     def use(self, model: Model) -> None:
-        self.model, self.model_since_s = model, time.time()
+        self.model = model
+        self.model_since_s = time.time()
         # About a newer file than the model's: that it is being loaded, or why it was refused.
-        self.is_loading, self.refusal = False, ""
+        self.is_loading = False
+        self.refusal = ""
 
     def notify(self, line: str) -> None:
         """Tell the terminal and the page."""
@@ -98,12 +93,23 @@ class Session:
         first = self._image_folder if self._image_folder.stem.strip(".") else self._image_folder / "take"
         return free_name(first.with_name(f"{first.name}-{len(self.takes) + 1}"))
 
-    def summary(self) -> dict[str, str]:
-        return self.stats.summary(self.takeovers.count)
+    def retraining_advice(self) -> Advice | None:
+        """None until a correction has been saved."""
+        for recorder in (self.corrections, self.demo_corrections):
+            if recorder.saved_frames:
+                return advise_retraining(self.model, recorder.folder, self.demo)
+        return None
+
+    def figures(self) -> dict[str, str]:
+        return drive_figures(self.monitor.totals, self.takeovers.count, self.monitor.latency_ms())
+
+    def ending(self) -> Ending:
+        saved = [recorder.saved for recorder in self._recorders()]
+        return drive_ending(self.model, self.figures(), saved, self.demo, self.retraining_advice())
 
     def close(self) -> None:
-        for saver in self.savers():
-            saver.close()
+        for recorder in self._recorders():
+            recorder.close()
 
-    def savers(self) -> list[DiskQueue]:
+    def _recorders(self) -> list[DiskQueue]:
         return list(dict.fromkeys((*self.takes, self.corrections, self.demo_corrections)))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from ghostlap.pilot import Command
-from ghostlap.server.corrections import CorrectionRecorder
+from ghostlap.server.recorders import CorrectionRecorder
 from ghostlap.server.telemetry import Telemetry
 
 # The page repeats itself twenty times a second, so this much silence means that it has gone.
@@ -31,7 +31,10 @@ class Wheel:
         if page == self._page and order <= self._order:
             return
         if page == self._page or self.steering(now_s) is None:
-            self._page, self._order, self._steering, self._heard_s = page, order, steering, now_s
+            self._page = page
+            self._order = order
+            self._steering = steering
+            self._heard_s = now_s
 
 
 @dataclass
@@ -58,7 +61,8 @@ class Takeovers:
         if last is None or last.recorder is not recorder or (last.fate and self._has_let_go):
             last = self.last = Takeover(recorder, now_s)
             self.count += 1
-        last.steered_s, self._has_let_go = now_s, False
+        last.steered_s = now_s
+        self._has_let_go = False
         if last.fate or telemetry.jpeg == last.last_jpeg:
             return
         if (time_ms := recorder.add(telemetry, command)) is not None:

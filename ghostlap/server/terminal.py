@@ -1,13 +1,18 @@
-"""Closing the terminal ends a process at once, unless the process asks to be told first."""
+"""Running a server from a terminal: its printed lines, Ctrl-C, and the closing of the window."""
 
 import ctypes
 import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+_MOST_UNPRINTED_LINES = 1000
+_PRINT_EVERY_S = 0.05
+# Enough to brake the car and say goodbye. A model that hangs is not waited for.
+_LONGEST_STOP_S = 10.0
 _CTRL_C_EVENT = 0
 # Windows ends the process this long after its console was closed, or as soon as the handler returns.
 _WINDOWS_GRACE_S = 5.0
@@ -17,9 +22,47 @@ _EXIT_HUNG_UP = 129
 _console_handlers: list[object] = []
 
 
+class Console:
+    """Selecting text in a Windows console blocks printing, which must not block the car. So lines wait here."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report = report
+        self._lines: deque[str] = deque(maxlen=_MOST_UNPRINTED_LINES)
+        self.say = self._lines.append
+
+    def flush(self) -> None:
+        while self._lines:
+            self._report(self._lines.popleft())
+
+
+def run_until_stopped(run: Callable[[], None], stop: Callable[[], None], console: Console) -> bool:
+    """Returns whether it was interrupted. The server has its own thread, so an interrupt never lands inside it."""
+    thread = threading.Thread(target=run, daemon=True)
+    interrupted = False
+    with stopping_on_close(stop):
+        thread.start()
+        try:
+            while thread.is_alive():
+                time.sleep(_PRINT_EVERY_S)
+                console.flush()
+        except KeyboardInterrupt:
+            interrupted = True
+        finally:
+            stop()
+            deadline_s = time.monotonic() + _LONGEST_STOP_S
+            while thread.is_alive() and time.monotonic() < deadline_s:
+                # A second Ctrl-C must not leave the car at full throttle.
+                with suppress(KeyboardInterrupt):
+                    time.sleep(_PRINT_EVERY_S)
+    return interrupted
+
+
 @contextmanager
 def stopping_on_close(stop: Callable[[], None]) -> Iterator[None]:
-    """If the terminal is closed, `stop` is called and the block may finish. The program then exits with no word."""
+    """Closing the terminal ends a process at once, unless the process asks to be told first.
+
+    Here `stop` is called, and the block may finish. The program then exits with no word.
+    """
     closed = threading.Event()
 
     def on_close() -> None:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import numpy as np
 
@@ -83,7 +84,7 @@ class _Client:
     session: Any
     used_s: float
     # None while it polls.
-    websocket: Any = None
+    websocket: socket.socket | None = None
     # None until its first telemetry.
     peer: Peer | None = None
 
@@ -101,7 +102,7 @@ class _Json:
             raise ValueError("it is nested too deeply") from error
 
 
-def listen(host: str, port: int) -> Any:
+def listen(host: str, port: int) -> socket.socket:
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM))
         # By default eventlet would share the port, and a second server would get half the connections.
@@ -117,10 +118,14 @@ def listen(host: str, port: int) -> Any:
 class WebGateway:
     """Serves a web application in the background of the calling thread, while that thread sleeps through `sleep`."""
 
-    def __init__(self, listener: Any, app: Any, is_allowed: Callable[[dict[str, Any]], bool]) -> None:
-        self._listener, self._app, self._is_allowed = listener, app, is_allowed
+    def __init__(
+        self, listener: socket.socket, app: WSGIApplication, is_allowed: Callable[[WSGIEnvironment], bool]
+    ) -> None:
+        self._listener = listener
+        self._app = app
+        self._is_allowed = is_allowed
         # The thread and the socket of each web connection, with the one that has been idle longest first.
-        self._web: dict[Any, Any] = {}
+        self._web: dict[eventlet.greenthread.GreenThread, socket.socket] = {}
         self._accepting = spawn(self._accept_all)
 
     def close(self) -> None:
@@ -150,7 +155,7 @@ class WebGateway:
             self._web[spawn(self._talk_http, server, connection, address)] = connection
             sleep(0)
 
-    def _talk_http(self, server: Any, connection: Any, address: object) -> None:
+    def _talk_http(self, server: Any, connection: socket.socket, address: object) -> None:
         try:
             with suppress(OSError), connection:
                 # Or the end of a picture would wait for the page to acknowledge its start.
@@ -165,7 +170,7 @@ class WebGateway:
         # A long poll waits on a queue, and would not notice.
         thread.kill()
 
-    def _answer(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if connection := self._web.pop(eventlet.getcurrent(), None):
             self._web[eventlet.getcurrent()] = connection
         # Requests that are sent back to back must not keep the car waiting.
@@ -181,9 +186,9 @@ class Gateway(WebGateway):
 
     def __init__(
         self,
-        listener: Any,
-        web_app: Any,
-        is_allowed: Callable[[dict[str, Any]], bool],
+        listener: socket.socket,
+        web_app: WSGIApplication,
+        is_allowed: Callable[[WSGIEnvironment], bool],
         new_peer: Callable[[Reply], Peer],
     ) -> None:
         self._new_peer = new_peer
@@ -208,10 +213,12 @@ class Gateway(WebGateway):
         self._sio.on(
             "telemetry", lambda sid, *data: self._on_telemetry(self._sio.manager.eio_sid_from_sid(sid, "/"), *data)
         )
-        self._web_app, self._replied, self._replied_s = web_app, eventlet.Event(), -math.inf
+        self._web_app = web_app
+        self._replied = eventlet.Event()
+        self._replied_s = -math.inf
         super().__init__(listener, socketio.WSGIApp(self._sio, self._answer_page), is_allowed)
 
-    def _answer_page(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    def _answer_page(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """Just after a reply, the simulator is busy drawing. So neither this work nor the browser's delays a frame."""
         if time.monotonic() - self._replied_s < _LONGEST_WAIT_FOR_A_GAP_S:
             self._replied.wait(_LONGEST_WAIT_FOR_A_GAP_S)
@@ -255,7 +262,7 @@ class Gateway(WebGateway):
 
         return WebSocketWSGI(handle_quickly, server)
 
-    def _on_open(self, transport_id: str, environ: dict[str, Any]) -> Any:
+    def _on_open(self, transport_id: str, environ: WSGIEnvironment) -> Any:
         if len(self._clients) >= MAX_CONNECTIONS:
             self._drop(min(self._clients.values(), key=lambda client: client.used_s))
         session = self._eio.sockets[transport_id]
@@ -273,7 +280,7 @@ class Gateway(WebGateway):
             else:
                 standard_receive(packet)
 
-        def post(environ: dict[str, Any]) -> None:
+        def post(environ: WSGIEnvironment) -> None:
             try:
                 standard_post(environ)
             except (ValueError, LookupError, OSError, GreenletExit) as error:
@@ -332,15 +339,18 @@ class Gateway(WebGateway):
     def _on_telemetry(self, transport_id: str, telemetry: object = None, *_extra: object) -> None:
         def reply(event: str, data: dict[str, str]) -> None:
             self._eio.send(transport_id, _SOCKETIO_EVENT + json.dumps([event, data], separators=(",", ":")))
-            replied, self._replied, self._replied_s = self._replied, eventlet.Event(), time.monotonic()
+            replied = self._replied
+            self._replied = eventlet.Event()
+            self._replied_s = time.monotonic()
             replied.send()
 
         client = self._clients[transport_id]
-        client.peer, client.used_s = client.peer or self._new_peer(reply), time.monotonic()
+        client.peer = client.peer or self._new_peer(reply)
+        client.used_s = time.monotonic()
         client.peer.receive(telemetry)
 
 
-def _hang_up(connection: Any) -> None:
+def _hang_up(connection: socket.socket) -> None:
     """Whichever thread reads or writes it wakes up, and closes it."""
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
@@ -355,7 +365,8 @@ def unmask(data: bytes, mask: tuple[int, ...], length: int | None = None, offset
 
 def _acknowledge_every_segment(handle: int) -> None:
     """For Windows, where Python makes this call only from 3.14. If it fails, frames just come more slowly."""
-    segments, returned_bytes = ctypes.c_int(1), ctypes.c_ulong()
+    segments = ctypes.c_int(1)
+    returned_bytes = ctypes.c_ulong()
     with suppress(OSError):
         ctypes.WinDLL("ws2_32").WSAIoctl(  # type: ignore[attr-defined]
             ctypes.c_size_t(handle),
@@ -376,7 +387,7 @@ class QuickSocket:
     The simulator leaves Nagle's algorithm on, so a delayed ACK would hold the rest of the frame for 40 ms or more.
     """
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._buffer = b""
         self._position = 0
@@ -409,7 +420,8 @@ class QuickSocket:
 
     def middle_fragments(self) -> bytes:
         """The unmasked bytes of those that have come already. One by one, they take as long as the network does."""
-        start, count = self._position, 0
+        start = self._position
+        count = 0
         while (end := start + (count + 1) * _MIDDLE_BYTES) <= len(self._buffer):
             if not self._buffer.startswith(_MIDDLE_HEADER, end - _MIDDLE_BYTES):
                 break

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
+from wsgiref.types import WSGIEnvironment
 
 import flask
 import simplejpeg
@@ -26,12 +27,15 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+# Of a value from JSON.
 Check = Callable[[Any], bool]
 
 
 def guarded_app(page: str, token: str | None) -> flask.Flask:
     """An application that serves templates/PAGE.html. A `GhostlapError` in a route becomes the page's problem."""
-    app, request, limit = flask.Flask(__name__), flask.request, _RateLimit()
+    app = flask.Flask(__name__)
+    request = flask.request
+    limit = _RateLimit()
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
     app.json.sort_keys = False  # type: ignore[attr-defined]
     # By this, a page that outlives its server knows the next one.
@@ -82,7 +86,7 @@ class _RateLimit:
         return self._requests > MAX_REQUESTS_PER_S
 
 
-def is_from_own_site(environ: dict[str, Any], own_names: set[str]) -> bool:
+def is_from_own_site(environ: WSGIEnvironment, own_names: set[str]) -> bool:
     """Any page that the user visits may open a WebSocket to this machine, so other sites are kept out."""
     host, origin = environ.get("HTTP_HOST", ""), environ.get("HTTP_ORIGIN")
     if origin is not None and origin != f"http://{host}":
@@ -142,5 +146,5 @@ def picture_text(picture: Image) -> str:
     return as_text(simplejpeg.encode_jpeg(picture, quality=_PICTURE_QUALITY))
 
 
-def wheel_paths(steering: float, pitch_deg: float) -> list[Any]:
+def wheel_paths(steering: float, pitch_deg: float) -> list[list[list[float]]]:
     return wheel_paths_px(steering, pitch_deg).round(1).tolist()

@@ -10,21 +10,17 @@ import numpy as np
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.geometry.car import CENTRE_AHEAD_OF_REAR_AXLE_M, TURN_SHARE
 from ghostlap.pilot import Command
-from ghostlap.pilot.speed import SpeedController, bend_speed_mph
 from ghostlap.settings import Settings, setting, settings_from
 from ghostlap.sim import Position
-from ghostlap.sim.driver import ideal_steering
+from ghostlap.sim.driver import expert_command
 from ghostlap.sim.track import TrackSettings, wrapped_rad
 from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse, TrackWorld
-from ghostlap.sim.vehicle import Vehicle
 
 _STEP_S = 1 / FRAMES_PER_S
 # How far a random start can be from the line, and turned from the road.
-_START_OFFSET_M, _START_HEADING_RAD = 0.5, 0.05
-_EXPERT_AIMS_AHEAD_S, _EXPERT_LEAST_AIM_M = 0.7, 5.0
-_EXPERT_SLOWS_FOR_POINTS = np.arange(20)
+_START_OFFSET_M = 0.5
+_START_HEADING_RAD = 0.05
 
 
 @dataclass(frozen=True)
@@ -86,7 +82,9 @@ class TrackEnvironment(gymnasium.Env[Image, Floats]):
         return self._world.frame() if self.render_mode else None
 
     def _info(self) -> dict[str, Any]:
-        world, car, at = self._world, self._world.car, self._world.position
+        world = self._world
+        car = self._world.car
+        at = self._world.position
         return {
             "x_m": float(at.x_m),
             "z_m": float(at.z_m),
@@ -100,11 +98,11 @@ class TrackEnvironment(gymnasium.Env[Image, Floats]):
             "in_lane": bool(at.in_lane),
             "off_road": bool(car.is_off_road),
             "finished": bool(world.finished),
-            "expert_action": np.array(_expert(car), np.float32),
+            "expert_action": np.array(expert_command(car, _STEP_S), np.float32),
         }
 
 
-def _command(action: Any) -> Command:
+def _command(action: object) -> Command:
     try:
         steering, throttle = np.asarray(action, float).ravel().tolist()
     except (TypeError, ValueError):
@@ -118,13 +116,3 @@ def _closeness_to_line(at: Position) -> float:
     """From 1 on the line to drive, to 0 at the edge of the road."""
     room_m = at.right_edge_m if at.offset_m > 0 else -at.left_edge_m
     return float(max(0.0, 1 - abs(at.offset_m) / room_m))
-
-
-def _expert(car: Vehicle) -> Command:
-    """Unlike the scripted driver, it neither wanders nor remembers, so one state always gets one label."""
-    track = car.track
-    aim_m = max(_EXPERT_LEAST_AIM_M, _EXPERT_AIMS_AHEAD_S * car.velocity_mps) - CENTRE_AHEAD_OF_REAR_AXLE_M
-    bend = np.abs(track.lane_steering.take(track.index(car.along_m) + _EXPERT_SLOWS_FOR_POINTS, mode="wrap")).max()
-    throttle = SpeedController().throttle(bend_speed_mph(track.theme.pace_mph, bend), car.speed_mph, _STEP_S)
-    steering = ideal_steering(car, track.theme.lane_offset_m, aim_m) / TURN_SHARE
-    return Command(min(max(steering, -1.0), 1.0), throttle)

@@ -11,7 +11,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import FULL_LOCK_DEG
 from ghostlap.pilot import Command
 from ghostlap.settings import Settings, setting
-from ghostlap.sim.track_world import TrackCourse
+from ghostlap.sim.track_world import TrackWorld
 from ghostlap.sim.wire import CULTURES, FRAMES_IN_FLIGHT, SIMULATOR_PORT, SimulatorWire, TrackPlace
 
 # A pause of this process itself, such as a closed laptop lid, is not driven through.
@@ -35,9 +35,10 @@ class LiveResult(NamedTuple):
 
 
 class LiveSimulator:
-    def __init__(self, course: TrackCourse, link: LinkSettings, report: Callable[[str], None]) -> None:
-        self._course, self._link, self._report = course, link, report
-        self._world = course.start()
+    def __init__(self, world: TrackWorld, link: LinkSettings, report: Callable[[str], None]) -> None:
+        self._world = world
+        self._link = link
+        self._report = report
         self._command = Command(0.0, 0.0)
         self._is_parked = False
         self._interventions = 0
@@ -48,13 +49,15 @@ class LiveSimulator:
         self._trouble = ""
 
     def run(self) -> LiveResult:
-        driven_s, last_frame_s = 0.0, time.monotonic()
+        driven_s = 0.0
+        last_frame_s = time.monotonic()
         try:
             while not self._world.finished:
                 self._exchange()
                 time.sleep(max(0.0, last_frame_s + 1 / self._link.fps - time.monotonic()))
                 now_s = time.monotonic()
-                elapsed_s, last_frame_s = min(now_s - last_frame_s, _LONGEST_FRAME_S), now_s
+                elapsed_s = min(now_s - last_frame_s, _LONGEST_FRAME_S)
+                last_frame_s = now_s
                 if now_s - self._last_reply_s > self._link.patience_s:
                     raise GhostlapError(self._trouble)
                 if self._is_parked:
@@ -99,8 +102,10 @@ class LiveSimulator:
     def _send_frames(self, wire: SimulatorWire) -> None:
         if not self._frames_owed:
             return
-        wheel_deg, throttle = self._command.steering * FULL_LOCK_DEG, max(self._command.throttle, 0)
-        at, track = self._world.position, self._course.track
+        wheel_deg = self._command.steering * FULL_LOCK_DEG
+        throttle = max(self._command.throttle, 0)
+        at = self._world.position
+        track = self._world.track
         place = TrackPlace(track.name, at.x_m, at.z_m, at.offset_m, at.distance_m / track.length_m, self._interventions)
         message = wire.telemetry(self._world.jpeg(), at.speed_mph, wheel_deg, throttle, place)
         for _ in range(self._frames_owed):
@@ -115,6 +120,7 @@ class LiveSimulator:
             self._is_parked = answer.parked
             if answer.is_valid:
                 self._frames_owed += 1
-                self._last_reply_s, self._has_started = time.monotonic(), True
+                self._last_reply_s = time.monotonic()
+                self._has_started = True
             else:
                 self._trouble = f"The server's numbers cannot be read in {self._link.culture}. Send them as '25e-2'."

@@ -15,7 +15,7 @@ from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
 from ghostlap.recordings.images import encode_frame
 from ghostlap.recordings.writer import append_row, claim
 from ghostlap.settings import Settings, setting
-from ghostlap.sim.driver import STYLES, ScriptedDriver
+from ghostlap.sim.driver import WANDER_M, ScriptedDriver
 from ghostlap.sim.renderer import renderer_for
 from ghostlap.sim.track import TrackSettings, load_track
 from ghostlap.sim.track_world import FRAMES_PER_S
@@ -29,7 +29,7 @@ _DECISIONS_PER_FRAME = 3
 @dataclass(frozen=True)
 class DriverSettings(Settings):
     driver: str = setting(
-        "smooth", f"a scripted style, or {BY_HAND} to drive in the browser", choices=(*STYLES, BY_HAND)
+        "smooth", f"a scripted style, or {BY_HAND} to drive in the browser", choices=(*WANDER_M, BY_HAND)
     )
     speed_mph: float | None = setting(
         None, "speed on the straight (default: 30, 24 on hills, or a cruise of 20)", (5, 30), flag="--speed"
@@ -44,14 +44,18 @@ def record_laps(folder: Path, where: TrackSettings, how: DriverSettings, progres
         raise GhostlapError(f"--laps is {where.laps:g}, and a lap takes 50 MB. Record at most {MOST_LAPS}.")
     renderer = renderer_for(track, where.light, TRAINING_PITCH_DEG)
     driver = ScriptedDriver(how.driver, how.speed_mph or track.theme.pace_mph, np.random.default_rng(how.seed))
-    car, rows, started_ms = Vehicle(track), 0, int(time.time() * 1000)
-    step_s, length_m = 1 / FRAMES_PER_S / _DECISIONS_PER_FRAME, where.laps * track.length_m
+    car = Vehicle(track)
+    rows = 0
+    started_ms = int(time.time() * 1000)
+    step_s = 1 / FRAMES_PER_S / _DECISIONS_PER_FRAME
+    length_m = where.laps * track.length_m
     with (
         _claiming(folder),
         tqdm(total=round(length_m), unit=" m", leave=False, disable=None if progress else True) as bar,
     ):
         while car.along_m < length_m:
-            jpegs, speed_mph = [encode_frame(renderer.draw(car, camera)) for camera in Camera], car.speed_mph
+            jpegs = [encode_frame(renderer.draw(car, camera)) for camera in Camera]
+            speed_mph = car.speed_mph
             commands = []
             for _ in range(_DECISIONS_PER_FRAME):
                 commands.append(driver.command(car, step_s))

@@ -47,7 +47,9 @@ _START_OFFSETS_M = {LAKE.name: 0.78, JUNGLE.name: 2.57}
 class Track:
     def __init__(self, name: str, theme: Theme, loop: Floats, seed: int = 0) -> None:
         """`loop` holds (x, height, z) points, with or without a half width. The last joins the first."""
-        self.name, self.theme, self.seed = name, theme, seed
+        self.name = name
+        self.theme = theme
+        self.seed = seed
         # The same road in its usual direction. The scenery belongs to that one.
         self.forward = self
         self.start_offset_m = _START_OFFSETS_M.get(name, theme.lane_offset_m)
@@ -150,7 +152,8 @@ def load_track(name: str) -> Track:
         loop = np.loadtxt(Path(__file__).parent / "tracks" / f"{name}.csv", delimiter=",")
         return Track(name, LAKE if name == LAKE.name else JUNGLE, loop)
     if found := _RANDOM_NAME.fullmatch(name):
-        seed, hilly = int(found[2] or 0), found[1] == "hilly"
+        seed = int(found[2] or 0)
+        hilly = found[1] == "hilly"
         if found[1] == "varied":
             rng = np.random.default_rng(seed)
             theme = VARIED._replace(half_width_m=rng.uniform(*_VARIED_HALF_WIDTHS_M))

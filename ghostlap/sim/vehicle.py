@@ -59,7 +59,8 @@ class Drivetrain:
             self._brake = max(-throttle, 0)
         elif throttle < 0:
             # Throttle alone leaves the brake as it was at these speeds, which is how it sticks.
-            self._brake, push_mps2 = 0.0, throttle * _FULL_REVERSE_MPS2
+            self._brake = 0.0
+            push_mps2 = throttle * _FULL_REVERSE_MPS2
         drag_mps2 = _DRAG_PER_S * self.velocity_mps + _GRAVITY_MPS2 * math.sin(pitch_rad)
         velocity_mps = self.velocity_mps + (push_mps2 - drag_mps2) * seconds
         braking_mps2 = min(self._brake / BRAKE_EQUAL_TO_FULL_THROTTLE * FULL_THROTTLE_MPS2, _MOST_BRAKING_MPS2)
@@ -91,7 +92,8 @@ class Vehicle:
     """The car on a track. `along_m` and `offset_m` are those of its centre, and `pose` is its rear axle."""
 
     def __init__(self, track: Track, along_m: float = 0.0) -> None:
-        self.track, self.drivetrain = track, Drivetrain()
+        self.track = track
+        self.drivetrain = Drivetrain()
         self.place(along_m, track.theme.lane_offset_m)
 
     @property

@@ -14,7 +14,6 @@ SIMULATOR_PORT = 4567
 FRAGMENT_BYTES = 1016
 # The simulator sends this many frames unprompted, and afterwards one for each valid reply.
 FRAMES_IN_FLIGHT = 2
-MANUAL_TELEMETRY = '42["telemetry",null]'
 # An extra key of `steer`, while the cockpit has stopped the car. The real simulator ignores extra keys.
 PARKED_KEY = "parked"
 _LARGEST_FLOAT32 = 3.4e38
@@ -38,11 +37,8 @@ class Culture:
         """None where the simulator would throw."""
         if not isinstance(text, str):
             return None
-        sign, group, decimal = (
-            f"[+{re.escape(self.minus)}]?",
-            re.escape(self.group_mark),
-            re.escape(self.decimal_mark),
-        )
+        sign = f"[+{re.escape(self.minus)}]?"
+        group, decimal = re.escape(self.group_mark), re.escape(self.decimal_mark)
         if not re.fullmatch(rf"{sign}\d[\d{group}]*({decimal}\d*)?([eE]{sign}\d+)?", text.strip()):
             return None
         value = float(text.replace(self.group_mark, "").replace(self.decimal_mark, ".").replace(self.minus, "-"))
@@ -89,21 +85,19 @@ class Answer(NamedTuple):
 class SimulatorWire:
     """Goes straight to WebSocket, never joins the namespace, fragments, and leaves Nagle's algorithm on."""
 
-    def __init__(self, port: int, culture: Culture = CULTURES["en-US"], nagle: bool = True) -> None:
+    def __init__(self, port: int, culture: Culture = CULTURES["en-US"]) -> None:
         self.culture = culture
-        self.pongs = 0
-        self._tcp = socket.create_connection(("127.0.0.1", port), timeout=30)
-        self._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, int(not nagle))
+        self.tcp = socket.create_connection(("127.0.0.1", port), timeout=30)
         try:
             self._websocket = websocket.create_connection(
                 f"ws://127.0.0.1:{port}/socket.io/?EIO=4&transport=websocket",
-                socket=self._tcp,
+                socket=self.tcp,
                 suppress_origin=True,
                 skip_utf8_validation=True,
                 header={"User-Agent": "websocket-sharp/1.0"},
             )
         except websocket.WebSocketException as error:
-            self._tcp.close()
+            self.tcp.close()
             raise ConnectionError("the server does not speak Socket.IO") from error
         self.send("2")
 
@@ -130,11 +124,11 @@ class SimulatorWire:
 
     def send_fragments(self, fragments: list[bytes]) -> None:
         for piece in fragments:
-            self._tcp.sendall(piece)
+            self.tcp.sendall(piece)
 
     def receive(self, timeout_s: float) -> Answer | None:
         """The next answer, or None after that much silence. Raises ConnectionError when the line drops."""
-        self._tcp.settimeout(timeout_s)
+        self.tcp.settimeout(timeout_s)
         try:
             while True:
                 message = self._websocket.recv()
@@ -143,7 +137,6 @@ class SimulatorWire:
                     raise ConnectionError("the server closed the connection")
                 if text == "2":
                     self.send("3")
-                self.pongs += text == "3"
                 if text.startswith("42") and (answer := self._read_event(text[2:])):
                     return answer
         except (websocket.WebSocketTimeoutException, TimeoutError):
@@ -152,14 +145,14 @@ class SimulatorWire:
             raise ConnectionError("the server closed the connection") from error
         finally:
             with suppress(OSError):
-                self._tcp.settimeout(30)
+                self.tcp.settimeout(30)
 
     def close(self) -> None:
         with suppress(OSError, websocket.WebSocketException):
             self.send("41")
             self.send("1")
             self._websocket.send(b"", websocket.ABNF.OPCODE_CLOSE)
-        self._tcp.close()
+        self.tcp.close()
 
     def __enter__(self) -> Self:
         return self
@@ -183,7 +176,8 @@ class SimulatorWire:
 
 def fragment(message: str) -> list[bytes]:
     """The masked WebSocket frames that carry a message."""
-    data, frame = message.encode(), websocket.ABNF
+    data = message.encode()
+    frame = websocket.ABNF
     return [
         frame.create_frame(
             data[start : start + FRAGMENT_BYTES],

@@ -79,7 +79,8 @@ _REAL = Layout(
 
 
 def build_jungle(track: Track, light: Light, rng: Generator) -> Scene:
-    layout, sun = _REAL if track.name == JUNGLE.name else _random_layout(track, rng), _SUN.at(light)
+    layout = _REAL if track.name == JUNGLE.name else _random_layout(track, rng)
+    sun = _SUN.at(light)
     terrain = Terrain(track, sun, rng, layout.overpasses)
     ground, steepness = _shape_land(terrain, layout, rng)
     sky = painted_sky(_BLUES, [(0.2, (66, 72, 54), (118, 122, 86))], sun, rng)
@@ -93,7 +94,8 @@ def _random_layout(track: Track, rng: Generator) -> Layout:
         gaps_m = away_m + rng.uniform(0, 14, (len(places), 1))
         return tuple(map(tuple, places * (1 + gaps_m / np.linalg.norm(places, axis=1, keepdims=True))))
 
-    top_m, spots = track.points[:, 1].max(), track.points[rng.integers(len(track), size=16)]
+    top_m = track.points[:, 1].max()
+    spots = track.points[rng.integers(len(track), size=16)]
     patches = [
         (
             height_m + rng.choice([-15, 12, 25]),
@@ -145,7 +147,8 @@ def _paint_road(road: Roadway, rng: Generator) -> Roadway:
 
 
 def _plant(terrain: Terrain, layout: Layout, steepness: Floats, rng: Generator) -> Props:
-    planter, from_road_m = Planter(terrain, rng), terrain.from_road_m
+    planter = Planter(terrain, rng)
+    from_road_m = terrain.from_road_m
     for kind, stretch, offset_m in layout.markers:
         height_m, gap_m = _MARKERS_M[kind]
         for along_m in np.arange(*stretch, gap_m):

@@ -29,7 +29,9 @@ _LINES = (
     (0.747, 0.805, (102, 99, 80), -0.3),
     (0.805, 0.828, (134, 129, 90), 0.08),
 )
-_STRIPES_M, _KERB_M, _KERB_HEIGHT_M = 0.9, 1.35, 0.22
+_STRIPES_M = 0.9
+_KERB_M = 1.35
+_KERB_HEIGHT_M = 0.22
 _WALL_M, _WALL_HEIGHT_M = 2.4, 0.54
 _WATER_BELOW_ROAD_M = 0.9
 
@@ -105,7 +107,8 @@ _REAL = Layout(
 
 
 def build_lake(track: Track, light: Light, rng: Generator) -> Scene:
-    layout, sun = _REAL if track.name == LAKE.name else _random_layout(track, rng), _SUN.at(light)
+    layout = _REAL if track.name == LAKE.name else _random_layout(track, rng)
+    sun = _SUN.at(light)
     terrain = Terrain(track, sun, rng)
     # The asphalt goes on under the striped kerbs, which do not count as road.
     paved_m = track.half_width_m + _STRIPES_M * within(track.along_m, layout.striped)
@@ -226,7 +229,8 @@ def _paint_road(road: Roadway, layout: Layout, paved_by_point_m: Floats, sun: Su
 
 
 def _plant(terrain: Terrain, layout: Layout, is_dry: Flags, rng: Generator) -> Props:
-    planter, from_road_m = Planter(terrain, rng), terrain.from_road_m
+    planter = Planter(terrain, rng)
+    from_road_m = terrain.from_road_m
     for prop in layout.props:
         planter.beside_road(*prop)
     for ends_m in layout.openings:

@@ -95,7 +95,8 @@ _KINDS: dict[str, tuple[Callable[[Image, Generator], None], float]] = {
 
 class Planter:
     def __init__(self, terrain: Terrain, rng: Generator) -> None:
-        self._terrain, self._rng = terrain, rng
+        self._terrain = terrain
+        self._rng = rng
         self._rows: list[tuple[float, ...]] = []
 
     def beside_road(self, kind: str, along_m: float, offset_m: float, height_m: float) -> None:
@@ -107,7 +108,8 @@ class Planter:
 
     def scatter(self, kind: str, count: int, liking: np.ndarray, heights_m: tuple[float, float]) -> None:
         """`liking` is a map of how likely each cell is to get one."""
-        terrain, odds = self._terrain, np.cumsum(liking, dtype=float)
+        terrain = self._terrain
+        odds = np.cumsum(liking, dtype=float)
         rows, columns = np.unravel_index(np.searchsorted(odds, self._rng.uniform(0, odds[-1], count)), terrain.shape)
         for (x_m, z_m), height_m in zip(terrain.places(columns, rows), terrain.height_m[rows, columns], strict=True):
             self._add(kind, np.array([x_m, height_m, z_m]), self._rng.uniform(*heights_m))

@@ -123,7 +123,8 @@ class Terrain(HeightMap):
     cell_m = CELL_M
 
     def __init__(self, track: Track, sun: Sun, rng: np.random.Generator, overpasses: tuple[Stretch, ...] = ()) -> None:
-        self.track, self.sun = track, sun
+        self.track = track
+        self.sun = sun
         self.origin_m = track.points[:, ::2].min(axis=0) - _MARGIN_M
         columns, rows = ((np.ptp(track.points[:, ::2], axis=0) + 2 * _MARGIN_M) / CELL_M).astype(int).tolist()
         self.shape = (rows, columns)
@@ -190,10 +191,12 @@ class Terrain(HeightMap):
     def _open_sky(self, props: Props) -> Floats:
         """0 in the shadow of a prop or an overpass, at the size of the ground's picture."""
         shadow = np.zeros(np.multiply(self.shape, GROUND_PX_PER_CELL), np.uint8)
-        px_per_m, fall = GROUND_PX_PER_CELL / CELL_M, -self.sun.toward[::2] / self.sun.slope
+        px_per_m = GROUND_PX_PER_CELL / CELL_M
+        fall = -self.sun.toward[::2] / self.sun.slope
         sideways = self.sun.toward[::-2] * (1, -1)
         for kind, foot, (width_m, height_m) in zip(props.kind, props.foot, props.size_m, strict=True):
-            solid, reach_px = props.pictures[kind][..., 3], int((width_m + height_m / self.sun.slope) * px_per_m)
+            solid = props.pictures[kind][..., 3]
+            reach_px = int((width_m + height_m / self.sun.slope) * px_per_m)
             left, top = (self.cells(foot[::2]) * GROUND_PX_PER_CELL).astype(int) - reach_px
             box = shadow[max(top, 0) : top + 2 * reach_px, max(left, 0) : left + 2 * reach_px]
             across, down = sideways * width_m * px_per_m, -fall * height_m * px_per_m
@@ -209,7 +212,8 @@ class Terrain(HeightMap):
 
     def _road_sunlight(self, shade_top_m: Floats, open_sky: Floats) -> Floats:
         """The road is lit apart from the land, since it may pass over it."""
-        track, rows = self.track, 4 * len(self.track)
+        track = self.track
+        rows = 4 * len(self.track)
         along_m = (np.arange(rows) + 0.5) * track.length_m / rows
         climb = (np.roll(track.points[:, 1], -1) - np.roll(track.points[:, 1], 1)) / (2 * track.step_m)
         x_m, height_m, z_m, cos, _, minus_sin, climb = (

@@ -34,7 +34,8 @@ class _VariedGround:
     is_endless = True
 
     def __init__(self, land: Land, look: Look) -> None:
-        self._land, self._look = land, look
+        self._land = land
+        self._look = look
         self.origin_m = land.origin_m
 
     def heights_m(self, eye_height_m: float) -> Floats:

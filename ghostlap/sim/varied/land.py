@@ -43,7 +43,8 @@ class Land(HeightMap):
         self.barrier_heights_m = np.exp(rng.uniform(math.log(0.45), np.log([1, 1.3, 1.6, 3.8])))
         self.barrier_offset_m = track.theme.half_width_m + min(0.1 + rng.exponential(0.7), 3)
         self._bridge = (self._sections(10, rng) == 0) & (rng.random() < 0.7)
-        self.surface[self._bridge], self.barrier[:, self._bridge] = rng.choice(3, p=(0.25, 0.15, 0.6)), 1
+        self.surface[self._bridge] = rng.choice(3, p=(0.25, 0.15, 0.6))
+        self.barrier[:, self._bridge] = 1
 
         self.height_m = self._heights_m(rng)
         self.water_level_m = track.points[:, 1].min() - rng.uniform(0.5, 6)
@@ -72,7 +73,8 @@ class Land(HeightMap):
 
     def _road_coordinates(self) -> tuple[Floats, Floats]:
         """For each cell, how far along the nearest stretch of road it lies, and how far right of its middle."""
-        track, places = self.track, self.cells(self.track.points[:, ::2]).astype(np.float32)
+        track = self.track
+        places = self.cells(self.track.points[:, ::2]).astype(np.float32)
         columns, rows = np.rint(places).astype(int).T
         empty = np.ones((rows.max() + rows.min(), columns.max() + columns.min()), np.uint8)
         empty[rows, columns] = 0
@@ -102,7 +104,8 @@ class Land(HeightMap):
 
     def _heights_m(self, rng: Generator) -> Floats:
         """The road and its verges are level from side to side. Beyond them the land rises or falls."""
-        track, shape = self.track, self.along_m.shape
+        track = self.track
+        shape = self.along_m.shape
         relief_m = rng.choice([0.5, 2, 6, 14], p=(0.2, 0.25, 0.2, 0.35))
         rises_m = relief_m * rng.normal(0.35, 1, 12)[np.array([self._sections(12, rng) for _ in _SIDES])]
         verges_m = 0.6 + rng.exponential(rng.uniform(0.3, 3), 6)[self._both_sides(6, rng)]
@@ -118,7 +121,9 @@ class Land(HeightMap):
         return np.asarray(height_m + (cv2.blur(height_m, (7, 7)) - height_m) * np.minimum(beyond_m / 5, 1))
 
     def _place_props(self, rng: Generator) -> Floats:
-        track, edge_m, rows = self.track, self.track.theme.half_width_m, []
+        track = self.track
+        edge_m = self.track.theme.half_width_m
+        rows = []
 
         def add(kind: int, index: Indices, offset_m: Floats, height_m: Floats, aspect: float) -> None:
             place = track.points[index] + offset_m[:, None] * track.right[index]
@@ -131,7 +136,9 @@ class Land(HeightMap):
             clear_m = edge_m + 0.7 + (kind in (BUSH, BOX)) * aspect * height_m / 2
             offset_m = rng.choice(_SIDES, count) * (clear_m + rng.exponential(rng.uniform(2, 12), count))
             add(kind, rng.integers(len(track), size=count), offset_m, height_m, aspect)
-        spacing, post_m, share = rng.integers(2, 9), rng.uniform(0.7, 3), rng.uniform(-2, 8)
+        spacing = rng.integers(2, 9)
+        post_m = rng.uniform(0.7, 3)
+        share = rng.uniform(-2, 8)
         for side in _SIDES:
             outside_of_bend = widened(side * track.curvature_per_m < -0.04, 6) & (share > 2)
             index = np.flatnonzero((self._sections(10, rng) < share) | outside_of_bend)[::spacing]
@@ -167,7 +174,8 @@ class Land(HeightMap):
         for side, barrier in zip(_SIDES, self.barrier, strict=True):
             foot = (self.track.points + side * self.barrier_offset_m * self.track.right)[:, ::2]
             for style in range(1, BARRIER_STYLES):
-                top, gap = fall * self.barrier_heights_m[style], rng.choice([0, 0.6])
+                top = fall * self.barrier_heights_m[style]
+                gap = rng.choice([0, 0.6])
                 for span in spans(barrier == style):
                     fill(np.vstack([foot[span] + gap * top, foot[span][::-1] + top]), 255)
         return shadow

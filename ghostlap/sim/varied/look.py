@@ -19,7 +19,8 @@ TEXTURE_PX = 128
 # A plan is a piece of one half of the road, from its middle outward, with a material in each cell.
 PLAN_LENGTH_M, PLAN_WIDTH_M = 12.0, 28.0
 PLAN_ROWS, PLAN_COLUMNS_PER_M = 120, 25
-BARRIER_LENGTH_M, BARRIER_PX = 6.0, (32, 128)
+BARRIER_LENGTH_M = 6.0
+BARRIER_PX = (32, 128)
 _SKY_PX = (128, 512)
 _PROP_PX = 64
 
@@ -39,7 +40,8 @@ class Look:
         self.textures, self.texture_px_per_m = self._materials()
         self.plans = self._plans(world.track.theme.half_width_m)
         self.ragged_m = rng.choice([0, 0.03, 0.15])
-        self.rock_from_steepness, self.patches_from = rng.uniform(0.4, 1.6), rng.uniform(-0.5, 1.5)
+        self.rock_from_steepness = rng.uniform(0.4, 1.6)
+        self.patches_from = rng.uniform(-0.5, 1.5)
         self.stains, self.streaks = rng.uniform(0, 0.16), 0.2 * rng.random() ** 2
         self.barriers = np.vstack([self._barrier() for _ in range(land.BARRIER_STYLES)])
         self.props = [cv2.multiply(self._prop(kind), np.append(tint, 1.0)) for kind in land.PROP_KINDS]
@@ -66,7 +68,8 @@ class Look:
         return self._colour(((level, level, level),))
 
     def _texture(self, colour: Floats, roughness: float, tiled_share: float = 0.0) -> Image:
-        rng, noises = self._rng, tiling_noises()
+        rng = self._rng
+        noises = tiling_noises()
         first, second = noises[rng.integers(len(noises), size=2)]
         mix = (0.8 * first + 0.6 * np.roll(second, rng.integers(TEXTURE_PX), axis=0)) * 40 + 128
         if rng.random() < tiled_share:
@@ -100,14 +103,16 @@ class Look:
             self._texture(colour(_EARTHS if rng.random() < 0.6 else nature), 1.8, 0.05),
             self._texture(colour(((110, 150, 185), (60, 95, 110), (150, 170, 180))), 0.3),
         ]
-        sharp, px_per_m = np.vstack(textures), rng.uniform(10, 40, MATERIALS)
+        sharp = np.vstack(textures)
+        px_per_m = rng.uniform(10, 40, MATERIALS)
         px_per_m[GROUND:] = np.exp(rng.uniform(np.log(2), np.log(20), MATERIALS - GROUND))
         blurred = np.vstack([cv2.blur(texture, (7, 7)) for texture in textures])
         return np.hstack([sharp, blurred]), px_per_m.astype(np.float32)
 
     def _plans(self, half_width_m: float) -> Image:
         """One for each surface and style of edge, one below another."""
-        rng, columns = self._rng, int(PLAN_WIDTH_M * PLAN_COLUMNS_PER_M)
+        rng = self._rng
+        columns = int(PLAN_WIDTH_M * PLAN_COLUMNS_PER_M)
         plans = np.full((len(SURFACES), land.EDGE_STYLES, PLAN_ROWS, columns), GROUND, np.uint8)
 
         def paint(plan: Image, material: int, from_m: float, width_m: float, dashes: int = 1, share: float = 1) -> None:
@@ -131,9 +136,11 @@ class Look:
         line_share = rng.choice([0, 0.7, 1], p=(0.25, 0.25, 0.5))
         kerb_share = rng.uniform(-0.3, 0.7)
         sameness = rng.random()
-        inset_m, line_m = 0.6 * rng.random() ** 2, rng.uniform(0.08, 0.28)
+        inset_m = 0.6 * rng.random() ** 2
+        line_m = rng.uniform(0.08, 0.28)
         for style in range(land.EDGE_STYLES):
-            plan, edge_m = marked[:, style], half_width_m
+            plan = marked[:, style]
+            edge_m = half_width_m
             if style and sameness > 0.8:
                 plan[:] = marked[:, 0]
                 continue
@@ -163,7 +170,8 @@ class Look:
 
     def _barrier(self) -> Image:
         """A wall, a hedge, or rails on posts. The fourth channel is 0 where one can see through."""
-        rng, (height, width) = self._rng, BARRIER_PX
+        rng = self._rng
+        (height, width) = BARRIER_PX
         kind = rng.choice(["wall", "hedge", "rails"], p=(0.45, 0.1, 0.45))
         colour = self._colour(_GREENS if kind == "hedge" else _EARTHS) if rng.random() < 0.4 else self._grey(30, 230)
         picture = self._texture(colour, 0.5 if kind == "rails" else 1.3, 0.5 * (kind == "wall"))[:height]
@@ -181,7 +189,8 @@ class Look:
         return np.dstack([picture, solid.view(np.uint8)])
 
     def _prop(self, kind: int) -> Image:
-        rng, solid = self._rng, np.zeros((_PROP_PX, _PROP_PX), np.uint8)
+        rng = self._rng
+        solid = np.zeros((_PROP_PX, _PROP_PX), np.uint8)
         is_plant = kind in (land.TREE, land.OTHER_TREE) or (kind == land.BUSH and rng.random() < 0.6)
         colour = self._colour(_GREENS[:3] if is_plant else _PAINTS + _EARTHS[2:] if kind == land.POST else _EARTHS)
         picture = self._texture(colour, 1.8 if is_plant else 0.9, 0.5 * (kind == land.BOX))[:_PROP_PX, :_PROP_PX].copy()
@@ -206,7 +215,8 @@ class Look:
 
     def _sky(self, haze: Floats) -> Image:
         """All the way round, with clouds and distant hills."""
-        rng, (height, width) = self._rng, _SKY_PX
+        rng = self._rng
+        (height, width) = _SKY_PX
         slope = np.linspace(SKY_SLOPE, -SKY_SLOPE, height, dtype=np.float32)[:, None]
         zenith = self._colour(((80, 125, 200), (120, 160, 215), (170, 175, 185), (40, 50, 80)))
         clouds = cv2.resize(tiling_noises()[rng.integers(3, 6)], (width, height))
@@ -223,7 +233,8 @@ class Look:
 @cache
 def tiling_noises() -> Floats:
     """Squares of noise that join up at their edges, from fine to coarse and then streaked. Their deviation is 1."""
-    rng, waves = np.random.default_rng(0), np.fft.fftfreq(TEXTURE_PX)
+    rng = np.random.default_rng(0)
+    waves = np.fft.fftfreq(TEXTURE_PX)
     noises = []
     # How fast the short waves fade, and how much longer than wide the grain is.
     for fading, stretch in ((0, 1), (0.5, 1), (0.9, 1), (1.3, 1), (1.7, 1), (2.2, 1), (1, 8), (1, 0.2), (0.7, 1)):

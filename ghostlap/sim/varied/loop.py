@@ -44,7 +44,8 @@ def _shape(radius_m: float, rng: np.random.Generator) -> Image:
     corners = rng.integers(_MARGIN_M, _MARGIN_M + side_m, (9, 2), dtype=np.int32)
     cv2.fillConvexPoly(shape, cv2.convexHull(corners), 1)
     for _ in range(rng.integers(1, 2 + int(50 / radius_m))):
-        start, reach = rng.uniform(_MARGIN_M, _MARGIN_M + side_m, 2), rng.normal(0, 70, 2)
+        start = rng.uniform(_MARGIN_M, _MARGIN_M + side_m, 2)
+        reach = rng.normal(0, 70, 2)
         width_m = radius_m * rng.uniform(2.2, 2.8)
         sideways = width_m * np.array([-reach[1], reach[0]]) / np.linalg.norm(reach)
         for stroke in range(rng.integers(1, 5)):

@@ -1,6 +1,7 @@
 """Saving frames while the car drives."""
 
 import csv
+import math
 import queue
 import threading
 import time
@@ -12,13 +13,17 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import PREVIOUS_FOLDER, cannot_write, check_output
 from ghostlap.pilot import Command
 from ghostlap.recordings.driving_log import LOG_NAME, MODEL_STEERING_COLUMN
-from ghostlap.recordings.frame_names import stamp_for
-from ghostlap.recordings.writer import remove_rows
+from ghostlap.recordings.frame_names import stamp_for, time_in_name
+from ghostlap.recordings.recording import MAX_FRAME_GAP_S
+from ghostlap.recordings.writer import append_row, remove_rows
+from ghostlap.reports.driving import Saved
 from ghostlap.server.telemetry import Telemetry
 
 MAX_WAITING_FRAMES = 512
 # The simulator has no limit on its own rate. This is a film's.
 MAX_SAVED_FRAMES_PER_S = 60
+# About the simulator's own rate, so that a takeover weighs what as much recorded driving would.
+_CORRECTION_EVERY_S = 0.06
 _CLOSE_TIMEOUT_S = 10
 _COLUMNS = (
     "image",
@@ -58,6 +63,10 @@ class DiskQueue:
     def waiting_frames(self) -> int:
         return self._jobs.qsize()
 
+    @property
+    def saved(self) -> Saved:
+        return Saved(self.folder, self.saved_frames, self.lost_frames)
+
     def finish(self) -> None:
         """Take no more frames. Those that wait are still saved."""
         self._jobs.put(None)
@@ -79,16 +88,14 @@ class DiskQueue:
             write_frame()
         except (OSError, GhostlapError) as error:
             self._failed_frames += 1
-            self._complain(self._explain(error))
+            self._complain(cannot_write(self.folder, error) if isinstance(error, OSError) else error)
         else:
-            self.saved_frames, self._saving_problem = self.saved_frames + 1, ""
+            self.saved_frames += 1
+            self._saving_problem = ""
 
     def _work(self) -> None:
         while job := self._jobs.get():
             job()
-
-    def _explain(self, error: OSError | GhostlapError) -> GhostlapError:
-        return cannot_write(self.folder, error) if isinstance(error, OSError) else error
 
     def _complain(self, cause: object) -> None:
         self._saving_problem = f"Frames are not being saved, but the car drives on. {cause}"
@@ -110,6 +117,10 @@ class RowQueue(DiskQueue):
     @property
     def problem(self) -> str:
         return self.erase_problem or super().problem
+
+    @property
+    def saved(self) -> Saved:
+        return super().saved._replace(erase_problem=self.erase_problem)
 
     @property
     def is_erasing(self) -> bool:
@@ -142,7 +153,8 @@ class RowQueue(DiskQueue):
                 self._report(problem)
             self.erase_problem = problem
         else:
-            self._unerased_ms, self.erase_problem = [], ""
+            self._unerased_ms = []
+            self.erase_problem = ""
         self._erases_tried += 1
 
     def _remove(self, times_ms: list[int]) -> None:
@@ -229,3 +241,39 @@ class RunRecorder(DiskQueue):
             if file.tell() == 0:
                 writer.writerow(_COLUMNS)
             writer.writerow([image_name, *(f"{number:.4f}" for number in numbers), "person" if by_person else "model"])
+
+
+class CorrectionRecorder(RowQueue):
+    """The frames that a person steered from the cockpit, as a recording whose rows are marked as corrections.
+
+    The folder is made at the first takeover, and later ones are added to it.
+    """
+
+    def __init__(self, folder: Path, report: Callable[[str], None], clock_s: Callable[[], float] = time.time) -> None:
+        super().__init__(folder, report)
+        self._clock_s = clock_s
+        # Names can run ahead of the clock, so an earlier run's last may still lie in the future.
+        self._last_s = max((time_in_name(path.name) or 0 for path in folder.glob("IMG/*.jpg")), default=-math.inf)
+        self._ahead_s = 0.0
+        self._interrupted = True
+
+    def interrupt(self) -> None:
+        """The model has steered, so the next frame does not follow on from the last."""
+        self._interrupted = True
+
+    def add(self, telemetry: Telemetry, command: Command) -> int | None:
+        """Returns the time by which the frame is named, or None if it came too soon after the last."""
+        time_s = self._clock_s() + self._ahead_s
+        if self._interrupted:
+            # A pause in the names is how a recording shows a break.
+            pause_s = max(0.0, self._last_s + 1.2 * MAX_FRAME_GAP_S - time_s)
+            self._ahead_s += pause_s
+            time_s += pause_s
+            self._interrupted = False
+        if time_s - self._last_s < _CORRECTION_EVERY_S:
+            return None
+        self._last_s = time_s
+        time_ms = int(time_s * 1000)
+        row = time_ms, [telemetry.jpeg], *command, telemetry.speed_mph
+        self._later(partial(append_row, self.folder, *row, correction=True))
+        return time_ms

@@ -1,0 +1,233 @@
+"""What the three live pages say of a drive or a review, and the commands to try next. The terminal says the same."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from ghostlap.commands import command
+from ghostlap.files import free_name
+from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.pilot import Model
+from ghostlap.sim import autonomy
+from ghostlap.sim.track import JUNGLE, LAKE
+
+
+@dataclass(frozen=True)
+class Advice:
+    words: str
+    commands: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The last thing that a page shows."""
+
+    title: str
+    figures: dict[str, str] = field(default_factory=dict)
+    advice: list[Advice] = field(default_factory=list)
+    went_well: bool = True
+
+    def details(self) -> Iterator[str]:
+        """The lines that follow the title in a terminal."""
+        for label, value in self.figures.items():
+            yield f"  {label:11}{value}"
+        for advice in self.advice:
+            yield advice.words
+            yield from (f"  {each}" for each in advice.commands)
+
+
+class Trouble(StrEnum):
+    LEFT_ROAD = "The car left the road."
+    SEEMS_OFF_ROAD = "The car seems to have left the road."
+    WEAVING = "The car is weaving. Lower the speed, or the simulator's graphics."
+    WEAVING_WITH_SMOOTHING = "The car is weaving. Lower the smoothing, or the speed."
+    STUCK = "The car is stuck. Hold S in the simulator to back out, or press Esc to start again."
+    CONSTANT_STEERING = "The steering does not change with the road. Evaluate the model to find out why."
+    SLOW_MODEL = "The model is too slow for 30 frames a second. Lower the speed, or use a smaller one."
+
+
+@dataclass
+class DriveTotals:
+    frames: int = 0
+    bad_frames: int = 0
+    # Times that the built-in simulator put the car back.
+    put_back: int = 0
+    distance_m: float = 0.0
+    driven_s: float = 0.0
+    # These two are parts of `driven_s`.
+    weaving_s: float = 0.0
+    person_s: float = 0.0
+
+
+class DemoOutcome(NamedTuple):
+    passed: bool
+    last_line: str
+
+
+@dataclass
+class Demo:
+    track: str
+    has_shipped_model: bool
+    # None unless the built-in simulator has ended by itself.
+    outcome: DemoOutcome | None = None
+
+
+class Saved(NamedTuple):
+    folder: Path
+    frames: int
+    lost_frames: int
+    # Why erased frames are still on the disk.
+    erase_problem: str = ""
+
+
+def status_line(frames_per_s: float, speed_mph: float, latency_ms: dict[str, float]) -> str:
+    return f"{frames_per_s:.0f} frames/s, {speed_mph:.1f} mph, latency {_latency_text(latency_ms)}"
+
+
+def stopped_line(totals: DriveTotals) -> str:
+    bad = f", {totals.bad_frames:,} of them bad" if totals.bad_frames else ""
+    return f"Stopped after {totals.frames:,} frames{bad}."
+
+
+def drive_figures(totals: DriveTotals, takeovers: int, latency_ms: dict[str, float]) -> dict[str, str]:
+    if not totals.driven_s:
+        return {}
+    unaided = min(autonomy(takeovers + totals.put_back, totals.driven_s), 1 - totals.person_s / totals.driven_s)
+    return {
+        "Time": f"{totals.driven_s:.0f} s",
+        "Distance": f"{totals.distance_m / 1000:.2f} km",
+        "Speed": f"{totals.distance_m / totals.driven_s / MPS_PER_MPH:.1f} mph on average",
+        "Weaving": f"{totals.weaving_s / totals.driven_s:.0%} of the time",
+        "Takeovers": str(takeovers),
+        **({"Put back": str(totals.put_back)} if totals.put_back else {}),
+        "Autonomy": f"{unaided:.0%}",
+        "Latency": _latency_text(latency_ms),
+    }
+
+
+def _latency_text(latency_ms: dict[str, float]) -> str:
+    return ", ".join(f"{name} {ms:.1f} ms" for name, ms in latency_ms.items())
+
+
+def drive_ending(
+    model: Model, figures: dict[str, str], saved: list[Saved], demo: Demo | None, retraining: Advice | None
+) -> Ending:
+    advice = [*_what_was_saved(saved)]
+    outcome = demo.outcome if demo else None
+    if demo and outcome:
+        advice += _after_the_demo(model, demo, outcome.passed)
+    if retraining:
+        advice.append(retraining)
+    if outcome:
+        return Ending(outcome.last_line, figures, advice, went_well=outcome.passed)
+    return Ending("The drive has ended.", figures, advice)
+
+
+def _what_was_saved(saved: list[Saved]) -> Iterator[Advice]:
+    for each in saved:
+        if each.frames or each.lost_frames:
+            lost = f"; {each.lost_frames:,} could not be saved" if each.lost_frames else ""
+            yield Advice(f"Saved {each.frames:,} frames to {each.folder}{lost}.")
+        if each.erase_problem:
+            yield Advice(each.erase_problem)
+
+
+def _after_the_demo(model: Model, demo: Demo, passed: bool) -> Iterator[Advice]:
+    named = () if demo.has_shipped_model else model.named_as
+    if not (named or demo.has_shipped_model):
+        return
+    if passed:
+        other = LAKE.name if demo.track == JUNGLE.name else JUNGLE.name
+        yield Advice("Next, try another track:", (command("drive", *named, "--demo", "--track", other),))
+    else:
+        evaluate = command("evaluate", *model.named_as, "--track", demo.track)
+        yield Advice("To find out what went wrong:", (evaluate,))
+    if demo.has_shipped_model:
+        laps = free_name(Path("my_laps"))
+        own_model = free_name(Path("model.h5"))
+        yield Advice(
+            "To make a model of your own, drive a lap in the browser, train on it, and watch it drive:",
+            (
+                command("record", laps, "--driver", "me", "--track", demo.track),
+                command("train", laps, "-o", own_model),
+                command("drive", own_model, "--demo", "--track", demo.track),
+            ),
+        )
+
+
+def advise_retraining(model: Model, corrections: Path, demo: Demo | None) -> Advice:
+    file = model.trainable_file
+    if not (file and file.is_file()):
+        return Advice(f"To learn from your takeovers, train on {corrections} together with your laps.")
+    laps = [path for path in _laps_of(model, file) if path.resolve() != corrections.resolve()]
+    commands = []
+    if demo and demo.has_shipped_model:
+        laps = [free_name(Path("demo-laps"))]
+        commands.append(command("record", *laps, "--track", demo.track))
+    output = free_name(Path(f"{file.stem}-corrected.h5"))
+    commands.append(command("train", *(laps or [Path("YOUR_LAPS")]), corrections, "--from", file, "-o", output))
+    instead = "" if laps else ", put the folder of your laps in place of YOUR_LAPS"
+    return Advice(f"To learn from your takeovers{instead}:", tuple(commands))
+
+
+def _laps_of(model: Model, file: Path) -> list[Path]:
+    """A model knows the names of its recordings. They are looked for here and beside it. Empty unless all are found."""
+    listed = model.info and model.info.training.get("recordings")
+    names = [str(each.get("name")) for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    for folder in (Path(), file.parent):
+        # Anybody may have written the names. As paths they could lead anywhere, on Windows even to another computer.
+        with suppress(OSError):
+            entries = {entry.name: entry for entry in folder.iterdir()}
+            if all(name in entries and entries[name].is_dir() for name in names):
+                return [entries[name] for name in names]
+    return []
+
+
+class RecordedLaps(NamedTuple):
+    """What a person has recorded in the browser."""
+
+    saved: Saved
+    laps: float
+    # Of the road, in each direction.
+    road_shares: list[float]
+
+    @property
+    def is_enough(self) -> bool:
+        return max(self.road_shares) == 1 and not self.saved.lost_frames
+
+    @property
+    def what_is_missing(self) -> str:
+        least, most = sorted(self.road_shares)
+        if self.saved.lost_frames:
+            return f"{self.saved.lost_frames:,} rows could not be saved, so the laps have holes."
+        if most < 1:
+            return f"One whole lap is needed, and {math.ceil(100 * (1 - most))}% of the road is missing."
+        if self.laps < 2:
+            return "A second lap would make the model steadier."
+        return "A lap in the other direction would teach it other bends." if least < 1 else "Nothing is missing."
+
+
+def hand_ending(recorded: RecordedLaps) -> Ending:
+    saved = recorded.saved
+    if not saved.frames:
+        return Ending("Nothing was recorded.", went_well=False)
+    lost = f" {saved.lost_frames:,} could not be saved." if saved.lost_frames else ""
+    title = f"Wrote {saved.frames:,} rows to {saved.folder}, which is {recorded.laps:.2f} laps.{lost}"
+    faults = [Advice(saved.erase_problem)] if saved.erase_problem else []
+    if not recorded.is_enough:
+        faults.append(Advice(f"That is too little to train on. {recorded.what_is_missing}"))
+    review = Advice("To look at it, and cut mistakes:", (command("review", saved.folder),))
+    return Ending(title, advice=[*faults, review, advise_training(saved.folder)], went_well=not faults)
+
+
+def review_ending(recordings: Sequence[Path], cut_rows: int, kept_rows: int) -> Ending:
+    title = f"{cut_rows:,} rows are cut, and {kept_rows:,} are marked to keep."
+    return Ending(title, advice=[advise_training(*recordings)])
+
+
+def advise_training(*recordings: Path) -> Advice:
+    return Advice("To train on it:", (command("train", *recordings),))
