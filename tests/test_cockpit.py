@@ -63,7 +63,7 @@ def test_only_the_persons_steering_becomes_a_label(tmp_path):
         with SimulatorWire(server.port) as wire:
             for order, steering in enumerate([None, -0.3, -0.3, None, -0.3, None]):
                 post(server, "wheel", page="a", order=order, steering=steering)
-                assert (ask(wire, grey_jpeg()).steering == -0.3) == (steering is not None)
+                assert (ask(wire, grey_jpeg(100 + order)).steering == -0.3) == (steering is not None)
                 time.sleep(0.07)
         assert server.session.takeovers.count == 1
     corrections = load_recordings(folder)
