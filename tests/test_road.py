@@ -34,7 +34,7 @@ def recorded(folder, track, wander_m):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Renderer, "draw", draw_and_note)
-        patch.setitem(driver._WANDER_M, "smooth", wander_m)
+        patch.setitem(driver.WANDER_M, "smooth", wander_m)
         record_laps(folder, TrackSettings(track, 0.3), DriverSettings("smooth"))
     return make_survey(load_recordings(folder)), np.array(offsets_m)
 
