@@ -5,6 +5,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
+from ghostlap.api.training import train
 from ghostlap.cli import train as train_command
 from ghostlap.cli.train_options import read_train_options
 from ghostlap.pilot.compiled import CompiledModel, load_model
@@ -12,7 +13,6 @@ from ghostlap.recordings import load_recordings
 from ghostlap.road.survey import Survey, make_survey
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.track import TrackSettings
-from ghostlap.training.run import train
 
 
 def recorded(folder: Path, track: str, laps: float, driver: str, seed: int) -> Survey:

@@ -71,7 +71,8 @@ def compare_imports(models: dict[Path, str], searched_on: Recording, compared_on
         try:
             import_model(path, stated, preprocess=steps)
             outcomes["imported with the author's steps"] += 1
-            words = import_model(path, found, recording=searched_on).training["imported_from"]["preprocess"]
+            origin = import_model(path, found, recording=searched_on).imported_from
+            words = origin and origin.preprocess
         except GhostlapError as error:
             outcome, detail = "refused", str(error)
         else:

@@ -44,9 +44,9 @@ def main() -> None:
         seconds = time.perf_counter() - started_s
         replayed, driven = (score(run(model, course, Conditions(arguments.speed))) for course in (replay, track))
         recovery = measure(model, some_rows).recovery
-        assert model.info and recovery
+        assert model.info and model.info.training and recovery
         print(
-            f"{options!r}: {model.info.training['samples_seen']:,} samples in {seconds:.0f} s; "
+            f"{options!r}: {model.info.training.samples_seen:,} samples in {seconds:.0f} s; "
             f"replay {replayed.interventions} in {replayed.km:.1f} km, offset {replayed.mean_offset_m:.2f} m; "
             f"side cameras {recovery.steering:.3f}, {recovery.right_way_share:.0%} the right way; "
             f"built-in {driven.interventions}, offset {driven.mean_offset_m:.2f} m, in lane {driven.in_lane:.1%}",

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from ghostlap.errors import GhostlapError, explaining_broken_install
 
 if TYPE_CHECKING:
+    from ghostlap.api.dataset import dataset, save_model
     from ghostlap.api.evaluating import evaluate
+    from ghostlap.api.training import train
     from ghostlap.pilot import Pilot, load_model
     from ghostlap.recordings import Recording, load_recordings
     from ghostlap.server.serving import serve
-    from ghostlap.training.dataset import dataset, save_model
-    from ghostlap.training.run import train
 
 # TensorFlow reads these as it is imported, and the user's next line may be `import keras`.
 # oneDNN doubles training speed, and TensorFlow leaves it off on many processors.
@@ -38,13 +38,13 @@ __all__ = [
 _HOMES = {
     "Pilot": "pilot",
     "Recording": "recordings",
-    "dataset": "training.dataset",
+    "dataset": "api.dataset",
     "evaluate": "api.evaluating",
     "load_model": "pilot",
     "load_recordings": "recordings",
-    "save_model": "training.dataset",
+    "save_model": "api.dataset",
     "serve": "server.serving",
-    "train": "training.run",
+    "train": "api.training",
 }
 
 

@@ -29,7 +29,8 @@ class OwnFunction:
     """Calls it with the optional keywords that it takes, and turns its faults into one message."""
 
     def __init__(self, name: str, source: Source = None) -> None:
-        self.name, self._source = name, source or STARTER_FOLDER / FILES[name]
+        self.name = name
+        self._source = source or STARTER_FOLDER / FILES[name]
         self.file = Path(self._source) if isinstance(self._source, str | Path) else None
         self.title = f"{name} in {self.file.name}" if self.file else f"your {name} function"
         if self.file is None and not callable(source):
@@ -38,7 +39,9 @@ class OwnFunction:
             raise GhostlapError(
                 f"There is no {self.file}. Check its name, or get a fresh {FILES[name]}: {command('new', 'FOLDER')}"
             )
-        self.sha256 = hashlib.sha256(self.file.read_bytes()).hexdigest() if self.file else None
+        # After `from augment import augment`, the function stands for that file.
+        self.home = self.file or _usual_file_of(source, name)
+        self.sha256 = hashlib.sha256(self.home.read_bytes()).hexdigest() if self.home else None
 
     def __call__(self, *arguments: Any, **optional: Any) -> Any:
         function, keywords = self._function, {name: it for name, it in optional.items() if self.takes(name)}
@@ -85,6 +88,13 @@ class OwnFunction:
             f"{self.file or self.title}, line {lines[-1]}: {cause}. Correct this line, and try again:\n"
             f"    {linecache.getline(path, lines[-1]).strip()}"
         )
+
+
+def _usual_file_of(function: object, name: str) -> Path | None:
+    if not (inspect.isfunction(function) and function.__qualname__ == name):
+        return None
+    file = Path(function.__code__.co_filename)
+    return file if file.name == FILES[name] and file.is_file() else None
 
 
 @contextmanager

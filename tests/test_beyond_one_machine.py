@@ -8,18 +8,19 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+from ghostlap.api.training import train
 from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.model_file import load_keras
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import encode_frame
 from ghostlap.sim.wire import SimulatorWire
-from ghostlap.training.run import train
 from tests.helpers import ROOT, ask, drive_process, road_frame
 
 # Trains, and prints what it saw in the first epoch and where it ended.
 WORKER = """
 import hashlib, json, sys
-from ghostlap.training import fit, pipeline, run
+from ghostlap.training import fit, pipeline
+from ghostlap import train
 
 seen, ended, batches, real_fit = [], [], pipeline.Feed.batches, fit.fit
 
@@ -34,8 +35,8 @@ def hashed(network, *rest):
 
 pipeline.Feed.batches, fit.fit = watched, hashed
 choices = dict(optimiser="muon", batch_size=8, input_size="64x64", schedule="cosine", epochs=3)
-result = run.train(sys.argv[1], "model.h5", report=lambda _: None, **choices)
-error = result.evaluation and result.held_out_mse / result.straight_mse
+result = train(sys.argv[1], "model.h5", report=lambda _: None, **choices)
+error = result.evaluation and result.answers.mse / result.answers.straight_mse
 print(json.dumps({"seen": seen, "weights": ended[0], "error": error}))
 """
 
@@ -98,7 +99,7 @@ def test_mixed_precision_is_only_by_choice_and_is_never_saved(options, numbers, 
     )
     quick = {"arch": "accel-mlp", "learning_rate": 0.03, "batch_size": 8, "epochs": 6}
     result = train(load_recordings(settling), tmp_path / "model.h5", report=lines.append, **quick, **options)
-    assert used == [numbers] and result.held_out_mse < result.straight_mse / 3
+    assert used == [numbers] and result.answers.mse < result.answers.straight_mse / 3
     assert any(line.startswith("Device: one GPU") for line in lines)
     saved = load_keras(inspect_model(tmp_path / "model.h5"))
     assert "float16" not in saved.to_json() and np.isfinite(saved.get_weights()[0]).all()

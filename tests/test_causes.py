@@ -12,6 +12,7 @@ from ghostlap.api.evaluating import Evaluation
 from ghostlap.evaluation.causes import Trial, find_causes
 from ghostlap.evaluation.drive import Exit
 from ghostlap.evaluation.verdict import Decision, Outcome
+from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.replay import ReplayCourse
@@ -42,7 +43,11 @@ def spoilt(good, steer, trained_on=None, **training):
     """It is named, paced and described as a model file is."""
     model = load_model(lambda frame: steer(frame, good(frame)))
     frames = np.zeros(0, np.uint64) if trained_on is None else trained_on.survey.recording.fingerprint
-    return replace(model, info=replace(good.info, training=training, trained_frames=frames), named_as=("my model.h5",))
+    return replace(
+        model,
+        info=replace(good.info, training=TrainingRecord("viewpoints", **training), trained_frames=frames),
+        named_as=("my model.h5",),
+    )
 
 
 def faults(model, course, **options):
@@ -91,13 +96,18 @@ def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
 @pytest.mark.parametrize(
     ("has_learned", "training", "fault", "options"),
     [
-        (True, {"samples_seen": 900, "chosen": ["epochs"]}, "undertrained", ["--epochs", "6"]),
-        (True, {"samples_seen": 6000, "chosen": [], "is_first_try": True}, "undertrained", ["--epochs", "6"]),
-        (False, {"samples_seen": 6000, "chosen": [], "is_first_try": True}, "unlearned-road", ["-o"]),
-        (True, {"samples_seen": 15_000, "chosen": ["epochs"], "settings": {"epochs": 6}}, "places", ["--from"]),
-        (False, {"samples_seen": 60_000, "chosen": []}, "unlearned-road", ["-o"]),
-        (True, {"samples_seen": 60_000, "chosen": ["crop_top_px"]}, "places", ["--epochs", "6"]),
-        (True, {"samples_seen": 60_000, "chosen": []}, "places", ["--from", "my model.h5"]),
+        (True, {"samples_seen": 900, "differing": ["epochs"]}, "undertrained", ["--epochs", "6"]),
+        (
+            True,
+            {"samples_seen": 6000, "differing": [], "epochs": 3, "first_try_epochs": 3},
+            "undertrained",
+            ["--epochs", "6"],
+        ),
+        (False, {"samples_seen": 6000, "differing": [], "epochs": 3, "first_try_epochs": 3}, "unlearned-road", ["-o"]),
+        (True, {"samples_seen": 15_000, "differing": ["epochs"], "settings": {"epochs": 6}}, "places", ["--from"]),
+        (False, {"samples_seen": 60_000, "differing": []}, "unlearned-road", ["-o"]),
+        (True, {"samples_seen": 60_000, "differing": ["crop_top_px"]}, "places", ["--epochs", "6"]),
+        (True, {"samples_seen": 60_000, "differing": []}, "places", ["--from", "my model.h5"]),
     ],
 )
 def test_the_cure_is_never_what_the_model_has_already_had(good, bends, lake_lap, has_learned, training, fault, options):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ghostlap import train
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.catalogue import ARCHITECTURES
@@ -14,7 +15,6 @@ from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
 from ghostlap.samples.streams import Moment, stream_input
 from ghostlap.sim.wire import SimulatorWire
-from ghostlap.training import run
 from tests.helpers import NO_AUGMENTATION, ask, imagenet_weights, serving
 
 DRIVEN_ROWS = 10
@@ -26,8 +26,8 @@ def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, mon
     architecture, recording, path = ARCHITECTURES[name], load_recordings(settling), tmp_path / "model.h5"
     saved = keep_what_is_saved(monkeypatch)
     weights = architecture.backbone and imagenet_weights(architecture.backbone)
-    result = run.train(recording, path, weights=weights, **small_task(architecture))
-    assert result.held_out_mse < result.straight_mse / 3
+    result = train(recording, path, weights=weights, **small_task(architecture))
+    assert result.answers.mse < result.answers.straight_mse / 3
     assert result.page and ("<h2>Attention" in result.page_content) == ("transformer" in name)
 
     info, in_batch = result.info, answers_in_batch(saved[-1], result.info, recording)

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.public_models import HARD, agreement
+from ghostlap.api.training import train
 from ghostlap.cli import run_command
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
@@ -32,7 +33,6 @@ from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.wire import SimulatorWire
-from ghostlap.training.run import train
 from tests.by_hand import forward
 from tests.helpers import LAKE_MODEL, SHARED, ask, drive_process, needs_shared, road_frame
 
@@ -202,7 +202,7 @@ def test_an_import_can_be_retrained(theirs, lake_survey, tmp_path):
     info = train(lake_survey, tmp_path / "next.h5", model=tmp_path / "ours.h5", **settings).info
     before, after = (load_network(open_model(tmp_path / name)).get_weights()[0] for name in ("ours.h5", "next.h5"))
     assert 0 < np.abs(after - before).max() < 1e-4
-    assert (info.architecture, info.training["recipe"], info.trained_elsewhere) == ("imported", "viewpoints", True)
+    assert (info.architecture, info.training.recipe, info.trained_elsewhere) == ("imported", "viewpoints", True)
 
 
 def linear_model(path, kernel, bias=0.0, first=()):

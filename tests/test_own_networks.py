@@ -111,7 +111,7 @@ def test_what_could_not_drive_is_refused_before_the_first_epoch(build_model, mes
 def test_a_tutorials_network_gets_the_raw_frame_and_learns_in_place(laps, tmp_path):
     model = tutorial()
     result = ghostlap.train(laps, tmp_path / "model.h5", model=model, epochs=4)
-    assert result.held_out_mse < result.straight_mse / 3
+    assert result.answers.mse < result.answers.straight_mse / 3
     frames = np.float32([road_frame(-0.3), road_frame(0.3)])
     assert [ghostlap.load_model(result)(frame) for frame in frames] == pytest.approx(np.ravel(model(frames)), abs=1e-4)
     assert "data:image/png" in result._repr_html_() and "What it learned" in result._repr_html_()

@@ -77,4 +77,4 @@ def test_a_trained_model_keeps_its_normalisation(precision, laps, tmp_path):
     assert_steers(result.path, FRAMES, np.ravel(model(pictures)), within=5e-3)
     held_out = ghostlap.dataset(laps, model=model).validation
     errors = np.concatenate([np.ravel(model(given)) - np.ravel(wanted) for given, wanted in held_out])
-    assert np.mean(errors**2) == pytest.approx(result.info.training["validation_loss"], rel=0.05)
+    assert np.mean(errors**2) == pytest.approx(result.info.training.validation_loss, rel=0.05)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ghostlap.api.training import train
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.pilot import Pilot, PilotSettings, load_model
 from ghostlap.pilot.history import History
@@ -18,7 +19,6 @@ from ghostlap.samples.windows import Window, interval_for
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.wire import SimulatorWire
-from ghostlap.training.run import train
 from tests.helpers import NO_AUGMENTATION, SEQUENCE_MODEL, ask, grey_jpeg, pipeline_for, serving
 
 WINDOW = Window(("picture", "flow"), steps=4)

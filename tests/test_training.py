@@ -44,7 +44,7 @@ def test_it_leaves_only_the_model_and_plots_and_names_no_path(trained, lake_lap)
     names = {file.name for file in trained.path.parent.iterdir()}
     assert names == {"model.h5", "model.loss.png", "model.predictions.png", "model.report.html"}
     info = inspect_model(trained.path).info
-    assert (info.training["recipe"], info.training["settings"]["optimiser"]) == ("viewpoints", "muon")
+    assert (info.training.recipe, info.training.settings["optimiser"]) == ("viewpoints", "muon")
     assert len(info.bend_head) == 51 and any(info.bend_head)
     assert str(lake_lap.parent) not in info.to_json() and str(ROOT) not in info.to_json()
 
@@ -95,7 +95,7 @@ def test_it_stops_at_a_chosen_loss_and_keeps_the_earlier_outputs(tmp_path):
     path = tmp_path / "model.keras"
     for earlier in (path, path.with_suffix(".loss.png")):
         earlier.write_text("the old one")
-    assert train(laps, path, model=tiny, held_out=0.3, stop_loss=4).info.training["epochs"] == 1
+    assert train(laps, path, model=tiny, held_out=0.3, stop_loss=4).info.training.epochs == 1
     assert [kept.read_text() for kept in (tmp_path / "previous").iterdir()] == ["the old one"] * 2
 
 
@@ -110,7 +110,7 @@ def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_s
         train(lake_survey, tmp_path / "x.h5", model=trained, crop_top_px=10)
     result = train(lake_survey, tmp_path / "next.h5", model=trained, learning_rate=1e-7, held_out=0.4, **QUICK)
     assert np.allclose(weights(result.path), weights(trained.path), atol=1e-4)
-    assert result.info.training["parent"]["name"] == "model.h5"
+    assert result.info.training.parent["name"] == "model.h5"
     held_out = result.held_out.examples
     assert len(held_out) > 200 and not np.isin(held_out.fingerprint, result.info.trained_frames).any()
 
@@ -121,7 +121,7 @@ def test_retraining_in_place_resumes_after_ctrl_c(lake_survey, trained, tmp_path
     path.write_bytes(trained.path.read_bytes())
     assert train(lake_survey, path, model=path, report=fail_at("Epoch 1", KeyboardInterrupt), **QUICK).interrupted
     result = train(lake_survey, path, model=path, must_resume=True, **QUICK)
-    assert result.info.training["epochs"] == 3
+    assert result.info.training.epochs == 3
     assert not np.isin(result.held_out.examples.fingerprint, result.info.trained_frames).any()
 
 
@@ -168,7 +168,7 @@ def test_without_patience_the_last_epoch_is_kept_whatever_its_validation_loss(la
         monkeypatch.setattr(OneDevice, "check_agreement", lambda *_: None)
         monkeypatch.setitem(settings._CLASSIC_DEFAULTS, "patience", patience)
         result = train(laps, tmp_path / f"{name}.h5", model=tiny, epochs=2)
-        kept[name] = result.info.training["best_epoch"], result.answers[1]
+        kept[name] = result.info.training.best_epoch, result.answers[1]
     assert (kept["last"][0], kept["best"][0]) == (2, 1)
     assert not np.allclose(kept["last"][1], kept["best"][1])
     assert settings.resolve("viewpoints", {}, {}).patience is None

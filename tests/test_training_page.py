@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ghostlap.training.progress import progress_since, run_before, validation_id
 
 from ghostlap import train
 from ghostlap.networks.architecture import Plan
@@ -17,7 +18,6 @@ from ghostlap.reports.charts import WIDE_PX
 from ghostlap.reports.network_diagram import MOST_ROWS, blocks_of
 from ghostlap.reports.training_page import _validation_answers
 from ghostlap.training import planning
-from ghostlap.training.progress import progress_since, run_before, validation_id
 from tests.helpers import LAKE_MODEL
 from tests.reports import text_of, tiny_network
 
@@ -52,7 +52,7 @@ def test_the_page_holds_the_whole_run(trained):
         assert f'alt="{words}' in page
     text = text_of(page)
     assert trained.evaluation.verdict.headline in text and trained.progress.sentence in text
-    assert f"{trained.info.training['validation_loss']:.3g}" in text and "from held-out rows only" in text
+    assert f"{trained.info.training.validation_loss:.3g}" in text and "from held-out rows only" in text
 
 
 @pytest.mark.slow
@@ -61,7 +61,7 @@ def test_the_answers_on_the_page_are_those_of_the_validation_loss(trained, lake_
     labels, answers = _validation_answers(
         pipeline_of(lake_survey), lambda inputs: network.predict_on_batch(inputs[0]), 800
     )
-    assert np.mean((labels - answers) ** 2) == pytest.approx(trained.info.training["validation_loss"], rel=0.02)
+    assert np.mean((labels - answers) ** 2) == pytest.approx(trained.info.training.validation_loss, rel=0.02)
 
 
 @pytest.mark.slow
@@ -123,7 +123,7 @@ def test_a_failure_to_draw_costs_neither_the_model_nor_its_verdict(laps, tmp_pat
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: 1 / 0)
     lines = []
     result = train(laps, tmp_path / "model.h5", model=tiny_network, epochs=1, report=lines.append)
-    assert inspect_model(result.path).info.training["epochs"] == 1 and result.evaluation.verdict.headline
+    assert inspect_model(result.path).info.training.epochs == 1 and result.evaluation.verdict.headline
     assert (result.page, result.plots, sum("but the model is saved" in line for line in lines)) == (None, (), 2)
     assert [path.name for path in tmp_path.iterdir()] == ["model.h5"]
 

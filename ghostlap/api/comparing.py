@@ -19,7 +19,7 @@ def score_for_comparison(name: str, model: Model, parameters: int, course: Repla
         evaluation = evaluate(model, course)
         row, headline = steering_row(name, evaluation), evaluation.verdict.headline
     trained = frames_trained_on(model, course.examples)
-    training_s = model.info.training.get("seconds") if model.info else None
+    training_s = model.info.training.seconds if model.info and model.info.training else None
     row = replace(
         row,
         parameters=parameters,

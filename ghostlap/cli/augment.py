@@ -25,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    count, design = read_settings(arguments, SheetSettings).count, planning.design(**read_train_options(arguments))
+    count = read_settings(arguments, SheetSettings).count
+    design = planning.design(**read_train_options(arguments))
     check_output(arguments.output, ".png")
     pipeline = planning.preview(read_recordings(arguments), design)
     print(pipeline.recipe.summary)

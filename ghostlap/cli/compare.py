@@ -10,6 +10,7 @@ from typing import Any
 
 from ghostlap.api.comparing import score_for_comparison
 from ghostlap.api.evaluating import Evaluation
+from ghostlap.api.training import train
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.options import given_options
 from ghostlap.cli.reading import add_recordings, read_recordings
@@ -29,7 +30,6 @@ from ghostlap.reports.terminal import print_wrapped
 from ghostlap.road.survey import make_survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.planning import design
-from ghostlap.training.run import train
 from ghostlap.training.settings import TrainSettings
 from ghostlap.training.split import split_by_stretches
 

@@ -111,7 +111,8 @@ def _import(source: Path, arguments: argparse.Namespace) -> None:
         report=print,
         progress=True,
     )
-    print(f'Wrote {output}, with the preprocessing "{info.training["imported_from"]["preprocess"]}".')
+    assert info.imported_from
+    print(f'Wrote {output}, with the preprocessing "{info.imported_from.preprocess}".')
     print("Next:", command("evaluate", output, arguments.recording or "YOUR_LAPS"))
 
 

@@ -3,18 +3,17 @@ from pathlib import Path
 
 import numpy as np
 
+from ghostlap.api.evaluating import Evaluation
+from ghostlap.api.training import TrainResult, train_as_designed
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.train_options import add_train_options, read_train_options
 from ghostlap.commands import command
-from ghostlap.evaluation import Evaluation
 from ghostlap.files import check_output
 from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.reports.terminal import print_acceleration, print_evaluation, print_next_step, print_wrapped
 from ghostlap.training.planning import design
-from ghostlap.training.result import TrainResult
-from ghostlap.training.run import train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,23 +30,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = read_train_options(arguments)
     # Reading laps takes a while, so the options are checked first.
-    design(**options)
+    asked = design(weights=arguments.weights, must_resume=arguments.resume, **read_train_options(arguments))
     check_output(arguments.output, *MODEL_SUFFIXES)
-    laps = read_recordings(arguments)
-    result = train(laps, arguments.output, weights=arguments.weights, must_resume=arguments.resume, **options)
+    result = train_as_designed(asked, read_recordings(arguments), arguments.output)
     if not result.is_saved:
         print("This worker is done. The chief writes the model.")
     elif result.interrupted:
-        print("Repeat the command to go on training." + " Finished folds will train again." * bool(arguments.folds))
+        folds = " Finished folds will train again." if arguments.folds else ""
+        print(f"Repeat the command to go on training.{folds}")
     else:
         _print_scores(result)
     return EXIT_INTERRUPTED if result.interrupted else 0
 
 
 def _print_scores(result: TrainResult) -> None:
-    scores, steers = result.evaluation, result.info.window.target == "steering"
+    scores = result.evaluation
+    steers = result.info.window.steers
     if result.folds:
         _print_folds(result, result.info.data_set.steering_unit if steers else "m/s^2")
     elif isinstance(scores, Evaluation):
@@ -66,7 +65,7 @@ def _print_scores(result: TrainResult) -> None:
 
 
 def _print_folds(result: TrainResult, unit: str) -> None:
-    rmse = np.sqrt([(fold.held_out_mse, fold.straight_mse) for fold in result.folds])
+    rmse = np.sqrt([(fold.answers.mse, fold.answers.straight_mse) for fold in result.folds if fold.answers])
     print(f"\nHeld-out RMSE, in {unit}")
     for fold, (own, of_zero) in zip(result.folds, rmse, strict=True):
         print(f"  {fold.path.name:34}{own:.4f}; always answering 0, {of_zero:.4f}")

@@ -11,6 +11,7 @@ from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.open_loop import LEAST_FRAMES_TO_JUDGE, OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, score
 from ghostlap.evaluation.verdict import Outcome, is_lost
+from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.pilot import Model
 from ghostlap.sim.course import Course
 
@@ -130,11 +131,11 @@ def has_learned(model: Model, course: Course) -> bool:
 
 def has_default_training(model: Model) -> bool:
     """Whether it was trained with no option that could have weakened it, but for those that a finding advises."""
-    training = model.info.training if model.info else {}
-    harmless: tuple[str, ...] = ("seed", "held_out", *(() if training.get("is_mirrored") else ("mirror",)))
-    if isinstance(settings := training.get("settings"), dict) and settings.get("epochs") == FULL_EPOCHS:
+    training = (model.info.training if model.info else None) or TrainingRecord("")
+    harmless: tuple[str, ...] = ("seed", "held_out", *(() if training.is_mirrored else ("mirror",)))
+    if training.settings.get("epochs") == FULL_EPOCHS:
         harmless += ("epochs",)
-    return isinstance(chosen := training.get("chosen"), list) and all(name in harmless for name in chosen)
+    return training.differing is not None and all(name in harmless for name in training.differing)
 
 
 def _is_new_road(trial: Trial) -> bool:
@@ -151,14 +152,14 @@ def _harsh_conditions(trial: Trial) -> Cause | None:
 
 
 def _undertrained(trial: Trial) -> Cause | None:
-    training = trial.model.info.training if trial.model.info else {}
-    samples = training.get("samples_seen")
-    if not isinstance(samples, int) or training.get("parent"):
+    training = (trial.model.info.training if trial.model.info else None) or TrainingRecord("")
+    samples = training.samples_seen
+    if not isinstance(samples, int) or training.parent:
         return None
-    if training.get("is_first_try") is True and not training.get("interrupted"):
+    if training.is_first_try and not training.interrupted:
         is_short = has_learned(trial.model, trial.course)
         return Cause(Fault.UNDERTRAINED, samples_seen=samples, is_first_try=True) if is_short else None
-    if samples < _FEW_SAMPLES and (training.get("interrupted") or not has_default_training(trial.model)):
+    if samples < _FEW_SAMPLES and (training.interrupted or not has_default_training(trial.model)):
         return Cause(Fault.UNDERTRAINED, samples_seen=samples)
     return None
 

@@ -14,6 +14,7 @@ from ghostlap.importing.steps import FORM, Recipe, is_unchecked, stated_recipe, 
 from ghostlap.importing.their_networks import TheirNetwork, open_networks
 from ghostlap.networks.model_file import WHICH_OUTPUT, blaming
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.training_record import DecidedBy, ImportOrigin
 from ghostlap.recordings import Recording
 
 IMPORTED = "imported"
@@ -67,7 +68,8 @@ def import_model(
         remark(f"{source.name} stores no input shape. Its weights fit {', '.join(f'{h}x{w}' for h, w, _ in networks)}.")
     with blaming(source):
         network, *_ = networks.values()
-        recipe, decided_by = stated_recipe(steps, network.shape), "stated" if is_stated else "raw frame"
+        recipe = stated_recipe(steps, network.shape)
+        decided_by: DecidedBy = "stated" if is_stated else "raw frame"
         if exam and not is_stated:
             _require_output(network, recipe, _MOST_OUTPUTS_SEARCHED)
             recipe, decided_by = _decide(search(list(networks.values()), exam, recipe, progress), recipe, remark)
@@ -80,9 +82,8 @@ def import_model(
             )
         if not is_unchecked(steps) and not _check(network, recipe, exam, remark) and not (exam or is_stated):
             _refuse_if_not_raw(network, recipe)
-    origin = {"name": source.name, "sha256": file.sha256, "preprocess": str(recipe), "decided_by": decided_by}
-    training = {"imported_from": origin | {"remarks": remarks}}
-    info = ModelInfo(IMPORTED, recipe.preprocessing, training=training, trained_elsewhere=True)
+    origin = ImportOrigin(source.name, file.sha256, str(recipe), decided_by, tuple(remarks))
+    info = ModelInfo(IMPORTED, recipe.preprocessing, imported_from=origin, trained_elsewhere=True)
     with writing(output) as scratch:
         network.save(scratch, info, recipe)
     return info
@@ -95,7 +96,7 @@ def _require_output(network: TheirNetwork, recipe: Recipe, most_unstated: int = 
         raise GhostlapError(f"its outputs are numbered from 0 to {network.output_count - 1}. Mend the output step.")
 
 
-def _decide(ranking: Ranking, stated: Recipe, report: Report) -> tuple[Recipe, str]:
+def _decide(ranking: Ranking, stated: Recipe, report: Report) -> tuple[Recipe, DecidedBy]:
     """The recipe to write, and what decided it."""
     exam, winner = ranking.exam, ranking.winner
     _report_ranking(ranking, report)

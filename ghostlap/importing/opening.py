@@ -64,10 +64,11 @@ def open_model(
         return file
     imported = open_model(_cached_import(file, options, report))
     assert imported.info
-    origin = imported.info.training["imported_from"]
-    for line in origin["remarks"]:
+    origin = imported.info.imported_from
+    assert origin
+    for line in origin.remarks:
         report(line)
-    report(f'Using {path} with --preprocess "{origin["preprocess"]}".')
+    report(f'Using {path} with --preprocess "{origin.preprocess}".')
     return replace(imported, sources=file.sources)
 
 

@@ -75,12 +75,13 @@ def prepare_model(
     info = import_model(
         source, output, recording=recording, preprocess=stated, lambdas=lambdas, report=without_the_table
     )
-    origin = info.training["imported_from"]
-    if recording and origin["decided_by"] == "raw frame":
-        statement = f"searched, with no clear winner, so it keeps the raw frame: {origin['preprocess']}"
+    origin = info.imported_from
+    assert origin
+    if recording and origin.decided_by == "raw frame":
+        statement = f"searched, with no clear winner, so it keeps the raw frame: {origin.preprocess}"
         return PreparedModel(load_model(output), source, "searched", statement)
-    statement = _STATEMENTS[origin["decided_by"]].format(origin["preprocess"])
-    return PreparedModel(load_model(output), source, origin["decided_by"], statement)
+    statement = _STATEMENTS[origin.decided_by].format(origin.preprocess)
+    return PreparedModel(load_model(output), source, origin.decided_by, statement)
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ghostlap.errors import GhostlapError
+from ghostlap.networks.training_record import ImportOrigin, TrainingRecord, as_stored, from_stored
 from ghostlap.recordings.data_sets import DATA_SETS, SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import SINGLE_FRAME, Window
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _OUTPUT_UNITS = {"steering": "share of full lock (25 degrees), positive right", "acceleration": "m/s^2, forward"}
 
 
@@ -25,14 +26,15 @@ class ModelInfo:
     pace_mph: float | None = None
     # See `ghostlap.networks.bend_head`. None for a model that does not foresee bends.
     bend_head: tuple[float, ...] | None = field(default=None, repr=False)
-    # Data, settings and results. It is for people to read, and any key may be absent.
-    training: dict[str, Any] = field(default_factory=dict)
+    # None unless ghostlap trained it.
+    training: TrainingRecord | None = None
     # The `Recording.fingerprint` of every frame that this model or its parents learned from.
     trained_frames: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
     # True for an imported model and its children, which also learned from frames that are not listed.
     trained_elsewhere: bool = False
     window: Window = SINGLE_FRAME
     data_set: DataSet = SIMULATOR
+    imported_from: ImportOrigin | None = None
 
     def description(self) -> dict[str, Any]:
         height, width, _ = self.preprocessing.frame_shape
@@ -46,7 +48,7 @@ class ModelInfo:
             "trained_elsewhere": self.trained_elsewhere,
             "preprocessing": asdict(self.preprocessing),
             "pace_mph": self.pace_mph,
-            "training": self.training,
+            "training": as_stored(self.training or self.imported_from),
         }
 
     def to_json(self) -> str:
@@ -65,12 +67,15 @@ class ModelInfo:
         if saved["format_version"] == 1:
             saved |= {"trained_elsewhere": False, "window": asdict(SINGLE_FRAME), "data_set": SIMULATOR.name}
         window = saved["window"]
+        architecture = str(saved["architecture"])
+        origin = from_stored(dict(saved["training"]), saved["format_version"], architecture)
         return cls(
-            architecture=str(saved["architecture"]),
+            architecture=architecture,
             preprocessing=Preprocessing.from_saved(saved["preprocessing"]),
             pace_mph=None if saved["pace_mph"] is None else float(saved["pace_mph"]),
             bend_head=saved["bend_head"] and tuple(map(float, saved["bend_head"])),
-            training=dict(saved["training"]),
+            training=origin if isinstance(origin, TrainingRecord) else None,
+            imported_from=origin if isinstance(origin, ImportOrigin) else None,
             trained_frames=np.frombuffer(base64.b64decode(saved["trained_frames"]), "<u8"),
             trained_elsewhere=bool(saved["trained_elsewhere"]),
             window=Window(

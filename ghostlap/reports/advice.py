@@ -16,6 +16,7 @@ from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.verdict import Outcome
 from ghostlap.files import free_name, shipped_models_folder
+from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.driving_log import LOG_NAME
@@ -139,8 +140,8 @@ def _training_again(fault: Fault, assessment: Assessment) -> _Cure:
     recording = course.survey.recording
     if recording.is_correction.all():
         return _Cure("These are only corrections. Score it on a whole lap.")
-    laps, training = _named_as(recording), model.info.training if model.info else {}
-    parent = training.get("parent")
+    laps, training = _named_as(recording), (model.info.training if model.info else None) or TrainingRecord("")
+    parent = training.parent
     # A model that is retrained keeps its name. Any other keeps its file, since it may know another track.
     own = [name for name in model.named_as[:1] if Path(str(name)).suffix in (".h5", ".keras")]
     same_file = ["-o", *own] if own and Path(str(own[0])) != _USUAL_MODEL else []
@@ -149,15 +150,15 @@ def _training_again(fault: Fault, assessment: Assessment) -> _Cure:
     if not has_learned(model, course):
         step = "Train on these laps. To keep the tracks that it knows, name its earlier laps in the command too."
         return _Cure(step, command("train", *laps, "-o", free_name(_USUAL_MODEL)))
-    is_usual, is_first_try = has_default_training(model), training.get("is_first_try") is True
-    if not parent and (not is_usual or is_first_try or training.get("interrupted")):
+    is_usual, is_first_try = has_default_training(model), training.is_first_try
+    if not parent and (not is_usual or is_first_try or training.interrupted):
         step = "Train again in full, with the default settings."
         if is_first_try and not is_usual:
             step += f" To keep your network and options, add --epochs {FULL_EPOCHS} to your own command instead."
         # Laps that cannot be replayed get the classic recipe, which has a length of its own.
         in_full = ["--epochs", FULL_EPOCHS] if assessment.drive else []
         return _Cure(step, command("train", *laps, *in_full, *same_file))
-    if fault is Fault.WRONG_LANE and training.get("is_mirrored"):
+    if fault is Fault.WRONG_LANE and training.is_mirrored:
         step = "A mirror image teaches the other lane, so train without mirroring."
         return _Cure(step, command("train", *laps, "--epochs", FULL_EPOCHS, "--mirror", "off", *same_file))
     if parent or fault is Fault.WRONG_LANE or not own:

@@ -176,8 +176,7 @@ def advise_retraining(model: Model, corrections: Path, demo: Demo | None) -> Adv
 
 def _laps_of(model: Model, file: Path) -> list[Path]:
     """A model knows the names of its recordings. They are looked for here and beside it. Empty unless all are found."""
-    listed = model.info and model.info.training.get("recordings")
-    names = [str(each.get("name")) for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    names = [each.name for each in model.info.training.recordings] if model.info and model.info.training else []
     for folder in (Path(), file.parent):
         # Anybody may have written the names. As paths they could lead anywhere, on Windows even to another computer.
         with suppress(OSError):

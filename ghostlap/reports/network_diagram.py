@@ -1,7 +1,7 @@
 """A drawing of a network, with one row for each layer from the picture down to the answer."""
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +11,9 @@ from matplotlib.patches import Circle, FancyArrowPatch, Rectangle
 from ghostlap.networks.architecture import BACKBONE_ENDING
 from ghostlap.networks.guards import dicts_in
 from ghostlap.reports.charts import FAINT_COLOUR, INK_COLOUR, MODEL_COLOUR, NARROW_PX, PERSON_COLOUR, page_chart
+
+if TYPE_CHECKING:
+    import keras
 
 MOST_ROWS = 40
 _MOST_INNER_LAYERS = 24
@@ -29,21 +32,23 @@ class Block(NamedTuple):
     sources: tuple[int, ...]
 
 
-def blocks_of(network: Any) -> list[Block]:
+def blocks_of(network: "keras.Model") -> list[Block]:
     blocks: list[Block] = []
     _add_blocks(network, [], blocks)
     return _shortened(blocks)
 
 
-def _add_blocks(network: Any, input_rows: list[int], blocks: list[Block]) -> int:
+def _add_blocks(network: "keras.Model", input_rows: list[int], blocks: list[Block]) -> int:
     """Returns the row of its output. A network inside it is opened up, unless it is a backbone or very long."""
-    config, steps = network.get_config(), {step.name: step for step in network.operations}
+    config = network.get_config()
+    steps = {step.name: step for step in network.operations}
     rows = dict(zip(np.reshape(config["input_layers"], (-1, 3))[:, 0].tolist(), input_rows, strict=False))
     for entry in (entry for entry in config["layers"] if entry["name"] not in rows):
         step = steps[entry["name"]]
         # Each input of a layer is stored with the name of the layer that made it.
         given = [each["keras_history"][0] for each in dicts_in(entry["inbound_nodes"]) if "keras_history" in each]
-        sources, inner = [rows[name] for name in given], getattr(step, "layer", step)
+        sources = [rows[name] for name in given]
+        inner = getattr(step, "layer", step)
         if entry["class_name"] == "Identity":
             rows[step.name] = sources[0]
         elif _can_be_opened(inner):
@@ -57,12 +62,13 @@ def _add_blocks(network: Any, input_rows: list[int], blocks: list[Block]) -> int
     return rows[config["layers"][-1]["name"]]
 
 
-def _can_be_opened(step: Any) -> bool:
+def _can_be_opened(step: "keras.Operation") -> bool:
     return 0 < len(getattr(step, "operations", ())) <= _MOST_INNER_LAYERS and not step.name.endswith(BACKBONE_ENDING)
 
 
-def _title(step: Any) -> str:
-    kind, inner = type(step).__name__, getattr(step, "layer", step)
+def _title(step: "keras.Operation") -> str:
+    kind = type(step).__name__
+    inner = getattr(step, "layer", step)
     if hasattr(inner, "layers"):
         return f"{inner.name.replace('_', ' ')} ({len(inner.layers) - len(inner.inputs)} layers)"
     if kind == "InputLayer":
@@ -72,7 +78,8 @@ def _title(step: Any) -> str:
     words += [f"stride {max(strides)}"] if strides and max(strides) > 1 else []
     words += [f"{step.rate:g}"] if hasattr(step, "rate") else []
     activation = getattr(getattr(step, "activation", None), "__name__", "linear")
-    return ", ".join(words + [activation] * (activation != "linear"))
+    words += [activation] if activation != "linear" else []
+    return ", ".join(words)
 
 
 def _shortened(blocks: list[Block]) -> list[Block]:
@@ -118,7 +125,7 @@ def network_diagram(blocks: list[Block]) -> Figure:
 
 def _size_text(shape: tuple[int, ...]) -> str:
     if len(shape) == 1:
-        return f"{shape[0]:,} value{'s' * (shape[0] > 1)}"
+        return "1 value" if shape[0] == 1 else f"{shape[0]:,} values"
     return f" {_TIMES} ".join(map(str, shape))
 
 

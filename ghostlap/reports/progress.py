@@ -14,6 +14,7 @@ from ghostlap.evaluation.comparison import Row, fails_clearly_less, with_driving
 from ghostlap.evaluation.drive import Drive
 from ghostlap.networks.inspection import ModelFile, inspect_model
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings import Recording
 from ghostlap.reports import table
@@ -109,15 +110,15 @@ def _driven_by(before: ModelFile, evaluation: Assessment) -> Drive | None:
 
 def _losses(earlier: ModelInfo, info: ModelInfo, held_out: Recording) -> tuple[tuple[float, float] | None, str]:
     """Before and now, or else why they cannot be compared."""
-    loss = earlier.training.get("validation_loss")
-    if not isinstance(loss, float) or "validation_id" not in earlier.training:
+    before, now = (each.training or TrainingRecord("") for each in (earlier, info))
+    if before.validation_loss is None or now.validation_loss is None or before.validation_id is None:
         reason = "the earlier file does not say what its loss was measured on"
-    elif earlier.training["validation_id"] != info.training["validation_id"]:
+    elif before.validation_id != now.validation_id:
         reason = "they were measured on other frames, or against other labels"
     elif any(np.isin(held_out.fingerprint, each.trained_frames).any() for each in (earlier, info)):
         reason = "one of the models was trained on the validation frames"
     else:
-        return (loss, info.training["validation_loss"]), ""
+        return (before.validation_loss, now.validation_loss), ""
     return None, f"The validation losses are not compared, because {reason}."
 
 
@@ -126,16 +127,16 @@ def _has_lower_loss(before: float, now: float) -> bool | None:
 
 
 def _changes(earlier: ModelInfo, info: ModelInfo) -> list[str]:
-    before, now = earlier.training, info.training
-    changes = ["The earlier run was stopped before its end."] * (before.get("interrupted") is True)
+    before, now = (each.training or TrainingRecord("") for each in (earlier, info))
+    changes = ["The earlier run was stopped before its end."] * before.interrupted
     if earlier.architecture != info.architecture:
         changes.append(f"The network: {earlier.architecture} → {info.architecture}")
-    if before.get("recordings", now["recordings"]) != now["recordings"]:
+    if before.recordings and before.recordings != now.recordings:
         changes.append("The recordings are not the same.")
-    if (before.get("is_first_try") is True) != now["is_first_try"]:
-        changes.append(f"Only the {'new' if now['is_first_try'] else 'earlier'} run ended with its short first try.")
-    changes += [f"The code of {name} has changed." for name, *_ in _differences(before.get("code"), now["code"])]
-    for name, old, new in _differences(before.get("settings"), now["settings"]):
+    if before.is_first_try != now.is_first_try:
+        changes.append(f"Only the {'new' if now.is_first_try else 'earlier'} run ended with its short first try.")
+    changes += [f"The code of {name} has changed." for name, *_ in _differences(before.code, dict(now.code))]
+    for name, old, new in _differences(before.settings, dict(now.settings)):
         changes.append(f"{name}: {'default' if old is None else old} → {'default' if new is None else new}")
     surplus = len(changes) - _MOST_CHANGES
     return changes[:_MOST_CHANGES] + [f"And {surplus} more."] * (surplus > 0)

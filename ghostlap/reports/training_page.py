@@ -1,86 +1,84 @@
 """What fills the page of a training run."""
 
 import math
-from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 import cv2
 import numpy as np
 
-from ghostlap.arrays import Floats, Image
-from ghostlap.evaluation import Evaluation
+from ghostlap.arrays import Image
+from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.recordings.images import encode_frame
 from ghostlap.reports import training_plots as plots
 from ghostlap.reports.charts import at_both_widths, for_page
 from ghostlap.reports.evaluation_page import attention_png, date_text, drive_of
 from ghostlap.reports.network_diagram import blocks_of, network_diagram
 from ghostlap.reports.pages import render
-from ghostlap.training.checkpoint import EpochResult
+from ghostlap.reports.progress import Progress
+from ghostlap.reports.verdicts import Explained
 from ghostlap.training.pipeline import Pipeline
-from ghostlap.training.result import TrainResult
-from ghostlap.training.settings import VIEWPOINTS
+from ghostlap.training.run import Run
+from ghostlap.training.settings import VIEWPOINTS, TrainSettings
 
 _SAMPLES_SHOWN = 6
 # A large network is slow to answer, so fewer of its answers are drawn.
 _LARGE_FROM_WEIGHTS, _MOST_ANSWERS, _MOST_ANSWERS_IF_LARGE = 2_000_000, 800, 128
 _SAMPLE_WIDTH_PX = 400
 
-Predict = Callable[[list[Floats]], Floats]
-
 
 def page_content(
-    result: TrainResult, pipeline: Pipeline, history: list[EpochResult], network: Any, predict: Predict
+    run: Run, answers: plots.HeldOutAnswers | None, evaluation: Explained | None, progress: Progress | None
 ) -> str:
-    """`predict` answers a batch as the trained network does."""
-    info, split, evaluation = result.info, pipeline.split, result.evaluation
-    steers, weights = info.window.target == "steering", network.count_params()
-    most = _MOST_ANSWERS_IF_LARGE if weights > _LARGE_FROM_WEIGHTS else _MOST_ANSWERS
-    labels, answers = _validation_answers(pipeline, predict, most)
-    loss, kept_epoch = pipeline.settings.loss, info.training["best_epoch"]
-    validation_loss, scale = info.training["validation_loss"], info.data_set.full_lock if steers else 1.0
+    info, pipeline = run.info, run.pipeline
+    steers = info.window.steers
     return render(
         "training.html",
-        name=result.path.name,
+        name=run.path.name,
         date=date_text(datetime.now()),
         info=info,
         steers=steers,
-        interrupted=result.interrupted,
-        is_unseen=split.is_unseen,
-        is_viewpoints=pipeline.settings.recipe == VIEWPOINTS,
-        drive=drive_of(evaluation) if isinstance(evaluation, Evaluation) else None,
-        progress=result.progress,
+        interrupted=run.record.interrupted,
+        is_unseen=pipeline.split.is_unseen,
+        is_viewpoints=run.record.recipe == VIEWPOINTS,
+        drive=evaluation and drive_of(evaluation),
+        progress=progress,
         recipe=pipeline.recipe.summary.splitlines(),
         rows=_rows(pipeline),
         histograms=at_both_widths(partial(plots.balance_chart, plots.before_and_after(pipeline))) if steers else None,
-        samples=_samples(pipeline) if info.window.streams != ("state",) else [],
-        weights=f"{weights:,}",
-        diagram=for_page(network_diagram(blocks_of(network))),
-        settings=_settings(result, pipeline),
-        loss=loss.upper(),
-        loss_chart=for_page(plots.loss_chart(history, kept_epoch, loss, split.is_unseen)),
-        validation_loss=f"{validation_loss:.3g}",
-        typical_miss=f"{abs(scale) * (math.sqrt(validation_loss) if loss == 'mse' else validation_loss):.3f}",
-        miss_of_zero=f"{abs(scale) * (np.abs(labels).mean() if loss == 'mae' else np.sqrt(np.mean(labels**2))):.3f}",
-        unit=info.data_set.steering_unit if steers else "m/s²",
-        answers=f"{len(labels):,}",
-        answers_chart=for_page(plots.answers_chart(labels * scale, answers * scale)),
-        predictions_chart=evaluation and at_both_widths(partial(plots.predictions_chart, result, pipeline)),
-        attention_png=attention_png(evaluation) if isinstance(evaluation, Evaluation) else None,
+        samples=_samples(pipeline) if info.window.has_pictures else [],
+        weights=f"{run.network.count_params():,}",
+        diagram=for_page(network_diagram(blocks_of(run.network))),
+        settings=_settings(run.record, pipeline.settings),
+        loss_chart=for_page(plots.loss_chart(run)),
+        predictions_chart=answers and at_both_widths(partial(plots.predictions_chart, answers, pipeline)),
+        attention_png=evaluation and attention_png(evaluation),
+        **_what_it_learned(run),
     )
 
 
-def _validation_answers(pipeline: Pipeline, predict: Predict, most: int) -> tuple[Floats, Floats]:
-    """The labels that the validation loss is measured against, and the network's answers."""
-    feed, pairs = pipeline.validation_feed(), []
-    some = np.linspace(0, feed.size - 1, min(feed.size, max(1, most // pipeline.window.steps))).astype(int)
-    for inputs, labels in feed.batches(pipeline.settings.batch_size, pipeline.rng_for(0), some):
-        both = np.stack([labels[..., 0], predict(inputs)[..., 0]])
-        # Of a window's answers, the last is the one that drives.
-        pairs.append(both[:, :, -1] if both.ndim == 3 else both)
-    labels, answers = np.concatenate(pairs, axis=1)
-    return labels, answers
+def _what_it_learned(run: Run) -> dict[str, object]:
+    """The validation loss as a typical miss, and the answers that it was measured on."""
+    info, pipeline = run.info, run.pipeline
+    most = _MOST_ANSWERS_IF_LARGE if run.network.count_params() > _LARGE_FROM_WEIGHTS else _MOST_ANSWERS
+    feed = pipeline.validation_feed()
+    some = np.linspace(0, feed.size - 1, min(feed.size, max(1, most // info.window.steps))).astype(int)
+    labels, answers = pipeline.labels_and_answers(feed, run.predict, some)
+
+    loss = pipeline.settings.loss
+    validation_loss = run.record.validation_loss or 0.0
+    miss = math.sqrt(validation_loss) if loss == "mse" else validation_loss
+    miss_of_zero = np.abs(labels).mean() if loss == "mae" else np.sqrt(np.mean(labels**2))
+    scale, unit = (info.data_set.full_lock, info.data_set.steering_unit) if info.window.steers else (1.0, "m/s²")
+    return {
+        "loss": loss.upper(),
+        "validation_loss": f"{validation_loss:.3g}",
+        "typical_miss": f"{abs(scale) * miss:.3f}",
+        "miss_of_zero": f"{abs(scale) * miss_of_zero:.3f}",
+        "unit": unit,
+        "answers": f"{len(labels):,}",
+        "answers_chart": for_page(plots.answers_chart(labels * scale, answers * scale)),
+    }
 
 
 def _rows(pipeline: Pipeline) -> list[tuple[str, ...]]:
@@ -94,7 +92,7 @@ def _samples(pipeline: Pipeline) -> list[dict[str, bytes]]:
     pairs = []
     for sample in plots.first_samples(pipeline, _SAMPLES_SHOWN):
         steered = f", steered {sample.recorded:+z.2f}" if math.isfinite(sample.recorded) else ""
-        label = f"label {sample.label_after:+z.2f}" if pipeline.window.target == "steering" else ""
+        label = f"label {sample.label_after:+z.2f}" if pipeline.window.steers else ""
         seen = _enlarged(sample.picture, sample.label_after if label else None)
         pairs.append(
             {
@@ -114,24 +112,19 @@ def _enlarged(picture: Image, steering: float | None) -> Image:
     return large
 
 
-def _settings(result: TrainResult, pipeline: Pipeline) -> list[tuple[str, str]]:
-    training, settings = result.info.training, pipeline.settings
+def _settings(record: TrainingRecord, settings: TrainSettings) -> list[tuple[str, str]]:
+    then = "It stopped there." if record.is_first_try else "A full run followed, with a fresh learning rate."
+    edited = [code.file.name if code.file else name for name, code in record.code.items() if code.is_edited]
     rows = {
-        "Started from": training["parent"] and training["parent"]["name"],
-        "Epochs": f"{training['epochs']}, and epoch {training['best_epoch']} is saved",
-        "First try": _first_try_text(training),
-        "Samples seen": f"{training['samples_seen']:,}, in batches of {settings.batch_size}",
+        "Started from": record.parent and record.parent.name,
+        "Your own code": ", ".join(edited),
+        "Epochs": f"{record.epochs}, and epoch {record.best_epoch} is saved",
+        "First try": record.first_try_epochs and f"{record.first_try_epochs} short epochs. {then}",
+        "Samples seen": f"{record.samples_seen:,}, in batches of {settings.batch_size}",
         "Optimiser": settings.optimiser.capitalize(),
         "Learning rate": f"{settings.learning_rate:g}, schedule: {settings.schedule}",
         "Loss": settings.loss.upper(),
         "Seed": str(settings.seed),
-        "Time": training["seconds"] and f"{training['seconds']:.0f} s",
+        "Time": record.seconds and f"{record.seconds:.0f} s",
     }
-    return [(label, value) for label, value in rows.items() if value]
-
-
-def _first_try_text(training: dict[str, Any]) -> str | None:
-    if not (epochs := training["first_try_epochs"]):
-        return None
-    then = "It stopped there." if training["is_first_try"] else "A full run followed, with a fresh learning rate."
-    return f"{epochs} short epochs. {then}"
+    return [(label, str(value)) for label, value in rows.items() if value]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,10 +24,9 @@ from ghostlap.reports.charts import (
     save_chart,
 )
 from ghostlap.reports.drive_charts import steering_chart
-from ghostlap.training.checkpoint import EpochResult
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.recipe import Samples
-from ghostlap.training.result import TrainResult
+from ghostlap.training.run import Run
 
 _MOST_PICTURES_DRAWN = 10_000
 _SAMPLES_ACROSS = 3
@@ -51,25 +50,43 @@ class ShownSample(NamedTuple):
     label_after: float
 
 
-def save_plots(result: TrainResult, pipeline: Pipeline, history: list[EpochResult]) -> tuple[Path, ...]:
-    kept_epoch, loss = result.info.training["best_epoch"], pipeline.settings.loss
-    figures = {".loss.png": loss_chart(history, kept_epoch, loss, pipeline.split.is_unseen, _LOSS_PLOT_PX)}
-    if result.evaluation:
-        figures[".predictions.png"] = predictions_chart(result, pipeline, WIDE_PX)
+class HeldOutAnswers(NamedTuple):
+    """For the real frame of each held-out row, in the data set's units."""
+
+    recorded: Floats
+    labels: Floats
+    predicted: Floats
+
+    @property
+    def mse(self) -> float:
+        return float(np.nanmean((self.predicted - self.recorded) ** 2))
+
+    @property
+    def straight_mse(self) -> float:
+        """The error of always answering 0."""
+        return float(np.nanmean(self.recorded**2))
+
+
+def save_plots(run: Run, answers: HeldOutAnswers | None) -> tuple[Path, ...]:
+    figures = {".loss.png": loss_chart(run, _LOSS_PLOT_PX)}
+    if answers:
+        figures[".predictions.png"] = predictions_chart(answers, run.pipeline, WIDE_PX)
     for suffix, figure in figures.items():
-        save_chart(figure, result.path.with_suffix(suffix))
-    return tuple(map(result.path.with_suffix, figures))
+        save_chart(figure, run.path.with_suffix(suffix))
+    return tuple(map(run.path.with_suffix, figures))
 
 
-def loss_chart(
-    history: list[EpochResult], kept_epoch: int, loss: str, is_unseen: bool, width_px: int = NARROW_PX
-) -> Figure:
+def loss_chart(run: Run, width_px: int = NARROW_PX) -> Figure:
     figure, (panel,) = page_chart(width_px, 340)
-    epochs, (_, training, validation) = range(1, len(history) + 1), np.transpose(history)
+    training = [epoch.training_loss for epoch in run.record.history]
+    validation = [epoch.validation_loss for epoch in run.record.history]
+    epochs = range(1, len(training) + 1)
     panel.plot(epochs, training, ".-", color=PERSON_COLOUR, label="training")
-    panel.plot(epochs, validation, ".-", color=MODEL_COLOUR, label="validation" if is_unseen else "seen rows")
-    panel.plot(kept_epoch, validation[kept_epoch - 1], "o", color=ACCENT_COLOUR, label="saved")
-    panel.set(xlabel="epoch", ylabel=f"loss ({loss.upper()}); lower is better")
+    label = "validation" if run.pipeline.split.is_unseen else "seen rows"
+    panel.plot(epochs, validation, ".-", color=MODEL_COLOUR, label=label)
+    saved = run.record.best_epoch or len(validation)
+    panel.plot(saved, validation[saved - 1], "o", color=ACCENT_COLOUR, label="saved")
+    panel.set(xlabel="epoch", ylabel=f"loss ({run.pipeline.settings.loss.upper()}); lower is better")
     panel.set_ylim(0, 1.1 * max(*training, *validation) or 1)
     panel.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     add_legend(figure, 3)
@@ -87,35 +104,33 @@ def answers_chart(labels: Floats, answers: Floats) -> Figure:
     return figure
 
 
-def predictions_chart(result: TrainResult, pipeline: Pipeline, width_px: int) -> Figure:
-    """The answers to the held-out rows' real frames, beside the label that the recipe gives each."""
-    (recorded, predicted), recipe, data_set = result.answers, pipeline.recipe, result.info.data_set
-    steers = pipeline.window.target == "steering"
-    labels = recipe.labels(pipeline.split.validation) * data_set.full_lock if steers else recorded
-    differs = not np.allclose(labels, recorded, equal_nan=True)
+def predictions_chart(answers: HeldOutAnswers, pipeline: Pipeline, width_px: int) -> Figure:
+    held_out = pipeline.held_out.examples
+    differs = not np.allclose(answers.labels, answers.recorded, equal_nan=True)
     # A gap shows where one held-out stretch ends and the next begins.
-    gaps = np.repeat([run.start for run in result.held_out.examples.runs()[1:]], 3).astype(int)
-    recorded, labels, predicted = (
-        np.insert(each.astype(float), gaps, np.nan) for each in (recorded, labels, predicted)
-    )
-    quantity = data_set.axis_label if steers else "acceleration (m/s²)"
+    gaps = np.repeat([run.start for run in held_out.runs()[1:]], 3).astype(int)
+    recorded, labels, predicted = (np.insert(each.astype(float), gaps, np.nan) for each in answers)
+    quantity = held_out.data_set.axis_label if pipeline.window.steers else "acceleration (m/s²)"
     return steering_chart(recorded if differs else None, ("label", labels), predicted, quantity, width_px)
 
 
 def first_samples(pipeline: Pipeline, count: int) -> Iterator[ShownSample]:
-    rng, recording = pipeline.rng_for(1), pipeline.survey.recording
+    recording = pipeline.survey.recording
+    rng = pipeline.rng_for(1)
     samples = pipeline.training_samples(rng)
     for index in range(min(count, len(samples))):
         row, camera, label = samples.row[index], Camera(samples.camera[index]), samples.steering[index]
         picture, steering = pipeline.augmented(pipeline.draw(samples, index), np.nan_to_num(label), row, rng)
         pose = f"moved {samples.offset_m[index]:+z.1f} m, turned {math.degrees(samples.heading_rad[index]):+z.0f}°"
-        frame, recorded = recording.frame(row, camera), recording.steering[row]
-        yield ShownSample(row, camera, frame, recorded, pose * samples.is_moved(index), picture, label, steering)
+        pose = pose if samples.is_moved(index) else ""
+        frame = recording.frame(row, camera)
+        yield ShownSample(row, camera, frame, recording.steering[row], pose, picture, label, steering)
 
 
 def needle_px(picture: Image, steering: float) -> Floats:
     """The x of its foot and its tip, and then their y."""
-    (height, width, _), angle = picture.shape, math.radians(steering * _NEEDLE_DEG_AT_FULL_LOCK)
+    height, width, _ = picture.shape
+    angle = math.radians(steering * _NEEDLE_DEG_AT_FULL_LOCK)
     length = 0.7 * height
     return np.array([[width / 2, width / 2 + length * math.sin(angle)], [height, height - length * math.cos(angle)]])
 
@@ -145,7 +160,8 @@ def contact_sheet(pipeline: Pipeline, count: int) -> Figure:
 
 def before_and_after(pipeline: Pipeline) -> dict[str, Floats]:
     """The steering of the training rows, and the first epoch's labels."""
-    among, rng = pipeline.split.training, pipeline.rng_for(1)
+    among = pipeline.split.training
+    rng = pipeline.rng_for(1)
     table = pipeline.recipe.table(among, rng)
     return {
         "As recorded": pipeline.survey.recording.steering[among],
@@ -171,11 +187,12 @@ def balance_chart(stages: dict[str, Floats], width_px: int) -> Figure:
 
 def steering_by_stage(pipeline: Pipeline, with_augment: bool) -> dict[str, Floats]:
     """The first epoch's labels after each stage. A stage inside the user's function shows if it can be turned off."""
-    among, recipe, balance, augment = pipeline.split.training, pipeline.recipe, pipeline.balance, pipeline.augment
+    among = pipeline.split.training
+    recipe, balance, augment = pipeline.recipe, pipeline.balance, pipeline.augment
     stages = {"recorded": pipeline.survey.recording.steering[among]}
     stages |= recipe.stages(among)
 
-    def table_and_balanced(**changes: Any) -> tuple[Samples, Samples]:
+    def table_and_balanced(**changes: float) -> tuple[Samples, Samples]:
         table = recipe.table(among, rng := pipeline.rng_for(1))
         return table, pipeline.balanced(table, among, rng, **changes)
 
@@ -188,9 +205,10 @@ def steering_by_stage(pipeline: Pipeline, with_augment: bool) -> dict[str, Float
     if with_augment and len(balanced):
         # Pictures take time to draw, so a large epoch is shown by some of its samples.
         some = np.linspace(0, len(balanced) - 1, min(len(balanced), _MOST_PICTURES_DRAWN)).astype(int)
-        variants: dict[str, dict[str, Any]] = {"flip": {"shift_share": 0}} if augment.takes("shift_share") else {}
+        variants: dict[str, dict[str, float]] = {"flip": {"shift_share": 0}} if augment.takes("shift_share") else {}
         variants["augmented"] = {}
-        labels, rng = [], pipeline.rng_for(0)
+        rng = pipeline.rng_for(0)
+        labels = []
         for index in some.tolist():
             picture, label, row = pipeline.draw(balanced, index), balanced.steering[index], balanced.row[index]
             labels.append(

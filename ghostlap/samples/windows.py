@@ -34,6 +34,14 @@ class Window:
         return self.outputs[0]
 
     @property
+    def steers(self) -> bool:
+        return self.target == "steering"
+
+    @property
+    def has_pictures(self) -> bool:
+        return self.streams != ("state",)
+
+    @property
     def is_single_frame(self) -> bool:
         """Such a network takes one picture, with no axis for time, and gives the steering."""
         return (self.streams, self.steps, self.target) == (("picture",), 1, "steering")

@@ -34,6 +34,7 @@ from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
 from ghostlap.networks.inspection import MODEL_SUFFIXES
 from ghostlap.networks.model_file import save_model
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.sim.driver import ideal_steering
 from ghostlap.sim.renderer import Viewport, camera_pose, draw_scene
@@ -207,7 +208,7 @@ def train_anywhere(output: Path, steps: int = STEPS, seed: int = 0, report: Call
             minutes = (time.perf_counter() - started_s) / 60
             report(f"Step {number:,} of {steps:,}: loss {np.mean(losses):.4f}, after {minutes:.1f} minutes.")
             losses.clear()
-    training = {"recipe": "generated worlds", "seed": seed, "steps": steps, "samples_seen": steps * _BATCH}
+    training = TrainingRecord("generated worlds", settings={"seed": seed, "steps": steps}, samples_seen=steps * _BATCH)
     save_model(network, output, ModelInfo("anywhere", PREPROCESSING, PACE_MPH, bend_head_weights(learner), training))
     report(f"Wrote {output}")
 

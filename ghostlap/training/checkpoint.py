@@ -4,26 +4,24 @@ import hashlib
 import json
 import re
 import zipfile
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from ghostlap.files import replacing
+from ghostlap.networks.training_record import Epoch, SourceFile, TrainingRecord
 from ghostlap.recordings.recording import RowFlag
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.split import Split
 
+if TYPE_CHECKING:
+    import keras
+
 FORMAT_VERSION = 1
 _STOPPING = ("epochs", "patience", "stop_loss")
 _EXAMPLES_HASHED = 48
-
-
-class EpochResult(NamedTuple):
-    samples: int
-    training_loss: float
-    validation_loss: float
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Checkpoint:
     code_id: str
     # The epochs of the first try that the run began with, and the samples of each.
     first_try: tuple[int, int] | None = None
-    history: list[EpochResult] = field(default_factory=list)
+    history: list[Epoch] = field(default_factory=list)
     best_weights: list[np.ndarray] = field(default_factory=list)
     # The weights, the optimiser's moments and dropout's random state after the last epoch.
     variables: list[np.ndarray] = field(default_factory=list)
@@ -43,15 +41,20 @@ class Checkpoint:
         """Counted from 1."""
         return int(np.argmin([epoch.validation_loss for epoch in self.history])) + 1
 
-    def after(self, result: EpochResult, weights: list[np.ndarray], variables: list[np.ndarray]) -> Self:
+    def after(self, result: Epoch, weights: list[np.ndarray], variables: list[np.ndarray]) -> Self:
         later = replace(self, history=[*self.history, result], variables=[np.array(each) for each in variables])
         return replace(later, best_weights=weights) if later.best_epoch == len(later.history) else later
 
     def save(self, path: Path) -> None:
-        header = {"version": FORMAT_VERSION, "ids": [self.data_id, self.code_id], "history": self.history}
-        text = json.dumps(header | {"weights": len(self.best_weights), "first_try": self.first_try})
+        header = {
+            "version": FORMAT_VERSION,
+            "ids": [self.data_id, self.code_id],
+            "history": [astuple(epoch) for epoch in self.history],
+            "weights": len(self.best_weights),
+            "first_try": self.first_try,
+        }
         with replacing(path) as scratch:
-            np.savez(scratch, np.array(text), *self.best_weights, *self.variables)
+            np.savez(scratch, np.array(json.dumps(header)), *self.best_weights, *self.variables)
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
@@ -62,7 +65,8 @@ class Checkpoint:
             header = json.loads(str(text))
             if header["version"] != FORMAT_VERSION:
                 return None
-            (data, code), history = header["ids"], [EpochResult(*epoch) for epoch in header["history"]]
+            data, code = header["ids"]
+            history = [Epoch(*epoch) for epoch in header["history"]]
             first_try = header.get("first_try") and (int(header["first_try"][0]), int(header["first_try"][1]))
             return cls(data, code, first_try, history, arrays[: header["weights"]], arrays[header["weights"] :])
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
@@ -73,10 +77,11 @@ def checkpoint_path(model_path: Path) -> Path:
     return model_path.with_name(model_path.name + ".checkpoint.npz")
 
 
-def data_id(pipeline: Pipeline, parent: Any) -> str:
+def data_id(pipeline: Pipeline, parent: SourceFile | None) -> str:
     """The same for two runs on the same rows whose settings differ at most in when they stop."""
     recording = pipeline.survey.recording
-    digest = hashlib.sha256(json.dumps([asdict(pipeline.settings) | dict.fromkeys(_STOPPING), parent]).encode())
+    settings = asdict(pipeline.settings) | dict.fromkeys(_STOPPING)
+    digest = hashlib.sha256(json.dumps([settings, parent and {"name": parent.name, "sha256": parent.sha256}]).encode())
     cameras = [recording.has_camera(camera) for camera in range(3)]
     for values in (recording.fingerprint, recording.steering, recording.speed_mph, recording.time_s, *cameras):
         digest.update(values.tobytes())
@@ -86,11 +91,13 @@ def data_id(pipeline: Pipeline, parent: Any) -> str:
     return digest.hexdigest()
 
 
-def code_id(pipeline: Pipeline, network: Any, file_hashes: list[str | None]) -> str:
+def code_id(pipeline: Pipeline, network: "keras.Model", record: TrainingRecord) -> str:
     """Changes with the user's files, and with what their code does, since a notebook's functions have no file."""
     # Keras numbers its layers and objects, and the numbers depend on what else this process has built.
     layout = re.sub(r'_\d+_*"|"shared_object_id": \d+', '"', json.dumps(network.get_config(), default=str))
-    digest, rng = hashlib.sha256(json.dumps([layout, file_hashes]).encode()), pipeline.rng_for(0)
+    file_hashes = [code.file and code.file.sha256 for code in record.code.values()]
+    digest = hashlib.sha256(json.dumps([layout, file_hashes]).encode())
+    rng = pipeline.rng_for(0)
     # Not the run's own split, which shifts a little if Ctrl-C has replaced the model that is being retrained.
     feed = replace(pipeline, split=Split.of_all(len(pipeline.survey.recording))).training_feed(rng)
     inputs, labels = feed.batch(np.arange(min(feed.size, _EXAMPLES_HASHED)), rng)

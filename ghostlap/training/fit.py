@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from tqdm import tqdm
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.backend import keras
 from ghostlap.networks.parts import remade, split_at_frozen
-from ghostlap.training.checkpoint import Checkpoint, EpochResult
+from ghostlap.networks.training_record import Epoch
+from ghostlap.training.checkpoint import Checkpoint
 from ghostlap.training.devices import OneDevice
 from ghostlap.training.feature_cache import FeatureCache
 from ghostlap.training.muon import Muon
@@ -35,11 +37,11 @@ def fit(
     report: Callable[[str], None],
     first_try: FirstTry | None = None,
 ) -> tuple[Checkpoint, bool]:
-    """Train on from the checkpoint, and leave the weights of the `kept_epoch` in the network.
+    """Train on from the checkpoint. With patience the network is left with its best weights, and else with its last.
 
     Returns the last checkpoint, and whether Ctrl-C ended the run.
     """
-    settings, interrupted = pipeline.settings, False
+    settings = pipeline.settings
     policy = policy_for(settings.precision, network, devices)
     with devices.scope():
         # The network that is saved stays in full precision, and outside any distribution.
@@ -48,16 +50,15 @@ def fit(
         backbones, learner = split_at_frozen(working) or ([], working)
 
     with FeatureCache(backbones, learner, devices) as cache:
-        validation, first_epoch = pipeline.validation_feed(), pipeline.training_feed(pipeline.rng_for(1))
+        validation = pipeline.validation_feed()
+        first_feed = pipeline.training_feed(pipeline.rng_for(1))
         if backbones:
             report("Running the frozen backbone once over the samples. Every epoch will use these same ones.")
-            first_epoch, validation = (
-                cache.fill(feed, pipeline.rng_for(0), report) for feed in (first_epoch, validation)
-            )
+            first_feed = cache.fill(first_feed, pipeline.rng_for(0), report)
+            validation = cache.fill(validation, pipeline.rng_for(0), report)
 
-        batch_size = settings.batch_size * devices.replicas // devices.workers
-        schedule = _whole_schedule(settings, first_try, first_epoch.size, settings.batch_size * devices.replicas)
         with devices.scope():
+            schedule = whole_schedule(settings, first_try, first_feed.size, settings.batch_size * devices.replicas)
             optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule)
             optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if policy == MIXED else optimiser
             step = devices.stepper(learner, optimiser, loss_for(settings.loss, pipeline.window.outputs))
@@ -65,49 +66,45 @@ def fit(
         variables = [*learner.variables, *optimiser.variables]
         _restore(variables, checkpoint)
 
+        def run_epoch(number: int, title: str) -> Epoch:
+            rng = pipeline.rng_for(number)
+            feed = first_feed if backbones else pipeline.training_feed(rng)
+            if first_try and number <= first_try.epochs:
+                feed = feed._replace(size=min(feed.size, first_try.samples_per_epoch))
+            order = devices.share(rng.permutation(feed.size) if backbones else np.arange(feed.size))
+            batch_size = settings.batch_size * devices.replicas // devices.workers
+            total_loss = 0.0
+            with tqdm(total=len(order), desc=title, unit=" samples", leave=False, disable=None) as bar:
+                for inputs, labels in feed.batches(batch_size, devices.own_rng(rng), order):
+                    total_loss += step(inputs, labels) * len(labels)
+                    bar.update(len(labels))
+            labels, answers = pipeline.labels_and_answers(validation, partial(devices.predict, learner))
+            validation_loss = devices.mean(float(_main_loss(settings.loss, answers - labels, np)))
+            return Epoch(feed.size, total_loss / len(order), validation_loss)
+
+        short_epochs = first_try.epochs if first_try else 0
+        interrupted = False
         try:
             while not (reason := _reason_to_stop(checkpoint, settings, first_try)):
-                epoch, tried = len(checkpoint.history) + 1, first_try.epochs if first_try else 0
-                if tried and epoch == tried + 1:
+                number = len(checkpoint.history) + 1
+                if first_try and number == short_epochs + 1:
                     report("That short first try does not steer well enough on the held-out road, so training goes on.")
-                rng = pipeline.rng_for(epoch)
-                title = f"Epoch {epoch}/{tried if epoch <= tried else tried + settings.epochs}"
-                feed = first_epoch if backbones else pipeline.training_feed(rng)
-                if first_try and epoch <= tried:
-                    feed = feed._replace(size=min(feed.size, first_try.samples_per_epoch))
-                order = devices.share(rng.permutation(feed.size) if backbones else np.arange(feed.size))
-                total_loss = 0.0
-                with tqdm(total=len(order), desc=title, unit=" samples", leave=False, disable=None) as bar:
-                    for inputs, labels in feed.batches(batch_size, devices.own_rng(rng), order):
-                        total_loss += step(inputs, labels) * len(labels)
-                        bar.update(len(labels))
-
-                batches = validation.batches(settings.batch_size, rng)
-                errors = np.concatenate([devices.predict(learner, inputs) - labels for inputs, labels in batches])
-                # Of a window's answers, the last is the one that drives.
-                errors = errors[:, -1, 0] if errors.ndim == 3 else errors[:, 0]
-                result = EpochResult(
-                    feed.size, total_loss / len(order), devices.mean(float(_main_loss(settings.loss, errors, np)))
-                )
-                if not math.isfinite(result.training_loss + result.validation_loss):
-                    if epoch == 1:
+                title = f"Epoch {number}/{short_epochs if number <= short_epochs else short_epochs + settings.epochs}"
+                epoch = run_epoch(number, title)
+                if not math.isfinite(epoch.training_loss + epoch.validation_loss):
+                    if number == 1:
                         raise GhostlapError("Training diverged: the loss is not a number. Lower --learning-rate.")
                     reason = "the loss is no longer a number; lower --learning-rate"
                     break
 
-                checkpoint = checkpoint.after(result, learner.get_weights(), [each.numpy() for each in variables])
+                checkpoint = checkpoint.after(epoch, learner.get_weights(), [each.numpy() for each in variables])
                 if checkpoint_file:
                     checkpoint.save(checkpoint_file)
-                losses = f"training loss {result.training_loss:.4g}, validation loss {result.validation_loss:.4g}"
-                is_best = settings.patience and checkpoint.best_epoch == epoch
+                losses = f"training loss {epoch.training_loss:.4g}, validation loss {epoch.validation_loss:.4g}"
+                is_best = settings.patience and checkpoint.best_epoch == number
                 report(f"{title}: {losses}{', best so far' if is_best else ''}")
             report(f"Stopped: {reason}.")
-            lowest = min(each.validation_loss for each in checkpoint.history)
-            if settings.stop_loss is not None and lowest > settings.stop_loss:
-                report(
-                    f"The validation loss never reached the stop loss of {settings.stop_loss:g}. Its lowest was "
-                    f"{lowest:.4g}. Train for longer, add laps, or raise --stop-loss."
-                )
+            _report_missed_stop_loss(checkpoint, settings, report)
         except KeyboardInterrupt:
             if not checkpoint.history:
                 report("No epoch had finished, so no model was written.")
@@ -123,12 +120,16 @@ def fit(
     return checkpoint, interrupted
 
 
-def kept_epoch(checkpoint: Checkpoint, settings: TrainSettings) -> int:
-    """Without early stopping, the last. A few held-out bends can give a half-trained network the lowest loss."""
-    return checkpoint.best_epoch if settings.patience else len(checkpoint.history)
+def _report_missed_stop_loss(checkpoint: Checkpoint, settings: TrainSettings, report: Callable[[str], None]) -> None:
+    lowest = min(epoch.validation_loss for epoch in checkpoint.history)
+    if settings.stop_loss is not None and lowest > settings.stop_loss:
+        report(
+            f"The validation loss never reached the stop loss of {settings.stop_loss:g}. Its lowest was "
+            f"{lowest:.4g}. Train for longer, add laps, or raise --stop-loss."
+        )
 
 
-def _restore(variables: list[Any], checkpoint: Checkpoint) -> None:
+def _restore(variables: list[keras.Variable], checkpoint: Checkpoint) -> None:
     for variable, value in zip(variables, checkpoint.variables, strict=False):
         variable.assign(value)
 
@@ -147,7 +148,7 @@ def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings, first_try: 
     return None
 
 
-def _whole_schedule(settings: TrainSettings, first_try: FirstTry | None, epoch_size: int, batch_size: int) -> Any:
+def whole_schedule(settings: TrainSettings, first_try: FirstTry | None, epoch_size: int, batch_size: int) -> Any:
     full = schedule_for(settings, settings.epochs * math.ceil(epoch_size / batch_size))
     if first_try is None:
         return full

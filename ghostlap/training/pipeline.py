@@ -1,12 +1,13 @@
 """From a table of samples to batches: balance, draw, augment, batch."""
 
+import hashlib
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -14,13 +15,15 @@ from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M
 from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
+from ghostlap.networks.architecture import Architecture, Preset
 from ghostlap.own_code import OwnFunction
+from ghostlap.recordings import Recording
 from ghostlap.road.survey import Survey
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.recipe import Recipe, Samples
-from ghostlap.training.settings import AugmentSettings, BalanceSettings, TrainSettings
+from ghostlap.training.settings import AugmentSettings, BalanceSettings, Resolved, TrainSettings
 from ghostlap.training.split import Split
 
 _BATCHES_AHEAD = 3
@@ -31,6 +34,8 @@ _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
 
 # The value of each of the network's inputs, and the labels. A batch has the same form, with one more axis.
 Example = tuple[list[Floats], Floats]
+# A network's answers to a batch.
+Predict = Callable[[list[Floats]], Floats]
 
 
 class Feed(NamedTuple):
@@ -58,14 +63,42 @@ class Feed(NamedTuple):
 
 @dataclass(frozen=True)
 class Pipeline:
+    """For a network that steers by one picture. `sequences.py` has the other kinds."""
+
+    # Settings that this kind of network needs, and why it cannot have the viewpoints recipe.
+    preset: ClassVar[Preset] = {}
+    why_only_classic: ClassVar[str | None] = None
+
     survey: Survey
     split: Split
-    settings: TrainSettings
+    resolved: Resolved
     recipe: Recipe
     preprocessing: Preprocessing
     window: Window
     balance: OwnFunction
     augment: OwnFunction
+
+    @classmethod
+    def check(cls, recording: Recording, architecture: Architecture, given: Preset) -> None:
+        """Refuse data and options that this kind of network cannot use."""
+        if np.isnan(recording.steering).any():
+            raise GhostlapError(
+                f"There is no steering in {recording.data_set.title}. Choose an accel network with --arch."
+            )
+
+    @property
+    def settings(self) -> TrainSettings:
+        return self.resolved.settings
+
+    def has_labels_for(self, output: str) -> bool:
+        return output != "bend_ahead" or self.recipe.bend_ahead is not None
+
+    def with_outputs(self, outputs: Iterable[str]) -> Self:
+        return replace(self, window=replace(self.window, outputs=tuple(outputs)))
+
+    def driving_output(self, batch: Floats) -> Floats:
+        """Of each example's labels or answers, the one that drives."""
+        return batch[:, 0]
 
     @property
     def held_out(self) -> ReplayCourse:
@@ -84,8 +117,18 @@ class Pipeline:
         rows = np.flatnonzero(self.recipe.one_sided)
         if not len(rows):
             return False
-        picture, rng = self.preprocessing.crop_and_resize(self.survey.recording.frame(rows[0])), self.rng_for(0)
+        picture = self.preprocessing.crop_and_resize(self.survey.recording.frame(rows[0]))
+        rng = self.rng_for(0)
         return any(self.augmented(picture.copy(), 1.0, rows[0], rng)[1] < -0.5 for _ in range(20))
+
+    def labels_and_answers(self, feed: Feed, predict: Predict, which: Indices | None = None) -> tuple[Floats, Floats]:
+        """Those that drive, for each example of an unaugmented feed, or for some."""
+        pairs = [
+            (self.driving_output(labels), self.driving_output(predict(inputs)))
+            for inputs, labels in feed.batches(self.settings.batch_size, self.rng_for(0), which)
+        ]
+        labels, answers = np.concatenate(pairs, axis=1)
+        return labels, answers
 
     def rng_for(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, epoch])
@@ -106,13 +149,22 @@ class Pipeline:
             return table
         return self.balanced(table, self.split.validation, np.random.default_rng(0), trim=0) or table
 
+    @property
+    def validation_id(self) -> str:
+        """The validation losses of two runs can be compared if this is the same: frames, poses, labels and loss."""
+        samples = self.validation_samples()
+        values = np.round([samples.camera, samples.offset_m, samples.heading_rad, samples.steering], 4)
+        frames = self.survey.recording.fingerprint[samples.row]
+        kind = (self.settings.loss, self.window.target, self.window.steps)
+        return hashlib.sha256(frames.tobytes() + values.tobytes() + repr(kind).encode()).hexdigest()[:16]
+
     def training_feed(self, rng: np.random.Generator) -> Feed:
         return self._feed(self.training_samples(rng), augmented=True)
 
     def validation_feed(self) -> Feed:
         return self._feed(self.validation_samples(), augmented=False)
 
-    def balanced(self, table: Samples, among: Flags, rng: np.random.Generator, **changes: Any) -> Samples:
+    def balanced(self, table: Samples, among: Flags, rng: np.random.Generator, **changes: float) -> Samples:
         options = self.settings.values_for(BalanceSettings) | self.recipe.for_balance(table, among) | changes
         chosen = self.balance(table.steering.copy(), rng, **options)
         try:
@@ -133,7 +185,8 @@ class Pipeline:
         if not samples.is_moved(index):
             return self.preprocessing.crop_and_resize(frame)
         viewpoint = Viewpoint(samples.offset_m[index], samples.heading_rad[index], samples.pitch_rad[index])
-        under, aside_m = None, viewpoint.offset_m - CAMERA_OFFSETS_M[camera]
+        aside_m = viewpoint.offset_m - CAMERA_OFFSETS_M[camera]
+        under = None
         if abs(aside_m) > _FILL_FROM_OFFSET_M or abs(viewpoint.heading_rad) > _FILL_FROM_HEADING_RAD:
             under = self._drawn_from_earlier(row, viewpoint)
         view = self._synthesiser.draw(frame, camera, self.survey.plane(row), viewpoint, under)
@@ -153,10 +206,9 @@ class Pipeline:
         return self._synthesiser.draw(self._frame(row, int(camera)), camera, self.survey.plane(row), viewpoint)
 
     def augmented(
-        self, picture: Image, steering: float, row: int, rng: np.random.Generator, **changes: Any
+        self, picture: Image, steering: float, row: int, rng: np.random.Generator, **changes: float
     ) -> tuple[Image, float]:
-        options = self._augment_options | changes
-        result = self.augment(picture, float(steering), rng, **self.recipe.for_augment(row) | options)
+        result = self.augment(picture, float(steering), rng, **self._augment_keywords(row) | changes)
         try:
             changed, steering = np.asarray(result[0]), float(result[1])
         except (TypeError, ValueError, LookupError):
@@ -176,7 +228,8 @@ class Pipeline:
 
     def _feed(self, samples: Samples, augmented: bool) -> Feed:
         def example(index: int, rng: np.random.Generator) -> Example:
-            row, picture, steering = samples.row[index], self.draw(samples, index), samples.steering[index]
+            row, steering = samples.row[index], samples.steering[index]
+            picture = self.draw(samples, index)
             if augmented:
                 picture, steering = self.augmented(picture, steering, row, rng)
             labels = (steering, self._bend_ahead[row])[: len(self.window.outputs)]
@@ -184,13 +237,19 @@ class Pipeline:
 
         return Feed(len(samples), example)
 
+    def _augment_keywords(self, row: int) -> dict[str, float]:
+        """The user's options win over the recipe's values, but a row that it leaves unmirrored stays so."""
+        from_recipe = self.recipe.for_augment(row)
+        unmirrored = {"flip_chance": 0.0} if from_recipe.get("flip_chance") == 0 else {}
+        return from_recipe | self._augment_options | unmirrored
+
     @cached_property
     def _bend_ahead(self) -> Floats:
         known = self.recipe.bend_ahead
         return np.full(len(self.survey.recording), np.nan) if known is None else known
 
     @cached_property
-    def _augment_options(self) -> dict[str, Any]:
+    def _augment_options(self) -> dict[str, float]:
         options = self.settings.values_for(AugmentSettings)
         if (share := options.pop("flip_share", None)) is not None:
             options["flip_chance"] = share / (1 + share)

@@ -1,22 +1,26 @@
-"""Everything that is decided before training: the network, the recipe, the settings and the pictures."""
+"""Everything that is decided before training.
+
+`design` checks what the user asked for. With the laps, `plan_pipeline` then chooses the recipe, the settings and the
+pictures, and `make_network` builds the network for them.
+"""
 
 import os
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
+from ghostlap.importing import open_model
 from ghostlap.networks import adopting, imagenet
 from ghostlap.networks.architecture import Architecture, Plan, Preset
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
-from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile, inspect_model
+from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.papers import ACCELERATION
 from ghostlap.own_code import OwnFunction, Source
 from ghostlap.pilot import load_model
 from ghostlap.recordings import Recording, load_recordings
@@ -24,20 +28,27 @@ from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.road.route import CONTRADICTED
 from ghostlap.road.survey import Survey, make_survey
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
-from ghostlap.samples.windows import Window, interval_for
+from ghostlap.samples.windows import interval_for
 from ghostlap.settings import option_name
 from ghostlap.training import settings as options
 from ghostlap.training.classic import Classic
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.recipe import FirstTry, Recipe
-from ghostlap.training.retraining import retraining_preset, settings_of
-from ghostlap.training.sequences import SequencePipeline
+from ghostlap.training.sequences import pipeline_class
 from ghostlap.training.settings import CLASSIC, VIEWPOINTS, TrainSettings
 from ghostlap.training.split import Split, split_by_stretches
 from ghostlap.training.viewpoints import Viewpoints, why_no_viewpoints
 
-# What `load_recordings` takes or gives, or a recording that has been surveyed.
-Laps = Any
+if TYPE_CHECKING:
+    import keras
+
+AnyPath = str | os.PathLike[str]
+Laps = AnyPath | Iterable[AnyPath] | Recording | Survey
+# A `build_model` function or its file, a Keras model, a network's name, a model file to retrain, or None for model.py.
+Network: TypeAlias = "Callable[..., object] | keras.Model | AnyPath | None"
+
+# The architecture's name for a network that came from a program, and not from a file.
+YOUR_OWN = "your own"
 # Whoever chooses one of these has said how long to train, or how that is to be measured.
 _OWN_LENGTH = {"epochs", "samples_per_epoch", "patience", "stop_loss", "schedule", "loss", "folds", "held_out"}
 # Epochs differ a little in size, and a first try that is nearly as long as the full run saves nothing.
@@ -49,56 +60,126 @@ class Design:
     """What the user asked for. Making it reads no laps and starts no Keras, so that mistakes are found at once."""
 
     architecture: Architecture
-    # The network comes from one of these, or else from the architecture.
-    build_model: OwnFunction | None
-    parent: ModelFile | None
     augment: OwnFunction
     balance: OwnFunction
-    given: dict[str, Any]
-    # How the parent was trained, where nothing else is given.
-    of_parent: Preset = field(default_factory=dict)
+    # The settings that the user gave.
+    given: Preset
+    # The network comes from one of these, or else from the architecture.
+    build_model: OwnFunction | None = None
+    parent: ModelFile | None = None
+    # The user's Keras model, which `build_model` returns and which is trained in place.
+    keras_model: "keras.Model | None" = None
+    # Where ImageNet's weights are, if not online.
+    weights: Path | None = None
+    must_resume: bool = False
     # With no short first try.
     in_full: bool = False
+    # When to stop, for the last run of a cross-validation.
+    stopping: Preset = field(default_factory=dict)
 
     @property
     def parent_info(self) -> ModelInfo | None:
         return self.parent.info if self.parent else None
 
+    @property
+    def inherited(self) -> Preset:
+        """How the parent was trained, where nothing else is given."""
+        return options.inherited_from(self.parent_info.training, self.given) if self.parent_info else {}
 
-def is_keras_model(model: Any) -> bool:
-    return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)
 
-
-def design(model: Any = None, augment: Source = None, balance: Source = None, **given: Any) -> Design:
-    """`model` is a `build_model` function or its file, a Keras model, a network's name, or a model file to retrain."""
-    given = {name: value for name, value in given.items() if value is not None}
-    source = given.get("arch", DEFAULT_ARCHITECTURE) if model is None else model
+def design(
+    model: Network = None,
+    augment: Source = None,
+    balance: Source = None,
+    *,
+    weights: AnyPath | None = None,
+    must_resume: bool = False,
+    in_full: bool = False,
+    **settings: Any,
+) -> Design:
+    given = {name: value for name, value in settings.items() if value is not None}
+    network = given.get("arch", DEFAULT_ARCHITECTURE) if model is None else model
     if "arch" in given:
         given["arch"] = Path(given["arch"]).name
     options.check(given)
-    architecture, build_model, parent = ARCHITECTURES[DEFAULT_ARCHITECTURE], None, None
-    if isinstance(source, str) and source in ARCHITECTURES:
-        architecture = ARCHITECTURES[source]
-        build_model = OwnFunction("build_model") if source == DEFAULT_ARCHITECTURE else None
-    elif not isinstance(source, str | os.PathLike):
-        build_model = OwnFunction("build_model", (lambda _: source) if is_keras_model(source) else source)
-        architecture = replace(architecture, name="your own")
-    elif (path := Path(source)).suffix == ".py":
-        build_model = OwnFunction("build_model", path)
-        architecture = architecture if path.name == "model.py" else replace(architecture, name=path.name)
-    elif model is not None and (path.suffix in MODEL_SUFFIXES or path.is_file()):
-        parent, architecture = _parent(path, given)
-    else:
-        raise GhostlapError(f"{source} is neither a network's name nor a .py file. See: {command('model', '--list')}")
-    if not parent and not architecture.backbone and given.get("backbone") == "trained":
+    usual = Design(
+        ARCHITECTURES[DEFAULT_ARCHITECTURE],
+        OwnFunction("augment", augment),
+        OwnFunction("balance", balance),
+        given,
+        weights=Path(weights) if weights else None,
+        must_resume=must_resume,
+        in_full=in_full,
+    )
+    asked = _with_network(usual, network, may_be_parent=model is not None)
+    _refuse_unused_options(asked)
+    return asked
+
+
+def _with_network(usual: Design, network: Network, may_be_parent: bool) -> Design:
+    own = replace(usual.architecture, name=YOUR_OWN)
+    if "keras" in sys.modules and isinstance(network, sys.modules["keras"].Model):
+        build_model = OwnFunction("build_model", lambda _: network)
+        return replace(usual, architecture=own, build_model=build_model, keras_model=network)
+    if not isinstance(network, str | os.PathLike):
+        return replace(usual, architecture=own, build_model=OwnFunction("build_model", network))
+    if network == DEFAULT_ARCHITECTURE:
+        return replace(usual, build_model=OwnFunction("build_model"))
+    if isinstance(network, str) and network in ARCHITECTURES:
+        return replace(usual, architecture=ARCHITECTURES[network])
+    path = Path(network)
+    if path.suffix == ".py":
+        architecture = usual.architecture if path.name == "model.py" else replace(own, name=path.name)
+        return replace(usual, architecture=architecture, build_model=OwnFunction("build_model", path))
+    if may_be_parent and (path.suffix in MODEL_SUFFIXES or path.is_file()):
+        return _with_parent(usual, path)
+    raise GhostlapError(f"{network} is neither a network's name nor a .py file. See: {command('model', '--list')}")
+
+
+def _with_parent(usual: Design, path: Path) -> Design:
+    parent = open_model(path, for_training=True)
+    info = parent.info
+    assert info
+    asked = TrainSettings(**usual.given)
+    if "arch" in usual.given and asked.arch != info.architecture:
+        raise GhostlapError(f"{path} is a {info.architecture}, not a {asked.arch}. Drop --arch, or drop --from.")
+    if (asked.backbone, asked.preset) != (TrainSettings.backbone, TrainSettings.preset):
+        raise GhostlapError(f"--from keeps the network of {path} as it is. Drop --backbone and --preset.")
+    # An imported network is in no catalogue, and trains as the default one does.
+    architecture = ARCHITECTURES.get(info.architecture, usual.architecture)
+    architecture = replace(architecture, name=info.architecture, backbone=None, window=info.window)
+    if preprocessing_for(architecture, asked, info.preprocessing) != info.preprocessing:
+        raise GhostlapError(f"{path} learned with another crop, size or colour space. Drop those options, or --from.")
+    retraining = replace(usual, architecture=architecture, parent=parent)
+    try:
+        TrainSettings(**retraining.inherited)
+    except GhostlapError as error:
+        raise GhostlapError(f"A setting in {path} cannot be kept, so give it yourself. {error}") from error
+    return retraining
+
+
+def _refuse_unused_options(design: Design) -> None:
+    architecture, given = design.architecture, design.given
+    if not architecture.backbone and given.get("backbone") == "trained":
         raise GhostlapError(f"{architecture.name} has no ImageNet layers. Drop --backbone, or choose another --arch.")
+    if not architecture.backbone and design.weights:
+        raise GhostlapError("This run loads no ImageNet weights. Drop --weights, or choose another --arch.")
     if architecture.backbone and given.get("colour", IMAGENET["colour"]) != IMAGENET["colour"]:
         raise GhostlapError(f"{architecture.name} has ImageNet weights, which need RGB. Drop --colour.")
+    if "folds" in given and (design.parent or design.must_resume or "held_out" in given or design.keras_model):
+        raise GhostlapError("--folds builds each model afresh, on its own split. Drop --from, --resume and --held-out.")
     options.preset_for(architecture, given.get("preset", options.DEFAULT_PRESET), SIMULATOR)
-    own = OwnFunction("augment", augment), OwnFunction("balance", balance)
-    for function, group in zip(own, (options.AugmentSettings, options.BalanceSettings), strict=True):
-        _require_keywords(function, options.names_in(group) & given.keys())
-    return Design(architecture, build_model, parent, *own, given, settings_of(parent, given) if parent else {})
+    _require_keywords(design.augment, options.names_in(options.AugmentSettings) & given.keys())
+    _require_keywords(design.balance, options.names_in(options.BalanceSettings) & given.keys())
+
+
+def _require_keywords(function: OwnFunction, names: set[str]) -> None:
+    for name in sorted(names):
+        if not function.takes(keyword := "flip_chance" if name == "flip_share" else name):
+            raise GhostlapError(
+                f"{option_name(name, None)} would do nothing, because {function.title} has no parameter {keyword}. "
+                "Add it to the function, or drop the option."
+            )
 
 
 def survey_of(laps: Laps, report: Callable[[str], None] = print) -> Survey:
@@ -109,14 +190,13 @@ def survey_of(laps: Laps, report: Callable[[str], None] = print) -> Survey:
 
 
 def usual_split(recording: Recording, design: Design) -> Split:
-    parent = design.parent_info
     if recording.is_correction.all():
         raise GhostlapError(
             "These are only corrections, and a model that learns them alone forgets the rest of the road. "
             "Name the laps that it first learned from as well."
         )
-    share = (design.of_parent | design.given).get("held_out", TrainSettings.held_out)
-    return split_by_stretches(recording, share, parent.trained_frames if parent else None)
+    share = (design.inherited | design.given).get("held_out", TrainSettings.held_out)
+    return split_by_stretches(recording, share, design.parent_info.trained_frames if design.parent_info else None)
 
 
 def preview(recording: Recording, design: Design) -> Pipeline:
@@ -129,47 +209,90 @@ def preview(recording: Recording, design: Design) -> Pipeline:
 
 
 def plan_pipeline(survey: Survey, split: Split, design: Design) -> Pipeline:
-    recording, architecture, parent, given = survey.recording, design.architecture, design.parent_info, design.given
-    window = parent.window if parent else replace(architecture.window, interval_s=interval_for(recording))
-    _check_data(recording, design, window)
-    preset, parents_recipe = _preset(design, recording, window), design.of_parent.get("recipe")
-    wanted = options.wanted_recipe(given, {} if parents_recipe else preset)
-    obstacle = _why_no_viewpoints(survey, split, window)
-    if obstacle and wanted == VIEWPOINTS:
-        raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {obstacle} Or use --recipe {CLASSIC}.")
-    if obstacle and not wanted and parent and (parent.bend_head or "bend_ahead" in parent.window.outputs):
+    recording, parent, given = survey.recording, design.parent_info, design.given
+    if parent and parent.data_set != recording.data_set:
         raise GhostlapError(
-            f"These laps alone would spoil the model, because {obstacle} Name the laps that it learned from as well."
+            f"That model learned from {parent.data_set.title}, not {recording.data_set.title}. Drop --from."
         )
-    name = CLASSIC if obstacle else wanted or parents_recipe or VIEWPOINTS
-    settings = options.resolve(name, retraining_preset(name, preset, design.of_parent) if parent else preset, given)
+    window = parent.window if parent else replace(design.architecture.window, interval_s=interval_for(recording))
+    kind = pipeline_class(window)
+    kind.check(recording, design.architecture, given)
 
-    if not wanted and settings.recipe == CLASSIC and survey.doubts:
-        # Nobody asked for the recorded steering, and the images say that some of it is wrong.
-        split = Split(*(rows & ~survey.left_out[CONTRADICTED] for rows in split))
-        if not (split.training.any() and split.validation.any()):
-            raise GhostlapError(
-                f"This steering cannot be learned: {survey.doubts[0]} To trust it, use --recipe classic."
-            )
+    preset = options.preset_for(design.architecture, given.get("preset", options.DEFAULT_PRESET), recording.data_set)
+    obstacle = kind.why_only_classic or why_no_viewpoints(survey, split)
+    wanted = options.wanted_recipe(given) or (None if design.inherited else preset.get("recipe"))
+    if obstacle:
+        _refuse_classic_instead(obstacle, wanted, parent)
+    resolved = options.resolve(
+        recipe=CLASSIC if obstacle else wanted or design.inherited.get("recipe", VIEWPOINTS),
+        usual_recipe=CLASSIC if obstacle else VIEWPOINTS,
+        preset=preset | kind.preset,
+        inherited=design.inherited if parent else None,
+        given=given | design.stopping,
+    )
+    settings = resolved.settings
 
     recipe: Recipe
     if settings.recipe == VIEWPOINTS:
         recipe = Viewpoints(survey, settings)
-    elif recording.data_set != SIMULATOR or window.target != "steering":
-        recipe = Classic(recording, settings, f"Recipe: {CLASSIC}, on the recorded {window.target}.")
+        _refuse_idle_options(recipe, given)
     else:
-        ending = f", because {obstacle}" if obstacle and not wanted else "."
-        recipe = Classic(recording, settings, f"Recipe: {CLASSIC}{ending}")
+        split = split if wanted else _without_contradicted_steering(split, survey)
+        if recording.data_set != SIMULATOR or kind.why_only_classic:
+            remark = f", on the recorded {window.target}."
+        else:
+            remark = f", because {obstacle}" if obstacle and not wanted else "."
+        recipe = Classic(recording, settings, f"Recipe: {CLASSIC}{remark}")
 
     if parent:
         # Training pictures are drawn by one warp, with no blur, and the model learns them so.
         preprocessing = replace(parent.preprocessing, blur_px=1, by_area=False, colour_first=False)
     else:
         usual = recipe.pictures(Preprocessing.for_data(recording.data_set))
-        preprocessing = preprocessing_for(architecture, settings, usual)
-        window = replace(window, outputs=tuple(each for each in window.outputs if is_labelled(each, recording, recipe)))
-    kind = Pipeline if window.is_single_frame else SequencePipeline
-    return kind(survey, split, settings, recipe, preprocessing, window, design.balance, design.augment)
+        preprocessing = preprocessing_for(design.architecture, settings, usual)
+    pipeline = kind(survey, split, resolved, recipe, preprocessing, window, design.balance, design.augment)
+    # A new network gets only the outputs that these samples have labels for.
+    return pipeline if parent else pipeline.with_outputs(filter(pipeline.has_labels_for, window.outputs))
+
+
+def _refuse_classic_instead(obstacle: str, wanted: str | None, parent: ModelInfo | None) -> None:
+    if wanted == VIEWPOINTS:
+        raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {obstacle} Or use --recipe {CLASSIC}.")
+    if not wanted and parent and (parent.bend_head or "bend_ahead" in parent.window.outputs):
+        raise GhostlapError(
+            f"These laps alone would spoil the model, because {obstacle} Name the laps that it learned from as well."
+        )
+
+
+def _refuse_idle_options(viewpoints: Recipe, given: Preset) -> None:
+    if given.get("flip_share") and not viewpoints.mirrors_any:
+        raise GhostlapError(
+            f"--flip-share would do nothing, because the {VIEWPOINTS} recipe does not mirror these laps. "
+            f"Add --recipe {CLASSIC}, or --mirror on."
+        )
+    if "zero_drop" in given and "recipe" not in given:
+        raise GhostlapError(
+            f"--zero-drop would do almost nothing, because the {VIEWPOINTS} recipe's labels are hardly ever zero. "
+            f"Add --recipe {CLASSIC}. To pass it to balance.py all the same, add --recipe {VIEWPOINTS}."
+        )
+
+
+def _without_contradicted_steering(split: Split, survey: Survey) -> Split:
+    """For a run that did not ask for the recorded steering, where the images say that some of it is wrong."""
+    if not survey.doubts:
+        return split
+    split = Split(*(rows & ~survey.left_out[CONTRADICTED] for rows in split))
+    if not (split.training.any() and split.validation.any()):
+        raise GhostlapError(f"This steering cannot be learned: {survey.doubts[0]} To trust it, use --recipe classic.")
+    return split
+
+
+def preprocessing_for(architecture: Architecture, settings: TrainSettings, usual: Preprocessing) -> Preprocessing:
+    changes = settings.values_for(options.PictureSettings)
+    changes |= IMAGENET if architecture.backbone else {}
+    if changes.pop("input_size", None) and settings.input_px:
+        changes["height_px"], changes["width_px"] = settings.input_px
+    return replace(usual, **changes)
 
 
 def first_try_for(design: Design, pipeline: Pipeline) -> FirstTry | None:
@@ -183,51 +306,20 @@ def first_try_for(design: Design, pipeline: Pipeline) -> FirstTry | None:
     return first_try
 
 
-def kept_options(design: Design, pipeline: Pipeline) -> dict[str, str]:
-    """The settings that this run has only because its parent had them. Each is written as an option."""
-    if not design.of_parent:
-        return {}
-    settings, preset = pipeline.settings, _preset(design, pipeline.survey.recording, pipeline.window)
-    assert settings.recipe
-    usual = options.resolve(settings.recipe, retraining_preset(settings.recipe, preset, {}), design.given)
-    if design.of_parent["recipe"] == CLASSIC and not options.wanted_recipe(design.given, {}):
-        usual = replace(usual, recipe=None)
-    return {
-        spec.name: f"{option_name(spec.name, spec.metadata['flag'])} {getattr(settings, spec.name)}"
-        for spec in fields(settings)
-        if getattr(settings, spec.name) != getattr(usual, spec.name)
-    }
-
-
-def _preset(design: Design, recording: Recording, window: Window) -> Preset:
-    name = design.given.get("preset", options.DEFAULT_PRESET)
-    preset = options.preset_for(design.architecture, name, recording.data_set)
-    return preset if window.target == "steering" else preset | ACCELERATION
-
-
-def preprocessing_for(architecture: Architecture, settings: TrainSettings, usual: Preprocessing) -> Preprocessing:
-    changes = settings.values_for(options.PictureSettings)
-    changes |= IMAGENET if architecture.backbone else {}
-    if changes.pop("input_size", None) and settings.input_px:
-        changes["height_px"], changes["width_px"] = settings.input_px
-    return replace(usual, **changes)
-
-
-def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None) -> tuple[Any, Pipeline]:
-    """The Keras network, and the pipeline with the pictures that it takes. This starts Keras."""
+def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None) -> "tuple[keras.Model, Pipeline]":
+    """The network, and the pipeline with the pictures that it takes. This starts Keras."""
     from ghostlap.networks.backend import seed_everything
-    from ghostlap.networks.model_file import load_network
     from ghostlap.networks.parts import remade
+    from ghostlap.networks.saving import load_network
 
-    settings, shape = pipeline.settings, pipeline.preprocessing.input_shape
+    settings = pipeline.settings
+    shape = pipeline.preprocessing.input_shape
     seed_everything(settings.seed)
     if design.parent:
         # Compiling checks that the file asks for no vast memory.
         load_model(design.parent.path)
         return remade(load_network(design.parent), design.given.get("dropout")), pipeline
-    choices = {
-        name: getattr(settings, name) for name in ("activation", "dropout") if getattr(settings, name) is not None
-    }
+    choices = {name: value for name in ("activation", "dropout") if (value := getattr(settings, name)) is not None}
     if design.build_model:
         _require_keywords(design.build_model, choices.keys() & design.given.keys())
         network = adopting.adopt(adopting.build(design.build_model, shape, **choices), shape)
@@ -241,69 +333,17 @@ def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None
 
 
 def describe(design: Design, pipeline: Pipeline) -> ModelInfo:
-    """What the model file will say, but for the results."""
-    recording, parent, window = pipeline.survey.recording, design.parent_info, pipeline.window
+    """What the model file will say, but for the record of its training."""
+    recording, parent = pipeline.survey.recording, design.parent_info
     frames = recording.fingerprint[pipeline.split.training]
     # An inherited output that these samples have no labels for will drift, and must not be believed.
-    outputs = tuple(name if is_labelled(name, recording, pipeline.recipe) else "unused" for name in window.outputs)
+    outputs = tuple(name if pipeline.has_labels_for(name) else "unused" for name in pipeline.window.outputs)
     return ModelInfo(
         design.architecture.name,
         pipeline.preprocessing,
         pipeline.recipe.pace_mph,
         trained_frames=np.union1d(parent.trained_frames if parent else frames, frames),
         trained_elsewhere=bool(parent and parent.trained_elsewhere),
-        window=replace(window, outputs=outputs),
+        window=replace(pipeline.window, outputs=outputs),
         data_set=recording.data_set,
     )
-
-
-def is_labelled(output: str, recording: Recording, recipe: Recipe) -> bool:
-    optional = {
-        "bend_ahead": recipe.bend_ahead is not None,
-        "speed": bool(np.isfinite(recording.speed_mph).any()),
-        "torque": "torque" in recording.signals,
-    }
-    return optional.get(output, True)
-
-
-def _parent(path: Path, given: dict[str, Any]) -> tuple[ModelFile, Architecture]:
-    file = inspect_model(path)
-    if (info := file.info) is None:
-        raise GhostlapError(f"{path} was not made by ghostlap. Import it first: {command('model', path, '--import')}")
-    if given.get("arch", info.architecture) != info.architecture:
-        raise GhostlapError(f"{path} is a {info.architecture}, not a {given['arch']}. Drop --arch, or drop --from.")
-    # An imported network is in no catalogue, and trains as the default one does.
-    architecture = ARCHITECTURES.get(info.architecture, ARCHITECTURES[DEFAULT_ARCHITECTURE])
-    settings = TrainSettings(**given)
-    if (settings.backbone, settings.preset) != (TrainSettings.backbone, TrainSettings.preset):
-        raise GhostlapError(f"--from keeps the network of {path} as it is. Drop --backbone and --preset.")
-    if preprocessing_for(replace(architecture, backbone=None), settings, info.preprocessing) != info.preprocessing:
-        raise GhostlapError(f"{path} learned with another crop, size or colour space. Drop those options, or --from.")
-    return file, replace(architecture, name=info.architecture, backbone=None, window=info.window)
-
-
-def _require_keywords(function: OwnFunction, names: set[str]) -> None:
-    for name in sorted(names):
-        if not function.takes(keyword := "flip_chance" if name == "flip_share" else name):
-            raise GhostlapError(
-                f"{option_name(name, None)} would do nothing, because {function.title} has no parameter {keyword}. "
-                "Add it to the function, or drop the option."
-            )
-
-
-def _check_data(recording: Recording, design: Design, window: Window) -> None:
-    data_set, parent = recording.data_set, design.parent_info
-    if parent and parent.data_set != data_set:
-        raise GhostlapError(f"That model learned from {parent.data_set.title}, not {data_set.title}. Drop --from.")
-    if window.target == "steering" and np.isnan(recording.steering).any():
-        raise GhostlapError(f"There is no steering in {data_set.title}. Choose an accel network with --arch.")
-    if window.target == "acceleration" and np.isnan(recording.speed_mph).any():
-        raise GhostlapError(
-            f"{design.architecture.name} learns from the speed, which this data lacks. Use data with speeds."
-        )
-
-
-def _why_no_viewpoints(survey: Survey, split: Split, window: Window) -> str | None:
-    if window.target != "steering":
-        return f"it makes labels for steering, not for {window.target}. Drop its options."
-    return why_no_viewpoints(survey, split)

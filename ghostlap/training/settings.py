@@ -2,16 +2,20 @@
 
 import difflib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.architecture import Architecture, Preset
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from ghostlap.networks.papers import AS_RECORDED
+from ghostlap.networks.training_record import TrainingRecord
+from ghostlap.own_code import FILES
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import COLOURS
-from ghostlap.settings import Settings, setting
+from ghostlap.settings import Settings, option_name, setting
 
 VIEWPOINTS, CLASSIC = RECIPES = ("viewpoints", "classic")
 DEFAULT_PRESET = "default"
@@ -163,28 +167,23 @@ def names_in(group: type[Settings]) -> set[str]:
     return {spec.name for spec in fields(group)}
 
 
-# The stages of the classic article. They select its recipe, unless the user has asked for the other one.
-_ARTICLES_STAGES = names_in(BalanceSettings) | names_in(AugmentSettings)
-_ARTICLES_STAGES -= {"brightness", "shadow_share", "blur_share", "lighting"}
-
-
-def check(given: dict[str, Any]) -> None:
+def check(given: Preset) -> None:
     """Refuse a wrong name or value before any work starts."""
     for name in given.keys() - names_in(TrainSettings):
         near = difflib.get_close_matches(name, names_in(TrainSettings), 1)
         advice = f"Did you mean {near[0]!r}?" if near else "See docs/python.md for their names."
         raise GhostlapError(f"Training has no setting {name!r}. {advice}")
     TrainSettings(**given)
-    wanted_recipe(given, {})
+    wanted_recipe(given)
 
 
-def wanted_recipe(given: dict[str, Any], preset: Preset) -> str | None:
-    """An option of one recipe selects that recipe, so that none is ignored in silence. None leaves it to the laps."""
+def wanted_recipe(given: Preset) -> str | None:
+    """An option that only one recipe has selects that recipe, so that none is ignored in silence."""
     groups = {VIEWPOINTS: ViewpointSettings, CLASSIC: ClassicSettings}
     wanted = {name for name, group in groups.items() if name == given.get("recipe") or names_in(group) & given.keys()}
     if len(wanted) > 1:
         raise GhostlapError(f"These options mix the {CLASSIC} and {VIEWPOINTS} recipes. Keep to one; see --help-all.")
-    return wanted.pop() if wanted else CLASSIC if _ARTICLES_STAGES & given.keys() else preset.get("recipe")
+    return wanted.pop() if wanted else None
 
 
 def preset_for(architecture: Architecture, name: str, data_set: DataSet) -> Preset:
@@ -195,8 +194,88 @@ def preset_for(architecture: Architecture, name: str, data_set: DataSet) -> Pres
     return ({} if data_set == SIMULATOR else AS_RECORDED) | presets[name]
 
 
-def resolve(recipe: str, preset: Preset, given: dict[str, Any]) -> TrainSettings:
-    defaults = _CLASSIC_DEFAULTS if recipe == CLASSIC else {}
-    values: dict[str, Any] = defaults | preset | given | {"recipe": recipe}
-    values.setdefault("learning_rate", _LEARNING_RATES[recipe][values.get("optimiser", FitSettings.optimiser)])
-    return TrainSettings(**values)
+# These come with a parent's network, or belong to one run on one computer.
+_NOT_INHERITED = names_in(PictureSettings) | {"arch", "preset", "backbone", "activation", "dropout"}
+_NOT_INHERITED |= {"stop_loss", "folds", "precision"}
+_FOR_ANY_RECIPE = {"seed", "batch_size", "loss", "held_out"}
+# A model that can already drive needs less time, and large steps would undo what it knows.
+_FINE_TUNING: Preset = {"epochs": 2, "learning_rate": 1e-3}
+
+
+def inherited_from(parent: TrainingRecord | None, given: Preset) -> Preset:
+    """Its recipe, and those of its settings that are not `given`. An import and anywhere.h5 have none."""
+    if parent is None or parent.recipe not in RECIPES:
+        return {}
+    names = names_in(TrainSettings) - _NOT_INHERITED - given.keys()
+    if "optimiser" in given and given["optimiser"] != parent.settings.get("optimiser"):
+        names.discard("learning_rate")
+    return {name: value for name, value in parent.settings.items() if name in names} | {"recipe": parent.recipe}
+
+
+class Resolved(NamedTuple):
+    settings: TrainSettings
+    # Those that it has only because its parent had them, and those that it has for that reason or were given.
+    kept: tuple[str, ...]
+    differing: tuple[str, ...]
+
+
+def resolve(recipe: str, usual_recipe: str, preset: Preset, inherited: Preset | None, given: Preset) -> Resolved:
+    """`usual_recipe` is the one that these laps get with no options. `inherited` is None unless there is a parent."""
+    unasked: Preset | None = None if inherited is None else {}
+    values = _layered(recipe, preset, inherited, given)
+    without_parents = _layered(recipe, preset, unasked, given) | {"recipe": wanted_recipe(given) or usual_recipe}
+    usual = _layered(recipe, preset, unasked, {}) | {"recipe": usual_recipe}
+    return Resolved(
+        TrainSettings(**values),
+        kept=tuple(name for name in values if inherited and values[name] != without_parents[name]),
+        differing=tuple(name for name in values if values[name] != usual[name]),
+    )
+
+
+def _layered(recipe: str, preset: Preset, inherited: Preset | None, given: Preset) -> Preset:
+    if inherited is not None:
+        if inherited.get("recipe") != recipe:
+            inherited = {name: value for name, value in inherited.items() if name in _FOR_ANY_RECIPE}
+        preset = preset | inherited
+        if recipe == VIEWPOINTS:
+            preset |= {name: min((_FINE_TUNING | preset)[name], most) for name, most in _FINE_TUNING.items()}
+    defaults: Preset = {spec.name: spec.default for spec in fields(TrainSettings)}
+    values = defaults | (_CLASSIC_DEFAULTS if recipe == CLASSIC else {}) | preset | given | {"recipe": recipe}
+    values["learning_rate"] = values["learning_rate"] or _LEARNING_RATES[recipe][values["optimiser"]]
+    return values
+
+
+def as_options(values: Mapping[str, object]) -> dict[str, str]:
+    """Those that train.py has an option for, in the order of its help, as in {"--crop-top": "50"}."""
+    specs = [spec for spec in fields(TrainSettings) if spec.name in values and spec.metadata]
+    return {option_name(spec.name, spec.metadata["flag"]): str(values[spec.name]) for spec in specs}
+
+
+def repeating_options(record: TrainingRecord | None) -> dict[str, str | Path] | None:
+    """The options with which train.py repeats that run, given the same laps and the same three files beside it.
+
+    None if no command can: the run was given a function, or the model file does not say how it was trained.
+    """
+    if record is None or record.options is None or record.recipe not in RECIPES:
+        return None
+    files = {name: code.file for name, code in record.code.items()}
+    network = files.pop("build_model", None)
+    # train.py has no option for an augment.py or a balance.py of another name.
+    if any(code.file is None for code in record.code.values()) or any(
+        file and file.name != FILES[name] for name, file in files.items()
+    ):
+        return None
+    given: Preset = dict(record.options)
+    try:
+        check(given)
+    except GhostlapError:
+        return None
+    options: dict[str, str | Path] = dict(as_options(given))
+    if len(options) < len(given):
+        return None
+    if record.parent:
+        options.pop("--arch", None)
+        return {"--from": record.parent.path or Path(record.parent.name)} | options
+    if network and given.get("arch", DEFAULT_ARCHITECTURE) != DEFAULT_ARCHITECTURE:
+        return options | {"--arch": network.path or Path(network.name)}
+    return options if given.get("arch", DEFAULT_ARCHITECTURE) in ARCHITECTURES else None

@@ -30,8 +30,11 @@ class Dataset(keras.utils.PyDataset):
 
     def __init__(self, pipeline: Pipeline, info: ModelInfo, is_training: bool = True) -> None:
         super().__init__()
-        self.info, self.input_shape = info, pipeline.preprocessing.input_shape
-        self._pipeline, self._is_training, self._epoch = pipeline, is_training, 1
+        self.info = info
+        self.input_shape = pipeline.preprocessing.input_shape
+        self._pipeline = pipeline
+        self._is_training = is_training
+        self._epoch = 1
         self._feed = pipeline.training_feed(pipeline.rng_for(1)) if is_training else pipeline.validation_feed()
         # Keras wants every epoch to be as long as the first.
         self._size = self._feed.size
@@ -40,7 +43,8 @@ class Dataset(keras.utils.PyDataset):
         return math.ceil(self._size / self._pipeline.settings.batch_size)
 
     def __getitem__(self, number: int) -> tuple[Floats, Floats]:
-        settings, number = self._pipeline.settings, range(len(self))[number]
+        settings = self._pipeline.settings
+        number = range(len(self))[number]
         indices = np.arange(self._size)[number * settings.batch_size :][: settings.batch_size] % self._feed.size
         (pictures,), steering = self._feed.batch(
             indices, np.random.default_rng([settings.seed, self._epoch, number, 1])
@@ -78,30 +82,36 @@ class Dataset(keras.utils.PyDataset):
 
 
 def dataset(
-    laps: planning.Laps, *, model: Any = None, augment: Source = None, balance: Source = None, **settings: Any
+    laps: planning.Laps,
+    *,
+    model: keras.Model | None = None,
+    augment: Source = None,
+    balance: Source = None,
+    **settings: Any,
 ) -> Dataset:
     """The samples that `train` would learn from, with the same keywords.
 
     Give your Keras model as `model` if it has its own input size, or crops or scales by itself.
     """
-    unused = sorted(settings.keys() & names_in(FitSettings) - {"recipe", "seed", "batch_size", "held_out"})
-    if unused:
+    only_for_training = names_in(FitSettings) - {"recipe", "seed", "batch_size", "held_out"}
+    if unused := sorted(settings.keys() & (only_for_training | {"weights", "must_resume", "in_full"})):
         raise GhostlapError(
             f"A data set does not train, so {unused[0]} would do nothing. Give it to fit, or use train."
         )
     if model is not None:
         _require_keras(model)
-    design, survey = planning.design(model, augment, balance, **settings), planning.survey_of(laps)
+    design = planning.design(model, augment, balance, **settings)
+    survey = planning.survey_of(laps)
     pipeline = planning.plan_pipeline(survey, planning.usual_split(survey.recording, design), design)
     if model is not None:
         _, pipeline = planning.make_network(design, pipeline)
-    info = replace(planning.describe(design, pipeline), architecture="your own", trained_elsewhere=True)
+    info = replace(planning.describe(design, pipeline), architecture=planning.YOUR_OWN, trained_elsewhere=True)
     if model is not None:
         adopting.remember(info, model)
     return Dataset(pipeline, info)
 
 
-def save_model(model: Any, path: str | os.PathLike[str], data: Dataset | None = None) -> Path:
+def save_model(model: keras.Model, path: str | os.PathLike[str], data: Dataset | None = None) -> Path:
     """Write a Keras model as a model file that drives. `data` is what it learned from, if not by `fit`."""
     _require_keras(model)
     check_output(path := Path(path), *MODEL_SUFFIXES)
@@ -113,7 +123,7 @@ def save_model(model: Any, path: str | os.PathLike[str], data: Dataset | None = 
     return path
 
 
-def _require_keras(model: Any) -> None:
+def _require_keras(model: object) -> None:
     if not isinstance(model, keras.Model):
         raise GhostlapError(
             f"This needs a Keras model, and got a {type(model).__name__}. A function or a model file can go straight "

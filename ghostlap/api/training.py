@@ -1,0 +1,175 @@
+"""The public `train`: it trains, lets the model drive, and writes the page about both."""
+
+import html
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ghostlap.api.evaluating import Evaluation, evaluate
+from ghostlap.errors import first_line
+from ghostlap.evaluation.acceleration import AccelerationScores, score_acceleration
+from ghostlap.files import check_output
+from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.own_code import Source
+from ghostlap.pilot import load_model
+from ghostlap.reports.pages import save_page
+from ghostlap.reports.progress import Progress, progress_since, run_before
+from ghostlap.reports.training_page import page_content
+from ghostlap.reports.training_plots import HeldOutAnswers, save_plots
+from ghostlap.road.survey import Survey
+from ghostlap.sim.replay import ReplayCourse
+from ghostlap.training import planning
+from ghostlap.training.planning import Design, Laps, Network
+from ghostlap.training.run import Report, Run, train_one_model
+from ghostlap.training.split import Split, folds_by_stretches
+from ghostlap.training.tensorflow_errors import explaining_tensorflow_errors
+
+
+@dataclass(frozen=True, repr=False)
+class TrainResult:
+    """It can stand wherever the model file's path can. As the last line of a notebook's cell, it shows its page."""
+
+    path: Path
+    info: ModelInfo
+    # The stretches that were validated on, ready for `evaluate`.
+    held_out: ReplayCourse
+    interrupted: bool
+    # False on a cluster's other workers, which write nothing.
+    is_saved: bool = True
+    # Its errors are on the held-out rows. None after Ctrl-C, and for a model that learned from all rows.
+    evaluation: Evaluation | AccelerationScores | None = None
+    answers: HeldOutAnswers | None = field(default=None, compare=False)
+    plots: tuple[Path, ...] = ()
+    folds: tuple["TrainResult", ...] = ()
+    # Against the model that this one replaced.
+    progress: Progress | None = None
+    # The page's file and its content. None if it could not be drawn.
+    page: Path | None = None
+    page_content: str | None = None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        assert self.info.training
+        verdict = f". {self.evaluation.verdict.headline}" if isinstance(self.evaluation, Evaluation) else ""
+        return f"<{self.path}: {self.info.architecture}, trained for {self.info.training.epochs} epochs{verdict}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>Wrote <code>{html.escape(str(self.path))}</code></p>{self.page_content or ''}"
+
+
+def train(
+    laps: Laps,
+    output: str | os.PathLike[str] = "model.h5",
+    *,
+    model: Network = None,
+    augment: Source = None,
+    balance: Source = None,
+    weights: str | os.PathLike[str] | None = None,
+    must_resume: bool = False,
+    in_full: bool = False,
+    report: Report = print,
+    **settings: Any,
+) -> TrainResult:
+    """Train a model on recorded laps, save it as `output`, try it, and write its page beside it.
+
+    `model` is a `build_model` function, a Keras model (which is trained in place), a network's name, or a model file
+    to retrain. `augment` and `balance` are functions like those in augment.py and balance.py. `weights` is a folder
+    with ImageNet weights. The other keywords are train.py's options, such as `epochs=3`.
+    `in_full` leaves out the short first try. A run that was stopped goes on from its checkpoint.
+    """
+    design = planning.design(
+        model, augment, balance, weights=weights, must_resume=must_resume, in_full=in_full, **settings
+    )
+    check_output(Path(output), *MODEL_SUFFIXES)
+    return train_as_designed(design, laps, Path(output), report)
+
+
+def train_as_designed(design: Design, laps: Laps, output: Path, report: Report = print) -> TrainResult:
+    survey = planning.survey_of(laps, report)
+    split = planning.usual_split(survey.recording, design)
+    with explaining_tensorflow_errors():
+        if "folds" in design.given:
+            return _cross_validate(design, survey, split, output, report)
+        return _train_and_report(design, survey, split, output, report)
+
+
+def _train_and_report(design: Design, survey: Survey, split: Split, output: Path, report: Report) -> TrainResult:
+    before = run_before(output, design.parent)
+    run = train_one_model(design, survey, split, output, report)
+    result = _scored(run, run.pipeline.trial, report)
+    if not run.is_saved:
+        return result
+    driven = result.evaluation if isinstance(result.evaluation, Evaluation) else None
+    if not result.interrupted:
+        with _sparing_the_run("It could not be compared with the run before", report):
+            if isinstance(before, ModelFile):
+                before = progress_since(before, run.info, result.held_out.examples, driven)
+            result = replace(result, progress=before)
+    with _sparing_the_run("The page could not be written", report):
+        page = output.with_suffix(".report.html")
+        content = page_content(run, result.answers, driven, result.progress)
+        save_page(content, f"{output.name}: training report", page)
+        result = replace(result, page=page, page_content=content)
+        report(f"Wrote {page}. Open it in a browser to see what was learned.")
+    return result
+
+
+def _cross_validate(design: Design, survey: Survey, split: Split, output: Path, report: Report) -> TrainResult:
+    count = design.given["folds"]
+    folds, best_epochs = [], []
+    for number, fold in enumerate(folds_by_stretches(survey.recording, count), start=1):
+        report(f"\nFold {number} of {count}.")
+        run = train_one_model(design, survey, fold, output.with_stem(f"{output.stem}.fold-{number}"), report)
+        folds.append(_scored(run, run.pipeline.held_out, report))
+        best_epochs.append(run.record.best_epoch or 0)
+        if run.record.interrupted:
+            return folds[-1]
+    report("\nThe final model learns from all rows, so its validation loss is on rows that it trains on.")
+    # No unseen rows are left to stop by, so the folds say how long to train.
+    stopping = {"epochs": round(np.median(best_epochs)), "patience": None, "stop_loss": None}
+    every_row = Split(np.ones(len(survey.recording), bool), split.validation)
+    final = _train_and_report(replace(design, stopping=stopping), survey, every_row, output, report)
+    return replace(final, folds=tuple(folds))
+
+
+def _scored(run: Run, course: ReplayCourse, report: Report) -> TrainResult:
+    """With its evaluation on that course, and its plots."""
+    result = TrainResult(run.path, run.info, run.pipeline.held_out, run.record.interrupted, run.is_saved)
+    if not run.is_saved:
+        return result
+    if run.pipeline.split.is_unseen and not result.interrupted:
+        evaluation, answers = _evaluated(run, course)
+        result = replace(result, evaluation=evaluation, answers=answers)
+    with _sparing_the_run("The plots could not be drawn", report):
+        result = replace(result, plots=save_plots(run, result.answers))
+        report("Wrote " + " and ".join(map(str, result.plots)))
+    return result
+
+
+def _evaluated(run: Run, course: ReplayCourse) -> tuple[Evaluation | AccelerationScores, HeldOutAnswers]:
+    # The run still knows where its files are, which the model file does not. Advice that repeats it needs that.
+    model = replace(load_model(run.path), info=run.info)
+    if not model.window.steers:
+        scores = score_acceleration(model, course.examples)
+        return scores, HeldOutAnswers(scores.recorded, scores.recorded, scores.predicted)
+    evaluation = evaluate(model, course)
+    labels = run.pipeline.recipe.labels(run.pipeline.split.validation)
+    steering = (evaluation.open_loop.recorded, labels, evaluation.open_loop.predicted)
+    return evaluation, HeldOutAnswers(*(each * run.info.data_set.full_lock for each in steering))
+
+
+@contextmanager
+def _sparing_the_run(problem: str, report: Report) -> Iterator[None]:
+    """The model is saved by now. What only describes it must not cost the user the result, or the next fold."""
+    try:
+        yield
+    except Exception as error:  # Matplotlib, Keras and the user's own functions all run in here.
+        report(f"{problem}, but the model is saved: {first_line(error)}")
