@@ -16,7 +16,7 @@ import psutil
 from ghostlap.files import shipped_models_folder
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.grading.run import Grading, grade_class
-from ghostlap.grading.settings import Allowance, Exam
+from ghostlap.grading.settings import Exam, ResourceLimits
 from ghostlap.pilot import load_model
 
 
@@ -46,7 +46,7 @@ def main() -> None:
         (folder := Path(scratch, "class")).mkdir()
         for number in range(arguments.students):
             hand_in(models[number % len(models)], folder, number)
-        grading = Grading(Path(scratch, "grades"), Exam(speed_mph=arguments.speed), Allowance(), with_films=False)
+        grading = Grading(Path(scratch, "grades"), Exam(speed_mph=arguments.speed), ResourceLimits(), with_films=False)
         started_s, before = time.perf_counter(), psutil.Process().cpu_times()
         rows = grade_class(folder, grading, print)
         took_s, after = time.perf_counter() - started_s, psutil.Process().cpu_times()
@@ -55,7 +55,7 @@ def main() -> None:
     driven_s = sum(drive.seconds for row in rows for drive in row.result.drives)
     processor_s = sum(after[:4]) - sum(before[:4])
     print(f"{len(rows)} students drove {driven_s:.0f} s in {took_s:.0f} s: {driven_s / took_s:.1f} times real time")
-    print(f"{grading.allowance.at_once} at once, {processor_s / len(rows):.1f} s of processor time for each student")
+    print(f"{grading.resources.at_once} at once, {processor_s / len(rows):.1f} s of processor time for each student")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ _ROUNDS = 3
 
 def step_over_encoding(model: Model, frames: list[Image]) -> float | None:
     """A whole step's time, over that of preparing one frame's inputs and encoding them."""
-    if not isinstance(model.runtime, SequenceRuntime) or model.info is None:
+    runtime = model.runtime
+    if not isinstance(runtime, SequenceRuntime) or model.info is None:
         return None
     history, window, clock = model.new_history(), model.window, itertools.count()
     preprocessing, state = model.info.preprocessing, state_at(20.0)
@@ -30,7 +31,7 @@ def step_over_encoding(model: Model, frames: list[Image]) -> float | None:
     def encode(frame: Image) -> None:
         moments[:] = *moments[1:], Moment(next(clock) * window.interval_s, preprocessing.crop_and_resize(frame), state)
         for name in window.streams:
-            model.runtime.run(name, stream_input(name, moments, preprocessing, window.interval_s))
+            runtime.run(name, stream_input(name, moments, preprocessing, window.interval_s))
 
     def step(frame: Image) -> None:
         history.step(frame, next(clock) * window.interval_s, state)

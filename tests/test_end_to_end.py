@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from ghostlap.networks.litert import LiteRtNetwork
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
@@ -35,7 +36,12 @@ def test_train_then_drive(laps, tmp_path):
     from_disk = [model(recording.frame(row)) for row in range(len(recording))]
     assert max(from_disk) - min(from_disk) > 0.02
     plain = subprocess.run([sys.executable, "-c", PLAIN_KERAS, *paths], cwd=tmp_path, capture_output=True, check=True)
-    assert json.loads(plain.stdout) == pytest.approx(from_disk, abs=0.005)
+    in_keras = json.loads(plain.stdout)
+    # For driving, the largest convolutions are quantised, and docs/model-file.md promises 0.005. An export is exact.
+    assert from_disk == pytest.approx(in_keras, abs=0.005)
+    assert run_script("model", "model.h5", "--export", cwd=tmp_path).returncode == 0
+    exported = LiteRtNetwork((tmp_path / "model.tflite").read_bytes())
+    assert [exported.run(recording.frame(row))[0] for row in range(len(recording))] == pytest.approx(in_keras, abs=1e-5)
 
     with drive_process(tmp_path / "model.h5", tmp_path / "run") as (process, port):
         with SimulatorWire(port, CULTURES["de-DE"]) as wire:

@@ -4,16 +4,19 @@ import csv
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
 import av
+import filelock
 import h5py
 import psutil
 import pytest
@@ -23,29 +26,29 @@ from hypothesis import strategies as st
 from ghostlap import evaluate
 from ghostlap.cli import run_command
 from ghostlap.commands import child_environment
-from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.grading import run, worker
 from ghostlap.grading.contents import look_through
 from ghostlap.grading.gradebook import as_text, ranked, save_gradebook
 from ghostlap.grading.limits import Ending
-from ghostlap.grading.results import RESULT_NAME, Drive, Result, load_result, save_result
+from ghostlap.grading.results import RESULT_NAME, Result, TrackResult, load_result, save_result
 from ghostlap.grading.roster import Submission, read_roster
 from ghostlap.grading.settings import Exam
-from ghostlap.importing.submissions import weights_digest
+from ghostlap.importing.projects import weights_digest
 from ghostlap.networks.model_file import INFO_ATTRIBUTE
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.track_world import TrackCourse
-from tests.helpers import LAKE_MODEL, ROOT, eventually, write_files, write_recording, zipped
+from tests.helpers import LAKE_MODEL, ROOT, TINY_MODEL, eventually, write_files, write_recording, zipped
 
 ODD_NAMES = ['=HYPERLINK("x")', "<img src=x onerror=alert(1)>", "Zoë #1 50% & 李"]
 PYTORCH = zipped({"net/data.pkl": b""})
+BRIEF = {"exam": Exam(laps=0.01), "with_films": False}
 SHORT = ("--laps", "0.04")
 
 
 def drove(interventions, offset_m=0.5, track="lake", seconds=100.0):
-    return Drive(track, interventions, 1.0, seconds, offset_m, not interventions, "", "lake.html", "lake.mp4")
+    return TrackResult(track, interventions, 1.0, seconds, offset_m, not interventions, "", "lake.html", "lake.mp4")
 
 
 def rows_of(results):
@@ -215,7 +218,7 @@ def test_results_among_the_submissions_are_no_student(school):
 
 def test_what_cannot_work_is_refused_before_anybody_is_graded(school, capsys):
     assert school.grade("--track", "moon", exit_code=1) == []
-    with run._claiming(school.output):
+    with filelock.FileLock(school.output / ".grading.lock"):
         assert school.grade(exit_code=1) == []
     school.output = school.folder
     assert school.grade(exit_code=1) == []
@@ -317,11 +320,10 @@ def test_the_row_says_that_there_was_a_search_and_what_it_said(
 ):
     from tests.test_onnx import follower
 
-    monkeypatch.setattr(worker, "_drive", lambda *_: drove(0))
-    monkeypatch.setattr("ghostlap.importing.exam._FRAMES", 30)
-    monkeypatch.setattr("ghostlap.importing.exam.Exam.follows_the_road", lambda *_: False)
+    monkeypatch.setattr("ghostlap.networks.probes.RoadTest.follows_the_road", lambda *_: False)
     model = follower(tmp_path / "model.onnx", *size, True, gain).read_bytes()
-    result = worker.grade_submission(job_for(tmp_path, {"ada.onnx": model}, recording=load_recordings(laps)))
+    few_rows = load_recordings(laps).select(slice(32))
+    result = worker.grade_submission(job_for(tmp_path, {"ada.onnx": model}, recording=few_rows, **BRIEF))
     save_gradebook(rows_of({"ada": result}), [], Exam(), "class", tmp_path)
     row = table(tmp_path)["ada"]
     assert bool(row["problem"]) == has_problem, row["problem"]
@@ -340,22 +342,30 @@ def test_what_was_not_opened_beside_a_model_is_noted_briefly(tmp_path):
 def test_a_graded_model_drives_once_and_under_the_exams_conditions(tmp_path, monkeypatch):
     speeds_mph, start = [], TrackCourse.start
     monkeypatch.setattr(TrackCourse, "start", lambda it, mph, *more: speeds_mph.append(mph) or start(it, mph, *more))
-    monkeypatch.setattr("ghostlap.sim.track_world._EXAMPLES_PER_LAP", 10)
-    monkeypatch.setattr(worker.Evaluation, "save_report", lambda _, path: path)
-    job = job_for(tmp_path, {"ada.h5": b""}, exam=Exam(laps=0.03, speed_mph=25), with_films=False)
-    drive = worker._drive(load_model(lambda frame: 0.3 + frame[90:, 100].std() / 500), "lake", job)
+    job = job_for(tmp_path, {"ada.h5": TINY_MODEL.read_bytes()}, exam=Exam(laps=0.08, speed_mph=25), with_films=False)
+    result = worker.grade_submission(job)
     assert speeds_mph == [25]
-    assert drive.interventions > 0
+    assert result.drives[0].interventions > 0 and result.preprocessing_from == "own file"
 
 
-def test_a_model_that_could_not_finish_in_time_is_refused_at_once(tmp_path, monkeypatch):
-    clock = SimpleNamespace(now_s=0.0)
-    monkeypatch.setattr(worker, "time", SimpleNamespace(process_time=lambda: clock.now_s))
-    model = load_model(lambda _: setattr(clock, "now_s", clock.now_s + 0.5) or 0.0)
-    job = job_for(tmp_path, {"ada.h5": b""})
-    worker._refuse_if_too_slow(model, job._replace(with_films=False))
-    with pytest.raises(GhostlapError, match=r"takes 0\.5 s for one frame.* 20 minutes"):
-        worker._refuse_if_too_slow(model, job)
+def test_a_statement_may_have_several_lines_and_comments(tmp_path):
+    from tests.test_onnx import follower
+
+    model = follower(tmp_path / "model.onnx", 8, 16, True, 1 / 255).read_bytes()
+    files = {"ada/model.onnx": model, "ada/preprocessing.txt": b"crop 60:135,  # the road\nblur\n"}
+    result = worker.grade_submission(job_for(tmp_path, files, **BRIEF))
+    assert result.model_file == "ada/model.onnx", result.problem
+    assert result.preprocessing == "stated: crop 60:135, rgb, blur 3, resize 8x16"
+
+
+@pytest.mark.parametrize("with_films", [False, True])
+def test_a_model_that_could_not_finish_in_time_is_refused_at_once(with_films, tmp_path, monkeypatch):
+    """A film takes every frame once more."""
+    monkeypatch.setattr(worker, "time", SimpleNamespace(process_time=count(step=0.5).__next__))
+    changes = BRIEF | {"with_films": with_films, "processor_s": 12}
+    result = worker.grade_submission(job_for(tmp_path, {"ada.h5": LAKE_MODEL.read_bytes()}, **changes))
+    assert bool(re.search(r"takes 0\.5 s for one frame.* 0\.2 minutes", result.problem)) == with_films
+    assert bool(result.drives) != with_films
 
 
 def graded(folder, *options):

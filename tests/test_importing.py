@@ -1,6 +1,7 @@
 """Other people's models, from their file to the road."""
 
 import errno
+import re
 import shutil
 import zlib
 from pathlib import Path
@@ -21,8 +22,8 @@ from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing import ImportOptions, open_model
 from ghostlap.importing.importer import import_model
+from ghostlap.importing.projects import model_candidates, the_model_in, weights_digest
 from ghostlap.importing.steps import in_words, stated_recipe, states_the_picture
-from ghostlap.importing.submissions import model_candidates, prepare_model, weights_digest
 from ghostlap.importing.their_networks import TheirKeras
 from ghostlap.networks.backend import keras
 from ghostlap.networks.litert import LiteRtNetwork
@@ -100,12 +101,15 @@ def theirs(tmp_path):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_model_agrees_with_a_forward_pass_by_hand(name, lake, tmp_path, monkeypatch):
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
-    monkeypatch.setattr("ghostlap.networks.export.quicker_versions", lambda _: iter(()))
     steps, prepare, own_lambda = PUBLIC[name]
     import_model(MODELS / name, tmp_path / "ours.h5", preprocess=steps)
     model, frames = load_model(tmp_path / "ours.h5"), [lake.frame(row) for row in (0, 300, 600)]
     expected = [forward(MODELS / name, prepare(frame), own_lambda) for frame in frames]
-    assert [model(frame) for frame in frames] == pytest.approx(expected, abs=2e-4) and np.ptp(expected) > 0.01
+    assert run_command("model", [str(tmp_path / "ours.h5"), "--export", "-o", str(tmp_path / "ours.tflite")]) == 0
+    exported = LiteRtNetwork((tmp_path / "ours.tflite").read_bytes())
+    assert [exported.run(frame)[0] for frame in frames] == pytest.approx(expected, abs=2e-4) and np.ptp(expected) > 0.01
+    # For driving, the largest convolutions are quantised, and docs/model-file.md promises 0.005.
+    assert [model(frame) for frame in frames] == pytest.approx(expected, abs=0.005)
 
 
 @pytest.mark.slow
@@ -243,6 +247,20 @@ def test_with_no_recording_the_built_in_tracks_check_it(theirs, tmp_path):
     assert import_model(theirs, tmp_path / "out.h5", preprocess="x/25500, unchecked")
 
 
+@pytest.mark.parametrize(
+    ("gain", "bias", "cause"), [(1e-6, 0, "flat"), (1, 0, "senseless"), (1, np.nan, "not a number")]
+)
+def test_a_keras_model_whose_picture_is_not_stated_gets_the_check_of_an_import(gain, bias, cause, tmp_path):
+    kernel = gain * road_kernel(160, 320, [0, 0, 15])
+    path = linear_model(tmp_path / "theirs.h5", kernel, bias)
+    objections = []
+    for refuse in (lambda: import_model(path, tmp_path / "out.h5"), lambda: load_model(keras.models.load_model(path))):
+        with pytest.raises(GhostlapError, match=cause) as refusal:
+            refuse()
+        objections.append(re.search("its output (is not a number|.* it steers from)", str(refusal.value))[0])
+    assert objections[0] == objections[1]
+
+
 def test_one_of_several_outputs_steers_with_its_scale_and_offset(laps, tmp_path):
     kernel = road_kernel(16, 32, [0, 0, 15]) * [0, 1, -1]
     path, recording = linear_model(tmp_path / "theirs.h5", kernel, [0.9, 0.5, 0]), load_recordings(laps)
@@ -331,20 +349,20 @@ def test_none_states_the_raw_frame_even_beside_steps_for_the_output(rest):
     assert not states_the_picture(rest)
 
 
-def test_a_submission_is_found_prepared_and_known_again(theirs, tmp_path):
+def test_a_submission_is_found_and_known_again(theirs, tmp_path):
     (folder := tmp_path / "student" / "project").mkdir(parents=True)
     for name in ("notes.py", "old.pth", "._model.h5"):
         (folder / name).write_text("")
     shutil.copy(LAKE_MODEL, folder / "checkpoint-1.h5")
-    assert prepare_model(folder.parent, tmp_path).decided_by == "own file"
+    assert the_model_in(folder.parent).name == "checkpoint-1.h5"
     load_keras(open_model(theirs)).save(folder / "checkpoint-2.keras")
     with pytest.raises(GhostlapError, match="several models"):
-        prepare_model(folder.parent, tmp_path)
+        the_model_in(folder.parent)
     shutil.copy(theirs, folder / "model.h5")
     assert [path.name for path in model_candidates(folder)] == ["model.h5", "checkpoint-1.h5", "checkpoint-2.keras"]
-    ready = prepare_model(folder.parent, tmp_path, "crop 60:135,  # the road\nblur\n")
-    assert (ready.source.name, ready.statement) == ("model.h5", "stated: crop 60:135, rgb, blur 3, resize 8x16")
-    copies = {weights_digest(path) for path in (theirs, folder / "checkpoint-2.keras", ready.model.path)}
+    assert the_model_in(folder.parent).name == "model.h5"
+    import_model(folder / "model.h5", tmp_path / "ours.h5", preprocess="crop 60:135, blur")
+    copies = {weights_digest(path) for path in (theirs, folder / "checkpoint-2.keras", tmp_path / "ours.h5")}
     assert len(copies) == 1 and weights_digest(LAKE_MODEL) not in copies
 
 

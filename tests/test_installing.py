@@ -124,7 +124,7 @@ def test_the_wheel_carries_the_starter_files_and_the_models(tmp_path):
             assert wheel.read(f"ghostlap/starter/{name}") == (ROOT / name).read_bytes()
         assert wheel.read("ghostlap/models/lake.h5") == LAKE_MODEL.read_bytes()
         assert sum(name.startswith("ghostlap/models/compiled/") for name in wheel.namelist()) == 3
-        assert "ghostlap/networks/road_frames.jpg" in wheel.namelist()
+        assert {"ghostlap/networks/road_frames.jpg", "ghostlap/networks/road_tests.zip"} <= set(wheel.namelist())
 
 
 @pytest.mark.parametrize("minor", range(9, 17))

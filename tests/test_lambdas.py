@@ -22,7 +22,7 @@ from ghostlap.importing.importer import import_model
 from ghostlap.importing.stand_ins import StandIn
 from ghostlap.importing.steps import read_steps, stated_recipe
 from ghostlap.networks.backend import keras
-from ghostlap.networks.export import tf
+from ghostlap.networks.compiling import tf
 from ghostlap.pilot import load_model
 from tests.lambdas import FOLLOWED, NOT_FOLLOWED, as_keras_saves, defined
 

@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from ghostlap.commands import child_environment
-from ghostlap.grading.limits import Ending, Launch, Limits, _wait_for_end, run_limited
+from ghostlap.grading.limits import Ending, Launch, ProcessLimits, run_limited, wait_for_end
 from tests.helpers import eventually
 
-AMPLE = Limits(processor_s=60, memory_bytes=1e9)
+AMPLE = ProcessLimits(processor_s=60, memory_bytes=1e9)
 SLEEP = "import time; time.sleep(600)"
 
 
@@ -83,5 +83,5 @@ def test_a_child_ends_when_its_parent_is_killed():
 def test_on_windows_the_end_of_the_parent_is_waited_for_and_no_zombie_is_expected(monkeypatch):
     monkeypatch.setattr(psutil, "WINDOWS", True)
     parent = Mock(spec=["wait"])
-    _wait_for_end(parent)
+    wait_for_end(parent)
     parent.wait.assert_called_once_with()

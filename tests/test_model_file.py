@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -18,7 +19,7 @@ from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing import open_model
 from ghostlap.networks import guards
 from ghostlap.networks.backend import keras
-from ghostlap.networks.export import compile_model
+from ghostlap.networks.compiling import compile_model
 from ghostlap.networks.saving import load_keras, with_preprocessing
 from ghostlap.pilot import load_model
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
@@ -136,6 +137,13 @@ def test_built_in_layers_compile_here_and_steer_as_in_keras(name, tmp_path, monk
     assert random.getstate() == state
     expected = np.ravel(model(np.float32(frames), training=False))
     assert [compiled(frame) for frame in frames] == pytest.approx(expected, abs=1e-3) and np.ptp(expected) > 4e-3
+
+
+def test_a_function_keeps_the_pace_of_the_model_that_it_calls_and_no_model_can_be_changed():
+    inner = load_model(TINY_MODEL)
+    wrapped = load_model(lambda frame: inner(frame) / 2)
+    assert wrapped(road_frame(0.2)) == inner(road_frame(0.2)) / 2
+    assert (wrapped.pace_mph, wrapped.named_as, inner.named_as) == (21, (), (TINY_MODEL,))
 
 
 def test_what_cannot_be_compiled_is_named():
@@ -264,10 +272,14 @@ def test_only_layers_and_operations_of_keras_pass_the_guard(module, kind, config
         guards.refuse_code({"layers": [{"module": module, "class_name": kind, "config": config}]})
 
 
-def test_every_name_that_passes_as_an_operation_is_one():
-    for module in guards._OPERATION_MODULES:
-        classes = [getattr(sys.modules[module], name) for name in guards._classes_defined_in(module)]
-        assert classes and all(issubclass(each, keras.Operation) for each in classes)
+@pytest.mark.parametrize("family", ["numpy", "nn", "math", "image", "linalg", "einops", "core"])
+def test_every_name_that_passes_as_an_operation_is_one(family):
+    module, passed = f"keras.src.ops.{family}", []
+    for name, value in vars(sys.modules[module]).items():
+        with suppress(GhostlapError):
+            guards.refuse_code({"layers": [{"module": module, "class_name": name, "config": {}}]})
+            passed.append(value)
+    assert passed and all(issubclass(each, keras.Operation) for each in passed)
 
 
 def twice_over(depth):
@@ -292,7 +304,7 @@ VAST = {
 @pytest.mark.parametrize("name", VAST)
 def test_vast_tensors_are_refused_before_any_is_made(name, tmp_path, monkeypatch):
     saved(tmp_path / "model.keras", VAST[name][0])
-    monkeypatch.delattr("ghostlap.networks.export.probes_for")
+    monkeypatch.delattr("ghostlap.networks.compiling.probes_for")
     with pytest.raises(GhostlapError, match=VAST[name][1]):
         load_model(tmp_path / "model.keras")
 

@@ -9,8 +9,8 @@ import pytest
 import ghostlap
 from ghostlap.cli import run_command
 from ghostlap.errors import BrokenInstall, GhostlapError
-from ghostlap.importing import open_model
-from ghostlap.importing.submissions import prepare_model, weights_digest
+from ghostlap.importing import ImportOptions, open_model
+from ghostlap.importing.projects import weights_digest
 from ghostlap.networks.backend import keras
 from ghostlap.networks.saving import count_parameters
 from tests.helpers import LAKE_MODEL, SEQUENCE_MODEL, road_frame
@@ -74,10 +74,11 @@ def test_one_that_needs_steps_is_imported_scored_and_prepared(channels_first, la
     with pytest.raises(GhostlapError, match=r"--preprocess.*imported\.onnx"):
         ghostlap.load_model(theirs)
     assert run_command("model", ["model.onnx", "--import", "--preprocess", "x/255, y*2", "--recording", str(laps)]) == 0
-    prepared = prepare_model(theirs, tmp_path / "work", "x/255", ghostlap.load_recordings(laps))
+    prepared = ghostlap.load_model(theirs, options=ImportOptions(laps, "x/255"))
+    assert prepared.named_as == (theirs, "--recording", str(laps), "--preprocess", "x/255")
     frame = road_frame(0.3)
-    assert ghostlap.load_model("model.imported.onnx")(frame) == pytest.approx(2 * prepared.model(frame))
-    assert prepared.model(frame) > 0.1 and weights_digest(prepared.model.path) == weights_digest(theirs)
+    assert ghostlap.load_model("model.imported.onnx")(frame) == pytest.approx(2 * prepared(frame))
+    assert prepared(frame) > 0.1 and weights_digest(prepared.path) == weights_digest(theirs)
     assert count_parameters(open_model(theirs)) == 16 * 32 * 3
     capsys.readouterr()
     assert run_command("evaluate", ["model.imported.onnx", "--track", "lake", "--laps", "0.01", "--json"]) == 0

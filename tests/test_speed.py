@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from ghostlap import GhostlapError, load_model, load_recordings
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing import open_model
-from ghostlap.networks import export
+from ghostlap.networks import compiling
 from ghostlap.networks.backend import keras
 from ghostlap.networks.litert import NETWORK, LiteRtNetwork
-from ghostlap.networks.quantise import quicker_versions
+from ghostlap.networks.quantise import quantised_versions
 from ghostlap.recordings.images import encode_frame
 from ghostlap.road import survey
 from ghostlap.server import transport
@@ -35,7 +35,7 @@ layers = keras.layers
 
 
 def difference_from_keras(path, frames):
-    model, in_keras = load_model(path), export.load_bounded(open_model(path))
+    model, in_keras = load_model(path), compiling.load_bounded(open_model(path))
     expected = np.clip(in_keras.predict_on_batch(np.array(frames, np.float32))[:, 0], -1, 1)
     assert expected.std() > 0.03
     return np.abs([model(frame) for frame in frames] - expected).max()
@@ -51,7 +51,7 @@ def test_shipped_models_come_compiled_and_steer_as_in_keras(path, lake_survey, t
 
 @needs_shared
 @pytest.mark.parametrize("name", ["lake_udacity", "jungle"])
-def test_the_rounded_lake_model_steers_as_in_keras_on_real_frames(name):
+def test_the_quantised_lake_model_steers_as_in_keras_on_real_frames(name):
     laps = load_recordings(SHARED / "recordings" / name)
     assert 1e-5 < difference_from_keras(LAKE_MODEL, [laps.frame(row) for row in range(0, 600, 4)]) < 0.005
 
@@ -62,24 +62,27 @@ def test_a_saved_model_can_be_named_by_its_own_file():
         load_model(SHARED / "hard_models" / "slevin" / "saved_model.pb")
 
 
-def test_floats_are_kept_where_rounding_would_change_the_steering(monkeypatch):
-    rounded = export.compile_model(open_model(LAKE_MODEL))[NETWORK]
-    monkeypatch.setattr(export, "ROUNDING_TOLERANCE", 1e-5)
-    exact = export.compile_model(open_model(LAKE_MODEL))[NETWORK]
+def test_floats_are_kept_where_quantising_would_change_the_steering(monkeypatch):
+    quantised = compiling.compile_model(open_model(LAKE_MODEL))[NETWORK]
+    monkeypatch.setattr(compiling, "QUANTISING_TOLERANCE", 1e-5)
+    exact = compiling.compile_model(open_model(LAKE_MODEL))[NETWORK]
     picture = open_model(LAKE_MODEL).info.preprocessing.prepare_unrounded(road_frame(0.2))
-    versions = (rounded, exact, next(quicker_versions(exact)))
-    by_rounded, by_exact, by_first = (LiteRtNetwork(each).run(picture)[0] for each in versions)
-    assert by_first == by_rounded != by_exact
+    versions = (quantised, exact, next(quantised_versions(exact)))
+    by_quantised, by_exact, by_first = (LiteRtNetwork(each).run(picture)[0] for each in versions)
+    assert by_first == by_quantised != by_exact
+    in_keras = keras.models.load_model(LAKE_MODEL)(np.float32([road_frame(0.2)]))
+    assert by_exact == pytest.approx(float(in_keras[0, 0]), abs=1e-5)
 
 
-def test_rounding_spares_shared_kernels_and_survives_dead_filters():
+def test_quantising_spares_shared_kernels_and_survives_dead_filters():
     picture, shared = keras.Input((8, 8, 4)), layers.Conv2D(4, 3, padding="same")
     last = layers.Conv2D(5, 3)
     model = keras.Model(picture, last(shared(shared(picture))))
     last.set_weights([last.get_weights()[0] * [0, 1, 1, 1, 1], np.zeros(5)])
-    exact, runtime = export._convert(export._trace(model, [(8, 8, 4)]))
-    [rounded], example = quicker_versions(exact), np.random.default_rng(0).normal(size=(8, 8, 4))
-    assert 0 < np.abs(LiteRtNetwork(rounded).run(example) - runtime.run(example)).max() < 0.05
+    graph = compiling.tf.function(model).get_concrete_function(compiling.tf.TensorSpec((1, 8, 8, 4)))
+    exact = compiling.tf.lite.TFLiteConverter.from_concrete_functions([graph]).convert()
+    [quantised], example = quantised_versions(exact), np.random.default_rng(0).normal(size=(8, 8, 4))
+    assert 0 < np.abs(LiteRtNetwork(quantised).run(example) - LiteRtNetwork(exact).run(example)).max() < 0.05
 
 
 def test_the_demo_drives_with_no_tensorflow_and_an_empty_cache(tmp_path):

@@ -8,7 +8,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.grading.contents import STATEMENT_NAME
 from ghostlap.grading.gradebook import PAGE_NAME, TABLE_NAME, Row
 from ghostlap.grading.run import Grading, grade_class
-from ghostlap.grading.settings import Allowance, Exam
+from ghostlap.grading.settings import Exam, ResourceLimits
 from ghostlap.sim.track import TRACK_NAMES, expand_track_names, is_track_name
 
 
@@ -33,16 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-films", action="store_true", help="make no films, which is much quicker")
     add_settings(parser, "conditions, the same for everybody", Exam)
-    add_settings(parser, "limits", Allowance)
+    add_settings(parser, "limits", ResourceLimits)
 
 
 def run(arguments: argparse.Namespace) -> None:
     folder, tracks = _folder_and_tracks(arguments)
     exam = Exam(tuple(expand_track_names(tracks)) or Exam.tracks, **given_options(arguments, Exam))
-    allowance, output = read_settings(arguments, Allowance), arguments.output
+    limits = read_settings(arguments, ResourceLimits)
+    output = arguments.output
     recording = read_recordings(arguments, [arguments.recording]) if arguments.recording else None
     try:
-        rows = grade_class(folder, Grading(output, exam, allowance, recording, not arguments.no_films), print)
+        rows = grade_class(folder, Grading(output, exam, limits, recording, not arguments.no_films), print)
     except KeyboardInterrupt:
         print("The finished submissions are kept. Run the same command again to go on.", file=sys.stderr)
         raise

@@ -94,7 +94,7 @@ def _summarise(name: str, lambdas: Mapping[str, str]) -> None:
     if file.is_onnx:
         print(f"{name} is an ONNX model with {count_weights(file.content):,} weights.")
     else:
-        from ghostlap.networks.export import load_bounded
+        from ghostlap.networks.compiling import load_bounded
 
         load_bounded(file).summary(expand_nested=True)
     print(json.dumps(file.info.description(), indent=2) if file.info else "ghostlap did not make this model.")

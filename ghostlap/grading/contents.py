@@ -54,7 +54,9 @@ class Contents(NamedTuple):
 
 def look_through(submission: Submission) -> Contents:
     """This reads bytes and parses none, so it is safe outside the child process."""
-    files, skipped, size_bytes = {}, [], 0
+    files = {}
+    skipped = []
+    size_bytes = 0
     for inner, path in _files_of(submission):
         # The teacher's own entries may be links. What a student made may not.
         is_entry = len(inner.parts) == 1

@@ -11,11 +11,13 @@ from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.grading.results import Result
 from ghostlap.grading.roster import Submission, printable
 from ghostlap.grading.settings import Exam
-from ghostlap.importing.submissions import weights_digest
+from ghostlap.importing.projects import weights_digest
 from ghostlap.reports import pages
 from ghostlap.sim import autonomy
 
-TABLE_NAME, PAGE_NAME, STUDENTS_FOLDER = "grades.csv", "grades.html", "students"
+TABLE_NAME = "grades.csv"
+PAGE_NAME = "grades.html"
+STUDENTS_FOLDER = "students"
 RANKING_RULE = (
     "Fewer interventions rank higher. If those are equal, the smaller mean offset from the line to drive ranks higher, "
     "counted in whole centimetres. If that is equal too, the rank is shared."
@@ -115,8 +117,10 @@ def as_text(cell: str) -> str:
 
 
 def _record(row: Row, exam: Exam) -> dict[str, object]:
-    result, drives = row.result, row.result.drives
-    km, seconds = sum(drive.km for drive in drives), sum(drive.seconds for drive in drives)
+    result = row.result
+    drives = result.drives
+    km = sum(drive.km for drive in drives)
+    seconds = sum(drive.seconds for drive in drives)
     on_track = {drive.track: drive.interventions for drive in drives}
     return {
         "name": row.name,

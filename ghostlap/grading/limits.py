@@ -18,7 +18,7 @@ _LOOK_EVERY_S = 0.2
 _WORKING_S = 0.2
 
 
-class Limits(NamedTuple):
+class ProcessLimits(NamedTuple):
     # Processor time does not count while other programs run, or while the laptop sleeps.
     processor_s: float
     memory_bytes: float
@@ -41,8 +41,9 @@ class Ending(NamedTuple):
 class _Child(Generic[Key]):
     """Its own children count towards its limits, and are stopped with it."""
 
-    def __init__(self, key: Key, launch: Launch, limits: Limits) -> None:
-        self.key, self._limits = key, limits
+    def __init__(self, key: Key, launch: Launch, limits: ProcessLimits) -> None:
+        self.key = key
+        self._limits = limits
         with launch.log.open("wb") as log:
             self._popen = subprocess.Popen(
                 launch.command, env=launch.environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -81,7 +82,8 @@ class _Child(Generic[Key]):
         # Looks are counted in place of the clock, which would run on under a closed lid.
         self._idle_s += _LOOK_EVERY_S
         if used_s > self._used_before_idle_s + _WORKING_S:
-            self._idle_s, self._used_before_idle_s = 0.0, used_s
+            self._idle_s = 0.0
+            self._used_before_idle_s = used_s
         if memory_bytes > self._limits.memory_bytes:
             return "memory"
         if used_s > self._limits.processor_s:
@@ -90,10 +92,14 @@ class _Child(Generic[Key]):
 
 
 def run_limited(
-    launches: Iterable[tuple[Key, Launch]], limits: Limits, at_once: int, waiting: Callable[[], object] = lambda: None
+    launches: Iterable[tuple[Key, Launch]],
+    limits: ProcessLimits,
+    at_once: int,
+    waiting: Callable[[], object] = lambda: None,
 ) -> Generator[tuple[Key, Ending]]:
     """Yields as each ends. Closing this stops those that still run. `waiting` is called several times a second."""
-    queue, running = iter(launches), list[_Child[Key]]()
+    queue = iter(launches)
+    running: list[_Child[Key]] = []
     try:
         while True:
             while len(running) < at_once and (following := next(queue, None)):
@@ -116,14 +122,14 @@ def end_with(parent_pid: int) -> None:
 
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):
-            _wait_for_end(psutil.Process(parent_pid))
+            wait_for_end(psutil.Process(parent_pid))
         _kill(psutil.Process().children(recursive=True))
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _wait_for_end(process: psutil.Process) -> None:
+def wait_for_end(process: psutil.Process) -> None:
     if psutil.WINDOWS:
         # Windows has no zombies, and lets any process wait for another.
         process.wait()

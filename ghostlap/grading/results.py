@@ -3,14 +3,16 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 RESULT_NAME = "result.json"
 FORMAT_VERSION = 1
 
+# By name, as JSON holds them: the submission's hash, the exam, and so on.
+Circumstances = dict[str, object]
+
 
 @dataclass(frozen=True)
-class Drive:
+class TrackResult:
     """On one track."""
 
     track: str
@@ -29,7 +31,7 @@ class Drive:
 class Result:
     """It has either drives or a problem."""
 
-    drives: list[Drive] = field(default_factory=list)
+    drives: list[TrackResult] = field(default_factory=list)
     problem: str = ""
     model_file: str = ""
     # "own file", "stated", "searched" or "raw frame", and a line about it for people.
@@ -38,7 +40,7 @@ class Result:
     weights_digest: str = ""
     notes: list[str] = field(default_factory=list)
     # All that decided it. It is used again only while each of these is the same.
-    depends_on: dict[str, Any] = field(default_factory=dict)
+    depends_on: Circumstances = field(default_factory=dict)
 
 
 def save_result(result: Result, folder: Path) -> None:
@@ -53,6 +55,6 @@ def load_result(folder: Path) -> Result | None:
         saved = json.loads((folder / RESULT_NAME).read_bytes())
         if saved.pop("format_version") != FORMAT_VERSION:
             return None
-        return Result(**saved | {"drives": [Drive(**drive) for drive in saved["drives"]]})
+        return Result(**saved | {"drives": [TrackResult(**drive) for drive in saved["drives"]]})
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None

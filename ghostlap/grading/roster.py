@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.submissions import MODEL_ENDINGS
+from ghostlap.importing.projects import MODEL_ENDINGS
 from ghostlap.zips import OTHER_ARCHIVES
 
 MAX_SUBMISSIONS = 2000
@@ -69,7 +69,10 @@ def read_roster(folder: Path, holds_results: Callable[[Path], bool] = lambda _: 
         what = "is not a folder. If it is a zip, unpack it first" if folder.exists() else "does not exist"
         raise GhostlapError(f"{folder} {what}. {advice}")
     by_student: dict[str, dict[str, Path]] = {}
-    own, companions, extras, left_out = [], [], [], []
+    own = []
+    companions = []
+    extras = []
+    left_out = []
     paths = sorted(folder.iterdir())
     from_canvas = _named_by_canvas(paths)
     for path in paths:
@@ -164,6 +167,7 @@ def _named_apart(submissions: list[Submission]) -> list[Submission]:
         first = name
         number = 1
         while name in named:
-            name = f"{first} ({(number := number + 1)})"
+            number += 1
+            name = f"{first} ({number})"
         named[name] = submission._replace(name=name)
     return sorted(named.values(), key=lambda each: (each.name.casefold(), each.name))

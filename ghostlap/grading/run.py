@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import filelock
 from tqdm import tqdm
@@ -21,15 +21,16 @@ from ghostlap.files import PREVIOUS_FOLDER, check_output
 from ghostlap.grading import worker
 from ghostlap.grading.contents import DISK_IS_FULL, Contents, look_through
 from ghostlap.grading.gradebook import PAGE_NAME, STUDENTS_FOLDER, TABLE_NAME, Row, in_one_line, ranked, save_gradebook
-from ghostlap.grading.limits import Ending, Launch, Limits, run_limited
-from ghostlap.grading.results import RESULT_NAME, Result, load_result, save_result
+from ghostlap.grading.limits import Ending, Launch, ProcessLimits, run_limited
+from ghostlap.grading.results import RESULT_NAME, Circumstances, Result, load_result, save_result
 from ghostlap.grading.roster import Submission, printable, read_roster
-from ghostlap.grading.settings import Allowance, Exam
-from ghostlap.importing.exam import Exam as SearchExam
+from ghostlap.grading.settings import Exam, ResourceLimits
+from ghostlap.networks.probes import RoadTest
 from ghostlap.parallel import progress
 from ghostlap.recordings import Recording
 
-_LOCK_NAME, _SCRATCH_NAME = ".grading.lock", ".unfinished"
+_LOCK_NAME = ".grading.lock"
+_SCRATCH_NAME = ".unfinished"
 _PACKAGE = Path(__file__).parent.parent
 # Each child has one core. More threads would only spin, and use up its time.
 _THREAD_VARIABLES = (
@@ -45,17 +46,23 @@ _THREAD_VARIABLES = (
 class Grading:
     output: Path
     exam: Exam
-    allowance: Allowance
+    resources: ResourceLimits
     # For the search, where a student has not stated the preprocessing.
     recording: Recording | None = None
     with_films: bool = True
 
     @property
-    def limits(self) -> Limits:
-        return Limits(self.allowance.processor_s(self.exam), self.allowance.memory_gb * 1e9)
+    def limits(self) -> ProcessLimits:
+        return ProcessLimits(self.resources.processor_s(self.exam), self.resources.memory_gb * 1e9)
 
     def folder_of(self, submission: Submission) -> Path:
         return self.output / STUDENTS_FOLDER / submission.folder_name
+
+
+class _Waiting(NamedTuple):
+    submission: Submission
+    contents: Contents
+    circumstances: Circumstances
 
 
 def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = lambda _: None) -> list[Row]:
@@ -69,7 +76,8 @@ def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = 
         report(f"Left out, as nobody's submission: {', '.join(roster.left_out)}")
     with _claiming(grading.output) as scratch:
         results: dict[str, Result] = {}
-        shared, waiting = _shared_circumstances(grading), []
+        shared = _shared_circumstances(grading)
+        waiting = []
         for submission in progress(roster.submissions, "Looking through", "submissions"):
             try:
                 contents = look_through(submission)
@@ -82,7 +90,7 @@ def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = 
             if earlier := _still_valid(grading.folder_of(submission), circumstances, grading.with_films):
                 results[submission.name] = earlier
             else:
-                waiting.append((submission, contents, circumstances))
+                waiting.append(_Waiting(submission, contents, circumstances))
         if kept := sum(bool(result.depends_on) for result in results.values()):
             report(f"{kept} of them have not changed since they were graded, and keep their results.")
         with closing(_grade_each(waiting, grading, scratch)) as graded:
@@ -114,7 +122,7 @@ def _check_output(folder: Path, output: Path) -> None:
 def _check_recording(recording: Recording) -> None:
     """Each search would fail in the same way, and the rows would blame the students."""
     try:
-        SearchExam.of_recording(recording)
+        RoadTest.of_recording(recording)
     except GhostlapError as error:
         raise GhostlapError(f"Nobody was graded, because the search cannot use --recording. {error}") from error
 
@@ -147,7 +155,7 @@ def _disk_is_full(output: Path) -> GhostlapError:
     )
 
 
-def _shared_circumstances(grading: Grading) -> dict[str, Any]:
+def _shared_circumstances(grading: Grading) -> Circumstances:
     # Any change to the car, the tracks or the scoring would make old and new results unequal.
     source = hashlib.sha256()
     for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.csv")]):
@@ -161,7 +169,7 @@ def _shared_circumstances(grading: Grading) -> dict[str, Any]:
     }
 
 
-def _still_valid(folder: Path, circumstances: dict[str, Any], with_films: bool) -> Result | None:
+def _still_valid(folder: Path, circumstances: Circumstances, with_films: bool) -> Result | None:
     result = load_result(folder)
     if not (result and result.depends_on):
         return None
@@ -170,21 +178,18 @@ def _still_valid(folder: Path, circumstances: dict[str, Any], with_films: bool) 
     return result if is_whole and all(circumstances.get(k) == v for k, v in result.depends_on.items()) else None
 
 
-def _grade_each(
-    waiting: list[tuple[Submission, Contents, dict[str, Any]]], grading: Grading, scratch: Path
-) -> Generator[tuple[str, Result]]:
-    launches = (
-        ((submission, circumstances, job := _job(submission, contents, grading, scratch)), _launch(job))
-        for submission, contents, circumstances in waiting
-    )
+def _grade_each(waiting: list[_Waiting], grading: Grading, scratch: Path) -> Generator[tuple[str, Result]]:
+    jobs = ((each, _job(each, grading, scratch)) for each in waiting)
+    launches = (((each, job), _launch(job)) for each, job in jobs)
     with (
         tqdm(desc="Grading", total=len(waiting), unit=" submissions", leave=False, disable=None) as bar,
-        closing(run_limited(launches, grading.limits, grading.allowance.at_once, bar.refresh)) as endings,
+        closing(run_limited(launches, grading.limits, grading.resources.at_once, bar.refresh)) as endings,
     ):
-        for (submission, circumstances, job), ending in endings:
+        for ((submission, _, circumstances), job), ending in endings:
             result = _result_of(job, ending, grading)
             result = replace(result, depends_on={key: circumstances[key] for key in _deciding(result, ending)})
-            _retire(folder := grading.folder_of(submission), grading.output)
+            folder = grading.folder_of(submission)
+            _retire(folder, grading.output)
             if result.depends_on:
                 _keep(result, job.output, folder)
             shutil.rmtree(job.output.parent, ignore_errors=True)
@@ -192,13 +197,13 @@ def _grade_each(
             yield submission.name, result
 
 
-def _job(submission: Submission, contents: Contents, grading: Grading, scratch: Path) -> worker.Job:
+def _job(waiting: _Waiting, grading: Grading, scratch: Path) -> worker.Job:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     for name in ("copy", "output"):
         (folder / name).mkdir()
     return worker.Job(
-        submission.name,
-        contents,
+        waiting.submission.name,
+        waiting.contents,
         grading.exam,
         grading.recording,
         grading.with_films,
@@ -230,7 +235,7 @@ def _result_of(job: worker.Job, ending: Ending, grading: Grading) -> Result:
     problems = {
         "time": f"It was stopped after {limits.processor_s / 60:g} minutes of processor time, which is the limit. "
         "Hand in a smaller model, or raise --time-limit.",
-        "memory": f"It was stopped because it took over {grading.allowance.memory_gb:g} GB of memory, which is the "
+        "memory": f"It was stopped because it took over {grading.resources.memory_gb:g} GB of memory, which is the "
         "limit. Hand in a smaller model, or raise --memory-limit.",
         "idle": f"It was stopped because it hung: it did nothing for {limits.idle_s:g} seconds. Try again.",
     }
@@ -259,7 +264,8 @@ def _deciding(result: Result, ending: Ending) -> list[str]:
 def _keep(result: Result, made: Path, folder: Path) -> None:
     """In one step, so that a student's folder never holds half a result."""
     if result.problem:
-        (made := made.with_name("problem")).mkdir()
+        made = made.with_name("problem")
+        made.mkdir()
     save_result(result, made)
     folder.parent.mkdir(exist_ok=True)
     shutil.move(made, folder)

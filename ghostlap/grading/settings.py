@@ -39,7 +39,7 @@ class Exam(Settings):
 
 
 @dataclass(frozen=True)
-class Allowance(Settings):
+class ResourceLimits(Settings):
     minutes: float = setting(
         20.0, "minutes of processor time for one submission, for each lap", (0.01, 10_000), flag="--time-limit"
     )

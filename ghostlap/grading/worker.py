@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import re
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,11 +21,15 @@ from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.grading.contents import DISK_IS_FULL, STATEMENT_NAME, Contents, copy_out, stated_steps
 from ghostlap.grading.limits import end_with
-from ghostlap.grading.results import Drive, Result, save_result
+from ghostlap.grading.results import Result, TrackResult, save_result
 from ghostlap.grading.settings import Exam
-from ghostlap.importing.submissions import model_candidates, model_files, prepare_model, weights_digest
+from ghostlap.importing import open_model
+from ghostlap.importing.importer import import_model
+from ghostlap.importing.projects import model_candidates, model_files, the_model_in, weights_digest
+from ghostlap.importing.reading import import_suffixes, read_stored
 from ghostlap.networks.litert import Parts
-from ghostlap.pilot import BadOutput, Model
+from ghostlap.networks.model_file import ONNX_SUFFIX
+from ghostlap.pilot import BadOutput, Model, load_model, require_steering
 from ghostlap.pilot.history import History
 from ghostlap.pilot.runtimes import Follower, Prediction, Runtime
 from ghostlap.recordings import Recording
@@ -34,6 +40,8 @@ from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
 EXIT_DISK_FULL = 28
 # The messages about other people's models name these options, which a student cannot give here.
 _OPTIONS = ("--preprocess", "--lambda")
+_LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
+_IN_WORDS = {"stated": "stated: {}", "searched": "searched, and clear: {}", "raw frame": "it takes the raw frame"}
 _TIMED_FRAMES = 3
 _MOST_NOTES = 5
 
@@ -48,6 +56,13 @@ class Job(NamedTuple):
     # Empty folders: for the copy of the submission, and for the results.
     copy: Path
     output: Path
+
+
+class _Origin(NamedTuple):
+    """Of a model's preprocessing."""
+
+    decided_by: str
+    in_words: str
 
 
 class _SteeringOnly(Runtime):
@@ -71,25 +86,27 @@ class _SteeringOnly(Runtime):
 
 def grade_submission(job: Job) -> Result:
     """Raises only if the disk is full, which is no fault of the student's."""
-    result, notes = Result(), list[str]()
+    result = Result()
+    notes: list[str] = []
     try:
         with explaining_broken_install():
             skipped = copy_out(job.contents, job.copy)
-            source, likeliest = _find_model(job, skipped)
+            likeliest = _likeliest_model(job, skipped)
             notes += _notes_on(skipped) + _passed_over(likeliest, job)
             # A copy is worth pointing out even if it cannot drive.
             with suppress(GhostlapError):
                 result = replace(result, weights_digest=weights_digest(likeliest))
-            prepared = prepare_model(source, job.output, stated_steps(job.copy, likeliest), job.recording, notes.append)
+            steps = stated_steps(job.copy, likeliest)
+            source = the_model_in(job.copy) if model_candidates(job.copy) else likeliest
+            path, origin = _drivable(source, steps, job, notes.append)
+            model = load_model(path, check=require_steering)
             result = replace(
                 result,
-                model_file=prepared.source.relative_to(job.copy).as_posix(),
-                preprocessing_from=prepared.decided_by,
-                preprocessing=prepared.statement,
+                model_file=source.relative_to(job.copy).as_posix(),
+                preprocessing_from=origin.decided_by,
+                preprocessing=origin.in_words,
             )
-            assert prepared.model.path
-            runtime = _SteeringOnly(prepared.model.runtime)
-            model = replace(prepared.model, name=job.name, runtime=runtime, named_as=(Path(prepared.model.path.name),))
+            model = replace(model, name=job.name, runtime=_SteeringOnly(model.runtime), named_as=(Path(path.name),))
             _refuse_if_too_slow(model, job)
             result = replace(result, drives=[_drive(model, track, job) for track in job.exam.tracks])
     except Exception as error:  # Whatever else goes wrong belongs in this student's row.
@@ -110,17 +127,47 @@ def _is_from_a_full_disk(error: BaseException | None) -> bool:
     return False
 
 
-def _find_model(job: Job, skipped: list[str]) -> tuple[Path, Path]:
-    """What to open, and the file that this will most likely come to."""
+def _likeliest_model(job: Job, skipped: list[str]) -> Path:
     if candidates := model_candidates(job.copy):
-        return job.copy, candidates[0]
+        return candidates[0]
     if skipped:
         raise GhostlapError(skipped[0])
     # A lone file of any name is tried, so that the message says what it is.
     files = [path for path in job.copy.iterdir() if path.is_file() and path.name != STATEMENT_NAME]
     if len(files) != 1:
         raise GhostlapError("It holds no model file. Hand in a .h5, .keras or .onnx file, such as model.h5.")
-    return files[0], files[0]
+    return files[0]
+
+
+def _drivable(source: Path, steps: str | None, job: Job, note: Callable[[str], None]) -> tuple[Path, _Origin]:
+    """The file itself or its import. It is refused unless its preprocessing is known, or clear.
+
+    `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
+    """
+    contents = read_stored(source).contents
+    if contents.info or (contents.suffix == ONNX_SUFFIX and open_model(source).info):
+        return source, _Origin("own file", "the model file holds its preprocessing")
+    lines = [text for line in (steps or "").splitlines() if (text := line.partition("#")[0].strip(" \t,"))]
+    output = job.output / f"imported{import_suffixes(contents)[0]}"
+
+    def note_all_but_the_table(line: str) -> None:
+        if not line.startswith(" "):
+            note(line)
+
+    info = import_model(
+        source,
+        output,
+        recording=job.recording,
+        preprocess=", ".join(line for line in lines if not _LAYER_LINE.fullmatch(line)),
+        lambdas={found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))},
+        report=note_all_but_the_table,
+    )
+    origin = info.imported_from
+    assert origin
+    if job.recording and origin.decided_by == "raw frame":
+        unclear = f"searched, with no clear winner, so it keeps the raw frame: {origin.preprocess}"
+        return output, _Origin("searched", unclear)
+    return output, _Origin(origin.decided_by, _IN_WORDS[origin.decided_by].format(origin.preprocess))
 
 
 def _notes_on(skipped: list[str]) -> list[str]:
@@ -139,7 +186,9 @@ def _passed_over(chosen: Path, job: Job) -> list[str]:
 
 def _refuse_if_too_slow(model: Model, job: Job) -> None:
     """The time limit would stop it too, but only after the whole class had waited for that."""
-    predict, frame, times_s = model.follow(), np.full(FRAME_SHAPE, 128, np.uint8), []
+    predict = model.follow()
+    frame = np.full(FRAME_SHAPE, 128, np.uint8)
+    times_s = []
     for number in range(_TIMED_FRAMES):
         started_s = time.process_time()
         predict(frame, number / FRAMES_PER_S)
@@ -153,21 +202,22 @@ def _refuse_if_too_slow(model: Model, job: Job) -> None:
         )
 
 
-def _drive(model: Model, track: str, job: Job) -> Drive:
-    exam, stem = job.exam, track.replace(":", "-")
+def _drive(model: Model, track: str, job: Job) -> TrackResult:
+    exam = job.exam
+    stem = track.replace(":", "-")
     course = TrackCourse(TrackSettings(track, exam.laps, exam.light))
     conditions = Conditions(speed_mph=exam.speed_mph, delay_s=exam.delay_s)
     evaluation = evaluate_one_drive(model, course, conditions)
-    scores, verdict = evaluation.scores, evaluation.verdict
+    scores = evaluation.scores
     assert scores
-    return Drive(
+    return TrackResult(
         track,
         scores.interventions,
         scores.km,
         scores.seconds,
         scores.mean_offset_m,
-        verdict.will_drive,
-        verdict.headline,
+        evaluation.verdict.will_drive,
+        evaluation.verdict.headline,
         evaluation.save_report(job.output / f"{stem}.html").name,
         evaluation.film(job.output / f"{stem}.mp4").path.name if job.with_films else None,
     )

@@ -50,7 +50,8 @@ def read_function(saved: Any, arguments: dict[str, Any], is_tensorflow_1: bool =
     text, defaults, closure = saved if isinstance(saved, list) and len(saved) == 3 else (saved, None, None)
     if not isinstance(text, str) or len(text) > MAX_FUNCTION_BYTES:
         raise NotPlain
-    readings, names = set(), []
+    readings = set()
+    names = []
     for python in _PYTHONS:
         # Under the wrong version xdis raises almost anything, and may print.
         with (
@@ -91,10 +92,12 @@ def _unmarshal(text: str, python: tuple[int, int]) -> Any:
 
 
 def _instructions(code: bytes, python: tuple[int, int]) -> Iterator[tuple[str, int]]:
-    opcodes, place = get_opcode(python, PythonImplementation.CPython), 0
+    opcodes = get_opcode(python, PythonImplementation.CPython)
+    place = 0
     while place < len(code):
         size = 2 if python >= (3, 6) else 3 if code[place] >= opcodes.HAVE_ARGUMENT else 1
-        name, argument = opcodes.opname[code[place]], int.from_bytes(code[place + 1 : place + size], "little")
+        name = opcodes.opname[code[place]]
+        argument = int.from_bytes(code[place + 1 : place + size], "little")
         # From Python 3.13, two steps on local variables may share an instruction.
         first, paired, second = name.replace("_BORROW", "").partition("_FAST_")
         if paired and second.endswith("_FAST"):
@@ -110,8 +113,11 @@ class _Reader:
     def __init__(
         self, code: Any, python: tuple[int, int], defaults: list[Any], closure: list[Any], arguments: dict[str, Any]
     ) -> None:
-        self._code, self._python, self._closure = code, python, closure
-        self._locals, self._names = _plain(code.co_varnames), _plain(code.co_names)
+        self._code = code
+        self._python = python
+        self._closure = closure
+        self._locals = _plain(code.co_varnames)
+        self._names = _plain(code.co_names)
         self._variables = dict(zip(reversed(self._locals[: code.co_argcount]), reversed(defaults), strict=False))
         self._variables |= {name: _plain(value) for name, value in arguments.items()}
         self._stack: list[Any] = []
@@ -140,7 +146,8 @@ class _Reader:
 
     def _value_of(self, name: str, argument: int) -> Any:
         """What an instruction leaves on the stack."""
-        python, stack = self._python, self._stack
+        python = self._python
+        stack = self._stack
         match name.split("_", 1):
             case ["LOAD", "FAST"]:
                 return self._variables[self._locals[argument]]
@@ -188,11 +195,14 @@ class _Reader:
         if self._python < (3, 6):
             if has_keywords:
                 raise NotPlain
-            pairs, count = self._pop(2 * (count >> 8)), count & 255
+            pairs = self._pop(2 * (count >> 8))
+            count &= 255
             options = dict(zip(pairs[::2], pairs[1::2], strict=True))
         else:
-            keywords, self._keywords = self._stack.pop() if has_keywords else self._keywords, ()
-            options, count = dict(zip(keywords, self._pop(len(keywords)), strict=True)), count - len(keywords)
+            keywords = self._stack.pop() if has_keywords else self._keywords
+            self._keywords = ()
+            options = dict(zip(keywords, self._pop(len(keywords)), strict=True))
+            count -= len(keywords)
         function, *given = self._pop(count + 1)
         return call(function, given, options)
 

@@ -48,7 +48,8 @@ def replace_code(entry: Entry, stated: str | None, is_tensorflow_1: bool) -> Non
 
 
 def _own_program(entry: Entry, is_tensorflow_1: bool) -> Program:
-    config, given = entry["config"], Tensor([], is_tensorflow_1)
+    config = entry["config"]
+    given = Tensor([], is_tensorflow_1)
     if entry["class_name"] == "Lambda":
         from ghostlap.importing.bytecode import read_function
 

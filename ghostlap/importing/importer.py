@@ -3,17 +3,17 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output, writing
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.importing.exam import BUILT_IN_TRACKS, Exam, built_in_exam
 from ghostlap.importing.reading import import_suffixes, read_stored, require_raw_frame
-from ghostlap.importing.recipes import RAW_FRAME
-from ghostlap.importing.search import CLEAR_CHANCE, Ranking, Trial, search, steer_alike
-from ghostlap.importing.steps import FORM, Recipe, is_unchecked, stated_recipe, states_the_picture
+from ghostlap.importing.search import CLEAR_CHANCE, RAW_FRAME, Ranking, Trial, search, steer_alike
+from ghostlap.importing.steps import FORM, ScriptRecipe, is_unchecked, stated_recipe, states_the_picture
 from ghostlap.importing.their_networks import TheirNetwork, open_networks
 from ghostlap.networks.model_file import WHICH_OUTPUT, blaming
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.probes import BUILT_IN_TRACKS, RoadTest, built_in_test, check_steering
 from ghostlap.networks.training_record import DecidedBy, ImportOrigin
 from ghostlap.recordings import Recording
 
@@ -44,7 +44,8 @@ def import_model(
     progress: bool = False,
 ) -> ModelInfo:
     """Its preprocessing is stated, or searched for on a recording, or else it must take the raw frame."""
-    steps, is_stated = preprocess or "none", states_the_picture(preprocess)
+    steps = preprocess or "none"
+    is_stated = states_the_picture(preprocess)
     stated_shape = stated_recipe(steps, None).preprocessing.input_shape
     stored = read_stored(source)
     file = stored.checked(lambdas or {}, stated_shape)
@@ -55,8 +56,8 @@ def import_model(
         raise GhostlapError(f"{output} is the original, which is never changed. Choose another name with -o.")
     if not (is_stated or recording):
         require_raw_frame(file)
-    exam = Exam.of_recording(recording) if recording else None
-    shapes = USUAL_SHAPES if exam and not is_stated else (stated_shape,)
+    test = RoadTest.of_recording(recording) if recording else None
+    shapes = USUAL_SHAPES if test and not is_stated else (stated_shape,)
     networks = {each.shape: each for each in open_networks(stored, lambdas or {}, shapes)}
     remarks: list[str] = []
 
@@ -70,9 +71,9 @@ def import_model(
         network, *_ = networks.values()
         recipe = stated_recipe(steps, network.shape)
         decided_by: DecidedBy = "stated" if is_stated else "raw frame"
-        if exam and not is_stated:
+        if test and not is_stated:
             _require_output(network, recipe, _MOST_OUTPUTS_SEARCHED)
-            recipe, decided_by = _decide(search(list(networks.values()), exam, recipe, progress), recipe, remark)
+            recipe, decided_by = _decide(search(list(networks.values()), test, recipe, progress), recipe, remark)
             network = networks[recipe.preprocessing.input_shape]
         _require_output(network, recipe)
         if recipe.preprocessing.input_shape != network.shape:
@@ -80,8 +81,10 @@ def import_model(
                 f"--preprocess makes pictures of shape {recipe.preprocessing.input_shape}, and it takes "
                 f"{network.shape}. Mend the resize step, the colour or the channel."
             )
-        if not is_unchecked(steps) and not _check(network, recipe, exam, remark) and not (exam or is_stated):
-            _refuse_if_not_raw(network, recipe)
+        if not is_unchecked(steps):
+            follows_the_road = _check(network, recipe, test, remark)
+            if not (follows_the_road or test or is_stated):
+                _refuse_if_not_raw(network, recipe)
     origin = ImportOrigin(source.name, file.sha256, str(recipe), decided_by, tuple(remarks))
     info = ModelInfo(IMPORTED, recipe.preprocessing, imported_from=origin, trained_elsewhere=True)
     with writing(output) as scratch:
@@ -89,18 +92,20 @@ def import_model(
     return info
 
 
-def _require_output(network: TheirNetwork, recipe: Recipe, most_unstated: int = 1) -> None:
+def _require_output(network: TheirNetwork, recipe: ScriptRecipe, most_unstated: int = 1) -> None:
     if recipe.output is None and network.output_count > most_unstated:
         raise GhostlapError(WHICH_OUTPUT)
     if (recipe.output or 0) >= network.output_count:
         raise GhostlapError(f"its outputs are numbered from 0 to {network.output_count - 1}. Mend the output step.")
 
 
-def _decide(ranking: Ranking, stated: Recipe, report: Report) -> tuple[Recipe, DecidedBy]:
+def _decide(ranking: Ranking, stated: ScriptRecipe, report: Report) -> tuple[ScriptRecipe, DecidedBy]:
     """The recipe to write, and what decided it."""
-    exam, winner = ranking.exam, ranking.winner
+    test = ranking.test
+    winner = ranking.winner
     _report_ranking(ranking, report)
-    is_believable, certainty = exam.follows_the_road(winner.answers), ranking.certainty(winner)
+    is_believable = test.follows_the_road(winner.answers)
+    certainty = ranking.certainty(winner)
     is_clear = is_believable and certainty >= CLEAR_CHANCE
     raw = _raw_trial(ranking)
     if raw and not is_clear and (not is_believable or ranking.certainty(raw) > _RULED_OUT_CHANCE):
@@ -115,8 +120,8 @@ def _decide(ranking: Ranking, stated: Recipe, report: Report) -> tuple[Recipe, D
             f"no recipe clearly wins, so nothing is written. The likeliest, with {certainty:.0%}, is "
             f'"{winner.recipe}", but others steer otherwise. {_STATE_IT}'
         )
-    ratio = winner.answers.std() / exam.wanted.std()
-    problem = exam.objection(winner.answers, winner is raw)
+    ratio = winner.answers.std() / test.wanted.std()
+    problem = test.objection(winner.answers, winner is raw)
     if problem or not _SPREAD_RATIOS[0] < ratio < _SPREAD_RATIOS[1]:
         problem = problem or f"it steers {ratio:.2g} times as much as the recording. Its script may scale the output"
         raise GhostlapError(f'it follows the road best with "{winner.recipe}", but {problem}.')
@@ -132,7 +137,7 @@ def _report_ranking(ranking: Ranking, report: Report) -> None:
     """The lines of the table are indented, and the sentences are not."""
     winner = ranking.winner
     rival = next((trial for trial, _ in ranking.in_order if not steer_alike(winner, trial)), None)
-    frames = ranking.exam.wanted.size
+    frames = ranking.test.wanted.size
     report(f"Searched for its preprocessing among {ranking.recipes_tried} recipes, on {frames} frames.")
     report(f"The best has a fit of {winner.fit:.2f}, where 1 is perfect.")
     report("  Chance   Fit  Recipe")
@@ -142,32 +147,28 @@ def _report_ranking(ranking: Ranking, report: Report) -> None:
             report(f"{chance:8.0%}{trial.fit:6.2f}  {trial.recipe}  ({'the winner' if trial is winner else likeness})")
 
 
-def _check(network: TheirNetwork, recipe: Recipe, given: Exam | None, report: Report) -> bool:
-    """Refuse flat or senseless steering, and say whether it follows a road. One built-in track is enough."""
-    objections = []
-    for exam in [given] if given else map(built_in_exam, BUILT_IN_TRACKS):
-        answers = recipe.steering(exam.outputs(network.outputs, recipe.preprocessing))
-        objections.append(exam.objection(answers, recipe.preprocessing == RAW_FRAME))
-        if exam.follows_the_road(answers):
-            if objections[-1]:
-                objections = objections[-1:]
-                break
-            return True
-    if all(objections):
-        way_on = "Compare the steps with the author's script" + (
-            "" if given else ", or name real laps with --recording"
+def _check(network: TheirNetwork, recipe: ScriptRecipe, given: RoadTest | None, report: Report) -> bool:
+    """Refuse flat or senseless steering, and say whether it follows a road."""
+
+    def answer(test: RoadTest) -> Floats:
+        return recipe.steering(test.outputs(network.outputs, recipe.preprocessing))
+
+    follows_the_road, objection = check_steering(answer, recipe.preprocessing == RAW_FRAME, given)
+    if objection:
+        or_else = "" if given else ", or name real laps with --recording"
+        raise GhostlapError(f'with "{recipe}", {objection}. Compare the steps with the author\'s script{or_else}.')
+    if not follows_the_road:
+        where = given.name if given else "the built-in tracks"
+        report(
+            f"It hardly follows the road on {where}. It may be weak, or need other steps. "
+            "Evaluate it before you trust it."
         )
-        raise GhostlapError(f'with "{recipe}", {objections[0]}. {way_on}.')
-    where = given.name if given else "the built-in tracks"
-    report(
-        f"It hardly follows the road on {where}. It may be weak, or need other steps. Evaluate it before you trust it."
-    )
-    return False
+    return follows_the_road
 
 
-def _refuse_if_not_raw(network: TheirNetwork, recipe: Recipe) -> None:
+def _refuse_if_not_raw(network: TheirNetwork, recipe: ScriptRecipe) -> None:
     """Nothing was stated, and the size of its input is all that speaks for the raw frame."""
-    ranking = search([network], built_in_exam(BUILT_IN_TRACKS[0]), recipe)
+    ranking = search([network], built_in_test(BUILT_IN_TRACKS[0]), recipe)
     raw = _raw_trial(ranking)
     if raw and ranking.winner.fit >= _CONVINCING_FIT and ranking.certainty(raw) < _RULED_OUT_CHANCE:
         raise GhostlapError(

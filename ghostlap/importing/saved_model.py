@@ -86,7 +86,7 @@ def _weights(folder: Path, _versions: object) -> bytes:
 
 def _as_hdf5(folder: Path) -> bytes | None:
     """As `save_weights` once wrote them: layer by layer, the trainable ones first."""
-    from ghostlap.networks.export import tf
+    from ghostlap.networks.compiling import tf
 
     try:
         with blaming(folder):
@@ -98,7 +98,7 @@ def _as_hdf5(folder: Path) -> bytes | None:
 def _copy_weights(checkpoint: Any, folder: Path) -> bytes:
     from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-    shapes, buffer = checkpoint.get_variable_to_shape_map(), io.BytesIO()
+    shapes = checkpoint.get_variable_to_shape_map()
     stored_bytes = sum(path.stat().st_size for path in folder.glob("variables/variables.*"))
     guards.refuse_unpacked_size(4 * sum(map(math.prod, shapes.values())), stored_bytes)
     nodes = TrackableObjectGraph.FromString(checkpoint.get_tensor(_OBJECT_GRAPH)).nodes
@@ -122,7 +122,9 @@ def _copy_weights(checkpoint: Any, folder: Path) -> bytes:
         for inner in layers_in(layer):
             yield from variables_in(inner)
 
-    layers, visits = layers_in(0), itertools.count()
+    visits = itertools.count()
+    layers = layers_in(0)
+    buffer = io.BytesIO()
     guards.refuse_many_calls(len(layers))
     with h5py.File(buffer, "w") as file:
         file.attrs["layer_names"] = [str(number) for number in range(len(layers))]

@@ -8,18 +8,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ghostlap.arrays import Floats
-from ghostlap.importing.exam import Exam
-from ghostlap.importing.recipes import KnownRecipes
-from ghostlap.importing.steps import Recipe
+from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_SHAPE, FRAME_WIDTH_PX
+from ghostlap.importing.steps import ScriptRecipe, stated_recipe
 from ghostlap.importing.their_networks import TheirNetwork
+from ghostlap.networks.model_file import Shape
+from ghostlap.networks.probes import RoadTest
 from ghostlap.parallel import map_in_threads
-from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.preprocessing import HUE_SPACES, IMAGENET, Preprocessing
 
+# The numbers of the search were tuned on the 14 public models of benchmarks.public_models.
 # The chances are cautious: on public models, the winner is right more often than they say.
 CLEAR_CHANCE = 0.7
 # Recipes whose steering differs by less, as a share of its spread, drive alike. That is a correlation of 0.9.
@@ -27,17 +29,115 @@ _ALIKE_WITHIN = 0.45
 # A fit that is better by this makes a recipe e times as likely.
 _FIT_STEP = 0.018
 # Models with their own recipes stray this far from the recording: in the logarithm of their spread, and in their mean.
-_SPREAD_DEVIATION, _MEAN_DEVIATION = 0.45, 0.08
+_SPREAD_DEVIATION = 0.45
+_MEAN_DEVIATION = 0.08
 # A few scripts scale or shift the output, so no spread or mean rules a recipe out.
 _LEAST_LIKELIHOOD = 0.003
 # The author's recipe may be none of the known ones. So a rare recipe needs more than a barely believable fit.
 _UNKNOWN_SHARE = 0.005
 _RESAMPLINGS = 50
-_FIRST_CROPS, _FIRST_ROUND_STEP, _SHORTLIST, _LEADERS = 2, 4, 8, 3
+# The first round tries this many crops, on one row in this many. Its best go on, and their leaders try every crop.
+_FIRST_CROPS = 2
+_FIRST_ROUND_STEP = 4
+_SHORTLIST = 8
+_LEADERS = 3
+
+RAW_FRAME = stated_recipe("none", FRAME_SHAPE).preprocessing
+# The preprocessing that public projects use, and about how often they do. The shares are estimates, not counts.
+# The first row kept and the first not kept.
+_CROPS = {
+    (60, 135): 0.07, (0, 160): 0.12, (60, 140): 0.1, (50, 140): 0.1, (70, 135): 0.08, (70, 140): 0.05, (65, 135): 0.05,
+    (55, 135): 0.05, (50, 135): 0.04, (40, 140): 0.04, (32, 135): 0.04, (50, 130): 0.04, (20, 140): 0.02,
+    (80, 140): 0.02, (40, 160): 0.02, (60, 160): 0.02, (80, 160): 0.01,
+}  # fmt: skip
+_CROPS_AT_NVIDIAS_SIZE = {(60, 135): 0.2}
+# By the number of channels that the model takes: a colour space, and the channel that is kept of it.
+_COLOURS: dict[int, dict[tuple[str, int | None], float]] = {
+    3: {
+        ("rgb", None): 0.55, ("yuv", None): 0.2, ("old-yuv", None): 0.1, ("bgr", None): 0.05, ("hsv", None): 0.06,
+        ("hls", None): 0.025, ("bgr-hsv", None): 0.01, ("ycrcb", None): 0.005,
+    },
+    1: {
+        ("grey", None): 0.45, ("hsv", 1): 0.3, ("hls", 2): 0.1, ("hsv", 2): 0.03, ("hsv", 0): 0.01, ("yuv", 1): 0.02,
+        ("yuv", 2): 0.02, ("rgb", 0): 0.03, ("rgb", 1): 0.02, ("rgb", 2): 0.02,
+    },
+}  # fmt: skip
+_SCALES: dict[tuple[tuple[float, ...], tuple[float, ...]], float] = {
+    ((1.0,), (0.0,)): 0.5,
+    ((1 / 255,), (0.0,)): 0.24,
+    ((1 / 255,), (-0.5,)): 0.12,
+    ((1 / 127.5,), (-1.0,)): 0.12,
+    (IMAGENET["gain"], IMAGENET["bias"]): 0.02,
+}
+# One video course teaches this, and it is as common as all other recipes for NVIDIA's size of picture together.
+_COURSE_RECIPE = stated_recipe("crop 60:135, yuv, blur 3, resize 66x200, x/255", None).preprocessing
+_COURSE_SHARE = 1.0
+_RAW_FRAME_SHARE = 0.95
+_AREA_SHARE = 0.25
+_SAME_SHAPE_SHARE = 0.15
+_SAME_SHAPE_TOPS = (60, 70, 65, 55, 50, 45, 40, 30, 75, 80)
+_NARROWEST_UNSCALED_PX = 260
+
+
+class _KnownRecipes:
+    """For a model that takes pictures of one shape."""
+
+    def __init__(self, shape: Shape) -> None:
+        height, width, _ = shape
+        self._shape = shape
+        self._crops = dict(_CROPS)
+        if shape == _COURSE_RECIPE.input_shape:
+            self._crops |= _CROPS_AT_NVIDIAS_SIZE
+        # A picture that is nearly as wide as the frame was most likely cropped and not resized.
+        margin = FRAME_WIDTH_PX - width if _NARROWEST_UNSCALED_PX <= width < FRAME_WIDTH_PX else 0
+        self._plain = Preprocessing(
+            height_px=height, width_px=width, crop_left_px=margin // 2, crop_right_px=margin - margin // 2
+        )
+        shrinking, rest = divmod(FRAME_WIDTH_PX - margin, width)
+        if not rest and 16 <= (rows := height * shrinking) <= FRAME_HEIGHT_PX:
+            # These crops keep the shapes of things. At the frame's own width, hardly any other is used.
+            self._crops = {crop: share / (10 if shrinking == 1 else 1) for crop, share in _CROPS.items()}
+            self._crops = {} if shape[:2] == FRAME_SHAPE[:2] else self._crops
+            tops = (*_SAME_SHAPE_TOPS, 135 - rows, 140 - rows, FRAME_HEIGHT_PX - rows)
+            self._crops |= {
+                (top, top + rows): _CROPS.get((top, top + rows), 0) + _SAME_SHAPE_SHARE
+                for top in tops
+                if 0 <= top <= FRAME_HEIGHT_PX - rows
+            }
+
+    @property
+    def crops(self) -> list[tuple[int, int]]:
+        """The likeliest first."""
+        return sorted(self._crops, key=lambda crop: -self._crops[crop])
+
+    @property
+    def tones(self) -> list[Preprocessing]:
+        """Every colour and scale."""
+        tones: list[dict[str, Any]] = [
+            {"colour": colour, "channel": channel, "colour_first": colour in HUE_SPACES, "gain": gain, "bias": bias}
+            for colour, channel in _COLOURS[self._shape[2]]
+            for gain, bias in _SCALES
+            if len(gain) == 1 or (colour, channel) == ("rgb", None)
+        ]
+        return [replace(self._plain, **tone) for tone in tones]
+
+    def cropped(self, preprocessing: Preprocessing, rows: tuple[int, int]) -> Preprocessing:
+        cropped = replace(preprocessing, crop_top_px=rows[0], crop_bottom_px=FRAME_HEIGHT_PX - rows[1], blur_px=1)
+        return _COURSE_RECIPE if cropped == replace(_COURSE_RECIPE, blur_px=1) else cropped
+
+    def share(self, it: Preprocessing) -> float:
+        """About how common it is among the models of this shape."""
+        if it == RAW_FRAME:
+            return _RAW_FRAME_SHARE
+        if it == _COURSE_RECIPE:
+            return _COURSE_SHARE
+        crop = self._crops[it.kept[0].start, it.kept[0].stop] / sum(self._crops.values())
+        share = crop * _COLOURS[self._shape[2]][it.colour, it.channel] * _SCALES[it.gain, it.bias]
+        return share * (_AREA_SHARE if it.by_area else 1) * (1 - _RAW_FRAME_SHARE if self._shape == FRAME_SHAPE else 1)
 
 
 class Trial(NamedTuple):
-    recipe: Recipe
+    recipe: ScriptRecipe
     # For each row and camera.
     answers: Floats
     fit: float
@@ -49,26 +149,26 @@ class Trial(NamedTuple):
         return self.fit / _FIT_STEP + self.plausibility
 
 
-def difference(answers: Floats, others: Floats) -> float:
+def _difference(answers: Floats, others: Floats) -> float:
     """As a share of the spread of the first."""
     return float(np.sqrt(np.mean((others - answers) ** 2)) / (answers.std() + 1e-12))
 
 
 @dataclass(frozen=True)
 class Ranking:
-    exam: Exam
+    test: RoadTest
     trials: list[Trial]
     recipes_tried: int
 
     @cached_property
     def chances(self) -> Floats:
         """Of each trial. The rows are drawn again and again, so that luck in the choice of frames counts as doubt."""
-        rows = len(self.exam.road)
+        rows = len(self.test.road)
         draws = np.random.default_rng(0).integers(rows, size=(_RESAMPLINGS, rows))
         merits = np.array(
-            [[self.exam.fit(it.answers, draw) / _FIT_STEP + it.plausibility for it in self.trials] for draw in draws]
+            [[self.test.fit(it.answers, draw) / _FIT_STEP + it.plausibility for it in self.trials] for draw in draws]
         )
-        unknown = self.exam.believable_fit / _FIT_STEP + np.log(_UNKNOWN_SHARE)
+        unknown = self.test.believable_fit / _FIT_STEP + np.log(_UNKNOWN_SHARE)
         totals = np.logaddexp(np.logaddexp.reduce(merits, axis=1, keepdims=True), unknown)
         return np.asarray(np.exp(merits - totals).mean(axis=0))
 
@@ -86,43 +186,46 @@ class Ranking:
 
 
 def steer_alike(trial: Trial, other: Trial) -> bool:
-    return trial is other or difference(trial.answers, other.answers) <= _ALIKE_WITHIN
+    return trial is other or _difference(trial.answers, other.answers) <= _ALIKE_WITHIN
 
 
-def search(networks: Sequence[TheirNetwork], exam: Exam, stated: Recipe, progress: bool = False) -> Ranking:
+def search(networks: Sequence[TheirNetwork], test: RoadTest, stated: ScriptRecipe, progress: bool = False) -> Ranking:
     """The networks are one model with each input shape that it may have. Only the output of `stated` is used."""
     searches = [_Search(network, stated, progress) for network in networks]
-    trials = [trial for each in searches for trial in each.run(exam)]
-    return Ranking(exam, trials, sum(len(each.tried) for each in searches))
+    trials = [trial for each in searches for trial in each.run(test)]
+    return Ranking(test, trials, sum(len(each.tried) for each in searches))
 
 
 class _Search:
-    def __init__(self, network: TheirNetwork, stated: Recipe, progress: bool) -> None:
-        self._network, self._stated, self._progress = network, stated, progress
-        self._known = KnownRecipes(network.shape)
+    def __init__(self, network: TheirNetwork, stated: ScriptRecipe, progress: bool) -> None:
+        self._network = network
+        self._stated = stated
+        self._progress = progress
+        self._known = _KnownRecipes(network.shape)
         self.tried: set[Preprocessing] = set()
 
-    def run(self, exam: Exam) -> list[Trial]:
+    def run(self, test: RoadTest) -> list[Trial]:
         """Trying every mixture would take minutes. Colour and scale matter most, so they are settled first."""
-        known, trials = self._known, dict[Preprocessing, Trial]()
+        known = self._known
+        trials: dict[Preprocessing, Trial] = {}
         first = [known.cropped(tone, rows) for tone, rows in product(known.tones, known.crops[:_FIRST_CROPS])]
         likeliest = max(first, key=known.share)
-        shortlist = self._best_after(first, exam.thinned(_FIRST_ROUND_STEP), {})[:_SHORTLIST]
-        ranked = self._best_after([likeliest, *shortlist], exam, trials)
+        shortlist = self._best_after(first, test.thinned(_FIRST_ROUND_STEP), {})[:_SHORTLIST]
+        ranked = self._best_after([likeliest, *shortlist], test, trials)
         leaders = list(dict.fromkeys(known.cropped(each, known.crops[0]) for each in ranked))[:_LEADERS]
-        best, *_ = self._best_after((known.cropped(*pair) for pair in product(leaders, known.crops)), exam, trials)
+        best, *_ = self._best_after((known.cropped(*pair) for pair in product(leaders, known.crops)), test, trials)
         rows = (best.kept[0].start, best.kept[0].stop)
         rivals = [
             *shortlist,
             *(tone for tone in known.tones if (tone.colour, tone.channel) == (best.colour, best.channel)),
         ]
-        best, *_ = self._best_after((known.cropped(each, rows) for each in rivals), exam, trials)
+        best, *_ = self._best_after((known.cropped(each, rows) for each in rivals), test, trials)
         if best.input_shape[:2] != (best.kept_rows, best.kept_columns):
-            self._best_after([replace(best, by_area=True)], exam, trials)
+            self._best_after([replace(best, by_area=True)], test, trials)
         return list(trials.values())
 
     def _best_after(
-        self, candidates: Iterable[Preprocessing], exam: Exam, trials: dict[Preprocessing, Trial]
+        self, candidates: Iterable[Preprocessing], test: RoadTest, trials: dict[Preprocessing, Trial]
     ) -> list[Preprocessing]:
         """Add their trials to the others, and rank them all."""
         new = [each for each in dict.fromkeys(candidates) if each not in trials]
@@ -130,23 +233,23 @@ class _Search:
         choices = [self._stated.output] if self._stated.output is not None or len(outputs) == 1 else outputs
 
         def best_trial(each: Preprocessing) -> Trial:
-            answers = exam.outputs(self._network.outputs, each)
-            recipes = (Recipe(each, output, self._stated.line) for output in choices)
-            return max((self._trial(it, it.steering(answers), exam) for it in recipes), key=lambda it: it.merit)
+            answers = test.outputs(self._network.outputs, each)
+            recipes = (ScriptRecipe(each, output, self._stated.line) for output in choices)
+            return max((self._trial(it, it.steering(answers), test) for it in recipes), key=lambda it: it.merit)
 
         label = "Trying recipes" if self._progress else None
         trials.update(zip(new, map_in_threads(best_trial, new, chunk=1, label=label), strict=True))
         self.tried.update(new)
         return sorted(trials, key=lambda each: -trials[each].merit)
 
-    def _trial(self, recipe: Recipe, answers: Floats, exam: Exam) -> Trial:
+    def _trial(self, recipe: ScriptRecipe, answers: Floats, test: RoadTest) -> Trial:
         answers = answers if np.isfinite(answers).all() else np.zeros_like(answers)
-        likelihoods = np.exp(-(np.array(_strangeness(answers, exam)) ** 2) / 2) + _LEAST_LIKELIHOOD
+        likelihoods = np.exp(-(np.array(_strangeness(answers, test)) ** 2) / 2) + _LEAST_LIKELIHOOD
         plausibility = np.log(likelihoods).sum() + np.log(self._known.share(recipe.preprocessing))
-        return Trial(recipe, answers, exam.fit(answers), float(plausibility))
+        return Trial(recipe, answers, test.fit(answers), float(plausibility))
 
 
-def _strangeness(answers: Floats, exam: Exam) -> tuple[float, float]:
+def _strangeness(answers: Floats, test: RoadTest) -> tuple[float, float]:
     """How many deviations their spread and their mean are from those of the steering that the frames call for."""
-    spread = np.log((answers.std() + 1e-12) / exam.wanted.std())
-    return float(spread / _SPREAD_DEVIATION), float((answers.mean() - exam.wanted.mean()) / _MEAN_DEVIATION)
+    spread = np.log((answers.std() + 1e-12) / test.wanted.std())
+    return float(spread / _SPREAD_DEVIATION), float((answers.mean() - test.wanted.mean()) / _MEAN_DEVIATION)

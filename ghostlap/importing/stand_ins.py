@@ -14,7 +14,7 @@ import numpy as np
 from ghostlap.arrays import Floats
 from ghostlap.networks.backend import keras
 from ghostlap.networks.fixed_layers import arctangent, filtered, in_hue_space, mixed
-from ghostlap.networks.normalisation import renew_statistics
+from ghostlap.networks.parts import renew_statistics
 
 layers = keras.layers
 _LONGEST_AXIS = 2048
@@ -28,7 +28,7 @@ class StandIn(keras.Layer):
         self.program = program
         self._output_shapes: dict[str, Any] = {}
 
-    def call(self, given: Any) -> Any:
+    def call(self, given: keras.KerasTensor) -> Any:
         raise NotImplementedError("it is inside another layer, where it cannot be replaced")
 
     def compute_output_shape(self, input_shape: Any) -> Any:
@@ -36,7 +36,7 @@ class StandIn(keras.Layer):
             self._output_shapes[key] = self.built_in(keras.Input(input_shape[1:])).shape
         return tuple(self._output_shapes[key])
 
-    def built_in(self, given: Any) -> Any:
+    def built_in(self, given: keras.KerasTensor) -> keras.KerasTensor:
         tensors = [given]
         for name, sources, settings in json.loads(self.program):
             tensors.append(_OPERATIONS[name](*(tensors[source] for source in sources), **settings))
@@ -74,14 +74,15 @@ def _without_stand_ins(model: keras.Model) -> keras.Model:
     return copy
 
 
-def _index(tensor: Any, subscripts: list[Any]) -> Any:
+def _index(tensor: keras.KerasTensor, subscripts: list[Any]) -> keras.KerasTensor:
     """Each is a number, a slice as a list of three, None for a new axis, or "..."."""
     unnamed = len(tensor.shape) - sum(each not in (None, "...") for each in subscripts)
     place = subscripts.index("...") if "..." in subscripts else len(subscripts)
     batch, *subscripts = subscripts[:place] + [_WHOLE_AXIS] * unnamed + subscripts[place + 1 :]
     if batch != _WHOLE_AXIS or unnamed < 0:
         raise ValueError("a subscript does not fit the picture")
-    shape, axis = [], 0
+    shape = []
+    axis = 0
     for subscript in subscripts:
         if subscript is None:
             shape.append(1)
@@ -96,7 +97,7 @@ def _index(tensor: Any, subscripts: list[Any]) -> Any:
     return _reshaped(tensor, shape)
 
 
-def _kept(tensor: Any, axis: int, places: range) -> Any:
+def _kept(tensor: keras.KerasTensor, axis: int, places: range) -> keras.KerasTensor:
     length = tensor.shape[axis]
     if places == range(length):
         return tensor
@@ -106,7 +107,7 @@ def _kept(tensor: Any, axis: int, places: range) -> Any:
     return _along(tensor, axis, np.eye(_bounded(length))[list(places)])
 
 
-def _along(tensor: Any, axis: int, matrix: Floats) -> Any:
+def _along(tensor: keras.KerasTensor, axis: int, matrix: Floats) -> keras.KerasTensor:
     order = list(range(1, len(tensor.shape)))
     if axis == order[-1]:
         return mixed(tensor, matrix)
@@ -127,16 +128,16 @@ def _axis(number: int, rank: int) -> int:
     return number % rank
 
 
-def _reshaped(tensor: Any, shape: list[int]) -> Any:
+def _reshaped(tensor: keras.KerasTensor, shape: list[int]) -> keras.KerasTensor:
     return tensor if list(tensor.shape[1:]) == shape else layers.Reshape(shape)(tensor)
 
 
-def _new_axis(tensor: Any, axis: int) -> Any:
+def _new_axis(tensor: keras.KerasTensor, axis: int) -> keras.KerasTensor:
     axis = _axis(axis, len(tensor.shape) + 1)
     return _reshaped(tensor, [*tensor.shape[1:axis], 1, *tensor.shape[axis:]])
 
 
-def _sum(tensor: Any, axes: list[int], keep: bool, mean: bool) -> Any:
+def _sum(tensor: keras.KerasTensor, axes: list[int], keep: bool, mean: bool) -> keras.KerasTensor:
     axes = [_axis(axis, len(tensor.shape)) for axis in axes]
     for axis in axes:
         length = _bounded(tensor.shape[axis])
@@ -144,7 +145,7 @@ def _sum(tensor: Any, axes: list[int], keep: bool, mean: bool) -> Any:
     return _reshaped(tensor, [size for axis, size in enumerate(tensor.shape) if axis and (keep or axis not in axes)])
 
 
-def _resize(picture: Any, size: list[int], method: str, grid: str) -> Any:
+def _resize(picture: keras.KerasTensor, size: list[int], method: str, grid: str) -> keras.KerasTensor:
     if (method, grid) == ("bilinear", "centres"):
         return layers.Resizing(*size)(picture)
     sides = zip(picture.shape[1:3], size, strict=True)
@@ -160,7 +161,8 @@ def _resizing(before: int, after: int, method: str, grid: str) -> Floats:
     """
     scale = np.float32((before - 1) / max(after - 1, 1) if grid == "ends" else before / after)
     half = 0.5 if grid == "centres" and method != "area" else 0.0
-    places, sources = (np.arange(after, dtype=np.float32)[:, None] + half) * scale, np.arange(-2, before + 2)
+    places = (np.arange(after, dtype=np.float32)[:, None] + half) * scale
+    sources = np.arange(-2, before + 2)
     distances = np.abs(places - half - sources)
     if method == "area":
         weights = np.clip(np.minimum(places + scale, sources + 1) - np.maximum(places, sources), 0, None)
@@ -169,7 +171,8 @@ def _resizing(before: int, after: int, method: str, grid: str) -> Floats:
     elif method == "bilinear":
         weights = np.clip(1 - distances, 0, None)
     else:
-        a, d = -0.5 if half else -0.75, np.minimum(distances, 2)
+        a = -0.5 if half else -0.75
+        d = np.minimum(distances, 2)
         weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
         if half:
             weights[:, (sources < 0) | (sources >= before)] = 0
@@ -178,12 +181,12 @@ def _resizing(before: int, after: int, method: str, grid: str) -> Floats:
     return np.asarray(matrix / matrix.sum(axis=1, keepdims=True))
 
 
-def _clip(tensor: Any, least: float, most: float) -> Any:
+def _clip(tensor: keras.KerasTensor, least: float, most: float) -> keras.KerasTensor:
     above_least = layers.ReLU(max_value=most - least)(layers.Rescaling(1.0, -least)(tensor))
     return layers.Rescaling(1.0, least)(above_least)
 
 
-def _standardise(picture: Any) -> Any:
+def _standardise(picture: keras.KerasTensor) -> keras.KerasTensor:
     flat = layers.LayerNormalization(epsilon=1e-6, center=False, scale=False)(layers.Flatten()(picture))
     return layers.Reshape(picture.shape[1:])(flat)
 

@@ -41,7 +41,7 @@ class Step(NamedTuple):
     value: Any
 
 
-class Recipe(NamedTuple):
+class ScriptRecipe(NamedTuple):
     """All that the script did around the model."""
 
     preprocessing: Preprocessing
@@ -94,7 +94,7 @@ def is_unchecked(text: str) -> bool:
     return any(step.kind == "unchecked" for step in read_steps(text))
 
 
-def stated_recipe(text: str, input_shape: tuple[int, ...] | None) -> Recipe:
+def stated_recipe(text: str, input_shape: tuple[int, ...] | None) -> ScriptRecipe:
     """With no `resize` step, the size is the model's own, or else that of the crop."""
     stated = _each_kind_once(read_steps(text))
     kinds = list(stated)
@@ -103,12 +103,11 @@ def stated_recipe(text: str, input_shape: tuple[int, ...] | None) -> Recipe:
             raise GhostlapError(
                 f"--preprocess has its {earlier} step after its {later} step. State the nearest with {earlier} first."
             )
-    sides, size = (FRAME_HEIGHT_PX, FRAME_WIDTH_PX), stated.get("resize") or input_shape
-    (top, bottom, height), (left, right, width) = (
-        _cropped(stated, kind, side, size[axis] if size else None)
-        for axis, (kind, side) in enumerate(zip(("crop", "columns"), sides, strict=True))
-    )
-    colour, scale = stated.get("colour", "rgb"), stated.get("scale", Affine())
+    size = stated.get("resize") or input_shape
+    top, bottom, height = _cropped(stated, "crop", FRAME_HEIGHT_PX, size[0] if size else None)
+    left, right, width = _cropped(stated, "columns", FRAME_WIDTH_PX, size[1] if size else None)
+    colour = stated.get("colour", "rgb")
+    scale = stated.get("scale", Affine())
     if "channel" in stated and "grey" in colour:
         raise GhostlapError("A grey picture has only one channel. Drop the channel step from --preprocess.")
     before_colour = kinds[: kinds.index("colour")] if "colour" in kinds else []
@@ -131,7 +130,7 @@ def stated_recipe(text: str, input_shape: tuple[int, ...] | None) -> Recipe:
         if scale.in_words() not in ("x", "x/255") or preprocessing.input_shape[2] != 3:
             raise GhostlapError("imagenet scales three channels from 0 to 255 by itself. Drop the other steps on x.")
         preprocessing = replace(preprocessing, gain=IMAGENET["gain"], bias=IMAGENET["bias"])
-    return Recipe(preprocessing, stated.get("output"), stated.get("steering", Affine()))
+    return ScriptRecipe(preprocessing, stated.get("output"), stated.get("steering", Affine()))
 
 
 def _each_kind_once(steps: list[Step]) -> dict[str, Any]:
@@ -159,7 +158,8 @@ def _cropped(stated: dict[str, Any], kind: str, side_px: int, resized_px: int | 
 
 
 def in_words(preprocessing: Preprocessing) -> str:
-    it, scale = preprocessing, Affine(preprocessing.gain[0], preprocessing.bias[0])
+    it = preprocessing
+    scale = Affine(preprocessing.gain[0], preprocessing.bias[0])
     rows, columns = it.kept
     colour = {it.colour: True, f"channel {it.channel}": it.channel is not None}
     filters = {

@@ -9,7 +9,7 @@ from ghostlap.arrays import Floats
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.importing.arithmetic import Affine
 from ghostlap.importing.reading import StoredModel
-from ghostlap.importing.steps import FORM, Recipe
+from ghostlap.importing.steps import FORM, ScriptRecipe
 from ghostlap.networks.architecture import NETWORK_LAYER
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.lazy import keras
@@ -21,26 +21,28 @@ from ghostlap.networks.onnx_file import INFO_KEY, STEPS_KEY, OnnxNetwork, is_cha
 
 class TheirKeras:
     def __init__(self, file: ModelFile) -> None:
-        from ghostlap.networks.export import load_bounded
+        from ghostlap.networks.compiling import load_bounded
 
-        self._theirs, shape = load_bounded(file), file.input_shape
+        self._theirs = load_bounded(file)
+        shape = file.input_shape
         self._channels_first = is_channels_first(shape)
         # With the channels last.
         self.shape = (*shape[1:], shape[0]) if self._channels_first else shape
         with blaming(file.path):
             if self.shape[2] not in (1, 3):
                 raise GhostlapError(f"its input of shape {shape} is not one picture. Use a model of single frames.")
-        self._compiled = LiteRtNetwork(with_tensorflow("ghostlap.networks.export:check_as_it_is", file, True))
+        self._compiled = LiteRtNetwork(with_tensorflow("ghostlap.networks.compiling:compile_all_outputs", file))
         self.output_count = len(self.outputs(np.zeros(self.shape, np.float32)))
 
     def outputs(self, picture: Floats) -> Floats:
         return self._compiled.run(picture.transpose(2, 0, 1) if self._channels_first else picture)
 
-    def save(self, path: Path, info: ModelInfo, recipe: Recipe) -> None:
+    def save(self, path: Path, info: ModelInfo, recipe: ScriptRecipe) -> None:
         from ghostlap.networks.fixed_layers import mixed
         from ghostlap.networks.saving import joined_outputs, save_model
 
-        picture, self._theirs.name = keras.Input(self.shape, name="picture"), "imported"
+        self._theirs.name = "imported"
+        picture = keras.Input(self.shape, name="picture")
         given = keras.layers.Permute((3, 1, 2))(picture) if self._channels_first else picture
         steering = joined_outputs(self._theirs, given)
         if self.output_count > 1:
@@ -53,11 +55,13 @@ class TheirKeras:
 class TheirOnnx:
     def __init__(self, file: ModelFile) -> None:
         with blaming(file.path):
-            runtime = OnnxNetwork(file.content)
-        self._content, self.shape = file.content, file.input_shape
-        self.outputs, self.output_count = runtime.run, runtime.output_count
+            network = OnnxNetwork(file.content)
+        self._content = file.content
+        self.shape = file.input_shape
+        self.outputs = network.run
+        self.output_count = network.output_count
 
-    def save(self, path: Path, info: ModelInfo, recipe: Recipe) -> None:
+    def save(self, path: Path, info: ModelInfo, recipe: ScriptRecipe) -> None:
         path.write_bytes(with_metadata(self._content, {INFO_KEY: info.to_json(), STEPS_KEY: str(recipe)}))
 
 

@@ -73,7 +73,9 @@ def program_of(result: Any) -> Program:
 def calculate(symbol: str, left: Any, right: Any) -> Any:
     tensors = [side for side in (left, right) if isinstance(side, Tensor)]
     if not tensors:
-        constant(left), constant(right)
+        # Each refuses what is not a plain number.
+        constant(left)
+        constant(right)
         return _OPERATORS[symbol](left, right)
     if len(tensors) == 2 and left.step != right.step:
         if symbol not in ("+", "-", "*"):

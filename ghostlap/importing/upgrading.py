@@ -183,8 +183,10 @@ def _drop_slashes(model: Entry, names: set[str]) -> None:
     rename(model)
 
 
-def upgrade_layer(entry: dict[str, Any]) -> None:
-    kind, old = _CLASS_NAMES.get(entry["class_name"], entry["class_name"]), entry["config"]
+def upgrade_layer(entry: Entry) -> None:
+    kind: str = entry["class_name"]
+    kind = _CLASS_NAMES.get(kind, kind)
+    old = entry["config"]
     config = {
         _KEYS.get(key, key): value
         for key, value in old.items()
@@ -205,14 +207,16 @@ def upgrade_layer(entry: dict[str, Any]) -> None:
     elif kind == "LeakyReLU" and "alpha" in config:
         config["negative_slope"] = config.pop("alpha")
     elif kind.startswith("SpatialDropout"):
-        kind, config = "Dropout", {"name": config["name"], "rate": config["rate"]}
+        kind = "Dropout"
+        config = {"name": config["name"], "rate": config["rate"]}
     elif kind == "Functional":
         _count_calls_from_zero(config)
         entry |= {"module": "keras.src.models.functional"} if "module" in entry else {}
     elif kind == "ReLU":
         config = {key: value["value"] if isinstance(value, dict) else value for key, value in config.items()}
     elif kind == "ThresholdedReLU":
-        kind, config = "ReLU", {"name": config["name"], "threshold": config["theta"]}
+        kind = "ReLU"
+        config = {"name": config["name"], "threshold": config["theta"]}
     elif kind == "PReLU" and config.get("shared_axes") == [None]:
         config["shared_axes"] = None
     elif kind == "ZeroPadding2D" and len(padding := config["padding"]) == 4:
@@ -228,7 +232,7 @@ def upgrade_layer(entry: dict[str, Any]) -> None:
     entry.update(class_name=kind, config=config)
 
 
-def _count_calls_from_zero(model: dict[str, Any]) -> None:
+def _count_calls_from_zero(model: Entry) -> None:
     """Keras 2 counted a nested model's own graph as its first call. Keras 3 allows for that in one place only."""
     consumed = list(_references([layer["inbound_nodes"] for layer in model["layers"]]))
     outputs = list(_references(model["output_layers"]))
@@ -267,9 +271,10 @@ def _as_hdf5(config: Entry, weights: bytes, output_first_layers: set[str]) -> by
     buffer = io.BytesIO()
     with h5py.File(io.BytesIO(weights)) as source, h5py.File(buffer, "w") as target:
         source.copy(source.get("model_weights", source), target, "model_weights")
-        target.attrs["model_config"], target.attrs["keras_version"] = json.dumps(config), _UPGRADED_VERSION
+        target.attrs["model_config"] = json.dumps(config)
+        target.attrs["keras_version"] = _UPGRADED_VERSION
         group = target["model_weights"]
-        kernels: dict[str, Any] = {}
+        kernels: dict[str, h5py.Dataset] = {}
         group.visititems(lambda name, item: kernels.update({name: item}) if getattr(item, "ndim", 0) == 4 else None)
         # Keras 1 names no backend, but TensorFlow's names end in :0.
         is_theano = _text(source.attrs.get("backend", "")) == "theano" or any(name.endswith("_W") for name in kernels)
@@ -278,7 +283,8 @@ def _as_hdf5(config: Entry, weights: bytes, output_first_layers: set[str]) -> by
         if is_theano and any(map(_pads_unevenly, dicts_in(config))):
             raise GhostlapError("Theano padded its strided layers otherwise than Keras 3 can. Train a new model.")
         for name, dataset in kernels.items():
-            kernel, path = dataset[()], name.removesuffix(":0").removesuffix("_W")
+            kernel = dataset[()]
+            path = name.removesuffix(":0").removesuffix("_W")
             if any(path.endswith(f"/{layer}") for layer in output_first_layers):
                 kernel = kernel.transpose(2, 3, 1, 0)
             del group[name]

@@ -1,9 +1,11 @@
 """Taking on a user's Keras model, so that it fits in a model file, which holds built-in layers and no code."""
 
+from __future__ import annotations
+
 import inspect
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -12,12 +14,12 @@ from weakref import WeakKeyDictionary
 import cv2
 import numpy as np
 
-from ghostlap.arrays import Floats
+from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.networks.architecture import FEATURES_LAYER, NETWORK_LAYER
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.probes import answers_of, road_frames
+from ghostlap.networks.probes import RoadTest, answers_of, check_steering
 from ghostlap.own_code import OwnFunction
 from ghostlap.samples.preprocessing import Preprocessing
 
@@ -31,21 +33,22 @@ _AS_IT_IS: dict[str, Any] = {"colour": "rgb", "gain": (1.0,), "bias": (0.0,), "s
 # A layer with no more weights than this only mixes or normalises the colours.
 _MOST_COLOUR_WEIGHTS = 16
 
-# In shares of full lock. No model that drives steers with a smaller spread, or mostly beyond this.
-_FLAT_SPREAD, _FULL_LOCK = 0.01, 0.99
 _STATE_THE_PICTURE = (
     "If it learned from a data set of ghostlap's, say which: ghostlap.save_model(model, path, data). Otherwise give a "
     "function that prepares a frame and calls the model."
 )
 
 # What the Keras models of this process were trained on.
-_trained: WeakKeyDictionary[Any, ModelInfo] = WeakKeyDictionary()
+_trained: WeakKeyDictionary[keras.Model, ModelInfo] = WeakKeyDictionary()
 # The picture and the pace of each data set whose batches have been read, perhaps by a loop of the user's own.
 _served: dict[Preprocessing, ModelInfo] = {}
 _log = logging.getLogger(__name__)
 
+# One number, or one for each channel.
+_Factor = float | list[float]
 
-def build(build_model: OwnFunction, picture_shape: tuple[int, int, int], **choices: Any) -> Any:
+
+def build(build_model: OwnFunction, picture_shape: tuple[int, int, int], **choices: object) -> keras.Model:
     # Keras is started here, quietly, so that a fault in the installation is not blamed on the user's file.
     model_class = keras.Model
     model = build_model(picture_shape, **choices)
@@ -54,7 +57,7 @@ def build(build_model: OwnFunction, picture_shape: tuple[int, int, int], **choic
     return model
 
 
-def adopt(model: Any, picture_shape: tuple[int, int, int]) -> Any:
+def adopt(model: keras.Model, picture_shape: tuple[int, int, int]) -> keras.Model:
     """The same network, with the same weights, as one flat graph of built-in layers.
 
     A model that does not state its input's size gets `picture_shape`.
@@ -71,13 +74,14 @@ def adopt(model: Any, picture_shape: tuple[int, int, int]) -> Any:
         raise GhostlapError(f"The network's output has the shape {str(shapes)[1:-1]}. End it with Dense(1).")
     network = keras.Model(picture, outputs[0] if shapes == [(1,)] else keras.layers.Reshape((1,))(outputs[0]))
     for _ in range(_DEEPEST_NESTING):
-        before, network = network, _rewired(network, _built_in)
+        before = network
+        network = _rewired(before, _built_in)
         if network.operations[1:] == before.operations[1:]:
             break
     return network
 
 
-def input_shape_of(model: Any) -> tuple[int, int, int] | None:
+def input_shape_of(model: keras.Model) -> tuple[int, int, int] | None:
     shapes = [tuple(tensor.shape[1:]) for tensor in getattr(model, "inputs", None) or ()]
     if shapes and (len(shapes) > 1 or len(shapes[0]) != 3 or shapes[0][2] not in (1, 3)):
         raise GhostlapError(
@@ -87,10 +91,15 @@ def input_shape_of(model: Any) -> tuple[int, int, int] | None:
     return cast(tuple[int, int, int], shapes[0]) if shapes and None not in shapes[0] else None
 
 
-def scales_by_itself(network: Any) -> bool:
+def scales_by_itself(network: keras.Model) -> bool:
     """Whether it begins with a step such as x / 255 - 0.5."""
-    taken: dict[Any, Any] = {}
-    copy = _rewired(network, lambda step, *given, **options: taken.setdefault(step, given) and step(*given, **options))
+    taken: dict[keras.Operation, tuple[Any, ...]] = {}
+
+    def note(step: keras.Operation, *given: Any, **options: Any) -> Any:
+        taken.setdefault(step, given)
+        return step(*given, **options)
+
+    copy = _rewired(network, note)
     sizes = {step: sum(math.prod(weight.shape) for weight in getattr(step, "weights", ())) for step in taken}
     first = next((step for step, size in sizes.items() if size > _MOST_COLOUR_WEIGHTS), None)
     if first is None or (scaled := keras.tree.flatten(taken[first])[0]) is copy.inputs[0]:
@@ -100,7 +109,7 @@ def scales_by_itself(network: Any) -> bool:
     return bool(0 < np.abs(answers[1] - answers[0]).max() < _SCALED_RANGE)
 
 
-def suited_to(network: Any, preprocessing: Preprocessing, given: frozenset[str] = frozenset()) -> Preprocessing:
+def suited_to(network: keras.Model, preprocessing: Preprocessing, given: frozenset[str] = frozenset()) -> Preprocessing:
     """The preparation less what the network does by itself. The settings in `given` stay as the user chose them."""
     height_px, width_px, channels = network.inputs[0].shape[1:]
     changes: dict[str, Any] = {}
@@ -120,17 +129,17 @@ def suited_to(network: Any, preprocessing: Preprocessing, given: frozenset[str] 
     return suited
 
 
-def with_features_marked(network: Any) -> Any:
+def with_features_marked(network: keras.Model) -> keras.Model:
     """Name the place from which bends are foreseen: the last layer that is still wide enough to know of them."""
     wide = []
 
-    def note(step: Any, *given: Any, **options: Any) -> Any:
+    def note(step: keras.Operation, *given: Any, **options: Any) -> Any:
         result = step(*given, **options)
         if getattr(result, "ndim", None) in (2, 4) and result.shape[-1] >= _NARROWEST_FEATURES:
             wide.append(step)
         return result
 
-    def mark(step: Any, *given: Any, **options: Any) -> Any:
+    def mark(step: keras.Operation, *given: Any, **options: Any) -> Any:
         result = step(*given, **options)
         if wide and step is wide[-1]:
             wide.pop()
@@ -143,7 +152,7 @@ def with_features_marked(network: Any) -> Any:
     return _rewired(network, mark)
 
 
-def refuse_code(network: Any, suffix: str) -> None:
+def refuse_code(network: keras.Model, suffix: str) -> None:
     """Refuse a step that a model file with this suffix cannot hold."""
     for step in network.operations:
         if _is_built_in(step):
@@ -160,7 +169,7 @@ def refuse_code(network: Any, suffix: str) -> None:
             )
 
 
-def remember(info: ModelInfo, model: Any) -> None:
+def remember(info: ModelInfo, model: keras.Model) -> None:
     """A Keras model does not know what it learned from, so this is noted for `described`."""
     if earlier := _trained.get(model):
         info = replace(info, trained_frames=np.union1d(earlier.trained_frames, info.trained_frames))
@@ -175,7 +184,7 @@ def note_served(info: ModelInfo) -> None:
     )
 
 
-def described(model: Any) -> tuple[Any, ModelInfo]:
+def described(model: keras.Model) -> tuple[keras.Model, ModelInfo]:
     """A Keras model as a network for a model file, with what is known of it."""
     info = _trained.get(model)
     network = adopt(model, (info.preprocessing if info else Preprocessing()).input_shape)
@@ -187,7 +196,7 @@ def described(model: Any) -> tuple[Any, ModelInfo]:
     return with_features_marked(network) if info.bend_head else network, info
 
 
-def _likeliest(network: Any) -> ModelInfo:
+def _likeliest(network: keras.Model) -> ModelInfo:
     shape = tuple(network.inputs[0].shape[1:])
     served = [info for picture, info in _served.items() if picture.input_shape == shape]
     if len(served) > 1:
@@ -202,28 +211,34 @@ def _likeliest(network: Any) -> ModelInfo:
     return ModelInfo("your own", preprocessing, trained_elsewhere=True)
 
 
-def _check_unstated(network: Any, preprocessing: Preprocessing) -> None:
-    """Name the picture, and refuse it if the steering is flat or senseless with it, as an import does."""
+def _check_unstated(network: keras.Model, preprocessing: Preprocessing) -> None:
+    """Name the picture, and refuse it if the steering with it fails the check that an import's must pass."""
     height_px, width_px, _ = preprocessing.frame_shape
-    pictures = [preprocessing.prepare(cv2.resize(frame, (width_px, height_px))) for frame in road_frames()]
-    steering = answers_of(network, [np.array(pictures, np.float32)])
+
+    def prepared(frame: Image) -> Floats:
+        return preprocessing.prepare(cv2.resize(frame, (width_px, height_px)))
+
+    def answer(test: RoadTest) -> Floats:
+        batches = (np.array(list(map(prepared, row)), np.float32) for row in test.frames)
+        return np.array([answers_of(network, [batch]).ravel() for batch in batches])
+
+    is_raw_frame = preprocessing.input_shape == preprocessing.frame_shape and preprocessing.gain == (1.0,)
+    objection = check_steering(answer, is_raw_frame, None).objection
     unstated = "ghostlap did not see this Keras model train, and nothing states its picture."
-    if not np.isfinite(steering).all() or steering.std() < _FLAT_SPREAD or np.median(np.abs(steering)) > _FULL_LOCK:
+    if objection:
         raise GhostlapError(
-            f"{unstated} With {preprocessing.in_words}, it cannot drive: on {steering.size} frames of the built-in "
-            f"tracks it steers from {steering.min():.3g} to {steering.max():.3g}, and full lock is 1. "
-            + _STATE_THE_PICTURE
+            f"{unstated} With {preprocessing.in_words}, it cannot drive: {objection}. {_STATE_THE_PICTURE}"
         )
     _log.warning(
         "%s It gets %s. If that is wrong, it will steer badly. %s", unstated, preprocessing.in_words, _STATE_THE_PICTURE
     )
 
 
-def _rewired(network: Any, call: Any) -> Any:
+def _rewired(network: keras.Model, call: Callable[..., Any]) -> keras.Model:
     """The network with each step replaced by `call(step, *inputs)`. It shares the layers that `call` keeps."""
     names = {FEATURES_LAYER, "picture"}
 
-    def with_a_free_name(step: Any) -> Any:
+    def with_a_free_name(step: keras.Operation) -> keras.Operation:
         # Two nested models may have used the same name.
         while step.name in names:
             step.name += "_"
@@ -236,7 +251,7 @@ def _rewired(network: Any, call: Any) -> Any:
     return copy
 
 
-def _built_in(step: Any, *given: Any, **options: Any) -> Any:
+def _built_in(step: keras.Operation, *given: Any, **options: Any) -> Any:
     """The step's output, from built-in layers if any do the same, or else from the steps inside it."""
     if _is_built_in(step) and not isinstance(step, keras.Model):
         return step(*given, **options)
@@ -253,13 +268,13 @@ def _built_in(step: Any, *given: Any, **options: Any) -> Any:
     return step(*given, **options)
 
 
-def _branches_on_training(layer: Any, given: tuple[Any, ...]) -> bool:
+def _branches_on_training(layer: keras.Layer, given: tuple[Any, ...]) -> bool:
     """One graph could hold only one of the branches."""
     graphs = [keras.Function(keras.tree.flatten(given), layer.call(*given, training=each)) for each in (False, True)]
     return [type(step) for step in graphs[0].operations] != [type(step) for step in graphs[1].operations]
 
 
-def _from_a_twin(step: Any, given: tuple[Any, ...], options: dict[str, Any]) -> Any | None:
+def _from_a_twin(step: keras.Operation, given: tuple[Any, ...], options: dict[str, Any]) -> keras.KerasTensor | None:
     """Try built-in layers on random values, until one answers as the step does, but for a scale and an offset."""
     tensors = [each for each in keras.tree.flatten(given) if isinstance(each, keras.KerasTensor)]
     if not tensors or any(None in tensor.shape[1:] for tensor in tensors):
@@ -287,12 +302,13 @@ def _from_a_twin(step: Any, given: tuple[Any, ...], options: dict[str, Any]) -> 
     return None
 
 
-def _rescaled(tensor: Any, scale: Any, offset: Any) -> Any:
+def _rescaled(tensor: keras.KerasTensor, scale: _Factor, offset: _Factor) -> keras.KerasTensor:
     return tensor if (scale, offset) == (1, 0) else keras.layers.Rescaling(scale, offset)(tensor)
 
 
-def _candidates(probes: list[Floats], wanted: Floats) -> Iterator[Any]:
-    layers, given = keras.layers, probes[0]
+def _candidates(probes: list[Floats], wanted: Floats) -> Iterator[keras.Layer]:
+    layers = keras.layers
+    given = probes[0]
     if len(probes) > 1:
         yield from (getattr(layers, name)() for name in _MERGES)
         return
@@ -313,14 +329,15 @@ def _candidates(probes: list[Floats], wanted: Floats) -> Iterator[Any]:
     elif given.ndim == wanted.ndim == 4:
         yield from (layers.Resizing(*wanted.shape[1:3], interpolation=kind) for kind in ("bilinear", "nearest"))
         # A crop begins where the values rise and fall as they do in the answer's corner.
-        corner, (rows, columns) = wanted[:, 0, 0, 0], np.subtract(given.shape, wanted.shape)[1:3]
+        corner = wanted[:, 0, 0, 0]
+        rows, columns = np.subtract(given.shape, wanted.shape)[1:3]
         if rows >= 0 and columns >= 0:
             starts = given[:, : rows + 1, : columns + 1, 0]
             for top, left in np.argwhere((np.argsort(corner) == np.argsort(starts, axis=0).T).T.all(axis=0)).tolist():
                 yield layers.Cropping2D(((top, int(rows) - top), (left, int(columns) - left)))
 
 
-def _line_through(given: Floats, wanted: Floats) -> tuple[Any, Any] | None:
+def _line_through(given: Floats, wanted: Floats) -> tuple[_Factor, _Factor] | None:
     """The scale and the offset that turn one into the other: two numbers, or two lists with one for each channel."""
     if given.shape != wanted.shape or not (np.isfinite(given).all() and np.isfinite(wanted).all()):
         return None
@@ -329,18 +346,19 @@ def _line_through(given: Floats, wanted: Floats) -> tuple[Any, Any] | None:
         scale = ((x - x.mean(0)) * y).mean(0) / (x.var(0) + 1e-30)
         offset = np.median(y - scale * x, axis=0)
         if np.allclose(x * scale + offset, y, rtol=1e-4, atol=1e-4 * (np.abs(scale) + np.abs(offset))):
-            scales, offsets = [float(f"{each:.7g}") for each in scale], np.round(offset, 6).tolist()
+            scales = [float(f"{each:.7g}") for each in scale]
+            offsets = np.round(offset, 6).tolist()
             return (scales[0], offsets[0]) if channels == 1 else (scales, offsets)
     return None
 
 
-def _is_from_keras(step: Any) -> bool:
+def _is_from_keras(step: keras.Operation) -> bool:
     return type(step).__module__.startswith("keras.")
 
 
-def _is_built_in(step: Any) -> bool:
+def _is_built_in(step: keras.Operation) -> bool:
     return isinstance(step, keras.Layer) and _is_from_keras(step) and not isinstance(step, keras.layers.Lambda)
 
 
-def _as_array(tensor: Any) -> Floats:
+def _as_array(tensor: keras.KerasTensor) -> Floats:
     return np.asarray(keras.ops.convert_to_numpy(tensor), np.float32)

@@ -1,5 +1,7 @@
 """What a file in `architectures/` declares, and the parts that it builds with."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +15,11 @@ NETWORK_LAYER = "network"
 # A single-frame network gives this name to a late layer with a flat output.
 FEATURES_LAYER = "features"
 HEAD_LAYER = "head"
-BACKBONE_ENDING, ENCODER_ENDING = "_backbone", "_encoder"
+BACKBONE_ENDING = "_backbone"
+ENCODER_ENDING = "_encoder"
 
 # From a Keras tensor, or a list of them, to another.
-Block = Callable[[Any], Any]
+Block = Callable[..., "keras.KerasTensor"]
 # Values of training settings, by their field names.
 Preset = dict[str, Any]
 
@@ -34,7 +37,7 @@ class Plan:
 class Architecture:
     name: str
     purpose: str
-    build: Callable[[Plan], Any]
+    build: Callable[[Plan], keras.Model]
     # Outputs that the data has no labels for are left out.
     window: Window = SINGLE_FRAME
     # The name of its ImageNet weights.
@@ -43,13 +46,13 @@ class Architecture:
     papers: dict[str, Preset] = field(default_factory=dict)
 
 
-def dense_stack(features: Any, units: Iterable[int], activation: str) -> Any:
+def dense_stack(features: keras.KerasTensor, units: Iterable[int], activation: str) -> keras.KerasTensor:
     for count in units:
         features = keras.layers.Dense(count, activation=activation, kernel_initializer="he_normal")(features)
     return features
 
 
-def single_frame(plan: Plan, features_of: Block, backbone: Block | None = None) -> Any:
+def single_frame(plan: Plan, features_of: Block, backbone: Block | None = None) -> keras.Model:
     """A network from one picture to the steering."""
     picture = features = keras.Input(plan.picture_shape, name="picture")
     if backbone:
@@ -57,16 +60,16 @@ def single_frame(plan: Plan, features_of: Block, backbone: Block | None = None) 
     return keras.Model(picture, _output_layer(1, "steering")(features_of(features)), name=NETWORK_LAYER)
 
 
-def windowed(plan: Plan, encoders: list[Block], head: Block, backbones: dict[str, Block] | None = None) -> Any:
+def windowed(plan: Plan, encoders: list[Block], head: Block, backbones: dict[str, Block] | None = None) -> keras.Model:
     """A network that encodes each step of each stream alone, and gives the head all of the steps.
 
     The head must not let a step's answer depend on later steps, since every step is learned from.
     """
-    inputs, encoded = [], []
+    inputs = []
+    encoded = []
     for stream, encoder in zip(plan.window.streams, encoders, strict=True):
-        inputs.append(
-            features := keras.Input((plan.window.steps, *STREAMS[stream].shape(plan.picture_shape)), name=stream)
-        )
+        features = keras.Input((plan.window.steps, *STREAMS[stream].shape(plan.picture_shape)), name=stream)
+        inputs.append(features)
         if backbones and stream in backbones:
             features = _at_each_step(_backbone(backbones[stream], stream, features.shape[2:], plan), features)
         encoded.append(_at_each_step(_model_of(encoder, stream + ENCODER_ENDING, features.shape[2:]), features))
@@ -79,7 +82,7 @@ def windowed(plan: Plan, encoders: list[Block], head: Block, backbones: dict[str
     )
 
 
-def lstm_stack(features: Any, units: Iterable[int]) -> Any:
+def lstm_stack(features: keras.KerasTensor, units: Iterable[int]) -> keras.KerasTensor:
     for count in units:
         # Unrolled, it compiles to plain matrix products.
         features = keras.layers.LSTM(count, return_sequences=True, unroll=True)(features)
@@ -91,20 +94,20 @@ def as_input(values: list[Any]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _model_of(block: Block, name: str, shape: tuple[int, ...]) -> Any:
+def _model_of(block: Block, name: str, shape: tuple[int, ...]) -> keras.Model:
     given = keras.Input(shape)
     return keras.Model(given, block(given), name=name)
 
 
-def _backbone(block: Block, stream: str, shape: tuple[int, ...], plan: Plan) -> Any:
+def _backbone(block: Block, stream: str, shape: tuple[int, ...], plan: Plan) -> keras.Model:
     model = _model_of(block, stream + BACKBONE_ENDING, shape)
     model.trainable = plan.train_backbone
     return model
 
 
-def _at_each_step(model: Any, steps: Any) -> Any:
+def _at_each_step(model: keras.Model, steps: keras.KerasTensor) -> keras.KerasTensor:
     return keras.layers.TimeDistributed(model, name=model.name, trainable=model.trainable)(steps)
 
 
-def _output_layer(count: int, name: str) -> Any:
+def _output_layer(count: int, name: str) -> keras.Layer:
     return keras.layers.Dense(count, kernel_initializer=keras.initializers.RandomNormal(stddev=0.02), name=name)

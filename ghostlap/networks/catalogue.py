@@ -1,12 +1,14 @@
 """The networks that `--arch` can name: those that the files in `architectures/` declare."""
 
+from __future__ import annotations
+
 import importlib
 import pkgutil
-from typing import Any
 
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.networks import architectures
 from ghostlap.networks.architecture import Architecture, Plan
+from ghostlap.networks.lazy import keras
 
 DEFAULT_ARCHITECTURE = "pilotnet"
 
@@ -21,7 +23,7 @@ def _discover() -> dict[str, Architecture]:
 ARCHITECTURES = _discover()
 
 
-def build_network(name: str, plan: Plan) -> Any:
+def build_network(name: str, plan: Plan) -> keras.Model:
     """An untrained Keras model that takes prepared inputs. A backbone is all zeros until its weights are loaded."""
     try:
         return ARCHITECTURES[name].build(plan)

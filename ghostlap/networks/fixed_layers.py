@@ -1,7 +1,5 @@
 """Steps for which Keras has no layer, put together from layers that it has. Their weights never train."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,7 +10,7 @@ layers = keras.layers
 _ARCTANGENT_PIECES = 256
 
 
-def mixed(tensor: Any, matrix: ArrayLike, name: str | None = None) -> Any:
+def mixed(tensor: keras.KerasTensor, matrix: ArrayLike, name: str | None = None) -> keras.KerasTensor:
     """Each row of the matrix makes one value along the last axis."""
     rows = np.asarray(matrix, np.float32)
     # The name keeps its output from being drawn as attention.
@@ -23,14 +21,16 @@ def mixed(tensor: Any, matrix: ArrayLike, name: str | None = None) -> Any:
     return result
 
 
-def filtered(picture: Any, rows: Floats, columns: Floats, names: tuple[str | None, ...] = (None, None)) -> Any:
+def filtered(
+    picture: keras.KerasTensor, rows: Floats, columns: Floats, names: tuple[str | None, ...] = (None, None)
+) -> keras.KerasTensor:
     """Any blur or resize, as a matrix for the rows and one for the columns."""
     for name, matrix, order in zip(names, (rows, columns), ((2, 3, 1), (3, 2, 1)), strict=True):
         picture = mixed(layers.Permute(order)(picture), matrix, name)
     return layers.Permute((1, 3, 2))(picture)
 
 
-def in_hue_space(picture: Any, space: str) -> Any:
+def in_hue_space(picture: keras.KerasTensor, space: str) -> keras.KerasTensor:
     """From RGB to one of `HUE_SPACES`, as OpenCV converts bytes."""
     channels = [mixed(picture, [row]) for row in np.eye(3)]
     red, green, blue = channels[::-1] if space.startswith("bgr") else channels
@@ -48,13 +48,13 @@ def in_hue_space(picture: Any, space: str) -> Any:
     return layers.Concatenate()([hue, layers.Rescaling(0.5)(total), layers.Rescaling(255.0)(saturation)])
 
 
-def _divided(dividend: Any, divisor: Any) -> Any:
+def _divided(dividend: keras.KerasTensor, divisor: keras.KerasTensor) -> keras.KerasTensor:
     """No layer divides, but 1 - softsign(x - 1) is 1 / x from 1 upward, and stays under 1.5 down to 0."""
     softsign = layers.Activation("softsign")(layers.Rescaling(1.0, -1.0)(divisor))
     return layers.Multiply()([dividend, layers.Rescaling(-1.0, 1.0)(softsign)])
 
 
-def arctangent(values: Any) -> Any:
+def arctangent(values: keras.KerasTensor) -> keras.KerasTensor:
     """Softsign brings every number between -1 and 1. From there, straight pieces come within 0.0001 of it."""
     knots = np.linspace(-1, 1, _ARCTANGENT_PIECES + 1)
     angles = np.arctan2(knots, 1 - np.abs(knots))

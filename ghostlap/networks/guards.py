@@ -1,6 +1,6 @@
 """Refusing a model file that would run code or take all the memory.
 
-These checks need no Keras. Sizes that only Keras can work out are checked as it works, in `export`.
+These checks need no Keras. Sizes that only Keras can work out are checked as it works, in `compiling`.
 """
 
 import importlib.util
@@ -20,11 +20,13 @@ MAX_CONFIG_BYTES = 20_000_000
 # Each use of a shared layer counts, and each step of an unrolled one.
 MAX_LAYER_CALLS = 5000
 # For one frame: in the largest tensor, and in all of them together.
-MAX_TENSOR_VALUES, MAX_TOTAL_VALUES = 64_000_000, 500_000_000
+MAX_TENSOR_VALUES = 64_000_000
+MAX_TOTAL_VALUES = 500_000_000
 MAX_MULTIPLICATIONS = 100_000_000_000
 _MAX_UPSAMPLING = 128 * 128
-# Learned weights hardly compress. The allowance is for untrained ones, and for JSON.
-_MAX_UNPACKING_RATIO, _UNPACKING_ALLOWANCE_BYTES = 10, 50_000_000
+# Learned weights hardly compress. The slack is for untrained ones, and for JSON.
+_MAX_UNPACKING_RATIO = 10
+_UNPACKING_SLACK_BYTES = 50_000_000
 
 _CODE_HOLDERS = {"Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _PLAIN_VALUES = {"__keras_tensor__", "__tensor__", "__numpy__", "__tuple__", "__slice__", "__ellipsis__"}
@@ -61,7 +63,8 @@ def refuse_code(config: dict[str, Any]) -> None:
 
 def _is_built_in(entry: dict[str, Any]) -> bool:
     # Older formats name no module. Keras writes None for a class of the user's own.
-    kind, module = str(entry["class_name"]), str(entry.get("module", "keras"))
+    kind = str(entry["class_name"])
+    module = str(entry.get("module", "keras"))
     if ">" in str(entry.get("registered_name")) or kind in _CODE_HOLDERS:
         return False
     if module in _OPERATION_MODULES:
@@ -83,7 +86,7 @@ def _classes_defined_in(module: str) -> set[str]:
         raise BrokenInstall(f"The installed Keras has no {module}. {how_to_install(again=True)}") from error
 
 
-def refuse_outside_data(file: Any, packed_bytes: int) -> None:
+def refuse_outside_data(file: "h5py.File", packed_bytes: int) -> None:
     links: dict[str, Any] = {}
     file.visititems_links(links.__setitem__)
     has_links = not all(isinstance(link, h5py.HardLink) for link in links.values())
@@ -96,7 +99,7 @@ def refuse_outside_data(file: Any, packed_bytes: int) -> None:
 
 
 def refuse_unpacked_size(size_bytes: int, packed_bytes: int) -> None:
-    limit_bytes = min(MAX_MODEL_BYTES, _UNPACKING_ALLOWANCE_BYTES + _MAX_UNPACKING_RATIO * packed_bytes)
+    limit_bytes = min(MAX_MODEL_BYTES, _UNPACKING_SLACK_BYTES + _MAX_UNPACKING_RATIO * packed_bytes)
     if size_bytes > limit_bytes:
         raise GhostlapError(
             f"it unpacks to over {limit_bytes // 10**6:,} MB, the limit for a file of its size. Use a smaller model."

@@ -1,5 +1,7 @@
 """ResNet and VGG16 in built-in Keras layers, and their ImageNet weights from timm."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ _PREFIX = "timm-"
 _VGG16_BLOCKS = [(64, [0, 2]), (128, [5, 7]), (256, [10, 12, 14]), (512, [17, 19, 21]), (512, [24, 26, 28])]
 
 
-def vgg16_blocks(features: Any, blocks: slice) -> Any:
+def vgg16_blocks(features: keras.KerasTensor, blocks: slice) -> keras.KerasTensor:
     for filters, numbers in _VGG16_BLOCKS[blocks]:
         for number in numbers:
             features = _convolution(features, filters, 3, 1, f"features.{number}", activation="relu")
@@ -25,15 +27,15 @@ def vgg16_blocks(features: Any, blocks: slice) -> Any:
     return features
 
 
-def resnet18(picture: Any) -> Any:
+def resnet18(picture: keras.KerasTensor) -> keras.KerasTensor:
     return _resnet(picture, (2, 2, 2, 2), bottleneck=False)
 
 
-def resnet50(picture: Any) -> Any:
+def resnet50(picture: keras.KerasTensor) -> keras.KerasTensor:
     return _resnet(picture, (3, 4, 6, 3), bottleneck=True)
 
 
-def flat_features(maps: Any, count: int, dropout: float) -> Any:
+def flat_features(maps: keras.KerasTensor, count: int, dropout: float) -> keras.KerasTensor:
     """ImageNet's own head averages the maps, which loses where things are. This thins them and keeps their places."""
     layers = keras.layers
     thin = layers.Conv2D(128, 1, use_bias=False)(layers.BatchNormalization(momentum=0.9)(maps))
@@ -41,13 +43,15 @@ def flat_features(maps: Any, count: int, dropout: float) -> Any:
     return layers.Dense(count, activation="relu", name="features")(flat)
 
 
-def _resnet(picture: Any, depths: tuple[int, ...], bottleneck: bool) -> Any:
+def _resnet(picture: keras.KerasTensor, depths: tuple[int, ...], bottleneck: bool) -> keras.KerasTensor:
     layers = keras.layers
     features = layers.ReLU()(_normalised_convolution(picture, 64, 7, 2, "conv1", "bn1"))
     features = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(features))
     for stage, depth in enumerate(depths):
         for block in range(depth):
-            key, width, stride = f"layer{stage + 1}.{block}.", 64 << stage, 2 if stage and not block else 1
+            key = f"layer{stage + 1}.{block}."
+            width = 64 << stage
+            stride = 2 if stage and not block else 1
             steps = (
                 [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
                 if bottleneck
@@ -65,12 +69,16 @@ def _resnet(picture: Any, depths: tuple[int, ...], bottleneck: bool) -> Any:
     return features
 
 
-def _normalised_convolution(features: Any, filters: int, size: int, stride: int, key: str, norm_key: str) -> Any:
+def _normalised_convolution(
+    features: keras.KerasTensor, filters: int, size: int, stride: int, key: str, norm_key: str
+) -> keras.KerasTensor:
     convolved = _convolution(features, filters, size, stride, key, use_bias=False)
     return keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=_name(norm_key))(convolved)
 
 
-def _convolution(features: Any, filters: int, size: int, stride: int, key: str, **options: Any) -> Any:
+def _convolution(
+    features: keras.KerasTensor, filters: int, size: int, stride: int, key: str, **options: Any
+) -> keras.KerasTensor:
     # With a stride, Keras's "same" pads one side more than PyTorch does. On a map that is smaller than the kernel,
     # it makes oneDNN's gradient sixty times slower.
     padding = "same" if stride == 1 and min(features.shape[1:3]) >= size else "valid"
@@ -108,7 +116,7 @@ def find_weights(backbone: str, place: Path | None) -> Path:
         ) from error
 
 
-def load_weights(network: Any, backbone: str, path: Path) -> None:
+def load_weights(network: keras.Model, backbone: str, path: Path) -> None:
     """Fill every layer of the network that is named after a key of the file."""
     from safetensors import SafetensorError, safe_open
 
@@ -126,7 +134,7 @@ def load_weights(network: Any, backbone: str, path: Path) -> None:
         ) from error
 
 
-def _layers_in(model: Any) -> Iterator[Any]:
+def _layers_in(model: keras.Model) -> Iterator[keras.Layer]:
     for layer in model.layers:
         inner = getattr(layer, "layer", layer)
         yield from _layers_in(inner) if isinstance(inner, keras.Model) else [inner]

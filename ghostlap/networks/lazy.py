@@ -1,7 +1,9 @@
 """Libraries that are imported at their first use, so that `--help` and a compiled model do not wait for them."""
 
 import pkgutil
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["h5py", "keras"]
 
 
 class _Lazy:
@@ -12,5 +14,9 @@ class _Lazy:
         return getattr(pkgutil.resolve_name(self._source), name)
 
 
-keras: Any = _Lazy("ghostlap.networks.backend:keras")
-h5py: Any = _Lazy("h5py")
+if TYPE_CHECKING:
+    import h5py
+    import keras
+else:
+    keras = _Lazy("ghostlap.networks.backend:keras")
+    h5py = _Lazy("h5py")

@@ -1,10 +1,13 @@
 """ONNX models: checking that a file holds nothing but standard operators and its own weights, and running it."""
 
+from __future__ import annotations
+
 import importlib
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +16,12 @@ from ghostlap.errors import BrokenInstall, GhostlapError, first_line
 from ghostlap.networks import guards
 from ghostlap.networks.model_file import Shape
 
+if TYPE_CHECKING:
+    from onnx import ModelProto, NodeProto, ValueInfoProto
+
 # In the file's metadata: a `ModelInfo`, and for an import the steps that ghostlap takes around the graph.
-INFO_KEY, STEPS_KEY = "ghostlap", "ghostlap_steps"
+INFO_KEY = "ghostlap"
+STEPS_KEY = "ghostlap_steps"
 _INPUT_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
 _CHANNEL_COUNTS = (1, 3)
 _OWN_DOMAINS = ("", "ai.onnx")
@@ -23,7 +30,7 @@ _FIRST_SIZED_OPSET = 14
 _EXPORT_AGAIN = "Export it again"
 
 
-def library(name: str) -> Any:
+def library(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -88,7 +95,7 @@ def with_metadata(content: bytes, entries: dict[str, str]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _parsed(content: bytes) -> Any:
+def _parsed(content: bytes) -> ModelProto:
     """From bytes, so that the library has no folder in which to look for other files."""
     onnx = library("onnx")
     model = onnx.load_model_from_string(content)
@@ -130,11 +137,14 @@ def _messages_in(message: Any) -> Iterator[Any]:
     for field in message.DESCRIPTOR.fields:
         if field.message_type:
             value = getattr(message, field.name)
-            for part in value if field.is_repeated else [value] * message.HasField(field.name):
-                yield from _messages_in(part)
+            if field.is_repeated:
+                for part in value:
+                    yield from _messages_in(part)
+            elif message.HasField(field.name):
+                yield from _messages_in(value)
 
 
-def _the_input(model: Any) -> Any:
+def _the_input(model: ModelProto) -> ValueInfoProto:
     """Old exporters list the weights as inputs too."""
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [given for given in model.graph.input if given.name not in weights]
@@ -145,7 +155,7 @@ def _the_input(model: Any) -> Any:
     return inputs[0]
 
 
-def _refuse_vast_graph(model: Any, shapes: dict[str, Shape]) -> None:
+def _refuse_vast_graph(model: ModelProto, shapes: dict[str, Shape]) -> None:
     total_values = multiplications = 0
     for node in model.graph.node:
         for name in filter(None, node.output):
@@ -168,9 +178,10 @@ def _refuse_vast_graph(model: Any, shapes: dict[str, Shape]) -> None:
                 )
 
 
-def _shapes(model: Any) -> dict[str, Shape]:
+def _shapes(model: ModelProto) -> dict[str, Shape]:
     """Worked out from the input's. Those that the file states could be false, so they are dropped."""
-    onnx, graph, given = library("onnx"), model.graph, _the_input(model)
+    graph = model.graph
+    given = _the_input(model)
     graph.ClearField("value_info")
     for output in graph.output:
         output.type.tensor_type.ClearField("shape")
@@ -178,7 +189,7 @@ def _shapes(model: Any) -> dict[str, Shape]:
         graph.input.remove(other)
     # Only from this version may weights be missing from the inputs.
     model.ir_version = max(model.ir_version, 4)
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    inferred = library("onnx").shape_inference.infer_shapes(model, data_prop=True).graph
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     for value in (*inferred.input, *inferred.value_info, *inferred.output):
         tensor = value.type.tensor_type
@@ -190,7 +201,7 @@ def _shapes(model: Any) -> dict[str, Shape]:
     return shapes
 
 
-def _work_for_each_value(node: Any, shapes: dict[str, Shape]) -> int:
+def _work_for_each_value(node: NodeProto, shapes: dict[str, Shape]) -> int:
     """At most. Only these kinds do much work for each value that they make."""
     given = [shapes.get(name, ()) for name in node.input]
     if "Conv" in node.op_type:
@@ -217,7 +228,8 @@ class OnnxNetwork:
         try:
             self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=0)
             [given] = self._session.get_inputs()
-            self._input, self._channels_first = given.name, is_channels_first(given.shape[1:])
+            self._input = given.name
+            self._channels_first = is_channels_first(given.shape[1:])
             self._type = _INPUT_TYPES[library("onnx").TensorProto.DataType.Value(given.type[7:-1].upper())]
             self.output_count = len(self._outputs(np.zeros(given.shape, self._type)))
         except Exception as error:  # The library has no common error type.

@@ -1,11 +1,11 @@
 """Taking a network apart, and making it again with other settings. The parts share its weights."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ghostlap.networks.architecture import BACKBONE_ENDING, ENCODER_ENDING, HEAD_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.guards import dicts_in
-from ghostlap.networks.normalisation import renew_statistics
 from ghostlap.samples.windows import Window
 
 
@@ -21,15 +21,15 @@ def encoder_of(network: keras.Model, stream: str) -> keras.Model:
 
 def head_of(network: keras.Model, window: Window) -> keras.Model:
     """From every step's features, the streams side by side, to the last step's outputs and then any attention."""
-    head, ops = network.get_layer(HEAD_LAYER), keras.ops
+    head = network.get_layer(HEAD_LAYER)
     attention = [layer for layer in head.layers if isinstance(layer, keras.layers.MultiHeadAttention)]
     scores = [layer.output[1] for layer in sorted(attention, key=lambda layer: layer.name)]
     widths = [tensor.shape[-1] for tensor in head.inputs]
     features = keras.Input((window.steps, sum(widths)))
     streams = [features[:, :, sum(widths[:n]) : sum(widths[: n + 1])] for n in range(len(widths))]
     answers, *scores = keras.tree.flatten(keras.Model(head.inputs, [head.outputs[0], *scores])(streams))
-    flat_scores = [ops.reshape(ops.mean(each, axis=1), (-1, window.steps**2)) for each in scores]
-    return keras.Model(features, ops.concatenate([answers[:, -1], *flat_scores], axis=1))
+    flat_scores = [keras.ops.reshape(keras.ops.mean(each, axis=1), (-1, window.steps**2)) for each in scores]
+    return keras.Model(features, keras.ops.concatenate([answers[:, -1], *flat_scores], axis=1))
 
 
 def split_at_frozen(network: keras.Model) -> tuple[list[keras.Layer | None], keras.Model] | None:
@@ -62,3 +62,35 @@ def remade(network: keras.Model, dropout: float | None = None, policy: str = "fl
     copy.set_weights(network.get_weights())
     renew_statistics(copy)
     return copy
+
+
+def renew_statistics(model: keras.Model) -> None:
+    """Call it after weights have been loaded.
+
+    An adapted `Normalization` layer stores its mean and variance as weights, but computes with copies of them. Keras
+    does not renew the copies after `set_weights`, nor when it reads a nested layer from an .h5 file.
+    """
+    for layer in _adapted_in(model):
+        layer.finalize_state()
+
+
+def with_constant_statistics(layer: keras.Layer) -> keras.Layer:
+    """The same, with the statistics among the layers' settings, which any Keras reads. Other layers are shared."""
+    if not any(_adapted_in(layer)):
+        return layer
+    if isinstance(layer, keras.Model):
+        return keras.models.clone_model(layer, clone_function=with_constant_statistics)
+    if not isinstance(layer, keras.layers.Normalization):
+        return layer
+    statistics = {
+        name: keras.ops.convert_to_numpy(getattr(layer, name)).astype(float).reshape(layer.adapt_mean.shape).tolist()
+        for name in ("mean", "variance")
+    }
+    return keras.layers.Normalization.from_config(layer.get_config() | statistics)
+
+
+def _adapted_in(layer: keras.Layer) -> Iterator[keras.layers.Normalization]:
+    if isinstance(layer, keras.layers.Normalization) and layer.weights:
+        yield layer
+    for inner in [layer.layer] if isinstance(layer, keras.layers.Wrapper) else getattr(layer, "layers", ()):
+        yield from _adapted_in(inner)

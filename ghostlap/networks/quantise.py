@@ -1,4 +1,4 @@
-"""Making a compiled network quicker, by doing its heaviest convolutions in 8-bit whole numbers.
+"""Making a compiled network quicker, by quantising its largest convolutions to 8 bits.
 
 This is LiteRT's dynamic-range quantisation. Its converter can only apply that to every layer, and then the steering
 changes several times as much, mostly in layers that take little time.
@@ -7,32 +7,32 @@ changes several times as much, mostly in layers that take little time.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-# Each version rounds enough layers to cover this share of the work that can be rounded.
+# Each version quantises enough layers to cover this share of the work that can be quantised.
 _SHARES_OF_WORK = (0.85, 0.5)
-# A layer that sees the picture itself is the one that rounding harms most.
+# A layer that sees the picture itself is the one that quantising harms most.
 _PICTURE_CHANNELS = 3
 # One short of a byte's 127, since a carried error can add one.
 _LARGEST = 126
 
 
-def quicker_versions(compiled: bytes) -> Iterator[bytes]:
+def quantised_versions(compiled: bytes) -> Iterator[bytes]:
     """The quickest and least exact first. A network with no such convolutions has none."""
     work = _work_by_kernel(schema.ModelT.InitFromPackedBuf(compiled, 0))
     kernels = sorted(work, key=work.__getitem__, reverse=True)
     covered = np.cumsum([work[kernel] for kernel in kernels]) / max(sum(work.values()), 1)
     for count in dict.fromkeys(int(np.searchsorted(covered, share)) + 1 for share in _SHARES_OF_WORK if kernels):
-        yield _with_rounded(compiled, kernels[:count])
+        yield _with_quantised(compiled, kernels[:count])
 
 
-def _work_by_kernel(model: Any) -> dict[int, int]:
+def _work_by_kernel(model: schema.ModelT) -> dict[int, int]:
     """The multiplications that each kernel takes, by its tensor's number. Shared weights are left alone."""
-    graph, work = model.subgraphs[0], {}
+    graph = model.subgraphs[0]
+    work = {}
     uses = Counter(each.tensors[n].buffer for each in model.subgraphs for step in each.operators for n in step.inputs)
     for step in graph.operators:
         if model.operatorCodes[step.opcodeIndex].builtinCode != schema.BuiltinOperator.CONV_2D:
@@ -45,7 +45,7 @@ def _work_by_kernel(model: Any) -> dict[int, int]:
     return work
 
 
-def _with_rounded(compiled: bytes, kernels: list[int]) -> bytes:
+def _with_quantised(compiled: bytes, kernels: list[int]) -> bytes:
     model = schema.ModelT.InitFromPackedBuf(compiled, 0)
     for number in kernels:
         tensor = model.subgraphs[0].tensors[number]
@@ -56,8 +56,10 @@ def _with_rounded(compiled: bytes, kernels: list[int]) -> bytes:
         # Neighbouring pixels are alike, so each place takes on the rounding error of the one before, and they cancel.
         totals = np.rint(np.cumsum(weights / scales[:, None, None], axis=1))
         stored.data = np.diff(totals, axis=1, prepend=0).astype(np.int8).ravel().view(np.uint8)
-        tensor.type, tensor.quantization = schema.TensorType.INT8, schema.QuantizationParametersT()
-        tensor.quantization.scale, tensor.quantization.zeroPoint = scales, np.zeros(len(scales), np.int64)
+        tensor.type = schema.TensorType.INT8
+        tensor.quantization = schema.QuantizationParametersT()
+        tensor.quantization.scale = scales
+        tensor.quantization.zeroPoint = np.zeros(len(scales), np.int64)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())

@@ -5,7 +5,6 @@ import tempfile
 import traceback
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -18,8 +17,8 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.fixed_layers import filtered, in_hue_space
 from ghostlap.networks.model_file import INFO_ATTRIBUTE, INFO_MEMBER, WHICH_OUTPUT, ModelFile
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.normalisation import renew_statistics, with_constant_statistics
 from ghostlap.networks.onnx_file import count_weights
+from ghostlap.networks.parts import renew_statistics, with_constant_statistics
 from ghostlap.networks.probes import answers_of, input_shapes, probes_for
 from ghostlap.samples.preprocessing import HUE_SPACES, Preprocessing
 
@@ -139,7 +138,7 @@ def check_output_is_steering(model: keras.Model) -> None:
         raise GhostlapError(WHICH_OUTPUT)
 
 
-def joined_outputs(model: keras.Model, given: Any) -> Any:
+def joined_outputs(model: keras.Model, given: keras.KerasTensor) -> keras.KerasTensor:
     """All of its outputs for that input, side by side."""
     outputs = [keras.layers.Reshape((-1,))(each) for each in keras.tree.flatten(model(given))]
     return keras.layers.Concatenate()(outputs) if len(outputs) > 1 else outputs[0]

@@ -53,7 +53,8 @@ class Attention:
 
     def __call__(self, frame: Image) -> Image:
         """A grey picture of the frame's size, brightest where the network looks."""
-        interpreter, crop = self._interpreter, self._preprocessing
+        interpreter = self._interpreter
+        crop = self._preprocessing
         given = frame if self._takes_raw_frame else crop.to_channels(crop.crop_and_resize(frame))
         interpreter.set_tensor(interpreter.get_input_details()[0]["index"], given[None].astype(np.float32))
         interpreter.invoke()

@@ -21,22 +21,23 @@ class History:
     """One car's recent past. Windows are spaced in time as in training, whatever the rate of the frames."""
 
     def __init__(self, run: Callable[[str, np.ndarray], Floats], window: Window, preprocessing: Preprocessing) -> None:
-        self._run, self._window, self._preprocessing = run, window, preprocessing
+        self._run = run
+        self._window = window
+        self._preprocessing = preprocessing
         self._reach_s = max(window.steps - 1, window.lags) * window.interval_s
         self._times_s: list[float] = []
         self._past: list[tuple[Moment, Floats]] = []
 
     def step(self, frame: Image, time_s: float, state: Floats = _NO_STATE) -> Floats:
         """The window's outputs, followed by the attention of a network that has any."""
-        window, times_s = self._window, self._times_s
+        window = self._window
+        times_s = self._times_s
         if times_s and not 0 <= time_s - times_s[-1] <= MAX_FRAME_GAP_S:
             del times_s[:], self._past[:]
         now = Moment(time_s, self._preprocessing.crop_and_resize(frame), state)
         # Until there is a past, the oldest frame stands in for it, as it does in training.
-        moments = [
-            *([moment for moment, _ in self._earlier(time_s, window.lags, distinct=True)] or [now] * window.lags),
-            now,
-        ]
+        lagging = [moment for moment, _ in self._earlier(time_s, window.lags, distinct=True)] or [now] * window.lags
+        moments = [*lagging, now]
         encoded = [
             self._run(name, stream_input(name, moments, self._preprocessing, window.interval_s))
             for name in window.streams
@@ -55,8 +56,11 @@ class History:
 
         Motion needs `distinct` frames, even when they come more slowly than in training.
         """
-        times_s, places = self._times_s, [len(self._times_s)]
-        for back in range(1, count + 1) if times_s else ():
+        times_s = self._times_s
+        if not times_s:
+            return []
+        places = [len(times_s)]
+        for back in range(1, count + 1):
             wanted_s = time_s - back * self._window.interval_s
             after = min(bisect_left(times_s, wanted_s), len(times_s) - 1)
             nearest = after - (after > 0 and wanted_s - times_s[after - 1] < times_s[after] - wanted_s)

@@ -105,7 +105,7 @@ def _runtime_of(file: ModelFile, entry: Parts, report: Callable[[str], None]) ->
         return OnnxRuntime(file)
     if not entry:
         report(f"Compiling {file.path}. This happens once for each model.")
-        entry = with_tensorflow("ghostlap.networks.export:compile_model", file)
+        entry = with_tensorflow("ghostlap.networks.compiling:compile_model", file)
         if file.info:
             entry |= {_INFO: file.info.to_json().encode(), _SUFFIX: file.suffix.encode()}
         _CACHE.write(_entry_name(file.sha256), _pack(entry))

@@ -1,4 +1,5 @@
-import math
+"""The one driver, for the simulator, the replay and the built-in tracks."""
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -6,7 +7,8 @@ from ghostlap.arrays import Image
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.pilot.loading import AnyModel, load_model
 from ghostlap.pilot.model import Model, require_steering
-from ghostlap.pilot.speed import SpeedController, bend_speed_mph
+from ghostlap.pilot.runtimes import Prediction
+from ghostlap.pilot.speed import BendSpeed, LowPass, Situation, SpeedController, SpeedPlanner
 from ghostlap.pilot.throttle import LearnedSpeed
 from ghostlap.settings import Settings, setting
 
@@ -14,7 +16,6 @@ from ghostlap.settings import Settings, setting
 FALLBACK_SPEED_MPH = 15.0
 # After a longer pause the car may be anywhere, so the controllers do not count the time.
 _LONGEST_STEP_S = 0.5
-_BEND_TIME_CONSTANT_S = 0.25
 
 
 class Command(NamedTuple):
@@ -52,15 +53,15 @@ class Pilot:
     def use(self, model: Model) -> None:
         """Drive on with that model, which may be the same one."""
         if model is not self.model:
-            self.model, self._predict = model, model.follow()
+            self.model = model
+            self._predict = model.follow()
 
     def reset(self) -> None:
         self._predict = self.model.follow()
-        self._learned_speed = self._throttle_model and LearnedSpeed(self._throttle_model)
+        self._planner: SpeedPlanner = LearnedSpeed(self._throttle_model) if self._throttle_model else BendSpeed()
         self._pedals = SpeedController()
         self._last_time_s: float | None = None
-        self._steering: float | None = None
-        self._bend = 0.0
+        self._steering = LowPass()
         self.target_mph = 0.0
 
     def step(self, frame: Image, speed_mph: float, time_s: float, person: float | None = None) -> Command:
@@ -68,25 +69,19 @@ class Pilot:
         if person is None:
             wanted, bend_ahead = self._predict(frame, time_s)
         else:
-            wanted, bend_ahead, self._predict = person, None, self.model.follow()
-        bend = wanted if bend_ahead is None else bend_ahead
+            wanted, bend_ahead = Prediction(person)
+            # A sequence model starts afresh when it gets the wheel back.
+            self._predict = self.model.follow()
         elapsed_s = self._advance(time_s)
-        if self._steering is None:
-            self._steering, self._bend = wanted, bend
-        self._steering = _follow(self._steering, wanted, elapsed_s, self.settings.smoothing_s if person is None else 0)
-        self._bend = _follow(self._bend, bend, elapsed_s, _BEND_TIME_CONSTANT_S)
+        steering = self._steering.update(wanted, elapsed_s, self.settings.smoothing_s if person is None else 0)
         cruise_mph = 0.0 if self.halted else self.settings.cruise_mph(self.model)
-        if self._learned_speed:
-            self.target_mph = self._learned_speed.target_mph(frame, speed_mph, time_s, elapsed_s, cruise_mph)
-            if speed_mph > cruise_mph:
-                self._pedals.ease_off()
-        else:
-            self.target_mph = bend_speed_mph(cruise_mph, self._bend)
-        return Command(self._steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))
+        now = Situation(frame, speed_mph, time_s, elapsed_s, cruise_mph, wanted if bend_ahead is None else bend_ahead)
+        self.target_mph = self._planner.target_mph(now, self._pedals)
+        return Command(steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))
 
     def coast(self) -> Command:
         """Hold the wheel and lift off, for a frame that cannot be used."""
-        return Command(self._steering or 0.0, 0.0)
+        return Command(self._steering.value or 0.0, 0.0)
 
     def stop(self, speed_mph: float, time_s: float) -> Command:
         """Brake as far as the simulator safely allows, then roll to a halt."""
@@ -97,9 +92,3 @@ class Pilot:
         elapsed_s = 0.0 if self._last_time_s is None else time_s - self._last_time_s
         self._last_time_s = time_s
         return min(max(elapsed_s, 0.0), _LONGEST_STEP_S)
-
-
-def _follow(value: float, target: float, elapsed_s: float, time_constant_s: float) -> float:
-    if time_constant_s == 0:
-        return target
-    return target + (value - target) * math.exp(-elapsed_s / time_constant_s)

@@ -20,7 +20,8 @@ from ghostlap.networks.onnx_file import OnnxNetwork
 from ghostlap.pilot.history import History
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 
-_FULL_LOCK = 0.999
+# A tanh that is given values 255 times too large answers beyond this.
+_SATURATED = 0.999
 
 
 class Prediction(NamedTuple):
@@ -137,7 +138,7 @@ class OnnxRuntime(_SingleFrameRuntime):
                 raise GhostlapError(WHICH_OUTPUT)
             # Steps that do not fit the graph fail here, and not on the road.
             answers = [self._outputs(np.full(self._frame_shape, grey, np.uint8)) for grey in (90, 130, 170)]
-            if not file.info and np.abs(answers).min() > _FULL_LOCK:
+            if not file.info and np.abs(answers).min() > _SATURATED:
                 raise GhostlapError(
                     "it steers at full lock on plain frames, so its script probably scaled them first, as most do with "
                     "PyTorch. State the steps with --preprocess, or have them found with --recording YOUR_LAPS."

@@ -1,7 +1,9 @@
-"""The pedals: a PI controller that keeps clear of the simulator's reverse gear and sticking brake."""
+"""Choosing the speed, and holding it with the pedals."""
 
 import math
+from typing import NamedTuple, Protocol
 
+from ghostlap.arrays import Image
 from ghostlap.geometry.car import (
     BRAKE_EQUAL_TO_FULL_THROTTLE,
     FULL_THROTTLE_MPS2,
@@ -14,6 +16,7 @@ _GAIN_PER_MPH = 0.15
 _GAIN_PER_MPH_S = 0.08
 MAX_SIDEWAYS_MPS2 = 6.0
 _SLOWING_AT_FULL_LOCK = 0.4
+_BEND_TIME_CONSTANT_S = 0.25
 
 _BRAKING_MPH_PER_S = FULL_THROTTLE_MPS2 / MPS_PER_MPH
 _BRAKE_MARGIN_MPH = 1.5
@@ -32,6 +35,8 @@ def bend_speed_mph(cruise_mph: float, steering: float) -> float:
 
 
 class SpeedController:
+    """A PI controller that keeps clear of the simulator's reverse gear and sticking brake."""
+
     def __init__(self) -> None:
         self._integral = 0.0
         self._braking = False
@@ -71,3 +76,44 @@ class SpeedController:
             self._brake_may_be_stuck = stuck = False
         self._standing_s = self._standing_s + elapsed_s if stuck else 0.0
         return self._standing_s > _STUCK_AFTER_S
+
+
+class Situation(NamedTuple):
+    frame: Image
+    speed_mph: float
+    time_s: float
+    # Since the frame before.
+    elapsed_s: float
+    cruise_mph: float
+    # The steering that the road ahead takes.
+    bend: float
+
+
+class SpeedPlanner(Protocol):
+    """For one drive."""
+
+    def target_mph(self, now: Situation, pedals: SpeedController) -> float: ...
+
+
+class BendSpeed:
+    """Cruises, and slows for bends."""
+
+    def __init__(self) -> None:
+        self._bend = LowPass()
+
+    def target_mph(self, now: Situation, pedals: SpeedController) -> float:
+        return bend_speed_mph(now.cruise_mph, self._bend.update(now.bend, now.elapsed_s, _BEND_TIME_CONSTANT_S))
+
+
+class LowPass:
+    """A first-order filter, which starts at its first input."""
+
+    def __init__(self) -> None:
+        self.value: float | None = None
+
+    def update(self, target: float, elapsed_s: float, time_constant_s: float) -> float:
+        if self.value is None or time_constant_s == 0:
+            self.value = target
+        else:
+            self.value = target + (self.value - target) * math.exp(-elapsed_s / time_constant_s)
+        return self.value

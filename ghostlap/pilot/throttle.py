@@ -2,12 +2,12 @@
 
 import math
 
-from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.networks.model_file import ModelFile
 from ghostlap.pilot.model import Model
 from ghostlap.pilot.runtimes import BadOutput
+from ghostlap.pilot.speed import Situation, SpeedController
 from ghostlap.recordings.recording import state_at
 
 # A standing car looks like one that should go on standing, and on the track there is nothing to wait for.
@@ -32,12 +32,14 @@ class LearnedSpeed:
         self._history = model.new_history()
         self._target_mph: float | None = None
 
-    def target_mph(self, frame: Image, speed_mph: float, time_s: float, elapsed_s: float, limit_mph: float) -> float:
-        acceleration_mps2 = float(self._history.step(frame, time_s, state_at(speed_mph))[0])
+    def target_mph(self, now: Situation, pedals: SpeedController) -> float:
+        acceleration_mps2 = float(self._history.step(now.frame, now.time_s, state_at(now.speed_mph))[0])
         if not math.isfinite(acceleration_mps2):
             raise BadOutput(f"the throttle model's output is {acceleration_mps2}")
-        target_mph = speed_mph if self._target_mph is None else self._target_mph
-        target_mph += acceleration_mps2 * elapsed_s / MPS_PER_MPH
-        target_mph = min(max(target_mph, speed_mph - _LEASH_MPH), speed_mph + _LEASH_MPH)
-        self._target_mph = min(max(target_mph, CRAWL_MPH), limit_mph)
+        target_mph = now.speed_mph if self._target_mph is None else self._target_mph
+        target_mph += acceleration_mps2 * now.elapsed_s / MPS_PER_MPH
+        target_mph = min(max(target_mph, now.speed_mph - _LEASH_MPH), now.speed_mph + _LEASH_MPH)
+        self._target_mph = min(max(target_mph, CRAWL_MPH), now.cruise_mph)
+        if now.speed_mph > now.cruise_mph:
+            pedals.ease_off()
         return self._target_mph

@@ -1,8 +1,9 @@
 """The networks of "Waymo Driverless Car Data Analysis and Driving Modeling using CNN and LSTM"."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from ghostlap.networks import imagenet, papers
 from ghostlap.networks.architecture import Architecture, Plan, dense_stack, lstm_stack, windowed
@@ -14,11 +15,11 @@ _STATE_SCALES = [1 / size for size in (5, 1, 1, 20, 1, 5, 1, 1, 1, 1, 1)]
 _STATE_OFFSETS = [-1.5] + [0.0] * 10
 
 
-def _state(state: Any) -> Any:
+def _state(state: keras.KerasTensor) -> keras.KerasTensor:
     return dense_stack(keras.layers.Rescaling(_STATE_SCALES, _STATE_OFFSETS)(state), [8, 4], "elu")
 
 
-def _camera(features: Any, plan: Plan) -> Any:
+def _camera(features: keras.KerasTensor, plan: Plan) -> keras.KerasTensor:
     layers = keras.layers
     for filters in (8, 16, 32, 32):
         features = layers.BatchNormalization(momentum=0.9)(
@@ -28,26 +29,26 @@ def _camera(features: Any, plan: Plan) -> Any:
     return dense_stack(layers.Dropout(plan.dropout)(layers.Flatten()(features)), [64], "relu")
 
 
-def _mlp(plan: Plan) -> Any:
+def _mlp(plan: Plan) -> keras.Model:
     return windowed(plan, [_state], lambda streams: streams[0])
 
 
-def _cnn(plan: Plan) -> Any:
+def _cnn(plan: Plan) -> keras.Model:
     return windowed(plan, [partial(_camera, plan=plan)], lambda streams: streams[0])
 
 
-def _fusion(plan: Plan) -> Any:
-    def head(streams: list[Any]) -> Any:
+def _fusion(plan: Plan) -> keras.Model:
+    def head(streams: list[keras.KerasTensor]) -> keras.KerasTensor:
         return dense_stack(keras.layers.Concatenate()(streams), [32], "relu")
 
     return windowed(plan, [partial(_camera, plan=plan), _state], head)
 
 
-def _lstm(plan: Plan) -> Any:
+def _lstm(plan: Plan) -> keras.Model:
     return windowed(plan, [partial(_camera, plan=plan)], lambda streams: lstm_stack(streams[0], [64]))
 
 
-def _advanced(plan: Plan) -> Any:
+def _advanced(plan: Plan) -> keras.Model:
     return windowed(
         plan,
         [partial(imagenet.flat_features, count=64, dropout=plan.dropout), _state],
@@ -59,7 +60,7 @@ def _advanced(plan: Plan) -> Any:
 def _entry(
     name: str,
     purpose: str,
-    build: Callable[[Plan], Any],
+    build: Callable[[Plan], keras.Model],
     streams: tuple[str, ...],
     steps: int,
     backbone: str | None = None,

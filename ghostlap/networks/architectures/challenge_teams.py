@@ -1,6 +1,6 @@
 """After three entries to Udacity's Challenge 2. Their layers' sizes are ghostlap's."""
 
-from typing import Any
+from __future__ import annotations
 
 from ghostlap.networks import papers
 from ghostlap.networks.architecture import Architecture, Plan, dense_stack, lstm_stack, windowed
@@ -17,20 +17,20 @@ _RAMBO_STREAMS = (
 _KOMANDA_CONVOLUTIONS = ((16, (2, 5, 5), 3), (32, (2, 5, 5), 2), (48, (1, 3, 3), 2), (64, (1, 3, 3), 1))
 
 
-def _frame_diff(plan: Plan) -> Any:
-    def stream(features: Any, convolutions: tuple[tuple[int, int, int], ...]) -> Any:
+def _frame_diff(plan: Plan) -> keras.Model:
+    def stream(features: keras.KerasTensor, convolutions: tuple[tuple[int, int, int], ...]) -> keras.KerasTensor:
         for shape in convolutions:
             features = keras.layers.Conv2D(*shape, activation=plan.activation, kernel_initializer="he_normal")(features)
         return dense_stack(keras.layers.Flatten()(features), [64], plan.activation)
 
-    def encoder(differences: Any) -> Any:
+    def encoder(differences: keras.KerasTensor) -> keras.KerasTensor:
         return keras.layers.Concatenate()([stream(differences, each) for each in _RAMBO_STREAMS])
 
     return windowed(plan, [encoder], lambda streams: streams[0])
 
 
-def _conv3d_lstm(plan: Plan) -> Any:
-    def encoder(features: Any) -> Any:
+def _conv3d_lstm(plan: Plan) -> keras.Model:
+    def encoder(features: keras.KerasTensor) -> keras.KerasTensor:
         for filters, size, stride in _KOMANDA_CONVOLUTIONS:
             features = keras.layers.Conv3D(
                 filters, size, (1, stride, stride), activation=plan.activation, kernel_initializer="he_normal"
@@ -40,7 +40,7 @@ def _conv3d_lstm(plan: Plan) -> Any:
     return windowed(plan, [encoder], lambda streams: lstm_stack(streams[0], [64]))
 
 
-def _flow_cnn(plan: Plan) -> Any:
+def _flow_cnn(plan: Plan) -> keras.Model:
     return windowed(
         plan, [lambda flow: convolved(flow, plan)], lambda streams: dense_stack(streams[0], [100, 50], plan.activation)
     )

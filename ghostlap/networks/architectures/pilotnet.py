@@ -1,7 +1,8 @@
 """Networks that build on PilotNet's convolutions. PilotNet itself is in model.py, at the top of the project."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
 
 from ghostlap.networks import adopting, papers
 from ghostlap.networks.architecture import (
@@ -21,7 +22,7 @@ _CONVOLUTIONS = ((24, 5, 2), (36, 5, 2), (48, 5, 2), (64, 3, 1), (64, 3, 1))
 _DENSE_UNITS = {"dense1": 100, FEATURES_LAYER: 50, "dense3": 10}
 
 
-def convolved(features: Any, plan: Plan, pruned_to: int | None = None) -> Any:
+def convolved(features: keras.KerasTensor, plan: Plan, pruned_to: int | None = None) -> keras.KerasTensor:
     """The convolutions, flattened."""
     layers = keras.layers
     for number, shape in enumerate([*_CONVOLUTIONS, *([(pruned_to, 1, 1)] if pruned_to else [])], start=1):
@@ -31,13 +32,13 @@ def convolved(features: Any, plan: Plan, pruned_to: int | None = None) -> Any:
     return layers.Dropout(plan.dropout, name="dropout")(layers.Flatten(name="flatten")(features))
 
 
-def _model_py(plan: Plan) -> Any:
+def _model_py(plan: Plan) -> keras.Model:
     built = adopting.build(OwnFunction("build_model"), plan.picture_shape)
     return adopting.with_features_marked(adopting.adopt(built, plan.picture_shape))
 
 
-def _pruned(plan: Plan, pruned_to: int) -> Any:
-    def features_of(picture: Any) -> Any:
+def _pruned(plan: Plan, pruned_to: int) -> keras.Model:
+    def features_of(picture: keras.KerasTensor) -> keras.KerasTensor:
         features = convolved(picture, plan, pruned_to)
         for name, units in _DENSE_UNITS.items():
             features = keras.layers.Dense(units, activation=plan.activation, kernel_initializer="he_normal", name=name)(
@@ -48,8 +49,8 @@ def _pruned(plan: Plan, pruned_to: int) -> Any:
     return single_frame(plan, features_of)
 
 
-def _pilotnet_lstm(plan: Plan) -> Any:
-    def head(streams: list[Any]) -> Any:
+def _pilotnet_lstm(plan: Plan) -> keras.Model:
+    def head(streams: list[keras.KerasTensor]) -> keras.KerasTensor:
         # The newest frame also goes past the LSTM, so that it steers well before the LSTM has learned anything.
         both = keras.layers.Concatenate()([streams[0], lstm_stack(streams[0], [32])])
         return dense_stack(both, [50], plan.activation)

@@ -1,5 +1,7 @@
 """The transformers of "Self-Driving Car Steering Angle Prediction: Let Transformer Be a Car Again"."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 
@@ -8,15 +10,17 @@ from ghostlap.networks.architecture import Architecture, Plan, dense_stack, wind
 from ghostlap.networks.lazy import keras
 from ghostlap.samples.windows import Window
 
-_WIDTH, _HEADS, _LAYERS = 512, 4, 2
+_WIDTH = 512
+_HEADS = 4
+_LAYERS = 2
 
 
-def _with_positions(features: Any) -> Any:
+def _with_positions(features: keras.KerasTensor) -> keras.KerasTensor:
     """The same projection at every step, and a learned bias for each."""
     return keras.layers.EinsumDense("btf,fw->btw", (features.shape[1], _WIDTH), bias_axes="tw")(features)
 
 
-def _encoder_layer(guide: Any, features: Any, name: str) -> Any:
+def _encoder_layer(guide: keras.KerasTensor, features: keras.KerasTensor, name: str) -> keras.KerasTensor:
     """Queries and keys come from `guide`, and values from `features`."""
     layers = keras.layers
     values = layers.LayerNormalization()(features)
@@ -28,10 +32,10 @@ def _encoder_layer(guide: Any, features: Any, name: str) -> Any:
     return layers.Add()([features, layers.Dense(_WIDTH, kernel_initializer="zeros")(hidden)])
 
 
-def _build(plan: Plan) -> Any:
+def _build(plan: Plan) -> keras.Model:
     streams = plan.window.streams
 
-    def head(encoded: list[Any]) -> Any:
+    def head(encoded: list[keras.KerasTensor]) -> keras.KerasTensor:
         branches = [_with_positions(features) for features in encoded]
         for number in range(1, _LAYERS + 1):
             branches = [

@@ -1,14 +1,14 @@
 """ImageNet's VGG16, with only its last block trained."""
 
-from typing import Any
+from __future__ import annotations
 
 from ghostlap.networks import imagenet, papers
 from ghostlap.networks.architecture import FEATURES_LAYER, Architecture, Plan, dense_stack, single_frame
 from ghostlap.networks.lazy import keras
 
 
-def _build(plan: Plan) -> Any:
-    def features_of(maps: Any) -> Any:
+def _build(plan: Plan) -> keras.Model:
+    def features_of(maps: keras.KerasTensor) -> keras.KerasTensor:
         flat = keras.layers.Dropout(plan.dropout)(keras.layers.Flatten()(imagenet.vgg16_blocks(maps, slice(4, 5))))
         # ImageNet's activations are large, and would start the steering far outside its range.
         features = dense_stack(keras.layers.LayerNormalization()(flat), [256], "relu")

@@ -1,27 +1,21 @@
-"""Anybody's model file or folder, made ready to drive with no questions asked."""
+"""Finding the model in anybody's project folder, and knowing copies of it again."""
 
 import hashlib
 import io
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import h5py
 import numpy as np
 
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.contents import Contents
-from ghostlap.importing.importer import Report, import_model
-from ghostlap.importing.opening import open_model
-from ghostlap.importing.reading import import_suffixes, read_stored
+from ghostlap.importing.reading import read_stored
 from ghostlap.importing.saved_model import GRAPH_FILE
 from ghostlap.networks.model_file import ONNX_SUFFIX, blaming
 from ghostlap.networks.onnx_file import weights_of
-from ghostlap.pilot import Model, load_model, require_steering
-from ghostlap.recordings import Recording
 
 MAX_FILES_LOOKED_AT = 200_000
 _USABLE_SUFFIXES = (".h5", ".hdf5", ".hd5", ".keras", ".onnx")
@@ -30,58 +24,8 @@ _PYTORCH_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar")
 _OTHER_SUFFIXES = (*_PYTORCH_SUFFIXES, ".ckpt", ".ckpt.tar", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
 MODEL_ENDINGS = _USABLE_SUFFIXES + _OTHER_SUFFIXES
 _SKIPPED_FOLDERS = {"__MACOSX", "IMG", "previous", "site-packages"}
-_STATEMENTS = {"stated": "stated: {}", "searched": "searched, and clear: {}", "raw frame": "it takes the raw frame"}
-_LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
 # A tensor with no more values than this may only mix or normalise the colours.
 _MOST_COLOUR_WEIGHTS = 16
-
-
-class PreparedModel(NamedTuple):
-    # `model.path` opens in any process with `load_model`, and needs no options.
-    model: Model
-    # The file that was chosen.
-    source: Path
-    decided_by: Literal["own file", "stated", "searched", "raw frame"]
-    # One short line for people, with the steps.
-    statement: str
-
-
-def prepare_model(
-    source: Path,
-    folder: Path,
-    steps: str | None = None,
-    recording: Recording | None = None,
-    remark: Report = lambda _: None,
-) -> PreparedModel:
-    """Raises `GhostlapError` unless the model's preprocessing is known, or clear. An import is written in `folder`.
-
-    `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
-    `remark` gets each sentence of the search and the check, also when they end in a refusal.
-    """
-    source = _the_model_in(source) if source.is_dir() else source
-    contents = read_stored(source).contents
-    if contents.info or (contents.suffix == ONNX_SUFFIX and open_model(source).info):
-        model = load_model(source, check=require_steering)
-        return PreparedModel(model, source, "own file", "the model file holds its preprocessing")
-    lines = [text for line in (steps or "").splitlines() if (text := line.partition("#")[0].strip(" \t,"))]
-    lambdas = {found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))}
-    stated = ", ".join(line for line in lines if not _LAYER_LINE.fullmatch(line))
-    output = folder / f"imported{import_suffixes(contents)[0]}"
-
-    def without_the_table(line: str) -> None:
-        if not line.startswith(" "):
-            remark(line)
-
-    info = import_model(
-        source, output, recording=recording, preprocess=stated, lambdas=lambdas, report=without_the_table
-    )
-    origin = info.imported_from
-    assert origin
-    if recording and origin.decided_by == "raw frame":
-        statement = f"searched, with no clear winner, so it keeps the raw frame: {origin.preprocess}"
-        return PreparedModel(load_model(output), source, "searched", statement)
-    statement = _STATEMENTS[origin.decided_by].format(origin.preprocess)
-    return PreparedModel(load_model(output), source, origin.decided_by, statement)
 
 
 def model_files(folder: Path) -> list[Path]:
@@ -130,7 +74,8 @@ def _unlikeliness(path: Path) -> tuple[bool, int]:
     return _stem(path) != "model", len(path.parts)
 
 
-def _the_model_in(folder: Path) -> Path:
+def the_model_in(folder: Path) -> Path:
+    """The likeliest, unless another with other weights is just as likely."""
     candidates = model_candidates(folder)
     if not candidates:
         raise GhostlapError(f"{folder} holds no model file. Add one, such as model.h5.")
