@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from ghostlap.api.training import train
 from ghostlap.geometry.car import MPS_PER_MPH
-from ghostlap.pilot import Pilot, PilotSettings, load_model
+from ghostlap.pilot import Model, Pilot, PilotSettings, load_model
 from ghostlap.pilot.history import History
+from ghostlap.pilot.runtimes import SequenceRuntime
 from ghostlap.pilot.throttle import CRAWL_MPH
 from ghostlap.recordings import load_recordings
 from ghostlap.samples.labels import following_acceleration
@@ -163,9 +164,13 @@ def test_a_takeover_clears_the_past():
 
 @pytest.mark.parametrize(("acceleration_mps2", "expected_mph"), [(3.0, 18), (-3.0, CRAWL_MPH)])
 def test_a_throttle_model_sets_the_speed_between_a_crawl_and_the_limit(acceleration_mps2, expected_mph):
-    pedals = load_model(SEQUENCE_MODEL)
-    pedals.window = replace(pedals.window, outputs=("acceleration",))
-    pedals.info, pedals.run = replace(pedals.info, window=pedals.window), lambda *_: np.array([acceleration_mps2])
+    class Steady(SequenceRuntime):
+        def run(self, part, example):
+            return np.array([acceleration_mps2])
+
+    info = load_model(SEQUENCE_MODEL).info
+    info = replace(info, window=replace(info.window, outputs=("acceleration",)))
+    pedals = Model("pedals", Steady(info, {}), info)
     world, pilot = TrackCourse(TrackSettings()).start(), Pilot(lambda _: 0.0, PilotSettings(18), pedals)
     speeds_mph = []
     for step in range(200):
