@@ -44,7 +44,8 @@ class OwnFunction:
         self.sha256 = hashlib.sha256(self.home.read_bytes()).hexdigest() if self.home else None
 
     def __call__(self, *arguments: Any, **optional: Any) -> Any:
-        function, keywords = self._function, {name: it for name, it in optional.items() if self.takes(name)}
+        function = self._function
+        keywords = {name: it for name, it in optional.items() if self.takes(name)}
         try:
             return function(*arguments, **keywords)
         except Exception as error:  # The user's code may raise anything.

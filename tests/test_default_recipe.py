@@ -15,7 +15,7 @@ from ghostlap.recordings import load_recordings
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
 from ghostlap.training.look_ahead import look_ahead
-from tests.helpers import ROOT, SHARED, needs_shared, pipeline_for
+from tests.helpers import NO_AUGMENTATION, ROOT, SHARED, needs_shared, pipeline_for
 
 
 @pytest.mark.slow
@@ -69,17 +69,22 @@ def test_each_track_has_its_own_plan_and_the_pace_is_safe_on_all():
     assert pipeline.preprocessing.crop_top_px == jungle.crop_top_px < 45 < lake.crop_top_px
     assert pipeline.recipe.pace_mph == jungle.pace_mph < 17 < 27 < lake.pace_mph
     picture, rng = np.zeros((66, 200, 3), np.uint8), np.random.default_rng(0)
-    for row, flipped_share in ((100, 0), (len(laps) - 100, 0.5)):
-        labels = [pipeline.augmented(picture, 0.5, row, rng)[1] for _ in range(200)]
+    asked = pipeline_for(pipeline.survey, flip_share=1)
+    for each, row, flipped_share in ((pipeline, 100, 0), (asked, 100, 0), (pipeline, len(laps) - 100, 0.5)):
+        labels = [each.augmented(picture, 0.5, row, rng)[1] for _ in range(200)]
         assert np.mean(np.less(labels, 0)) == pytest.approx(flipped_share, abs=flipped_share / 4)
 
 
 def test_a_shifted_picture_gets_the_label_of_a_car_that_is_turned_as_far(lake_survey):
     pipeline, rows, zeros = pipeline_for(lake_survey), np.array([400, 400]), np.zeros(2)
-    views = pipeline.recipe.views(rows, zeros + 0.01, np.array([0, -10 / 138.6]), zeros)
+    # A whole 6 pixels of the network's picture, since `shift` rounds.
+    right_px = 9.6
+    views = pipeline.recipe.views(rows, zeros + 0.01, np.array([0, -right_px / 138.6]), zeros)
     straight, turned = (pipeline.draw(views, index)[:25, 60:140].astype(int) for index in range(2))
-    shifted, label = shift(pipeline.draw(views, 0), views.steering[0], 10, *pipeline.recipe.for_augment(400).values())
-    assert np.abs(shifted[:25, 60:140] - turned).mean() < 0.6 * np.abs(straight - turned).mean()
+    shifted, label = shift(
+        pipeline.draw(views, 0), views.steering[0], right_px, *pipeline.recipe.for_augment(400).values()
+    )
+    assert np.abs(shifted[:25, 60:140] - turned).mean() < 0.5 * np.abs(straight - turned).mean()
     assert label == pytest.approx(views.steering[1], abs=0.002)
 
 
@@ -102,6 +107,34 @@ def test_steering_that_the_images_contradict_is_not_learned_by_the_fallback_eith
 def test_no_option_is_ignored_in_silence(laps, capsys):
     assert run_command("train", [str(laps), "--side-cameras", "off", "--offset", "1"]) == 1
     assert "mix the classic and viewpoints" in capsys.readouterr().err
+
+
+def first_examples(pipeline):
+    feed = pipeline.training_feed(pipeline.rng_for(1))
+    (pictures,), labels = feed.batch(np.arange(24), pipeline.rng_for(0))
+    return feed.size, pictures.tobytes(), labels.tobytes()
+
+
+@pytest.mark.parametrize(
+    "option",
+    [dict.fromkeys([name], 0) for name in NO_AUGMENTATION]
+    + [{"shift_px": 0}, {"shift_steering_per_px": 0}, {"outlier_limit": 0.1}, {"trim": 1}]
+    + [{"zero_drop": 0, "recipe": "viewpoints"}],
+    ids=str,
+)
+def test_an_option_of_augment_or_balance_keeps_the_recipe_and_acts_in_it(option, lake_survey):
+    usual, changed = pipeline_for(lake_survey), pipeline_for(lake_survey, **option)
+    assert (changed.settings.recipe, changed.settings.optimiser, changed.settings.epochs) == ("viewpoints", "muon", 6)
+    assert first_examples(changed) != first_examples(usual)
+
+
+def test_an_option_that_would_not_act_is_refused_with_the_way_to_the_classic_recipe(lake_survey, settling):
+    for options in ({"zero_drop": 0.5}, {"flip_share": 0.4, "mirror": "off"}):
+        with pytest.raises(GhostlapError, match=r"would do .*nothing.*--recipe classic"):
+            pipeline_for(lake_survey, **options)
+    for option in ("trim", "brightness"):
+        with pytest.raises(GhostlapError, match=f"--{option} would do nothing for accel-mlp"):
+            pipeline_for(settling, arch="accel-mlp", **{option: 0})
 
 
 @pytest.mark.parametrize("options", [[], ["--from", "model.h5"], ["--from", "model.h5", "--recipe", "classic"]])

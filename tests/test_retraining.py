@@ -29,8 +29,8 @@ def test_a_classic_parent_is_retrained_against_the_same_labels(lake_survey, tmp_
     parent = train(lake_survey, tmp_path / "a.h5", model=tiny, **options)
     child = train(lake_survey, tmp_path / "b.h5", model=parent.path, stop_loss=1e-6, report=lines.append)
     before, after = parent.info.training, child.info.training
-    assert after["settings"] == before["settings"] | {"stop_loss": 1e-6}
-    assert (after["recipe"], after["validation_id"]) == ("classic", before["validation_id"])
+    assert after.settings == before.settings | {"stop_loss": 1e-6}
+    assert (after.recipe, after.validation_id) == ("classic", before.validation_id)
     kept = "--recipe classic --epochs 1 --batch-size 16 --held-out 0.1 --zero-drop 0.99 --side-cameras off"
     assert f"Kept from a.h5: {kept}" in lines
     assert any("never reached the stop loss of 1e-06" in line for line in lines)

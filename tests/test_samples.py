@@ -25,8 +25,10 @@ def labels_only(steering):
     rows = len(steering)
     ones, count = np.ones(rows), np.arange(rows)
     paths = np.full((rows, 3), "x.jpg", object)
+    # With a round speed, a short run would be taken for a correction.
+    speed_mph = ones * 20.12345
     return Recording(
-        paths, np.array(steering, float), ones, ones, ones, count / 10, count * 0, count.astype("u8"), count * 0
+        paths, np.array(steering, float), ones, ones, speed_mph, count / 10, count * 0, count.astype("u8"), count * 0
     )
 
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from ghostlap import GhostlapError, load_recordings, train
-from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import load_keras
-from ghostlap.training import settings
+from ghostlap.importing import open_model
+from ghostlap.networks.saving import load_keras
+from ghostlap.training import planning
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path
 from ghostlap.training.devices import OneDevice
+from ghostlap.training.run import train_one_model
 from tests.helpers import ROOT, script, write_recording
 
 # The default recipe, network and optimiser, for a moment.
@@ -22,8 +23,14 @@ def trained(lake_survey, tmp_path_factory):
     return train(lake_survey, tmp_path_factory.mktemp("trained") / "model.h5", **QUICK)
 
 
+def trained_only(laps, path, report=print, **options):
+    """With no verdict and no page."""
+    design, survey = planning.design(**options), planning.survey_of(laps)
+    return train_one_model(design, survey, planning.usual_split(survey.recording, design), path, report)
+
+
 def weights(path):
-    return np.concatenate([array.ravel() for array in load_keras(inspect_model(path)).get_weights()])
+    return np.concatenate([array.ravel() for array in load_keras(open_model(path)).get_weights()])
 
 
 def fail_at(text, error):
@@ -43,7 +50,7 @@ def tiny(shape):
 def test_it_leaves_only_the_model_and_plots_and_names_no_path(trained, lake_lap):
     names = {file.name for file in trained.path.parent.iterdir()}
     assert names == {"model.h5", "model.loss.png", "model.predictions.png", "model.report.html"}
-    info = inspect_model(trained.path).info
+    info = open_model(trained.path).info
     assert (info.training.recipe, info.training.settings["optimiser"]) == ("viewpoints", "muon")
     assert len(info.bend_head) == 51 and any(info.bend_head)
     assert str(lake_lap.parent) not in info.to_json() and str(ROOT) not in info.to_json()
@@ -101,8 +108,8 @@ def test_it_stops_at_a_chosen_loss_and_keeps_the_earlier_outputs(tmp_path):
 
 def test_patience_ends_a_run_that_does_not_improve(laps, tmp_path, monkeypatch):
     monkeypatch.setattr("ghostlap.training.devices.OneDevice.stepper", lambda *_: lambda *_: 0.1)
-    history = train(laps, tmp_path / "model.h5", model=tiny, patience=2).info.training
-    assert (history["best_epoch"], history["epochs"]) == (1, 3)
+    record = train(laps, tmp_path / "model.h5", model=tiny, patience=2).info.training
+    assert (record.best_epoch, record.epochs) == (1, 3)
 
 
 def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_saw(lake_survey, trained, tmp_path):
@@ -110,7 +117,7 @@ def test_retraining_starts_from_the_parent_and_validates_on_road_that_it_never_s
         train(lake_survey, tmp_path / "x.h5", model=trained, crop_top_px=10)
     result = train(lake_survey, tmp_path / "next.h5", model=trained, learning_rate=1e-7, held_out=0.4, **QUICK)
     assert np.allclose(weights(result.path), weights(trained.path), atol=1e-4)
-    assert result.info.training.parent["name"] == "model.h5"
+    assert result.info.training.parent.name == "model.h5"
     held_out = result.held_out.examples
     assert len(held_out) > 200 and not np.isin(held_out.fingerprint, result.info.trained_frames).any()
 
@@ -156,19 +163,17 @@ def test_ctrl_c_keeps_the_best_model(lake_lap, tmp_path):
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate(timeout=120)[1]
     assert process.returncode == 130 and checkpoint_path(path).exists()
-    history = inspect_model(path).info.training
-    assert history["best_epoch"] >= 1 and history["recipe"] == "viewpoints"
+    record = open_model(path).info.training
+    assert record.best_epoch >= 1 and record.recipe == "viewpoints"
 
 
-def test_without_patience_the_last_epoch_is_kept_whatever_its_validation_loss(laps, tmp_path, monkeypatch):
-    kept = {}
-    for name, patience in (("last", None), ("best", 6)):
+def test_without_patience_the_last_epoch_is_kept_whatever_its_validation_loss(lake_survey, tmp_path, monkeypatch):
+    monkeypatch.setattr(OneDevice, "check_agreement", lambda *_: None)
+    runs = []
+    for patience in (None, 6):
         rising = iter([0.1, 0.2])
         monkeypatch.setattr(OneDevice, "mean", lambda _, value, rising=rising: next(rising))
-        monkeypatch.setattr(OneDevice, "check_agreement", lambda *_: None)
-        monkeypatch.setitem(settings._CLASSIC_DEFAULTS, "patience", patience)
-        result = train(laps, tmp_path / f"{name}.h5", model=tiny, epochs=2)
-        kept[name] = result.info.training.best_epoch, result.answers[1]
-    assert (kept["last"][0], kept["best"][0]) == (2, 1)
-    assert not np.allclose(kept["last"][1], kept["best"][1])
-    assert settings.resolve("viewpoints", {}, {}).patience is None
+        options = QUICK | {"model": tiny, "epochs": 2, "patience": patience}
+        runs.append(trained_only(lake_survey, tmp_path / f"{patience}.h5", **options))
+    assert [run.record.best_epoch for run in runs] == [2, 1]
+    assert not np.allclose(*(weights(run.path) for run in runs))

@@ -211,7 +211,8 @@ def _upgraded_run(stored: dict[str, Any], architecture: str) -> dict[str, Any]:
         settings = {name: it for group in groups for name, it in group.items() if it != _FORMER_DEFAULTS.get(name)}
     # anywhere.h5 had its two settings beside the results.
     settings = settings | {name: run.pop(name) for name in ("seed", "steps") if name in run}
-    run["settings"] = {name: value for name, value in settings.items() if type(value) in typing.get_args(Value)}
+    settings = {name: int(it) if isinstance(it, bool) else it for name, it in settings.items() if isinstance(it, Value)}
+    run["settings"] = settings
 
     file_names = {"build_model": architecture if architecture.endswith(".py") else "model.py"}
     run["code"] = {}
@@ -220,7 +221,7 @@ def _upgraded_run(stored: dict[str, Any], architecture: str) -> dict[str, Any]:
         run["code"][function] = asdict(Code.of(function, file))
 
     if "chosen" in run:
-        options = {name: settings[name] for name in run.pop("chosen") if name in run["settings"]}
+        options = {name: settings[name] for name in run.pop("chosen") if name in settings}
         if run["recipe"] == "classic" and options.keys() & _SELECTED_CLASSIC:
             options["recipe"] = "classic"
         if not run.get("parent") and architecture not in ("pilotnet", "your own"):

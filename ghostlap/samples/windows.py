@@ -81,11 +81,13 @@ def interval_for(recording: Recording) -> float:
 
 def rows_at(recording: Recording, among: Flags, rows: Indices, offsets_s: Floats) -> Indices:
     """For each row and offset, the nearest other row in time. It stops short of a pause, and of rows not `among`."""
-    clock_s, (first, last) = np.zeros(len(recording)), np.zeros((2, len(recording)), int)
+    clock_s = np.zeros(len(recording))
+    first, last = np.zeros((2, len(recording)), int)
     for piece in recording.pieces(among):
         clock_s[piece][1:] = np.diff(recording.time_s[piece])
         first[piece], last[piece] = piece.start, piece.stop - 1
-    clock_s, rows = np.cumsum(clock_s), rows[:, None]
+    clock_s = np.cumsum(clock_s)
+    rows = rows[:, None]
     wanted_s = clock_s[rows] + offsets_s
     after = np.minimum(np.searchsorted(clock_s, wanted_s), len(clock_s) - 1)
     nearest = after - (wanted_s - clock_s[after - 1] < clock_s[after] - wanted_s)

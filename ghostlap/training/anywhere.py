@@ -78,7 +78,8 @@ _MIRROR = np.linalg.inv(PREPROCESSING.input_to_frame) @ RAY_TO_PIXEL @ np.diag([
 
 def build_network() -> keras.Model:
     """Deeper than PilotNet and on a smaller picture, which makes it quicker to train."""
-    layers, usual = keras.layers, {"activation": "relu", "kernel_initializer": "he_normal"}
+    layers = keras.layers
+    usual = {"activation": "relu", "kernel_initializer": "he_normal"}
     picture = keras.Input(PREPROCESSING.input_shape)
     x = layers.Conv2D(16, 4, strides=2, padding="same", **usual)(picture)  # 24 x 80
     x = layers.Conv2D(32, 3, strides=2, padding="same", **usual)(x)  # 12 x 40
@@ -94,7 +95,8 @@ def build_network() -> keras.Model:
 
 def _with_lessons(network: keras.Model) -> keras.Model:
     """The network with an output for every part of the label. Only the steering and the bend are saved."""
-    layers, driver = keras.layers, with_bend_head(network)
+    layers = keras.layers
+    driver = with_bend_head(network)
     path = layers.Dense(_NUMBERS - 2, kernel_initializer="zeros")(network.get_layer(FEATURES_LAYER).output)
     road_map = layers.Conv2DTranspose(2, 4, strides=4)(network.get_layer(_ROAD_MAP_LAYER).output)
     return keras.Model(network.inputs[0], layers.Concatenate()([driver.outputs[0], path, layers.Flatten()(road_map)]))
@@ -105,9 +107,8 @@ def _loss(labels: Any, answers: Any) -> Any:
     # Like the absolute error, but smooth near 0. Some views do not show the road, and must not outweigh the rest.
     errors = ops.sqrt(ops.square(labels[:, :_NUMBERS] - answers[:, :_NUMBERS]) + 0.01) - 0.1
     road_map = ops.binary_crossentropy(labels[:, _NUMBERS:], answers[:, _NUMBERS:], from_logits=True)
-    return ops.sum(ops.mean(errors, axis=0) * np.array(_NUMBER_WEIGHTS, np.float32)) + _ROAD_MAP_WEIGHT * ops.mean(
-        road_map
-    )
+    of_numbers = ops.sum(ops.mean(errors, axis=0) * np.array(_NUMBER_WEIGHTS, np.float32))
+    return of_numbers + _ROAD_MAP_WEIGHT * ops.mean(road_map)
 
 
 def examples(first_world: int, rng: Generator) -> Iterator[tuple[Image, Floats]]:
@@ -122,7 +123,8 @@ def examples(first_world: int, rng: Generator) -> Iterator[tuple[Image, Floats]]
 
 def _scattered_car(track: Track, rng: Generator) -> Vehicle:
     """Anywhere on the road, but most often near the middle and pointing along it."""
-    car, spread = Vehicle(track), rng.choice([0.5, 1.0])
+    car = Vehicle(track)
+    spread = rng.choice([0.5, 1.0])
     offset_m = np.clip(rng.normal(0, 0.55 * spread), -1, 1) * track.theme.half_width_m
     along_m = rng.uniform(0, track.length_m)
     # In a bend the rear axle follows the road, so the car points a little outward.
@@ -132,7 +134,8 @@ def _scattered_car(track: Track, rng: Generator) -> Vehicle:
 
 
 def _example(land: Land, scene: Scene, car: Vehicle, rng: Generator) -> tuple[Image, Floats]:
-    track, top = land.track, PREPROCESSING.crop_top_px
+    track = land.track
+    top = PREPROCESSING.crop_top_px
     # A real car pitches, rolls and bounces on its springs.
     pitch_deg = rng.uniform(TRAINING_PITCH_DEG, AUTONOMOUS_PITCH_DEG) + rng.normal(0, 1.2)
     eye, axes = camera_pose(car, Camera.CENTRE, math.radians(pitch_deg))
@@ -171,9 +174,8 @@ def _through_another_camera(picture: Image, rng: Generator) -> Image:
         shadow = cv2.fillPoly(np.zeros((height, width), np.uint8), [corners], 1)
         picture = cv2.copyTo(cv2.convertScaleAbs(picture, alpha=rng.uniform(0.25, 0.8)), shadow, picture.copy())
     if rng.random() < 0.4:
-        picture = cv2.addWeighted(
-            picture, 1 + (sharper := rng.uniform(-0.8, 1)), cv2.blur(picture, (3, 3)), -sharper, 0
-        )
+        sharper = rng.uniform(-0.8, 1)
+        picture = cv2.addWeighted(picture, 1 + sharper, cv2.blur(picture, (3, 3)), -sharper, 0)
     saturation = rng.uniform(0.3, 1.3)
     mixing = saturation * np.eye(3) + (1 - saturation) / 3 + rng.normal(0, 0.04, (3, 3))
     levels = 255 * np.linspace(0, 1, 256) ** rng.lognormal(0, 0.2) * rng.lognormal(-0.05, 0.25)
@@ -181,7 +183,8 @@ def _through_another_camera(picture: Image, rng: Generator) -> Image:
 
 
 def batches(steps: int, rng: Generator) -> Iterator[tuple[Floats, Floats]]:
-    source, kept = examples(FIRST_LEARNED_WORLD + int(rng.integers(10**8)), rng), list[tuple[Image, Floats]]()
+    source = examples(FIRST_LEARNED_WORLD + int(rng.integers(10**8)), rng)
+    kept: list[tuple[Image, Floats]] = []
     # Some of the drawing is done first, so that even the first batches mix many worlds.
     kept += itertools.islice(source, min(steps, _KEPT_PICTURES // 4))
     for _ in range(steps):
@@ -198,10 +201,13 @@ def train_anywhere(output: Path, steps: int = STEPS, seed: int = 0, report: Call
     if steps < 1 or not 0 <= seed < 2**32:
         raise GhostlapError("--steps must be 1 or more, and --seed from 0 to 4294967295. Choose other values.")
     seed_everything(seed)
-    network, started_s, losses = build_network(), time.perf_counter(), []
-    learner, warm_up_steps = _with_lessons(network), math.ceil(steps / 100)
+    started_s = time.perf_counter()
+    network = build_network()
+    learner = _with_lessons(network)
+    warm_up_steps = math.ceil(steps / 100)
     rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=_LEARNING_RATE, warmup_steps=warm_up_steps)
     step = OneDevice().stepper(learner, Muon(rate, weight_decay=0.05), _loss)
+    losses = []
     for number, (inputs, labels) in enumerate(batches(steps, np.random.default_rng(seed)), start=1):
         losses.append(step([inputs], labels))
         if number % math.ceil(steps / _REPORTS) == 0:

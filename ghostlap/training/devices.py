@@ -31,7 +31,7 @@ class OneDevice:
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def stepper(self, network: keras.Model, optimiser: Any, loss: Callable[[Any, Any], Any]) -> Step:
+    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Callable[[Any, Any], Any]) -> Step:
         if keras.backend.backend() == "tensorflow":
             # For `predict`. On a GPU, Keras would compile it anew for each size of batch.
             network.jit_compile = False
@@ -86,8 +86,10 @@ class Distributed(OneDevice):
     """Keras 3's own steps fail under `MultiWorkerMirroredStrategy`, so these run under `strategy.run`."""
 
     def __init__(self, strategy: Any) -> None:
-        self._strategy, self._tf = strategy, importlib.import_module("tensorflow")
-        self.replicas, self._own_replicas = strategy.num_replicas_in_sync, len(strategy.extended.worker_devices)
+        self._strategy = strategy
+        self._tf = importlib.import_module("tensorflow")
+        self.replicas = strategy.num_replicas_in_sync
+        self._own_replicas = len(strategy.extended.worker_devices)
         self.workers = self.replicas // self._own_replicas
         if resolver := strategy.cluster_resolver:
             chiefs = len(resolver.cluster_spec().as_dict().get("chief", ()))
@@ -101,7 +103,7 @@ class Distributed(OneDevice):
     def scope(self) -> AbstractContextManager[Any]:
         return self._strategy.scope()
 
-    def stepper(self, network: keras.Model, optimiser: Any, loss: Callable[[Any, Any], Any]) -> Step:
+    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Callable[[Any, Any], Any]) -> Step:
         tf, strategy = self._tf, self._strategy
         replica_step = gradient_step(network, optimiser, loss, self.replicas)
         whole_step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, batch), axis=None))

@@ -168,7 +168,8 @@ class _Restarting(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def schedule_for(settings: TrainSettings, steps: int) -> Any:
-    rate, schedules = settings.learning_rate, keras.optimizers.schedules
+    rate = settings.learning_rate
+    schedules = keras.optimizers.schedules
     assert rate
     if settings.schedule == "cosine":
         warm_up_steps = math.ceil(_WARM_UP_SHARE * steps)

@@ -29,7 +29,8 @@ class Muon(keras.optimizers.Adam):
         if len(variable.shape) < 2 or variable.shape[-1] < _FEWEST_OUTPUTS:
             super().update_step(gradient, variable, learning_rate)
             return
-        ops, velocity = keras.ops, self._muon_momenta[self._get_variable_index(variable)]
+        ops = keras.ops
+        velocity = self._muon_momenta[self._get_variable_index(variable)]
         self.assign(velocity, _MOMENTUM * velocity + gradient)
         step = ops.reshape(gradient + _MOMENTUM * velocity, (-1, variable.shape[-1]))
         step = step / (ops.sqrt(ops.sum(ops.square(step))) + 1e-7)

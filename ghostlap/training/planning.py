@@ -97,7 +97,7 @@ def design(
     in_full: bool = False,
     **settings: Any,
 ) -> Design:
-    given = {name: value for name, value in settings.items() if value is not None}
+    given = {name: _as_plain(value) for name, value in settings.items() if value is not None}
     network = given.get("arch", DEFAULT_ARCHITECTURE) if model is None else model
     if "arch" in given:
         given["arch"] = Path(given["arch"]).name
@@ -114,6 +114,12 @@ def design(
     asked = _with_network(usual, network, may_be_parent=model is not None)
     _refuse_unused_options(asked)
     return asked
+
+
+def _as_plain(value: Any) -> Any:
+    """The record of a run stores Python's own numbers."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return int(value) if isinstance(value, bool) else value
 
 
 def _with_network(usual: Design, network: Network, may_be_parent: bool) -> Design:

@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ghostlap.networks.backend import keras
 from ghostlap.training.devices import OneDevice, gpu_count
@@ -14,7 +13,7 @@ IN_WORDS = {FULL: "full precision", MIXED: "mixed precision", BFLOAT: "mixed pre
 _GAINING_LAYERS = {"InputLayer", "Conv2D", "Dense", "Flatten", "Dropout", "Activation", "Identity", "Concatenate"}
 
 
-def policy_for(precision: str | None, network: Any, devices: OneDevice) -> str:
+def policy_for(precision: str | None, network: keras.Model, devices: OneDevice) -> str:
     """Keras's name for it. With no choice made, bfloat16 is used where it is quicker."""
     if precision:
         return MIXED if precision == "mixed" else FULL

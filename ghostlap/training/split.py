@@ -41,7 +41,8 @@ def split_by_stretches(recording: Recording, held_out_share: float, seen_frames:
     for run in recording.runs():
         is_known_drive[run] = seen[run].any()
     # A drive that it knows keeps the stretches that were held out then, and a new one gives its share.
-    new, stretches = candidates[~is_known_drive[candidates]], []
+    new = candidates[~is_known_drive[candidates]]
+    stretches = []
     for rows in recording.pieces(is_known_drive & ~seen & np.isin(np.arange(len(recording)), candidates)):
         time_s = recording.time_s[rows]
         inside = np.arange(rows.start, rows.stop)[np.minimum(time_s - time_s[0], time_s[-1] - time_s) >= MARGIN_S]
@@ -56,7 +57,8 @@ def split_by_stretches(recording: Recording, held_out_share: float, seen_frames:
 def _spread_over(candidates: Indices, held_out_share: float) -> list[Indices]:
     wanted = max(1, round(len(candidates) * held_out_share))
     count = min(wanted, max(2, -(-wanted // LONGEST_STRETCH_ROWS)))
-    length, slot = wanted // count, len(candidates) / count
+    length = wanted // count
+    slot = len(candidates) / count
     # Evenly spaced stretches could fall on the same bend in every lap, which would then never be learned.
     starts = [int(number * slot + (0.3 + number * _GOLDEN_RATIO) % 1 * (slot - length)) for number in range(count)]
     return [candidates[start : start + length] for start in starts]
@@ -86,7 +88,8 @@ def _holding_out(recording: Recording, candidates: Indices, stretches: list[Indi
     validation, unused = np.zeros((2, len(recording)), bool)
     for held_out in stretches:
         first, last = np.searchsorted(candidates, held_out[[0, -1]])
-        reach, time_s = len(held_out) // 3, np.sort(recording.time_s[held_out])
+        reach = len(held_out) // 3
+        time_s = np.sort(recording.time_s[held_out])
         around = candidates[max(0, first - reach) : last + 1 + reach]
         after = np.searchsorted(time_s, recording.time_s[around])
         apart_s = np.abs(time_s.take([after - 1, after], mode="clip") - recording.time_s[around]).min(axis=0)

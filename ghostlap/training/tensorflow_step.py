@@ -9,7 +9,7 @@ from ghostlap.networks.backend import keras
 
 
 def gradient_step(
-    network: keras.Model, optimiser: Any, loss: Callable[[Any, Any], Any], replicas: int = 1
+    network: keras.Model, optimiser: keras.Optimizer, loss: Callable[[Any, Any], Any], replicas: int = 1
 ) -> Callable[[list[Any], Any], Any]:
     """From a batch to its loss. The optimiser adds the replicas' gradients up, so each has its share of the loss."""
     import tensorflow as tf
