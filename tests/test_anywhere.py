@@ -13,7 +13,7 @@ from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.geometry.camera import RAY_TO_PIXEL, Camera
-from ghostlap.networks.inspection import inspect_model
+from ghostlap.importing import open_model
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.driver import ScriptedDriver
@@ -120,7 +120,7 @@ def test_the_labels_steer_toward_the_road_in_a_mirror_too():
 
 def test_the_rebuild_runs_for_a_moment(tmp_path):
     anywhere.main(["--steps", "2", "-o", str(tmp_path / "model.h5")])
-    info = inspect_model(tmp_path / "model.h5").info
+    info = open_model(tmp_path / "model.h5").info
     assert info.training.samples_seen == 128 and any(info.bend_head)
     with pytest.raises(GhostlapError, match="--steps must be 1 or more"):
         anywhere.train_anywhere(tmp_path / "model.h5", steps=0)
@@ -136,7 +136,7 @@ def test_the_rebuild_is_seeded_and_writes_a_model_that_drives(tmp_path):
 
 
 def test_the_shipped_model_is_small_and_came_from_the_default_rebuild():
-    info = inspect_model(SHIPPED).info
+    info = open_model(SHIPPED).info
     assert SHIPPED.stat().st_size < 5e6 and not len(info.trained_frames)
     assert info.training.settings == {"steps": anywhere.STEPS, "seed": 0}
     assert (info.preprocessing, info.pace_mph) == (anywhere.PREPROCESSING, anywhere.PACE_MPH)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from ghostlap.api.training import train
-from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import load_keras
+from ghostlap.importing import open_model
+from ghostlap.networks.saving import load_keras
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import encode_frame
 from ghostlap.sim.wire import SimulatorWire
@@ -74,7 +74,7 @@ def test_two_workers_see_different_data_end_alike_and_only_the_chief_writes(laps
     # One sample comes twice if their number is odd.
     assert len(set(chief["seen"]) & set(other["seen"])) <= 1
     assert chief["weights"] == other["weights"] and chief["error"] < 0.3
-    assert inspect_model(tmp_path / "0" / "model.h5").info and not list((tmp_path / "1").iterdir())
+    assert open_model(tmp_path / "0" / "model.h5").info and not list((tmp_path / "1").iterdir())
 
 
 @pytest.mark.slow
@@ -101,5 +101,5 @@ def test_mixed_precision_is_only_by_choice_and_is_never_saved(options, numbers, 
     result = train(load_recordings(settling), tmp_path / "model.h5", report=lines.append, **quick, **options)
     assert used == [numbers] and result.answers.mse < result.answers.straight_mse / 3
     assert any(line.startswith("Device: one GPU") for line in lines)
-    saved = load_keras(inspect_model(tmp_path / "model.h5"))
+    saved = load_keras(open_model(tmp_path / "model.h5"))
     assert "float16" not in saved.to_json() and np.isfinite(saved.get_weights()[0]).all()

@@ -9,7 +9,7 @@ from ghostlap import train
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.catalogue import ARCHITECTURES
-from ghostlap.networks.model_file import with_preprocessing
+from ghostlap.networks.saving import with_preprocessing
 from ghostlap.pilot import PilotSettings, load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import read_jpeg
@@ -91,6 +91,6 @@ def small_task(architecture):
 def keep_what_is_saved(monkeypatch):
     from ghostlap.networks import model_file
 
-    saved, save = [], model_file.save_model
+    saved, save = [], saving.save_model
     monkeypatch.setattr(model_file, "save_model", lambda network, *rest: saved.append(network) or save(network, *rest))
     return saved

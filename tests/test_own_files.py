@@ -15,8 +15,8 @@ import balance
 from ghostlap import load_model
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
-from ghostlap.networks.inspection import inspect_model
-from ghostlap.networks.model_file import load_network
+from ghostlap.importing import open_model
+from ghostlap.networks.saving import load_network
 from ghostlap.samples.preprocessing import Preprocessing
 from tests.helpers import NO_AUGMENTATION, ROOT, pipeline_for, road_frame
 
@@ -182,6 +182,6 @@ def test_a_newcomer_adds_a_layer_and_an_augmentation(project, laps):
     command = [sys.executable, "train.py", str(laps), "--epochs", "3", "--shift-share", "0"]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    network = load_network(inspect_model(project / "model.h5"))
+    network = load_network(open_model(project / "model.h5"))
     assert 77 in [getattr(layer, "units", None) for layer in network.layers]
     assert load_model(project / "model.h5")(road_frame(0.4)) < -0.2

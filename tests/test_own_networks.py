@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import ghostlap
+from ghostlap.importing import open_model
 from ghostlap.networks import adopting
 from ghostlap.networks.backend import keras
-from ghostlap.networks.inspection import inspect_model
 from ghostlap.samples.preprocessing import Preprocessing
 from tests.helpers import ROOT, road_frame
 
@@ -145,7 +145,7 @@ def test_ones_own_fit_gives_a_model_that_drives_as_it_learned(laps, tmp_path):
     assert ghostlap.Pilot(model).step(frame, 10, 0).steering == pytest.approx(expected, abs=2e-3)
 
     assert ghostlap.dataset(laps, colour="bgr")[0]
-    info = inspect_model(ghostlap.save_model(model, tmp_path / "model.h5")).info
+    info = open_model(ghostlap.save_model(model, tmp_path / "model.h5")).info
     assert (info.preprocessing, info.pace_mph) == (prepare, 24.5)
 
 
@@ -163,7 +163,7 @@ def test_only_the_model_that_was_fitted_gets_a_data_sets_picture_and_frames(laps
 
     def saved(model, *stated):
         caplog.clear()
-        info = inspect_model(ghostlap.save_model(model, tmp_path / "model.h5", *stated)).info
+        info = open_model(ghostlap.save_model(model, tmp_path / "model.h5", *stated)).info
         return info.preprocessing.colour, len(info.trained_frames), info.preprocessing.in_words in caplog.text
 
     assert saved(stranger) == ("yuv", 0, True)

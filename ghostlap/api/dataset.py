@@ -12,9 +12,9 @@ import numpy as np
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
-from ghostlap.networks import adopting, model_file
+from ghostlap.networks import adopting, saving
 from ghostlap.networks.backend import keras
-from ghostlap.networks.inspection import MODEL_SUFFIXES
+from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.own_code import Source
 from ghostlap.reports import training_plots as plots
@@ -119,7 +119,7 @@ def save_model(model: keras.Model, path: str | os.PathLike[str], data: Dataset |
         if not isinstance(data, Dataset) or adopting.input_shape_of(model) not in (None, data.input_shape):
             raise GhostlapError("This model cannot have learned from `data`. Give the dataset that you gave to fit.")
         adopting.remember(data.info, model)
-    model_file.save_model(model, path)
+    saving.save_model(model, path)
     return path
 
 

@@ -10,7 +10,7 @@ from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.train_options import add_train_options, read_train_options
 from ghostlap.commands import command
 from ghostlap.files import check_output
-from ghostlap.networks.inspection import MODEL_SUFFIXES
+from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.reports.terminal import print_acceleration, print_evaluation, print_next_step, print_wrapped
 from ghostlap.training.planning import design

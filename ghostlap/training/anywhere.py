@@ -31,9 +31,9 @@ from ghostlap.geometry.car import CENTRE_AHEAD_OF_REAR_AXLE_M, steering_for
 from ghostlap.networks.architecture import FEATURES_LAYER, NETWORK_LAYER
 from ghostlap.networks.backend import keras, seed_everything
 from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
-from ghostlap.networks.inspection import MODEL_SUFFIXES
-from ghostlap.networks.model_file import save_model
+from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.saving import save_model
 from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.sim.driver import ideal_steering
