@@ -89,8 +89,8 @@ def small_task(architecture):
 
 
 def keep_what_is_saved(monkeypatch):
-    from ghostlap.networks import model_file
+    from ghostlap.networks import saving
 
     saved, save = [], saving.save_model
-    monkeypatch.setattr(model_file, "save_model", lambda network, *rest: saved.append(network) or save(network, *rest))
+    monkeypatch.setattr(saving, "save_model", lambda network, *rest: saved.append(network) or save(network, *rest))
     return saved

@@ -45,13 +45,13 @@ def test_side_cameras_steer_back_to_the_centre(mode, left, right):
 @pytest.mark.parametrize(("options", "kept"), [({}, 0.05), ({"zero_drop": 0.5}, 0.5)])
 def test_the_classic_recipe_drops_a_straight_rows_side_images_too(options, kept, tmp_path):
     laps = write_recording(tmp_path, [0] * 40 + [0.3] * 5)
-    samples = pipeline_for(laps, trim=0, **options).training_samples(rng())
+    samples = pipeline_for(laps, recipe="classic", trim=0, **options).training_samples(rng())
     assert (np.sum(samples.row < 40), np.sum(samples.row >= 40)) == (kept * 40 * 6, 5 * 6)
 
 
 def test_the_articles_share_of_mirrored_copies_and_its_shift(tmp_path):
     laps = write_recording(tmp_path, [0.5] * 500, ["center"])
-    stages = steering_by_stage(pipeline_for(laps, flip_share=0.4, trim=0), with_augment=True)
+    stages = steering_by_stage(pipeline_for(laps, recipe="classic", flip_share=0.4, trim=0), with_augment=True)
     assert len(stages["flip"]) == 700 and np.sum(stages["flip"] == -0.5) == pytest.approx(200, abs=30)
     assert np.abs(np.abs(stages["augmented"]) - 0.5).max() == pytest.approx(25 * 0.004, abs=0.003)
 
