@@ -74,10 +74,10 @@ def answers_in_batch(network, info, recording):
 
 def small_task(architecture):
     steps, steers = architecture.window.steps, architecture.window.target == "steering"
-    return NO_AUGMENTATION | {
+    as_recorded = (NO_AUGMENTATION if architecture.window.has_pictures else {}) | ({"trim": 0} if steers else {})
+    return as_recorded | {
         "model": architecture.name,
         "side_cameras": "off",
-        "trim": 0,
         "batch_size": 8,
         "dropout": 0.0,
         "schedule": "cosine",
