@@ -8,7 +8,7 @@ from pathlib import Path
 from ghostlap.api.training import train
 from ghostlap.cli import train as train_command
 from ghostlap.cli.train_options import read_train_options
-from ghostlap.pilot.compiled import CompiledModel, load_model
+from ghostlap.pilot import Model, load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.road.survey import Survey, make_survey
 from ghostlap.sim.record import DriverSettings, record_laps
@@ -20,7 +20,7 @@ def recorded(folder: Path, track: str, laps: float, driver: str, seed: int) -> S
     return make_survey(load_recordings(folder))
 
 
-def trained(survey: Survey, options: str, path: Path | None = None) -> CompiledModel:
+def trained(survey: Survey, options: str, path: Path | None = None) -> Model:
     """The model that `python train.py LAPS OPTIONS` gives."""
     parser = argparse.ArgumentParser()
     parser.set_defaults(script=None)

@@ -1,5 +1,6 @@
 """Each cause is drawn out by a model that really has that fault: the shipped one, spoilt in that one way."""
 
+import hashlib
 import shlex
 import shutil
 from dataclasses import replace
@@ -12,7 +13,7 @@ from ghostlap.api.evaluating import Evaluation
 from ghostlap.evaluation.causes import Trial, find_causes
 from ghostlap.evaluation.drive import Exit
 from ghostlap.evaluation.verdict import Decision, Outcome
-from ghostlap.networks.training_record import TrainingRecord
+from ghostlap.networks.training_record import Code, SourceFile, TrainingRecord
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.replay import ReplayCourse
@@ -27,6 +28,9 @@ def good():
     return load_model(LAKE_MODEL)
 
 
+FIRST_TRY = {"samples_seen": 6000, "options": {}, "epochs": 3, "first_try_epochs": 3}
+
+
 class AsALap(ReplayCourse):
     """A part of a lap that a model can pass, which is quicker than the whole."""
 
@@ -39,15 +43,18 @@ def bends(lake_survey):
     return part_of(lake_survey, 480, 880)
 
 
-def spoilt(good, steer, trained_on=None, **training):
+@pytest.fixture(autouse=True)
+def beside_the_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my model.h5").touch()
+
+
+def spoilt(good, steer, trained_on=None, **run):
     """It is named, paced and described as a model file is."""
-    model = load_model(lambda frame: steer(frame, good(frame)))
     frames = np.zeros(0, np.uint64) if trained_on is None else trained_on.survey.recording.fingerprint
-    return replace(
-        model,
-        info=replace(good.info, training=TrainingRecord("viewpoints", **training), trained_frames=frames),
-        named_as=("my model.h5",),
-    )
+    record = TrainingRecord("viewpoints", differing=tuple(run["options"]) if "options" in run else None, **run)
+    model = load_model(lambda frame: steer(frame, good(frame)))
+    return replace(model, info=replace(good.info, training=record, trained_frames=frames), named_as=("my model.h5",))
 
 
 def faults(model, course, **options):
@@ -96,18 +103,13 @@ def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
 @pytest.mark.parametrize(
     ("has_learned", "training", "fault", "options"),
     [
-        (True, {"samples_seen": 900, "differing": ["epochs"]}, "undertrained", ["--epochs", "6"]),
-        (
-            True,
-            {"samples_seen": 6000, "differing": [], "epochs": 3, "first_try_epochs": 3},
-            "undertrained",
-            ["--epochs", "6"],
-        ),
-        (False, {"samples_seen": 6000, "differing": [], "epochs": 3, "first_try_epochs": 3}, "unlearned-road", ["-o"]),
-        (True, {"samples_seen": 15_000, "differing": ["epochs"], "settings": {"epochs": 6}}, "places", ["--from"]),
-        (False, {"samples_seen": 60_000, "differing": []}, "unlearned-road", ["-o"]),
-        (True, {"samples_seen": 60_000, "differing": ["crop_top_px"]}, "places", ["--epochs", "6"]),
-        (True, {"samples_seen": 60_000, "differing": []}, "places", ["--from", "my model.h5"]),
+        (True, {"samples_seen": 900, "options": {"epochs": 1}}, "undertrained", ["--epochs", "6"]),
+        (True, FIRST_TRY, "undertrained", ["--epochs", "6"]),
+        (False, FIRST_TRY, "unlearned-road", ["-o"]),
+        (True, {"samples_seen": 15_000, "options": {"epochs": 6}, "settings": {"epochs": 6}}, "places", ["--from"]),
+        (False, {"samples_seen": 60_000, "options": {}}, "unlearned-road", ["-o"]),
+        (True, {"samples_seen": 60_000, "options": {"crop_top_px": 50}}, "places", ["--from"]),
+        (True, {"samples_seen": 60_000, "options": {}}, "places", ["--from", "my model.h5"]),
     ],
 )
 def test_the_cure_is_never_what_the_model_has_already_had(good, bends, lake_lap, has_learned, training, fault, options):
@@ -118,6 +120,7 @@ def test_the_cure_is_never_what_the_model_has_already_had(good, bends, lake_lap,
     )
     verdict = evaluate(cannot_turn_right, bends).verdict
     assert verdict.findings[0].fault == fault and "failure 1, a right bend" in verdict.findings[0].cause
+    assert "In the replay it leaves the road at" in verdict.findings[0].cause
     assert words_after("train", verdict.next_command)[: 1 + len(options)] == [str(lake_lap), *options]
     assert ("--from" in verdict.next_command) == ("--from" in options)
     assert (shlex.split(verdict.next_command)[-2:] == ["-o", "my model.h5"]) == has_learned
@@ -158,6 +161,25 @@ def test_a_model_that_is_blind_in_dim_light_fails_in_shadow(good, lake_survey):
 
 
 @pytest.mark.slow
+def test_an_emptied_augment_is_not_default_training_and_keeps_the_shadow_warning(good, lake_survey, tmp_path):
+    bends = part_of(lake_survey, 480, 880, AsALap)
+    (tmp_path / "train.py").touch()
+    (tmp_path / "augment.py").write_text("def augment(image, steering, rng):\n    return image, steering\n")
+
+    def findings(file):
+        code = {"augment": Code.of("augment", SourceFile(file.name, hashlib.sha256(file.read_bytes()).hexdigest()))}
+        blind = spoilt(
+            good, lambda frame, steering: steering if frame.mean() > 75 else 0.0, bends, options={}, code=code
+        )
+        return evaluate(blind, bends).verdict.findings
+
+    assert findings(ROOT / "augment.py") == []
+    [finding] = findings(tmp_path / "augment.py")
+    assert finding.fault == "shadow" and "your own augment vary the light" in finding.next_step
+    assert "train.py" in shlex.split(finding.command)
+
+
+@pytest.mark.slow
 def test_a_model_that_ignores_the_lanes_does_not_get_a_bare_pass():
     verdict = evaluate(ROOT / "models" / "anywhere.h5", "jungle").verdict
     assert verdict.will_drive and "not in its lane" in verdict.headline
@@ -165,20 +187,18 @@ def test_a_model_that_ignores_the_lanes_does_not_get_a_bare_pass():
     assert words_after("record", record)[0] == words_after("train", train)[0] == "jungle-laps"
 
 
-def test_a_recording_in_a_zip_is_named_by_the_zip(laps, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_recording_in_a_zip_is_named_by_the_zip(laps, tmp_path):
     archive = shutil.make_archive(tmp_path / "my laps", "zip", laps)
     [finding] = evaluate(lambda _: 0.0, load_recordings(archive)).verdict.findings
     assert words_after("train", finding.command) == [archive, "-o", "model.h5"]
 
 
 def test_a_model_that_was_trained_further_is_not_sent_back_to_the_start(good, bends):
-    again = spoilt(good, lambda *_: 0.0, bends, chosen=["epochs", "held_out"], parent={"name": "model.h5"})
+    again = spoilt(good, lambda *_: 0.0, bends, options={"epochs": 4}, parent=SourceFile("model.h5", ""))
     assert "review" in shlex.split(evaluate(again, bends).verdict.next_command)
 
 
-def test_advice_on_a_track_keeps_its_light_and_replaces_nothing(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_advice_on_a_track_keeps_its_light_and_replaces_nothing(tmp_path):
     (tmp_path / "lake-laps").mkdir()
     (tmp_path / "lake-laps" / "driving_log.csv").touch()
     record, train = evaluate(lambda _: 0.5, "lake", laps=0.03, light="dusk").verdict.next_command.splitlines()

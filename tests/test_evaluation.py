@@ -1,6 +1,7 @@
 """Evaluating: its arguments, its conditions and what it writes."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ghostlap.evaluation.closed_loop import DelayLine
 from ghostlap.networks.backend import keras
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
-from tests.helpers import LAKE_MODEL
+from tests.helpers import LAKE_MODEL, TINY_MODEL, write_recording
 from tests.reports import part_of
 
 
@@ -138,3 +139,40 @@ def test_the_film_shows_the_reports_drive_whatever_the_limit_and_the_model_do(la
     failures = len(result.drive.exits)
     assert 0 < failures < result.at_limit.interventions
     assert len(captions) == len(result.drive.trace.steering) and captions[-1].endswith(f"failures so far: {failures}")
+
+
+@pytest.fixture
+def beside_laps(laps, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(TINY_MODEL, "m.h5")
+    shutil.copytree(laps, "laps")
+    shutil.make_archive("zipped", "zip", laps)
+    write_recording(tmp_path / "other", np.zeros(3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "recordings", "films", "smoothing"),
+    [
+        ("m.h5 --video laps", "laps", ["evaluation.mp4"], None),
+        ("m.h5 --video laps other", "laps, other", ["evaluation.mp4"], None),
+        ("m.h5 other --video zipped.zip", "zipped.zip, other", ["evaluation.mp4"], None),
+        ("--video m.h5 laps", "laps", ["evaluation.mp4"], None),
+        ("m.h5 --video a.mp4 laps", "laps", ["a.mp4"], None),
+        ("m.h5 --paper-smoothing laps", "laps", [], 0.35),
+        ("m.h5 --paper-smoothing 0.5 laps --video", "laps", ["evaluation.mp4"], 0.5),
+    ],
+)
+def test_a_recording_after_an_option_stays_a_recording(words, recordings, films, smoothing, beside_laps, capsys):
+    assert run_command("evaluate", ["--json", *words.split()]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["course"], summary["paper_smoothing"]) == (f"a replay of {recordings}", smoothing)
+    assert [film.name for film in Path().glob("*.mp4")] == films
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"), [("m.h5 --video mistyped", "mistyped does not exist"), ("m.h5 laps --video a.avi", ".mp4")]
+)
+def test_a_wrong_word_after_video_is_refused_as_what_it_must_be(words, complaint, beside_laps, capsys):
+    assert run_command("evaluate", words.split()) == 1
+    assert complaint in capsys.readouterr().err

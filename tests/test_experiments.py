@@ -6,14 +6,14 @@ import pytest
 
 from ghostlap.cli import run_command
 from ghostlap.evaluation.open_loop import OpenLoop
+from ghostlap.importing import open_model
 from ghostlap.networks.architecture import Plan
 from ghostlap.networks.architectures import transformer
 from ghostlap.networks.catalogue import ARCHITECTURES, build_network
-from ghostlap.networks.inspection import inspect_model
 from ghostlap.networks.lazy import keras
-from ghostlap.networks.model_file import save_model
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.pilot.compiled import load_model
+from ghostlap.networks.saving import save_model
+from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.reports.attention_maps import attention_maps
 from ghostlap.samples.preprocessing import Preprocessing
@@ -34,11 +34,11 @@ def test_four_folds_hold_out_every_row_once_and_keep_their_distance(lake_survey)
 def test_cross_validation_trains_a_model_for_each_fold_and_the_last_on_all_rows(settling, tmp_path, capsys):
     options = ["--arch", "accel-mlp", "--folds", "4", "--epochs", "1", "-o", str(tmp_path / "m.h5")]
     assert run_command("train", [str(settling), *options]) == 0
-    infos = [inspect_model(tmp_path / f"m.fold-{number}.h5").info for number in range(1, 5)]
+    infos = [open_model(tmp_path / f"m.fold-{number}.h5").info for number in range(1, 5)]
     *folds, mean = map(float, re.findall(r"(\d\.\d{4})[;,] (?:always|deviation)", capsys.readouterr().out))
     assert len(folds) == 4 and mean == pytest.approx(np.mean(folds), abs=1e-4)
     assert not set.intersection(*(set(info.trained_frames) for info in infos))
-    assert set(inspect_model(tmp_path / "m.h5").info.trained_frames) == set(load_recordings(settling).fingerprint)
+    assert set(open_model(tmp_path / "m.h5").info.trained_frames) == set(load_recordings(settling).fingerprint)
 
 
 def test_the_papers_smoothing_starts_afresh_after_a_pause():

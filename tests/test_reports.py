@@ -1,9 +1,7 @@
 """What an evaluation says, on the terminal and on its page."""
 
-import argparse
 import base64
 import itertools
-import json
 import math
 import re
 from dataclasses import replace
@@ -13,8 +11,6 @@ import numpy as np
 import pytest
 
 from ghostlap import evaluate
-from ghostlap.cli import evaluate as evaluate_command
-from ghostlap.cli import run_command
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.drive import Certainty
 from ghostlap.evaluation.open_loop import OpenLoop
@@ -172,33 +168,3 @@ def test_with_no_drive_the_errors_take_its_place(lake_survey, capsys):
     for text in (terminal, text_of(page)):
         assert "Cannot tell" in text and f"{evaluation.open_loop.errors.rmse:.4f}" in text and "Conditions" not in text
     assert "<details open>" in page and "Where it drove" not in page
-
-
-@pytest.mark.parametrize(
-    ("words", "recordings", "film", "smoothing"),
-    [
-        ("m.h5 --video laps", ["laps"], "evaluation.mp4", None),
-        ("m.h5 --video laps other", ["laps", "other"], "evaluation.mp4", None),
-        ("m.h5 other --video laps.zip", ["laps.zip", "other"], "evaluation.mp4", None),
-        ("m.h5 --video mistyped", ["mistyped"], "evaluation.mp4", None),
-        ("--video m.h5 laps", ["laps"], "evaluation.mp4", None),
-        ("m.h5 --video a.mp4 laps", ["laps"], "a.mp4", None),
-        ("m.h5 laps --video a.avi", ["laps"], "a.avi", None),
-        ("m.h5 --paper-smoothing laps", ["laps"], "None", 0.35),
-        ("m.h5 --paper-smoothing 0.5 laps --video", ["laps"], "evaluation.mp4", 0.5),
-    ],
-)
-def test_a_recording_after_an_option_stays_a_recording(words, recordings, film, smoothing, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "laps").mkdir()
-    evaluate_command.add_arguments(parser := argparse.ArgumentParser())
-    evaluate_command._sort_out_optional_values(given := parser.parse_intermixed_args(words.split()))
-    assert (str(given.model), given.recordings) == ("m.h5", recordings)
-    assert (str(given.video), given.paper_smoothing) == (film, smoothing)
-
-
-@pytest.mark.slow
-def test_the_command_films_a_recording_that_follows_video(laps, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    assert run_command("evaluate", [str(LAKE_MODEL), "--video", str(laps), "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["scored_frames"] == 120 and (tmp_path / "evaluation.mp4").exists()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,9 +11,11 @@ from ghostlap.evaluation.assessment import NVIDIA_LIMIT_M, Assessment, ReplaySet
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.scores import SWEEP_M, Scores
 from ghostlap.files import check_output
+from ghostlap.parallel import progress
 from ghostlap.pilot import AnyModel, BadOutput, Model, load_model
 from ghostlap.recordings import Recording
 from ghostlap.recordings.load import Paths, load_recordings
+from ghostlap.reports import series
 from ghostlap.reports.frames_table import save_frames
 from ghostlap.reports.pages import save_page
 from ghostlap.reports.verdicts import Explained, verdict_of
@@ -98,6 +100,30 @@ class Evaluation(Explained):
             "findings": [finding._asdict() for finding in self.verdict.findings],
             "next_command": self.verdict.next_command,
         }
+
+
+@dataclass(frozen=True)
+class Series:
+    """One model on several built-in tracks."""
+
+    by_track: dict[str, Evaluation]
+
+    def save_report(self, path: Path) -> Path:
+        series.save_report(self.by_track, path)
+        return path
+
+    def save_csv(self, path: Path) -> Path:
+        save_frames(self.by_track.values(), path)
+        return path
+
+    def film(self, path: Path) -> Path:
+        """Each track gets a film. Returns the pattern of their names."""
+        for track, evaluation in progress(self.by_track.items(), "Filming", "tracks"):
+            evaluation.film(path.with_stem(f"{path.stem}-{track.replace(':', '-')}"))
+        return path.with_stem(f"{path.stem}-TRACK")
+
+    def to_list(self) -> list[dict[str, Any]]:
+        return [{"track": track, **each.to_dict()} for track, each in self.by_track.items()]
 
 
 def evaluate(

@@ -1,11 +1,13 @@
 import argparse
 import json
+import os
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ghostlap.api.evaluating import Evaluation, evaluate
+from ghostlap.api.evaluating import Evaluation, Series, evaluate
+from ghostlap.cli.import_options import add_import_options, read_import_options
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
 from ghostlap.errors import GhostlapError
@@ -14,17 +16,13 @@ from ghostlap.evaluation.assessment import ReplaySettings
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.open_loop import PAPER_SMOOTHING
 from ghostlap.files import check_output
-from ghostlap.importing.options import add_foreign_options, ready_to_use
-from ghostlap.networks.inspection import MODEL_SUFFIXES, ModelFile
+from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile
 from ghostlap.parallel import progress
 from ghostlap.pilot import Model, load_model, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.load import data_set_of
-from ghostlap.reports import series
-from ghostlap.reports.frames_table import save_frames
 from ghostlap.reports.terminal import print_acceleration, print_evaluation, print_next_step, print_series
-from ghostlap.settings import Settings
 from ghostlap.sim.perturbations import KINDS, Perturbation
 from ghostlap.sim.track import TRACK_NAMES, TrackSettings, expand_track_names
 
@@ -66,88 +64,85 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, "replay", ReplaySettings)
     add_settings(parser, "built-in track", TrackSettings, leave_out="track")
     add_settings(parser, "conditions", Conditions)
-    add_foreign_options(parser)
+    add_import_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     _sort_out_optional_values(arguments)
-    perturb = Perturbation.of(",".join(arguments.perturb)) if arguments.perturb else None
-    conditions = replace(read_settings(arguments, Conditions), perturb=perturb)
     tracks = expand_track_names(arguments.track or ())
     arguments.track = tracks[0] if tracks else None
+    options = _read_options(arguments)
     report = arguments.output or (None if arguments.json else _DEFAULT_REPORT)
-    if report:
-        check_output(report, ".html")
-    if arguments.video:
-        check_output(arguments.video, ".mp4")
-    if arguments.csv:
-        check_output(arguments.csv, ".csv")
-    if bool(arguments.recordings) == bool(given_options(arguments, TrackSettings)):
-        raise GhostlapError("Name recordings to replay, or a built-in track (--track, --laps, --light), but not both.")
-    if given_options(arguments, ReplaySettings) and not arguments.recordings:
-        raise GhostlapError("--limit is for replays. A built-in track is judged by its road's edge, so drop it.")
-    if arguments.paper_smoothing and not arguments.recordings:
-        raise GhostlapError("--paper-smoothing is for recordings. On a built-in track, use --smoothing.")
-    where: Settings = read_settings(arguments, TrackSettings)
-    if arguments.recordings:
-        where = ReplaySettings(**given_options(arguments, ReplaySettings), paper_smoothing=arguments.paper_smoothing)
-    data_set = data_set_of(arguments.recordings) if arguments.recordings else SIMULATOR
-
-    def check(file: ModelFile) -> None:
-        if not (arguments.recordings and file.info and file.info.window.target == "acceleration"):
-            require_steering(file, data_set)
-
-    model = load_model(ready_to_use(arguments.model, arguments), (lambda _: None) if arguments.json else print, check)
-    if model.window.target == "acceleration":
+    for path, suffix in ((report, ".html"), (arguments.video, ".mp4"), (arguments.csv, ".csv")):
+        if path:
+            check_output(path, suffix)
+    model = _load(arguments)
+    if not model.window.steers:
         _evaluate_acceleration(model, arguments)
-        return
-    stated = [("--recording", arguments.recording), ("--preprocess", arguments.preprocess)]
-    stated += [("--lambda", steps) for steps in arguments.lambdas]
-    model.named_as = (arguments.model, *(word for option in stated if option[1] for word in option))
-    options: dict[str, Any] = vars(conditions) | asdict(where)
-    if len(tracks) > 1:
-        each = progress(tracks, None if arguments.json else "Driving", "tracks")
-        by_track = {track: evaluate(model, sweep=arguments.sweep, **options | {"track": track}) for track in each}
-        _show_series(by_track, report, arguments)
+    elif len(tracks) > 1:
+        by_track = {}
+        for track in progress(tracks, None if arguments.json else "Driving", "tracks"):
+            options["track"] = track
+            by_track[track] = evaluate(model, **options)
+        _show_series(Series(by_track), report, arguments)
     else:
         laps = read_recordings(arguments) if arguments.recordings else None
-        _show(evaluate(model, laps, sweep=arguments.sweep, **options), report, arguments)
+        _show(evaluate(model, laps, **options), report, arguments)
+
+
+def _read_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `evaluate`, checked before the model is opened."""
+    perturb = Perturbation.of(",".join(arguments.perturb)) if arguments.perturb else None
+    options = vars(read_settings(arguments, Conditions)) | {"perturb": perturb, "sweep": arguments.sweep}
+    replay = given_options(arguments, ReplaySettings)
+    if bool(arguments.recordings) == bool(given_options(arguments, TrackSettings)):
+        raise GhostlapError("Name recordings to replay, or a built-in track (--track, --laps, --light), but not both.")
+    if arguments.recordings:
+        return options | asdict(ReplaySettings(**replay, paper_smoothing=arguments.paper_smoothing))
+    if replay:
+        raise GhostlapError("--limit is for replays. A built-in track is judged by its road's edge, so drop it.")
+    if arguments.paper_smoothing:
+        raise GhostlapError("--paper-smoothing is for recordings. On a built-in track, use --smoothing.")
+    return options | asdict(read_settings(arguments, TrackSettings))
+
+
+def _load(arguments: argparse.Namespace) -> Model:
+    data_set = data_set_of(arguments.recordings) if arguments.recordings else SIMULATOR
+
+    def check(model: Model | ModelFile) -> None:
+        if model.window.steers or not arguments.recordings:
+            require_steering(model, data_set)
+
+    report = (lambda _: None) if arguments.json else print
+    return load_model(arguments.model, report, check, read_import_options(arguments))
 
 
 def _show(evaluation: Evaluation, report: Path | None, arguments: argparse.Namespace) -> None:
     if evaluation.drive is None and (arguments.sweep or arguments.video):
         print("With no replay there is nothing to sweep or film.", file=sys.stderr)
-    written = [evaluation.save_report(report)] if report else []
-    if arguments.video and evaluation.drive:
-        written.append(evaluation.film(arguments.video).path)
-    if arguments.csv:
-        written.append(evaluation.save_csv(arguments.csv))
+    written = _save(evaluation, report, arguments.video if evaluation.drive else None, arguments.csv)
     if arguments.json:
         print(json.dumps(evaluation.to_dict(), indent=2))
         return
     print(f"{arguments.model} on {evaluation.course.name}")
     print_evaluation(evaluation)
-    print(f"Wrote {' and '.join(map(str, written))}. Open the report in a browser: it explains every figure.")
+    print(f"Wrote {written}. Open the report in a browser: it explains every figure.")
     print_next_step(evaluation)
 
 
-def _show_series(by_track: dict[str, Evaluation], report: Path | None, arguments: argparse.Namespace) -> None:
-    written = list(filter(None, [report, arguments.csv]))
-    if report:
-        series.save_report(by_track, report)
-    if arguments.csv:
-        save_frames(by_track.values(), arguments.csv)
-    if film := arguments.video:
-        for track, evaluation in progress(by_track.items(), "Filming", "tracks"):
-            evaluation.film(film.with_stem(f"{film.stem}-{track.replace(':', '-')}"))
-        written.append(film.with_stem(f"{film.stem}-TRACK"))
+def _show_series(series: Series, report: Path | None, arguments: argparse.Namespace) -> None:
+    written = _save(series, report, arguments.video, arguments.csv)
     if arguments.json:
-        print(json.dumps([{"track": track, **each.to_dict()} for track, each in by_track.items()], indent=2))
+        print(json.dumps(series.to_list(), indent=2))
         return
-    print_series(by_track)
-    print(
-        f"Wrote {' and '.join(map(str, written))}. Open the report in a browser: it shows each drive, with its advice."
-    )
+    print_series(series.by_track)
+    print(f"Wrote {written}. Open the report in a browser: it shows each drive, with its advice.")
+
+
+def _save(result: Evaluation | Series, report: Path | None, film: Path | None, table: Path | None) -> str:
+    """Returns the names of the files."""
+    savers = ((report, result.save_report), (film, result.film), (table, result.save_csv))
+    return " and ".join(os.fspath(save(path)) for path, save in savers if path)
 
 
 def _sort_out_optional_values(arguments: argparse.Namespace) -> None:

@@ -36,7 +36,8 @@ def _is_recording(source: Path) -> bool:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    source, fps = Path(arguments.recordings[0]), read_settings(arguments, FilmStyle).fps
+    source = Path(arguments.recordings[0])
+    fps = read_settings(arguments, FilmStyle).fps
     if arguments.attention and not arguments.model:
         raise GhostlapError("--attention needs a network to look into. Add --model model.h5.")
     if not source.exists():
@@ -47,7 +48,8 @@ def run(arguments: argparse.Namespace) -> None:
     output = arguments.output or folder.parent / f"{folder.name}.mp4"
     check_output(output, ".mp4")
     recording = read_recordings(arguments) if _is_recording(source) else None
-    is_recording, data_set = recording is not None, recording.data_set if recording else SIMULATOR
+    is_recording = recording is not None
+    data_set = recording.data_set if recording else SIMULATOR
     if data_set != SIMULATOR and (arguments.steering or arguments.model):
         raise GhostlapError(
             f"The car's path can be drawn only on the simulator's frames, and this is {data_set.title}. "

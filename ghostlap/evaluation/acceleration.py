@@ -44,5 +44,11 @@ def score_acceleration(model: Model, recording: Recording) -> AccelerationScores
         return [history.step(recording.frame(row), recording.time_s[row], recording.states(row))[0] for row in rows]
 
     predicted = np.concatenate(map_in_threads(in_order, recording.runs(), chunk=1))
-    errors = errors_of((predicted - recorded)[known]), errors_of(recorded[known])
-    return AccelerationScores(*errors, len(recording), frames_trained_on(model, recording), recorded, predicted)
+    return AccelerationScores(
+        errors=errors_of((predicted - recorded)[known]),
+        steady_errors=errors_of(recorded[known]),
+        rows=len(recording),
+        trained_frames=frames_trained_on(model, recording),
+        recorded=recorded,
+        predicted=predicted,
+    )

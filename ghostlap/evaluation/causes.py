@@ -27,7 +27,7 @@ _ONE_SIDED_SHARE = 0.8
 _WEAK_RECOVERY = 0.02
 # The default recipe has this many when it trains in full, and then shows the network 30,000 samples or more.
 FULL_EPOCHS = 6
-_FEW_SAMPLES = 20_000
+FEW_SAMPLES = 20_000
 # Two recordings can share a few frames, and a model that learned these laps has seen most of them.
 _LEARNED_SHARE = 0.3
 _SLOWER_SHARE = 0.6
@@ -129,13 +129,22 @@ def has_learned(model: Model, course: Course) -> bool:
     return bool(np.isin(course.survey.recording.fingerprint, model.info.trained_frames).mean() >= _LEARNED_SHARE)
 
 
-def has_default_training(model: Model) -> bool:
-    """Whether it was trained with no option that could have weakened it, but for those that a finding advises."""
-    training = (model.info.training if model.info else None) or TrainingRecord("")
-    harmless: tuple[str, ...] = ("seed", "held_out", *(() if training.is_mirrored else ("mirror",)))
-    if training.settings.get("epochs") == FULL_EPOCHS:
-        harmless += ("epochs",)
-    return training.differing is not None and all(name in harmless for name in training.differing)
+def _has_default_options(record: TrainingRecord | None) -> bool:
+    """Whether no option could have weakened it. Those that a finding advises do not count."""
+    if record is None or record.differing is None:
+        return False
+    harmless = {"seed", "held_out"}
+    if not record.is_mirrored:
+        harmless.add("mirror")
+    if record.settings.get("epochs") == FULL_EPOCHS:
+        harmless.add("epochs")
+    return harmless.issuperset(record.differing)
+
+
+def _has_learned_other_light(model: Model) -> bool:
+    """Default training varies the light, unless the user has edited that out of `augment`."""
+    record = model.info.training if model.info else None
+    return bool(record and _has_default_options(record) and "augment" not in record.edited)
 
 
 def _is_new_road(trial: Trial) -> bool:
@@ -148,20 +157,21 @@ def _harsh_conditions(trial: Trial) -> Cause | None:
     if trial.conditions == Conditions() or not _is_cured_by(trial, Conditions()):
         return None
     is_only_dark = trial.conditions == Conditions(darkness=trial.conditions.darkness)
-    return Cause(Fault.SHADOW if is_only_dark and not has_default_training(trial.model) else Fault.CONDITIONS)
+    return Cause(Fault.SHADOW if is_only_dark and not _has_learned_other_light(trial.model) else Fault.CONDITIONS)
 
 
 def _undertrained(trial: Trial) -> Cause | None:
-    training = (trial.model.info.training if trial.model.info else None) or TrainingRecord("")
-    samples = training.samples_seen
-    if not isinstance(samples, int) or training.parent:
+    record = trial.model.info.training if trial.model.info else None
+    if record is None or record.samples_seen is None or record.parent:
         return None
-    if training.is_first_try and not training.interrupted:
-        is_short = has_learned(trial.model, trial.course)
-        return Cause(Fault.UNDERTRAINED, samples_seen=samples, is_first_try=True) if is_short else None
-    if samples < _FEW_SAMPLES and (training.interrupted or not has_default_training(trial.model)):
-        return Cause(Fault.UNDERTRAINED, samples_seen=samples)
-    return None
+    is_first_try = record.is_first_try and not record.interrupted
+    if is_first_try:
+        is_undertrained = has_learned(trial.model, trial.course)
+    else:
+        is_undertrained = record.samples_seen < FEW_SAMPLES and (record.interrupted or not _has_default_options(record))
+    if not is_undertrained:
+        return None
+    return Cause(Fault.UNDERTRAINED, samples_seen=record.samples_seen, is_first_try=is_first_try)
 
 
 def _unlearned_road(trial: Trial) -> Cause | None:
@@ -199,8 +209,7 @@ def _warnings(trial: Trial) -> list[Cause]:
         causes.append(Cause(Fault.WRONG_LANE))
     if weaves := _weaves(trial, late, score(delayed).weaving_deg):
         causes.append(weaves)
-    # Default training varies the light already, so there would be nothing to advise.
-    if len(dimmed.interventions) >= 2 and not has_default_training(trial.model):
+    if len(dimmed.interventions) >= 2 and not _has_learned_other_light(trial.model):
         causes.append(Cause(Fault.SHADOW, interventions=len(dimmed.interventions)))
     return causes
 

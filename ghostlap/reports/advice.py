@@ -3,6 +3,7 @@
 `python -m benchmarks.advice` follows each piece of advice, and measures what it gains.
 """
 
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,15 +12,17 @@ import numpy as np
 
 from ghostlap.commands import command
 from ghostlap.evaluation.assessment import Assessment
-from ghostlap.evaluation.causes import FULL_EPOCHS, PROBE_M, Cause, Fault, has_default_training, has_learned
+from ghostlap.evaluation.causes import PROBE_M, Cause, Fault, has_learned
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.verdict import Outcome
-from ghostlap.files import free_name, shipped_models_folder
+from ghostlap.files import free_name
 from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.driving_log import LOG_NAME
+from ghostlap.recordings.find import holds_a_log
+from ghostlap.reports.training_commands import USUAL_MODEL, OwnRun
 from ghostlap.settings import Settings, option_name
 from ghostlap.sim.track import TrackSettings
 
@@ -28,7 +31,6 @@ _BEND_STEERING = 0.06
 _SHAPE_STEPS = 12
 _PLACES_NAMED = 3
 _ON_THE_CENTRE_LINE_M = 1.2
-_USUAL_MODEL = Path("model.h5")
 
 
 class Finding(NamedTuple):
@@ -52,7 +54,7 @@ def findings_of(assessment: Assessment) -> list[Finding]:
     for cause in assessment.causes:
         sentence = _sentence(cause, assessment)
         if drive and drive.interventions and not findings and cause.fault is not Fault.FLAT:
-            sentence += " " + _places(drive)
+            sentence += " " + _places(drive, assessment.course.is_exact)
         findings.append(Finding(cause.fault.value, sentence, *_cure(cause, assessment)))
     return findings
 
@@ -107,7 +109,7 @@ def _sentence(cause: Cause, assessment: Assessment) -> str:
             return f"It is out of its lane {1 - assessment.scores.in_lane:.0%} of the time: it drives {where}."
 
 
-def _places(drive: Drive) -> str:
+def _places(drive: Drive, is_exact: bool) -> str:
     places: list[str] = []
     for number, each in enumerate(drive.exits, start=1):
         if each.is_sure and len(places) < _PLACES_NAMED:
@@ -116,7 +118,9 @@ def _places(drive: Drive) -> str:
             places.append(f"failure {number}, a {shape} ({each.place})")
     if more := len(drive.interventions) - len(places):
         places.append(f"and {more} more")
-    return f"It leaves the road at {'; '.join(places)}."
+    if is_exact:
+        return f"It leaves the road at {'; '.join(places)}."
+    return f"In the replay it leaves the road at {'; '.join(places)}. In the simulator the places may differ."
 
 
 def _cure(cause: Cause, assessment: Assessment) -> _Cure:
@@ -128,58 +132,82 @@ def _cure(cause: Cause, assessment: Assessment) -> _Cure:
             return _Cure("Use that speed.", _evaluating_command(assessment, slower))
         case Fault.WEAVES:
             return _Cure("Drive no faster than that.", _driving_command(assessment, cause.speed_mph))
+    run = OwnRun.of(assessment.model)
     if track := assessment.course.settings:
-        return _training_on_a_track(track)
-    return _training_again(cause.fault, assessment)
+        return _training_on_a_track(run, track)
+    assert assessment.course.survey
+    return _training_again(cause.fault, run, assessment, assessment.course.survey.recording)
 
 
-def _training_again(fault: Fault, assessment: Assessment) -> _Cure:
-    """Default training on this road, unless the model has had just that. No advice leads back to an earlier one."""
-    model, course = assessment.model, assessment.course
-    assert course.survey
-    recording = course.survey.recording
+def _training_again(fault: Fault, run: OwnRun, assessment: Assessment, recording: Recording) -> _Cure:
+    """The user's own run with one change. No advice leads back to an earlier one."""
     if recording.is_correction.all():
         return _Cure("These are only corrections. Score it on a whole lap.")
-    laps, training = _named_as(recording), (model.info.training if model.info else None) or TrainingRecord("")
-    parent = training.parent
-    # A model that is retrained keeps its name. Any other keeps its file, since it may know another track.
-    own = [name for name in model.named_as[:1] if Path(str(name)).suffix in (".h5", ".keras")]
-    same_file = ["-o", *own] if own and Path(str(own[0])) != _USUAL_MODEL else []
-    if own and Path(str(own[0])).resolve().parent == shipped_models_folder().resolve():
-        same_file = ["-o", free_name(_USUAL_MODEL)]
-    if not has_learned(model, course):
+    if not has_learned(assessment.model, assessment.course):
         step = "Train on these laps. To keep the tracks that it knows, name its earlier laps in the command too."
-        return _Cure(step, command("train", *laps, "-o", free_name(_USUAL_MODEL)))
-    is_usual, is_first_try = has_default_training(model), training.is_first_try
-    if not parent and (not is_usual or is_first_try or training.interrupted):
-        step = "Train again in full, with the default settings."
-        if is_first_try and not is_usual:
-            step += f" To keep your network and options, add --epochs {FULL_EPOCHS} to your own command instead."
-        # Laps that cannot be replayed get the classic recipe, which has a length of its own.
-        in_full = ["--epochs", FULL_EPOCHS] if assessment.drive else []
-        return _Cure(step, command("train", *laps, *in_full, *same_file))
-    if fault is Fault.WRONG_LANE and training.is_mirrored:
-        step = "A mirror image teaches the other lane, so train without mirroring."
-        return _Cure(step, command("train", *laps, "--epochs", FULL_EPOCHS, "--mirror", "off", *same_file))
-    if parent or fault is Fault.WRONG_LANE or not own:
-        step = "These laps are not enough. Cut any bad driving from them, record another lap, and train on both."
-        return _Cure(step, command("review", laps[0], *(["--model", *own] if own else [])))
-    further = command("train", *laps, "--from", *own, "--held-out", "0.02", "--epochs", "4", *same_file)
-    step = "Train it further, with the held-out rows. If that fails, undo any changes to model.py and augment.py."
-    return _Cure(step, further)
+        return _Cure(step, run.command(_named_as(recording.logs), free_name(USUAL_MODEL)))
+    if found := _change_of_run(fault, run, can_be_replayed=assessment.drive is not None):
+        step, changed = found
+        laps, has_all = _laps_of(run.record, recording)
+        if not has_all:
+            step += " It learned from other laps too, so add them to the command."
+        line = changed.command(laps, None if has_all else free_name(USUAL_MODEL))
+        return _Cure(step if line else f"{step} No command here repeats its run, so change your own.", line)
+    step = "These laps are not enough. Cut any bad driving from them, record another lap, and train on both."
+    [worst] = _named_as([recording.logs[_worst_source(assessment.drive)]])
+    return _Cure(step, command("review", worst, *(["--model", run.file] if run.file else [])))
 
 
-def _training_on_a_track(track: TrackSettings) -> _Cure:
+def _change_of_run(fault: Fault, run: OwnRun, can_be_replayed: bool) -> tuple[str, OwnRun] | None:
+    """The step, and the run that takes it. None if training has nothing more to give."""
+    record = run.record
+    if fault is Fault.SHADOW and (run.light_options or "augment" in record.edited):
+        step = f"Train again without {' and '.join(run.light_options)}." if run.light_options else "Train again."
+        if "augment" in record.edited:
+            step = f"Make your own augment vary the light and the shadows, as ghostlap's augment.py does. {step}"
+        return step, run.changed(without=run.light_options).in_full(can_be_replayed)
+    if run.was_cut_short and not record.parent:
+        how = "the same network and options" if run.is_known else "the default settings"
+        return f"Train again in full, with {how}.", run.in_full(can_be_replayed)
+    if fault is Fault.WRONG_LANE and record.is_mirrored:
+        step = "A mirror image teaches the other lane, so train with the default recipe and without mirroring."
+        return step, run.with_the_default_recipe().in_full(can_be_replayed).changed(adding={"--mirror": "off"})
+    if record.parent or fault is Fault.WRONG_LANE or not run.file:
+        return None
+    step = "Train it further, with the held-out rows."
+    if run.is_known and (record.differing or record.edited):
+        step += " If that fails, try without your own options, and undo any changes to model.py and augment.py."
+    return step, run.further()
+
+
+def _laps_of(record: TrainingRecord, recording: Recording) -> tuple[list[Path], bool]:
+    """The laps that were scored, and the others that it learned from. Also whether all of those were found here."""
+    scored = {Path(name).name for name in recording.names}
+    others = [Path(each.name) for each in record.recordings if each.name not in scored]
+    found = [folder for folder in others if folder.name.strip(".") and holds_a_log(folder)]
+    return [*_named_as(recording.logs), *found], found == others
+
+
+def _worst_source(drive: Drive | None) -> int:
+    """The recording in which it left the road most often, or else its lane for longest."""
+    if drive is None:
+        return 0
+    sources = [each.source for each in drive.interventions] or drive.trace.source[drive.trace.in_lane == 0].tolist()
+    return int(np.bincount(sources or drive.trace.source).argmax())
+
+
+def _training_on_a_track(run: OwnRun, track: TrackSettings) -> _Cure:
     """Laps that earlier advice recorded are trained on again, in full, with a new one."""
     name = track.track.replace(":", "-")
     earlier = [log.parent for log in sorted(Path().glob(f"{name}-laps*/{LOG_NAME}"))]
     folder = free_name(Path(f"{name}-laps"))
     other_driving = ["--seed", len(earlier)] if earlier else []
-    in_full = ["--epochs", FULL_EPOCHS] if earlier else []
     record = command("record", folder, *_one_lap_of(track), *other_driving)
-    train = command("train", *earlier, folder, *in_full, "-o", free_name(Path(f"{name}-model.h5")))
+    if earlier:
+        run = run.in_full(can_be_replayed=True)
+    train = run.command([*earlier, folder], free_name(Path(f"{name}-model.h5")))
     step = "To drive here, record a lap of this track and train on it. For the real track, score it on real laps."
-    return _Cure(step, f"{record}\n{train}")
+    return _Cure(step, f"{record}\n{train}" if train else record)
 
 
 def _driving_command(assessment: Assessment, speed_mph: float | None) -> str | None:
@@ -196,14 +224,14 @@ def _evaluating_command(assessment: Assessment, conditions: Conditions) -> str |
     if not assessment.model.named_as or (conditions.perturb and conditions.perturb.function):
         return None
     file, *importing = assessment.model.named_as
-    laps = _named_as(course.survey.recording) if course.survey else []
+    laps = _named_as(course.survey.recording.logs) if course.survey else []
     track = _as_options(course.settings, always="track") if course.settings else []
     return command("evaluate", file, *laps, *track, *importing, *_as_options(conditions))
 
 
-def _named_as(laps: Recording) -> list[Path]:
-    """The paths that read these laps again. A log in a zip is named by the zip."""
-    places = (next(place for place in (log, *log.parents) if place.exists()) for log in laps.logs)
+def _named_as(logs: Iterable[Path]) -> list[Path]:
+    """The paths that read these logs again. A log in a zip is named by the zip."""
+    places = (next(place for place in (log, *log.parents) if place.exists()) for log in logs)
     return list(dict.fromkeys(place.parent if place.name == LOG_NAME else place for place in places))
 
 

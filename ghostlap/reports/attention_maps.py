@@ -15,14 +15,16 @@ _SHOWN_PERCENTILES = {"left": 2, "straight": 50, "right": 98}
 
 def attention_maps(model: Model, examples: Examples) -> Figure | None:
     """None for a network with no attention layers."""
-    window, by_steering = model.window, np.argsort(examples.steering, kind="stable")
+    window = model.window
     if window.steps == 1:
         return None
+    by_steering = np.argsort(examples.steering, kind="stable")
     figure = Figure(figsize=(9.7, 5), layout="constrained")
     for band, (name, percentile) in zip(
         np.ravel(np.array(figure.subfigures(3, 1))), _SHOWN_PERCENTILES.items(), strict=True
     ):
-        row, history = by_steering[len(by_steering) * percentile // 100], model.new_history()
+        row = by_steering[len(by_steering) * percentile // 100]
+        history = model.new_history()
         frames = examples.lead_up(row, Camera.CENTRE, window.offsets_s)
         outputs = [history.step(frame, time_s) for frame, time_s in frames][-1]
         matrices = outputs[len(window.outputs) :].reshape(-1, window.steps, window.steps)
@@ -30,7 +32,8 @@ def attention_maps(model: Model, examples: Examples) -> Figure | None:
             return None
         band.suptitle(f"Going {name}: recorded {examples.steering[row]:+.2f}, predicted {outputs[0]:+.2f}", size=11)
         widths = [2] * window.steps + [1] * len(matrices)
-        panels, looks = band.subplots(1, len(widths), width_ratios=widths), Attention(model)
+        panels = band.subplots(1, len(widths), width_ratios=widths)
+        looks = Attention(model)
         ago_s = np.array([time_s - frames[-1][1] for _, time_s in frames])
         for panel, offset_s, weight in zip(
             panels, window.offsets_s[window.lags :], matrices[:, -1].mean(axis=0), strict=False

@@ -1,25 +1,20 @@
-"""Whether a run made a better model than the run before. Both models drive the same road, now."""
+"""The comparison with the run before, in words."""
 
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.assessment import Assessment
-from ghostlap.evaluation.closed_loop import run
-from ghostlap.evaluation.comparison import Row, fails_clearly_less, with_driving
-from ghostlap.evaluation.drive import Drive
-from ghostlap.networks.inspection import ModelFile, inspect_model
+from ghostlap.evaluation.run_before import Driving, Incomparable, Losses, compare_driving, compare_losses
+from ghostlap.importing import open_model
+from ghostlap.networks.model_file import ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.training_record import TrainingRecord
-from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings import Recording
 from ghostlap.reports import table
 from ghostlap.reports.table import Table
 
+_MOST_CHANGES = 12
 _COLUMNS = (
     table.INTERVENTIONS,
     table.UNSURE,
@@ -29,11 +24,13 @@ _COLUMNS = (
     table.SPEED,
     table.TRAINED_SHARE,
 )
-# A smaller change of the loss is not called one.
-_LEAST_LOSS_RATIO = 1.2
-# A model that has learned this much more of the road than the other has an unfair start.
-_UNFAIR_SHARE = 0.25
-_MOST_CHANGES = 12
+_BETTER_OR_WORSE = {True: "Better than", False: "Worse than"}
+_WHY_NOT = {
+    Incomparable.UNKNOWN_SAMPLES: "the earlier file does not say what its loss was measured on",
+    Incomparable.OTHER_SAMPLES: "they were measured on other frames, or against other labels",
+    Incomparable.TRAINED_ON_THEM: "one of the models was trained on the validation frames",
+}
+_NO_DRIVING = "the two models could not both drive here"
 
 
 @dataclass(frozen=True)
@@ -52,97 +49,91 @@ def run_before(output: Path, parent: ModelFile | None) -> ModelFile | Progress:
     if not output.exists():
         return parent or Progress(None, f"There is no run before to compare with: this is the first {output.name}.")
     try:
-        return inspect_model(output)
+        return open_model(output, for_training=True)
     except GhostlapError:
         return Progress(None, f"Not compared with the run before: ghostlap cannot read the earlier {output.name}.")
 
 
-def progress_since(before: ModelFile, info: ModelInfo, held_out: Recording, evaluation: Assessment | None) -> Progress:
+def progress_since(before: ModelFile, info: ModelInfo, held_out: Recording, assessment: Assessment | None) -> Progress:
     assert before.info
-    earlier, changes = before.info, _changes(before.info, info)
-    losses, remark = _losses(earlier, info, held_out)
-    rows: list[tuple[str, ...]] = [("Validation loss", f"{losses[0]:.3g}", f"{losses[1]:.3g}")] if losses else []
-    remarks = [remark] if remark else []
-    trace = evaluation and evaluation.drive and _driven_by(before, evaluation)
-    if not (trace and evaluation and evaluation.drive):
-        reason = "the two models could not both drive here"
-        if not losses:
-            return Progress(None, f"Not compared with the run before: {reason}.", rows, remarks, changes)
-        is_better = _has_lower_loss(*losses)
-        word = {True: "Better than", False: "Worse than", None: "About the same as"}[is_better]
-        sentence = f"{word} the run before, by the validation loss alone: {losses[1]:.3g} against {losses[0]:.3g}."
-        return Progress(is_better, sentence, rows, [f"Driving is not compared, because {reason}."], changes)
-
-    assert evaluation.course.driven
-    shares = [
-        float(np.isin(evaluation.course.driven.fingerprint, each.trained_frames).mean()) for each in (earlier, info)
-    ]
-    old = with_driving(Row("Before", trained_share=shares[0]), trace)
-    new = with_driving(Row("Now", trained_share=shares[1]), evaluation.drive)
-    rows = [*Table([old, new], _COLUMNS).on_its_side(), *rows]
-    old_count, new_count = (each.failures for each in (old, new))
-    is_better = True if fails_clearly_less(new, old) else False if fails_clearly_less(old, new) else None
-    kind = "failure" if old.unsure_exits or new.unsure_exits else "intervention"
-    count = f"{new_count} {kind}{'s' * (new_count != 1)} against {old_count}"
-    result = f"{count}, on the same {new.km:.2f} km"
-    learned_more = shares[1] > shares[0]
-    if abs(shares[1] - shares[0]) >= _UNFAIR_SHARE and is_better == learned_more:
-        who = "the new" if learned_more else "the earlier"
-        sentence = f"Cannot tell whether it is better than the run before: {result}, but {who} model learned more of"
-        return Progress(None, f"{sentence} these very frames. Compare them on a new lap.", rows, remarks, changes)
-    word = {True: "Better than", False: "Worse than", None: "It drives about as well as"}[is_better]
-    sentence = f"{word} the run before: {result}."
-    if is_better is None and losses and (is_lower := _has_lower_loss(*losses)) is not None:
-        sentence += f" Its validation loss is {'lower' if is_lower else 'higher'}."
-    return Progress(is_better, sentence, rows, remarks, changes)
-
-
-def _driven_by(before: ModelFile, evaluation: Assessment) -> Drive | None:
-    """None if that model cannot drive this car. Its file has been replaced by now, so a copy is compiled."""
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            (copy := Path(folder, "before" + before.suffix)).write_bytes(before.content)
-            model = load_model(copy, check=require_steering)
-        return run(model, evaluation.course, evaluation.conditions)
-    except GhostlapError:
-        return None
-
-
-def _losses(earlier: ModelInfo, info: ModelInfo, held_out: Recording) -> tuple[tuple[float, float] | None, str]:
-    """Before and now, or else why they cannot be compared."""
-    before, now = (each.training or TrainingRecord("") for each in (earlier, info))
-    if before.validation_loss is None or now.validation_loss is None or before.validation_id is None:
-        reason = "the earlier file does not say what its loss was measured on"
-    elif before.validation_id != now.validation_id:
-        reason = "they were measured on other frames, or against other labels"
-    elif any(np.isin(held_out.fingerprint, each.trained_frames).any() for each in (earlier, info)):
-        reason = "one of the models was trained on the validation frames"
+    driving = compare_driving(before, info, assessment) if assessment else None
+    rows = Table([driving.before, driving.now], _COLUMNS).on_its_side() if driving else []
+    remarks = []
+    compared = compare_losses(before.info, info, held_out)
+    if isinstance(compared, Incomparable):
+        losses = None
+        remarks.append(f"The validation losses are not compared, because {_WHY_NOT[compared]}.")
     else:
-        return (before.validation_loss, now.validation_loss), ""
-    return None, f"The validation losses are not compared, because {reason}."
+        losses = compared
+        rows.append(("Validation loss", f"{losses.before:.3g}", f"{losses.now:.3g}"))
+        if not driving:
+            remarks.append(f"Driving is not compared, because {_NO_DRIVING}.")
+    is_better, sentence = _by_driving(driving, losses) if driving else _by_loss(losses)
+    return Progress(is_better, sentence, rows, remarks, _changes(before.info, info))
 
 
-def _has_lower_loss(before: float, now: float) -> bool | None:
-    return True if now * _LEAST_LOSS_RATIO < before else False if before * _LEAST_LOSS_RATIO < now else None
+def _by_driving(driving: Driving, losses: Losses | None) -> tuple[bool | None, str]:
+    before, now = driving.before, driving.now
+    kind = "failure" if before.unsure_exits or now.unsure_exits else "intervention"
+    result = f"{_counted(now.failures, kind)} against {before.failures}, on the same {now.km:.2f} km"
+    if driving.is_unfair:
+        who = "the new" if driving.is_better else "the earlier"
+        return None, (
+            f"Cannot tell whether it is better than the run before: {result}, but {who} model learned more of these "
+            "very frames. Compare them on a new lap."
+        )
+    if driving.is_better is not None:
+        return driving.is_better, f"{_BETTER_OR_WORSE[driving.is_better]} the run before: {result}."
+    sentence = f"It drives about as well as the run before: {result}."
+    if losses and losses.is_better is not None:
+        sentence += f" Its validation loss is {'lower' if losses.is_better else 'higher'}."
+    return None, sentence
+
+
+def _by_loss(losses: Losses | None) -> tuple[bool | None, str]:
+    if not losses:
+        return None, f"Not compared with the run before: {_NO_DRIVING}."
+    opening = "About the same as" if losses.is_better is None else _BETTER_OR_WORSE[losses.is_better]
+    figures = f"{losses.now:.3g} against {losses.before:.3g}"
+    return losses.is_better, f"{opening} the run before, by the validation loss alone: {figures}."
 
 
 def _changes(earlier: ModelInfo, info: ModelInfo) -> list[str]:
-    before, now = (each.training or TrainingRecord("") for each in (earlier, info))
-    changes = ["The earlier run was stopped before its end."] * before.interrupted
+    changes = []
     if earlier.architecture != info.architecture:
         changes.append(f"The network: {earlier.architecture} → {info.architecture}")
+    if earlier.training and info.training:
+        changes += _changes_of_run(earlier.training, info.training)
+    if len(changes) > _MOST_CHANGES:
+        changes[_MOST_CHANGES:] = [f"And {len(changes) - _MOST_CHANGES} more."]
+    return changes
+
+
+def _changes_of_run(before: TrainingRecord, now: TrainingRecord) -> list[str]:
+    changes = []
+    if before.epochs and _length(before) != _length(now):
+        changes.append(f"The new run {_length(now)}. The run before {_length(before)}.")
     if before.recordings and before.recordings != now.recordings:
         changes.append("The recordings are not the same.")
-    if before.is_first_try != now.is_first_try:
-        changes.append(f"Only the {'new' if now.is_first_try else 'earlier'} run ended with its short first try.")
-    changes += [f"The code of {name} has changed." for name, *_ in _differences(before.code, dict(now.code))]
-    for name, old, new in _differences(before.settings, dict(now.settings)):
-        changes.append(f"{name}: {'default' if old is None else old} → {'default' if new is None else new}")
-    surplus = len(changes) - _MOST_CHANGES
-    return changes[:_MOST_CHANGES] + [f"And {surplus} more."] * (surplus > 0)
+    for name, code in now.code.items():
+        if before.code.get(name, code) != code:
+            changes.append(f"The code of {name} has changed.")
+    # The earliest releases stored only some settings, so a missing one says nothing.
+    names = before.settings if before.options is None else {**before.settings, **now.settings}
+    for name in names:
+        old, new = (run.settings.get(name, "default") for run in (before, now))
+        # The setting `epochs` is only the most that a run might take.
+        if old != new and name != "epochs":
+            changes.append(f"{name}: {old} → {new}")
+    return changes
 
 
-def _differences(before: Any, now: dict[str, Any]) -> list[tuple[str, Any, Any]]:
-    """`before` comes from a file, and may be anything."""
-    known = before if isinstance(before, dict) else {}
-    return [(name, known[name], value) for name, value in now.items() if known.get(name, value) != value]
+def _length(run: TrainingRecord) -> str:
+    epochs = _counted(run.epochs or 0, "epoch")
+    if run.interrupted:
+        return f"was stopped before its end, after {epochs}"
+    return f"stopped early, after {epochs}" if run.is_first_try else f"trained for {epochs}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -47,8 +47,9 @@ def shots_of_run(folder: Path) -> list[Shot]:
     shots = []
     for path in paths:
         row = logged.get(path.name, {})
-        steering, who = _number(row.get(MODEL_STEERING_COLUMN)), row.get("steered_by")
-        known = {"person" if who == "person" else "model": steering} if abs(steering) <= 1 else {}
+        steering = _number(row.get(MODEL_STEERING_COLUMN))
+        who = "person" if row.get("steered_by") == "person" else "model"
+        known = {who: steering} if abs(steering) <= 1 else {}
         shots.append(Shot(path, time_in_name(path.name), _number(row.get("speed_mph")), known))
     return shots
 

@@ -27,7 +27,8 @@ def fog(frame: Image, strength: float, _number: int) -> Image:
 
 def rain(frame: Image, strength: float, number: int) -> Image:
     """Slanting streaks under a dull sky."""
-    rng, (height, width, _) = np.random.default_rng(number), frame.shape
+    rng = np.random.default_rng(number)
+    height, width, _ = frame.shape
     tops = rng.integers((0, -15), (width + 6, height), (round(700 * strength), 2))
     streaks = np.stack([tops, tops + rng.integers((-6, 8), (-2, 20), tops.shape)], axis=1).astype(np.int32)
     dull = cv2.convertScaleAbs(frame, alpha=1 - 0.4 * strength)
@@ -47,7 +48,8 @@ def blur(frame: Image, strength: float, _number: int) -> Image:
 
 def occlusion(frame: Image, strength: float, number: int) -> Image:
     """A dark patch over the road. At full strength, it is 60% as wide as the frame."""
-    rng, (height, width, _) = np.random.default_rng(number // _FRAMES_FOR_EACH_PATCH), frame.shape
+    rng = np.random.default_rng(number // _FRAMES_FOR_EACH_PATCH)
+    height, width, _ = frame.shape
     rows, columns = round(0.6 * height * strength), round(0.6 * width * strength)
     top, left = max(0, int(rng.integers(70, 110)) - rows // 2), int(rng.integers(0, width - columns + 1))
     frame = frame.copy()

@@ -1,0 +1,123 @@
+"""Commands that train a model again as its user trained it, with only the change that the advice names."""
+
+import hashlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from ghostlap.commands import command, python_command
+from ghostlap.evaluation.causes import FEW_SAMPLES, FULL_EPOCHS
+from ghostlap.files import free_name, shipped_models_folder
+from ghostlap.networks.model_file import MODEL_SUFFIXES
+from ghostlap.networks.training_record import Code, SourceFile, TrainingRecord
+from ghostlap.own_code import FILES
+from ghostlap.pilot import Model
+from ghostlap.training.settings import CLASSIC, ClassicSettings, as_options, names_in, repeating_options
+
+USUAL_MODEL = Path("model.h5")
+# A model of another's making says nothing of its run.
+_NO_RECORD = TrainingRecord(recipe="")
+_SHORTENING = ("--samples-per-epoch", "--patience", "--stop-loss")
+# Any of these may select the classic recipe.
+_OTHER_RECIPE = ("--recipe", "--preset", *as_options(dict.fromkeys(names_in(ClassicSettings), "")))
+_LIGHT = ("--lighting", "--brightness", "--shadow-share")
+
+
+@dataclass(frozen=True)
+class OwnRun:
+    """The run that made a model, as train.py would repeat it."""
+
+    record: TrainingRecord = _NO_RECORD
+    # The Keras file that the user named. None for a function, an ONNX model and a Keras model.
+    file: Path | None = None
+    # False for a shipped model, and for a file that does not say what its options were. They get the defaults.
+    is_known: bool = False
+    # None where no command can repeat it, as when it was given a function.
+    options: Mapping[str, object] | None = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        record = (model.info and model.info.training) or _NO_RECORD
+        named = Path(model.named_as[0]) if model.named_as else None
+        file = named if named and named.suffix in MODEL_SUFFIXES else None
+        if record.options is None or (named and named.resolve().parent == shipped_models_folder().resolve()):
+            return cls(record, file)
+        return cls(record, file, is_known=True, options=repeating_options(record))
+
+    @property
+    def was_cut_short(self) -> bool:
+        record = self.record
+        if record.options is None or record.interrupted or record.is_first_try:
+            return True
+        return bool(self._shortening_options())
+
+    @property
+    def light_options(self) -> list[str]:
+        """Those given that may have kept it from learning other light."""
+        names = (*_LIGHT, *_OTHER_RECIPE) if self.record.recipe == CLASSIC else _LIGHT
+        return [name for name in as_options(self.record.options or {}) if name in names]
+
+    def changed(self, without: Sequence[str] = (), adding: Mapping[str, object] | None = None) -> Self:
+        if self.options is None:
+            return self
+        kept = {name: value for name, value in self.options.items() if name not in without}
+        return replace(self, options=kept | dict(adding or {}))
+
+    def with_the_default_recipe(self) -> Self:
+        return self.changed(without=_OTHER_RECIPE) if self.record.recipe == CLASSIC else self
+
+    def in_full(self, can_be_replayed: bool) -> Self:
+        """Stating the epochs leaves out the first try. The classic recipe has none, and a length of its own."""
+        full = self.changed(without=self._shortening_options())
+        options = full.options or {}
+        stays_classic = self.record.recipe == CLASSIC and options.keys() & set(_OTHER_RECIPE)
+        if "--epochs" in options or stays_classic or not can_be_replayed:
+            return full
+        return full.changed(adding={"--epochs": FULL_EPOCHS})
+
+    def further(self) -> Self:
+        """From its own weights, which bring the network and the settings with them."""
+        code = {name: each for name, each in self.record.code.items() if name != "build_model"}
+        options = {"--from": self.file, "--held-out": 0.02, "--epochs": 4}
+        return replace(self, record=replace(self.record, code=code), options=options)
+
+    def command(self, laps: Sequence[Path], output: Path | None = None) -> str | None:
+        """Only the user's own run writes to the model's file. None if that run needs something that is not here."""
+        if self.options is None or not all(each.exists() for each in self.options.values() if isinstance(each, Path)):
+            return None
+        if output is None:
+            output = self.file if self.file and self.is_known else free_name(USUAL_MODEL)
+        words = [*laps, *(word for option in self.options.items() for word in option)]
+        if output != self.file or output != USUAL_MODEL:
+            words += ["-o", output]
+        edited = [name for name in self.record.edited if name != "build_model" or "--arch" not in self.options]
+        if not (self.is_known and edited):
+            return command("train", *words)
+        script = self._script_beside(edited)
+        return python_command(script, *words) if script else None
+
+    def _shortening_options(self) -> list[str]:
+        given = self.record.options or {}
+        names = ["--epochs"] if given.get("epochs") in range(FULL_EPOCHS) else []
+        if (self.record.samples_seen or 0) < FEW_SAMPLES:
+            names += [name for name in as_options(given) if name in _SHORTENING]
+        return names
+
+    def _script_beside(self, edited: list[str]) -> Path | None:
+        """`ghostlap train` would use ghostlap's own files, so the user's need the train.py that stands beside them."""
+        files = [self.record.code[name].file for name in edited]
+        if not all(file and file.name in FILES.values() for file in files):
+            return None
+        folders = [*(file.path.parent for file in files if file and file.path), Path(), Path(*sys.argv[:1]).parent]
+        for folder in folders:
+            if (folder / "train.py").is_file() and all(_is_edited(name, folder / FILES[name]) for name in edited):
+                return Path("train.py") if folder.resolve() == Path.cwd() else folder / "train.py"
+        return None
+
+
+def _is_edited(function: str, path: Path) -> bool:
+    if not path.is_file():
+        return False
+    return Code.of(function, SourceFile(path.name, hashlib.sha256(path.read_bytes()).hexdigest())).is_edited

@@ -1,0 +1,121 @@
+"""Each command that the advice prints repeats the user's own run, and puts no other network in their file."""
+
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from ghostlap import evaluate, load_model, load_recordings
+from ghostlap.cli import run_command
+from ghostlap.networks.training_record import Code, RecordingSize, SourceFile, TrainingRecord
+from ghostlap.sim.record import DriverSettings, record_laps
+from ghostlap.sim.track import TrackSettings
+from tests.helpers import LAKE_MODEL, ROOT, write_recording
+from tests.reports import words_after
+
+MINE = """import keras
+
+def build_model(input_shape):
+    layers = keras.layers
+    return keras.Sequential([layers.AveragePooling2D(8), layers.Flatten(), layers.Dense(1, kernel_initializer="zeros")])
+"""
+FIRST_TRY = {"epochs": 3, "first_try_epochs": 3}
+
+
+@pytest.fixture(autouse=True)
+def project(laps, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(laps, "laps")
+    Path("model.h5").touch()
+
+
+def model_of(laps, steer=lambda _: 0.0, **run):
+    """A model.h5 that learned these laps in that run."""
+    record = TrainingRecord(**{"recipe": "viewpoints", "options": {}, "samples_seen": 60_000} | run)
+    record = replace(record, differing=tuple(record.options or ()))
+    info = replace(load_model(LAKE_MODEL).info, training=record, trained_frames=load_recordings(laps).fingerprint)
+    return replace(load_model(steer), info=info, named_as=(Path("model.h5"),))
+
+
+def advice(**run):
+    [finding] = evaluate(model_of("laps", **run), "laps").verdict.findings
+    return finding
+
+
+@pytest.mark.slow
+def test_after_training_with_arch_the_command_keeps_the_network_and_the_options(capsys):
+    Path("mine.py").write_text(MINE)
+    own = ["--arch", "mine.py", "--seed", "3", "--learning-rate", "1e-07", "-o", "mine.h5"]
+    assert run_command("train", ["laps", *own, "--epochs", "1"]) == 0
+    printed = capsys.readouterr().out.rpartition("Next: ")[2]
+    for line in (printed, evaluate("mine.h5", "laps").verdict.next_command):
+        laps, *options = words_after("train", line)
+        assert Path(laps).samefile("laps")
+        assert dict(zip(options[::2], options[1::2], strict=True)) == dict(
+            zip(own[::2], own[1::2], strict=True), **{"--epochs": "6"}
+        )
+    [_, line] = evaluate("mine.h5", "lake", laps=0.2).verdict.next_command.splitlines()
+    assert "--arch mine.py" in line and line.endswith("-o lake-model.h5")
+
+    Path("mine.py").unlink()
+    verdict = evaluate("mine.h5", "laps").verdict
+    assert verdict.next_command is None and "change your own" in verdict.findings[0].next_step
+
+
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [
+        ({"options": {"crop_top_px": 50}, **FIRST_TRY}, "--crop-top 50 --epochs 6"),
+        ({"options": {"epochs": 20}, "interrupted": True}, "--epochs 20"),
+        ({"options": {"samples_per_epoch": 100}, "samples_seen": 600}, "--epochs 6"),
+        ({"options": {"recipe": "classic", "epochs": 2}, "recipe": "classic"}, "--recipe classic"),
+        ({"options": {"arch": "pilotnet-lstm", "epochs": 1}}, "--arch pilotnet-lstm --epochs 6"),
+        ({"options": {"crop_top_px": 50}}, "--from model.h5 --held-out 0.02 --epochs 4"),
+        # A file of an early release does not say what its options were, so the default must not replace it.
+        ({"options": None}, "--epochs 6 -o model-2.h5"),
+    ],
+)
+def test_only_what_the_advice_names_is_changed(run, words):
+    assert words_after("train", advice(**run).command)[1:] == words.split()
+
+
+@pytest.mark.parametrize("options", [{"epochs": "many"}, {"seed": "1; rm -rf ."}, {"no_such_option": 1}])
+def test_options_that_no_run_could_have_had_are_not_printed(options):
+    assert advice(options=options, **FIRST_TRY).command is None
+
+
+def test_a_network_that_was_given_as_a_function_is_never_replaced_by_the_default():
+    finding = advice(code={"build_model": Code(None, is_edited=True)}, **FIRST_TRY)
+    assert finding.command is None and "change your own" in finding.next_step
+
+
+def test_an_edited_model_py_is_trained_by_the_script_beside_it():
+    edited = {"code": {"build_model": Code(SourceFile("model.py", "0" * 64), is_edited=True)}, **FIRST_TRY}
+    for name in ("train.py", "model.py"):
+        shutil.copy(ROOT / name, name)
+    assert advice(**edited).command is None
+    Path("model.py").write_text(MINE)
+    assert words_after("train.py", advice(**edited).command)[1:] == ["--epochs", "6"]
+
+
+def test_the_other_laps_that_it_learned_are_kept():
+    both = {"recordings": (RecordingSize("laps", 120), RecordingSize("jungle", 9)), **FIRST_TRY}
+    missing = advice(**both)
+    assert missing.command.endswith("-o model-2.h5") and "other laps too" in missing.next_step
+    write_recording(Path("jungle"), [0.0] * 9)
+    assert words_after("train", advice(**both).command)[1:] == ["jungle", "--epochs", "6"]
+
+
+@pytest.mark.slow
+def test_review_is_advised_for_the_recording_in_which_it_failed():
+    for track in ("lake", "jungle"):
+        record_laps(Path(track), TrackSettings(track, 0.15), DriverSettings("keyboard"))
+    good = load_model(LAKE_MODEL)
+    for laps in (["./lake", "./jungle"], ["./jungle", "./lake"]):
+        result = evaluate(model_of(laps, lambda frame: good(frame), parent=SourceFile("a.h5", "")), laps)
+        names = result.course.survey.recording.names
+        assert {names[each.source] for each in result.drive.interventions} == {"jungle"}
+        assert "review" in shlex.split(result.verdict.next_command)
+        assert Path(words_after("review", result.verdict.next_command)[0]).name == "jungle"
