@@ -58,10 +58,10 @@ def run(arguments: argparse.Namespace) -> None:
     elif writes:
         _export(Path(arguments.model), arguments)
     else:
-        name, model_py = arguments.model or arguments.arch, own_file(arguments, "model")
-        _summarise(
-            str(model_py) if model_py and name == DEFAULT_ARCHITECTURE else name, read_import_options(arguments).lambdas
-        )
+        name = arguments.model or arguments.arch
+        if name == DEFAULT_ARCHITECTURE and (model_py := own_file(arguments, "model")):
+            name = str(model_py)
+        _summarise(name, read_import_options(arguments).lambdas)
 
 
 def _default_plan(architecture: Architecture) -> Plan:

@@ -254,7 +254,7 @@ def _references(value: Any) -> Iterator[list[Any]]:
             yield from _references(item)
 
 
-def _gone(config: dict[str, Any], what: str) -> GhostlapError:
+def _gone(config: Entry, what: str) -> GhostlapError:
     return GhostlapError(f"its layer {str(config.get('name'))[:60]!r} {what}, which Keras 3 cannot. Train a new model.")
 
 
@@ -293,7 +293,7 @@ def _as_hdf5(config: Entry, weights: bytes, output_first_layers: set[str]) -> by
     return buffer.getvalue()
 
 
-def _pads_unevenly(layer: dict[str, Any]) -> bool:
+def _pads_unevenly(layer: Entry) -> bool:
     return layer.get("padding") == "same" and max(layer.get("strides") or [1]) > 1
 
 

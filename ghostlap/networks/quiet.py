@@ -1,3 +1,5 @@
+"""Hiding what native libraries print."""
+
 import os
 import sys
 import threading
@@ -30,7 +32,8 @@ def _python_errors_dropped() -> Iterator[None]:
     """
     stream: Any = sys.__stderr__
     stream.flush()
-    write, stream.write = stream.write, len
+    write = stream.write
+    stream.write = len
     try:
         yield
     finally:

@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
@@ -175,7 +175,7 @@ class FunctionRuntime(Runtime):
     data_set = None
     name = "your function"
 
-    def __init__(self, steer: Callable[[Image], Any]) -> None:
+    def __init__(self, steer: Callable[[Image], SupportsFloat]) -> None:
         self._steer = steer
         # The user's code may keep state, or use a library that is not safe in threads.
         self._one_at_a_time = threading.Lock()
