@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.experiments import recorded, trained
 from ghostlap.evaluation.closed_loop import Conditions, run
-from ghostlap.pilot import Command, CompiledModel
+from ghostlap.pilot import Command, Model
 from ghostlap.recordings import load_recordings
 from ghostlap.road.survey import make_survey
 from ghostlap.server.drive_server import Address, DriveServer
@@ -31,7 +31,7 @@ _STEADY_THROTTLE = 0.23
 _NARROW = "--mirror off --offset 0.8 --heading 1.5 --held-out 0.02 --epochs 1 --samples-per-epoch 4000"
 
 
-def take_over_the_bend(model: CompiledModel, course: TrackCourse, folder: Path) -> None:
+def take_over_the_bend(model: Model, course: TrackCourse, folder: Path) -> None:
     started: queue.Queue[DriveServer] = queue.Queue()
     frames = 0
 

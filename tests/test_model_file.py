@@ -1,11 +1,13 @@
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from contextlib import suppress
+from dataclasses import FrozenInstanceError
 from pathlib import Path
 
 import h5py
@@ -18,9 +20,11 @@ from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing import open_model
 from ghostlap.networks import guards
+from ghostlap.networks.architecture import Plan
 from ghostlap.networks.backend import keras
 from ghostlap.networks.compiling import compile_model
-from ghostlap.networks.saving import load_keras, with_preprocessing
+from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.saving import load_keras, save_model, with_preprocessing
 from ghostlap.pilot import load_model
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from tests.helpers import ROOT, SEQUENCE_MODEL, SHARED, TINY_MODEL, needs_shared, road_frame, run_script, script
@@ -144,6 +148,8 @@ def test_a_function_keeps_the_pace_of_the_model_that_it_calls_and_no_model_can_b
     wrapped = load_model(lambda frame: inner(frame) / 2)
     assert wrapped(road_frame(0.2)) == inner(road_frame(0.2)) / 2
     assert (wrapped.pace_mph, wrapped.named_as, inner.named_as) == (21, (), (TINY_MODEL,))
+    with pytest.raises(FrozenInstanceError):
+        inner.named_as = ()
 
 
 def test_what_cannot_be_compiled_is_named():
@@ -355,6 +361,18 @@ def test_vast_weights_and_tensors_are_refused_under_a_memory_cap(tmp_path):
     assert "more weights than the file holds" in refusal_under_a_memory_cap("drive", weights, "--port", 0)
     assert "more weights than the file holds" in refusal_under_a_memory_cap("model", weights)
     assert "values at once" in refusal_under_a_memory_cap("model", tensors, "--import", "-o", tmp_path / "out.h5")
+
+
+def test_the_manuals_template_for_a_network_builds_and_drives(tmp_path):
+    manual, template = (ROOT / "docs" / "networks.md").read_text(encoding="utf-8"), {}
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[-1], template)
+    [architecture], preprocessing = template["ARCHITECTURES"], Preprocessing()
+    network = architecture.build(Plan(preprocessing.input_shape, architecture.window))
+    save_model(network, tmp_path / "model.h5", ModelInfo("mine", preprocessing, window=architecture.window))
+    window = np.float32([[preprocessing.prepare(road_frame(0.3))] * 4])
+    assert load_model(tmp_path / "model.h5")(road_frame(0.3)) == pytest.approx(
+        float(network(window)[0, -1, 0]), abs=1e-4
+    )
 
 
 def test_model_summarises_a_network_and_a_file(capsys):

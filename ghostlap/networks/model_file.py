@@ -88,9 +88,3 @@ def blaming(path: Path) -> Iterator[None]:
         raise GhostlapError(f"Cannot use {path}: {error}") from error
     except Exception as error:  # A damaged file makes the libraries raise almost anything.
         raise GhostlapError(f"{path} is damaged or cut off. {COPY_AGAIN}") from error
-
-
-def __getattr__(name: str) -> "keras.Model":  # SHIM
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return getattr(__import__("importlib").import_module("ghostlap" + ".networks.saving"), name)

@@ -42,7 +42,7 @@ AnyModel = str | os.PathLike[str] | Callable[..., Any]
 def load_model(
     model: AnyModel,
     report: Callable[[str], None] = lambda _: None,
-    check: Callable[[Any], None] = lambda _: None,
+    check: Callable[[Model | ModelFile], None] = lambda _: None,
     options: ImportOptions = NO_OPTIONS,
 ) -> Model:
     """Make any model ready to drive. Call the result with a raw RGB frame to get the steering.

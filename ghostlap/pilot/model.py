@@ -13,7 +13,7 @@ from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.windows import SINGLE_FRAME, Window
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Call it with a raw RGB frame to get the steering. Several threads may."""
 
@@ -47,14 +47,6 @@ class Model:
     @property
     def pace_mph(self) -> float | None:
         return self.info.pace_mph if self.info else self.runtime.pace_mph
-
-    @pace_mph.setter
-    def pace_mph(self, value: float | None) -> None:  # SHIM
-        self.runtime.pace_mph = value
-
-    @property
-    def parts(self) -> dict[str, bytes]:  # SHIM
-        return self.runtime.parts
 
     @property
     def data_set(self) -> DataSet | None:

@@ -1,2 +1,0 @@
-# SHIM
-from ghostlap.pilot import CompiledModel, load_model  # noqa: F401
