@@ -31,10 +31,9 @@ def own_samples_per_s(survey: Survey, recipe_name: str) -> tuple[float, float]:
     """The whole loop, and the train step alone on a batch that is already in memory."""
     from ghostlap.networks.backend import keras
     from ghostlap.networks.parts import remade
-    from ghostlap.training.devices import OneDevice
+    from ghostlap.training.devices import OneDevice, policy_for
     from ghostlap.training.fit import loss_for, schedule_for
     from ghostlap.training.muon import Muon
-    from ghostlap.training.precision import policy_for
 
     design, rng = planning.design(recipe=recipe_name), np.random.default_rng(0)
     pipeline = planning.plan_pipeline(survey, planning.usual_split(survey.recording, design), design)

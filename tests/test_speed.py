@@ -24,7 +24,7 @@ from ghostlap.recordings.images import encode_frame
 from ghostlap.road import survey
 from ghostlap.server import transport
 from ghostlap.sim.wire import FRAGMENT_BYTES, SimulatorWire, fragment
-from ghostlap.training import precision
+from ghostlap.training import devices
 from ghostlap.training.devices import OneDevice
 from ghostlap.training.fit import loss_for
 from model import build_model
@@ -163,11 +163,11 @@ def test_the_quick_step_learns_what_keras_does():
 
 @pytest.mark.parametrize("has_instructions", [True, False])
 def test_bfloat16_is_used_only_where_it_was_measured_to_gain(has_instructions, monkeypatch):
-    monkeypatch.setattr(precision, "has_bfloat16_instructions", lambda: has_instructions)
+    monkeypatch.setattr(devices, "has_bfloat16_instructions", lambda: has_instructions)
     plain, recurrent = build_model((66, 200, 3)), keras.Sequential([keras.Input((4, 3)), layers.LSTM(2)])
-    assert precision.policy_for(None, plain, OneDevice()) == ("mixed_bfloat16" if has_instructions else "float32")
-    assert precision.policy_for(None, recurrent, OneDevice()) == "float32"
-    assert precision.policy_for("full", plain, OneDevice()) == "float32"
+    assert devices.policy_for(None, plain, OneDevice()) == ("mixed_bfloat16" if has_instructions else "float32")
+    assert devices.policy_for(None, recurrent, OneDevice()) == "float32"
+    assert devices.policy_for("full", plain, OneDevice()) == "float32"
 
 
 @pytest.fixture

@@ -84,10 +84,9 @@ class Preprocessing(Settings):
             raise GhostlapError(f"A picture's sides must be from 1 to {MAX_SIDE_PX} pixels. Choose another size.")
 
     @classmethod
-    def for_data(cls, data_set: DataSet, **changes: Any) -> Self:
-        names = ("crop_top_px", "crop_bottom_px", "frame_height_px", "frame_width_px")
-        usual: dict[str, Any] = dict(zip(names, (*data_set.crop_px, *data_set.frame_px), strict=True))
-        return cls(**usual | changes)
+    def for_data(cls, data_set: DataSet) -> Self:
+        height_px, width_px = data_set.frame_px
+        return cls(*data_set.crop_px, frame_height_px=height_px, frame_width_px=width_px)
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> Self:

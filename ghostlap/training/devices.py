@@ -1,11 +1,15 @@
-"""Where the steps run: on one processor or GPU, or on several through `tf.distribute`."""
+"""How a step of training runs: on one device or on several through `tf.distribute`, and with which numbers.
+
+The weights, and the saved model, always have 32 bits.
+"""
 
 import importlib
 import logging
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +19,12 @@ from ghostlap.errors import GhostlapError, first_line
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.quiet import native_logs_hidden
-from ghostlap.training.tensorflow_step import gradient_step
 
 Step = Callable[[list[Floats], Floats], float]
+FULL, MIXED, BFLOAT = "float32", "mixed_float16", "mixed_bfloat16"
+IN_WORDS = {FULL: "full precision", MIXED: "mixed precision", BFLOAT: "mixed precision (bfloat16)"}
+# Only networks of these layers were measured to gain.
+_GAINING_LAYERS = {"InputLayer", "Conv2D", "Dense", "Flatten", "Dropout", "Activation", "Identity", "Concatenate"}
 _log = logging.getLogger(__name__)
 
 
@@ -35,7 +42,7 @@ class OneDevice:
         if keras.backend.backend() == "tensorflow":
             # For `predict`. On a GPU, Keras would compile it anew for each size of batch.
             network.jit_compile = False
-            return _traced_once(gradient_step(network, optimiser, loss))
+            return _traced_once(_gradient_step(network, optimiser, loss))
         # JAX has no fast way but to compile.
         network.compile(optimiser, loss, jit_compile=keras.backend.backend() == "jax", auto_scale_loss=False)
 
@@ -68,6 +75,45 @@ class OneDevice:
                 "The workers differ in their data, their code, their options or their checkpoints. "
                 "Give all the same, and copy the chief's checkpoint to the others or delete it."
             )
+
+
+def _gradient_step(
+    network: keras.Model, optimiser: keras.Optimizer, loss: Callable[[Any, Any], Any], replicas: int = 1
+) -> Callable[[list[Any], Any], Any]:
+    """From a batch to its loss, as Keras's own step computes it, in less time.
+
+    The optimiser adds the replicas' gradients up, so each has its share of the loss.
+    """
+    import tensorflow as tf
+
+    @tf.custom_gradient
+    def elu(values: Any) -> Any:
+        result = tf.nn.elu(values)
+        return result, lambda slopes: tf.raw_ops.EluGrad(gradients=slopes, outputs=result)
+
+    def step(inputs: list[Any], labels: Any) -> Any:
+        # TensorFlow takes ELU's slope from its input, which keeps it from being fused with the convolution before it.
+        with tf.GradientTape() as tape, _replacing_activation(network, keras.activations.elu, elu):
+            answers = network(as_input(inputs), training=True)
+            penalties = sum(tf.reduce_sum(tf.cast(each, "float32")) for each in network.losses)
+            value = (loss(labels, answers) + penalties) / replicas
+            scaled = optimiser.scale_loss(value)
+        optimiser.apply(tape.gradient(scaled, network.trainable_weights), network.trainable_weights)
+        return value
+
+    return step
+
+
+@contextmanager
+def _replacing_activation(network: keras.Model, usual: Any, other: Any) -> Iterator[None]:
+    layers = [layer for layer in network.layers if vars(layer).get("activation") is usual]
+    for layer in layers:
+        layer.activation = other
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.activation = usual
 
 
 def _traced_once(step: Callable[[list[Any], Any], Any]) -> Step:
@@ -105,7 +151,7 @@ class Distributed(OneDevice):
 
     def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Callable[[Any, Any], Any]) -> Step:
         tf, strategy = self._tf, self._strategy
-        replica_step = gradient_step(network, optimiser, loss, self.replicas)
+        replica_step = _gradient_step(network, optimiser, loss, self.replicas)
         whole_step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, batch), axis=None))
 
         def step(inputs: list[Floats], labels: Floats) -> float:
@@ -176,3 +222,26 @@ def find_devices() -> OneDevice:
         raise GhostlapError(
             f"Cannot join the cluster in TF_CONFIG ({first_line(error)}). Correct it, or unset it."
         ) from error
+
+
+def policy_for(precision: str | None, network: keras.Model, devices: OneDevice) -> str:
+    """Keras's name for it. With no choice made, bfloat16 is used where it is quicker."""
+    if precision:
+        return MIXED if precision == "mixed" else FULL
+    layers = {type(layer).__name__ for layer in network.layers}
+    is_plain = keras.backend.backend() == "tensorflow" and devices.replicas == 1 and not gpu_count()
+    is_quicker = layers <= _GAINING_LAYERS and has_bfloat16_instructions() and _onednn_uses_every_instruction()
+    return BFLOAT if is_plain and is_quicker else FULL
+
+
+def _onednn_uses_every_instruction() -> bool:
+    """Only oneDNN has quick bfloat16 kernels. Switched off it is 7 times slower, and held to AVX2 it fails."""
+    limits = {os.environ.get(f"{prefix}_MAX_CPU_ISA", "").upper() for prefix in ("ONEDNN", "DNNL")}
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("1", "true") and limits <= {"", "ALL", "DEFAULT"}
+
+
+def has_bfloat16_instructions() -> bool:
+    """Without them it would be slower. Only Linux says, and it was measured only there."""
+    with suppress(OSError):
+        return b" avx512_bf16" in Path("/proc/cpuinfo").read_bytes()
+    return False

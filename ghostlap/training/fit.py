@@ -14,11 +14,10 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.parts import remade, split_at_frozen
 from ghostlap.networks.training_record import Epoch
 from ghostlap.training.checkpoint import Checkpoint
-from ghostlap.training.devices import OneDevice
+from ghostlap.training.devices import FULL, MIXED, OneDevice, policy_for
 from ghostlap.training.feature_cache import FeatureCache
 from ghostlap.training.muon import Muon
 from ghostlap.training.pipeline import Pipeline
-from ghostlap.training.precision import FULL, MIXED, policy_for
 from ghostlap.training.recipe import FirstTry
 from ghostlap.training.settings import TrainSettings
 

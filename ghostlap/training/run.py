@@ -61,9 +61,8 @@ def train_one_model(design: Design, survey: Survey, split: Split, output: Path, 
     # Keras takes seconds to import, so the quick refusals have come first.
     from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
     from ghostlap.networks.saving import save_model
-    from ghostlap.training.devices import find_devices
+    from ghostlap.training.devices import IN_WORDS, find_devices, policy_for
     from ghostlap.training.fit import fit
-    from ghostlap.training.precision import IN_WORDS, policy_for
 
     devices = find_devices()
     started_s = time.perf_counter()
