@@ -118,8 +118,8 @@ def first_examples(pipeline):
 @pytest.mark.parametrize(
     "option",
     [dict.fromkeys([name], 0) for name in NO_AUGMENTATION]
-    + [{"shift_px": 0}, {"shift_steering_per_px": 0}, {"outlier_limit": 0.1}, {"trim": 1}]
-    + [{"zero_drop": 0, "recipe": "viewpoints"}],
+    + [{"shift_px": 0}, {"shift_steering_per_px": 0}]
+    + [each | {"recipe": "viewpoints"} for each in ({"zero_drop": 0}, {"outlier_limit": 0.1}, {"trim": 1})],
     ids=str,
 )
 def test_an_option_of_augment_or_balance_keeps_the_recipe_and_acts_in_it(option, lake_survey):
@@ -128,10 +128,14 @@ def test_an_option_of_augment_or_balance_keeps_the_recipe_and_acts_in_it(option,
     assert first_examples(changed) != first_examples(usual)
 
 
+@pytest.mark.parametrize("option", [{"zero_drop": 0.5}, {"outlier_limit": 0.5}, {"trim": 2}], ids=str)
+def test_a_balancing_option_selects_the_classic_recipe(option, lake_survey):
+    assert pipeline_for(lake_survey, **option).settings.recipe == "classic"
+
+
 def test_an_option_that_would_not_act_is_refused_with_the_way_to_the_classic_recipe(lake_survey, settling):
-    for options in ({"zero_drop": 0.5}, {"flip_share": 0.4, "mirror": "off"}):
-        with pytest.raises(GhostlapError, match=r"would do .*nothing.*--recipe classic"):
-            pipeline_for(lake_survey, **options)
+    with pytest.raises(GhostlapError, match=r"would do nothing.*--recipe classic"):
+        pipeline_for(lake_survey, flip_share=0.4, mirror="off")
     for option in ("trim", "brightness"):
         with pytest.raises(GhostlapError, match=f"--{option} would do nothing for accel-mlp"):
             pipeline_for(settling, arch="accel-mlp", **{option: 0})

@@ -192,7 +192,7 @@ _FORMER_DEFAULTS = {
     "blur_share": 0.1,
 }
 # Any one of these selected the classic recipe, and now it takes --recipe to do that.
-_SELECTED_CLASSIC = {"zero_drop", "outlier_limit", "trim", "flip_share", "rotation_deg", "vertical_shift_px"}
+_SELECTED_CLASSIC = {"flip_share", "rotation_deg", "vertical_shift_px"}
 _SELECTED_CLASSIC |= {"shift_share", "shift_px", "shift_steering_per_px"}
 
 

@@ -276,11 +276,6 @@ def _refuse_idle_options(viewpoints: Recipe, given: Preset) -> None:
             f"--flip-share would do nothing, because the {VIEWPOINTS} recipe does not mirror these laps. "
             f"Add --recipe {CLASSIC}, or --mirror on."
         )
-    if "zero_drop" in given and "recipe" not in given:
-        raise GhostlapError(
-            f"--zero-drop would do almost nothing, because the {VIEWPOINTS} recipe's labels are hardly ever zero. "
-            f"Add --recipe {CLASSIC}. To pass it to balance.py all the same, add --recipe {VIEWPOINTS}."
-        )
 
 
 def _without_contradicted_steering(split: Split, survey: Survey) -> Split:

@@ -183,7 +183,8 @@ def wanted_recipe(given: Preset) -> str | None:
     wanted = {name for name, group in groups.items() if name == given.get("recipe") or names_in(group) & given.keys()}
     if len(wanted) > 1:
         raise GhostlapError(f"These options mix the {CLASSIC} and {VIEWPOINTS} recipes. Keep to one; see --help-all.")
-    return wanted.pop() if wanted else None
+    # Balancing is for the recorded steering, so it selects the classic recipe unless the other one is asked for.
+    return wanted.pop() if wanted else CLASSIC if names_in(BalanceSettings) & given.keys() else None
 
 
 def preset_for(architecture: Architecture, name: str, data_set: DataSet) -> Preset:
