@@ -27,7 +27,6 @@ from ghostlap.importing import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.projects import model_candidates, model_files, the_model_in, weights_digest
 from ghostlap.importing.reading import import_suffixes, read_stored
-from ghostlap.networks.litert import Parts
 from ghostlap.networks.model_file import ONNX_SUFFIX
 from ghostlap.pilot import BadOutput, Model, load_model, require_steering
 from ghostlap.pilot.history import History
@@ -71,10 +70,7 @@ class _SteeringOnly(Runtime):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.kind = runtime.kind
-
-    @property
-    def parts(self) -> Parts:
-        return self._runtime.parts
+        self.parts = runtime.parts
 
     def follow(self) -> Follower:
         predict = self._runtime.follow()

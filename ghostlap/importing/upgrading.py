@@ -7,17 +7,14 @@ import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.code_layers import CODE_LAYERS, MAX_CODE_LAYERS, Entry, replace_code
 from ghostlap.importing.contents import Contents
 from ghostlap.networks.guards import dicts_in, refuse_code
-from ghostlap.networks.lazy import h5py
+from ghostlap.networks.lazy import h5py, keras
 from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER, ModelFile, Shape
-
-if TYPE_CHECKING:
-    import keras
 
 # It also marks kernels that have been turned already.
 _UPGRADED_VERSION = "3.0.0"

@@ -6,16 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install
 from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.windows import SINGLE_FRAME, Window
-
-if TYPE_CHECKING:
-    import keras
 
 MODEL_SUFFIXES = (".h5", ".keras")
 ONNX_SUFFIX = ".onnx"

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ghostlap.cache import Cache, read_entry
 from ghostlap.errors import GhostlapError
@@ -17,14 +17,12 @@ from ghostlap.files import shipped_models_folder
 from ghostlap.importing import NO_OPTIONS, ImportOptions, open_model, require_raw_frame
 from ghostlap.importing.contents import read_file
 from ghostlap.networks.child import with_tensorflow
+from ghostlap.networks.lazy import keras
 from ghostlap.networks.litert import Parts
 from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile, blaming
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot.model import Model
 from ghostlap.pilot.runtimes import FunctionRuntime, LiteRtRuntime, OnnxRuntime, Runtime, SequenceRuntime
-
-if TYPE_CHECKING:
-    import keras
 
 _CACHE = Cache("compiled", most_entries=50)
 # Raise this when the same model file would compile to something else or be refused, and with any new release of

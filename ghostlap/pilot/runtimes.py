@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple, SupportsFloat
 
@@ -43,6 +43,8 @@ class Runtime(ABC):
 
     # For messages, as in "it is a function".
     kind = "a network"
+    # Empty unless LiteRT runs it.
+    parts: Mapping[str, bytes] = {}
     # These two count only for a model with no description. A data set of None suits any.
     data_set: DataSet | None = SIMULATOR
     pace_mph: float | None = None
@@ -50,11 +52,6 @@ class Runtime(ABC):
     @abstractmethod
     def follow(self) -> Follower:
         """Start a drive. A sequence model remembers the frames that this follower has been given."""
-
-    @property
-    def parts(self) -> Parts:
-        """Empty unless LiteRT runs it."""
-        return {}
 
     def new_history(self) -> History:
         raise NotImplementedError("only a sequence model has a history")
@@ -83,13 +80,9 @@ class _SingleFrameRuntime(Runtime):
 class LiteRtRuntime(_SingleFrameRuntime):
     def __init__(self, file: ModelFile, parts: Parts) -> None:
         super().__init__(file)
-        self._parts = parts
+        self.parts = parts
         self._preprocessing = file.info.preprocessing if file.info and NETWORK in parts else None
         self._network = LiteRtNetwork(parts[NETWORK if self._preprocessing else WHOLE])
-
-    @property
-    def parts(self) -> Parts:
-        return self._parts
 
     def _outputs(self, frame: Image) -> Floats:
         return self._network.run(self._preprocessing.prepare_unrounded(frame) if self._preprocessing else frame)
@@ -100,12 +93,8 @@ class SequenceRuntime(Runtime):
 
     def __init__(self, info: ModelInfo, parts: Parts) -> None:
         self._info = info
-        self._parts = parts
+        self.parts = parts
         self._networks = {name: LiteRtNetwork(compiled) for name, compiled in parts.items()}
-
-    @property
-    def parts(self) -> Parts:
-        return self._parts
 
     def follow(self) -> Follower:
         window = self._info.window
