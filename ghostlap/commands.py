@@ -5,7 +5,10 @@ import re
 import shlex
 import shutil
 import sys
+from dataclasses import fields
 from pathlib import Path
+
+from ghostlap.settings import Settings, option_name
 
 _SCRIPTS = {f"{name}.py" for name in ("train", "drive", "evaluate", "video", "model", "augment", "balance")}
 # `uv run` sets this, and puts the environment on the path for that one run only.
@@ -20,6 +23,16 @@ def command(name: str, *arguments: object) -> str:
 
 def python_command(script: Path, *arguments: object) -> str:
     return _joined(*_python(), script, *arguments)
+
+
+def changed_options(settings: Settings) -> list[str]:
+    """The words that give those settings. Defaults are left out."""
+    words = []
+    for spec in fields(settings):
+        if (value := getattr(settings, spec.name)) != spec.default:
+            text = f"{value:g}" if isinstance(value, float) else str(value)
+            words += [option_name(spec.name, spec.metadata.get("flag")), text]
+    return words
 
 
 def _joined(*words: object) -> str:

@@ -98,9 +98,10 @@ def test_the_live_simulator_names_a_missing_server_and_unreadable_numbers(monkey
 
 @pytest.mark.slow
 def test_the_demo_fails_when_the_car_leaves_the_road():
-    demo = run_script("drive", TINY_MODEL, "--demo", "--port", 0, "--laps", 0.05)
+    demo = run_script("drive", TINY_MODEL, "--demo", "--port", 0, "--laps", 0.05, "--speed", 25)
     assert demo.returncode == 1
     assert "left the road" in demo.stdout
+    assert demo.stdout.rstrip().endswith("--track lake --speed 25 --laps 0.05")
 
 
 @pytest.mark.slow

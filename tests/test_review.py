@@ -1,6 +1,7 @@
 """Reviewing a recording, below the page."""
 
 import base64
+import os
 import shutil
 import signal
 import sys
@@ -11,9 +12,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.pilot import load_model
-from ghostlap.recordings import images, load_recordings
+from ghostlap.recordings import load_recordings
 from ghostlap.recordings.cuts import Mark
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.recordings.images import encode_frame
@@ -118,6 +120,11 @@ def test_a_model_that_fails_is_named_on_the_page(faulty):
         assert "ZeroDivisionError" in get(server, "state")["problems"][0]
 
 
+def test_options_for_a_model_are_refused_without_one(faulty, capsys):
+    assert run_command("review", [str(faulty), "--preprocess", "x/255"]) == 1
+    assert "Add --model" in capsys.readouterr().err
+
+
 @needs_shared
 def test_other_data_sets_open_too():
     with reviewing(SHARED / "formats" / "donkey_tub") as server:
@@ -132,12 +139,13 @@ def test_100_000_rows_open_and_can_be_cut_before_any_image_is_read(tmp_path, mon
     (tmp_path / "driving_log.csv").write_text("".join(f"{name},,,0.01,1,0,20.5\n" for name in names))
     opened, released = [], threading.Event()
 
-    def slow_disk(path):
-        opened.append(path)
-        released.wait()
-        raise images.BadImage("is missing")
+    def slow_disk(path, standard=os.stat, **options):
+        if str(path).endswith(".jpg"):
+            opened.append(path)
+            released.wait()
+        return standard(path, **options)
 
-    monkeypatch.setattr(images, "_read_bytes", slow_disk)
+    monkeypatch.setattr(os, "stat", slow_disk)
     review = Review([tmp_path])
     assert opened == []
     with running(ReviewServer(review, PageAddress(), print)) as server:

@@ -72,6 +72,8 @@ class DemoOutcome(NamedTuple):
 class Demo:
     track: str
     has_shipped_model: bool
+    # The words of the other options that decide how the car drives.
+    options: tuple[str, ...] = ()
     # None unless the built-in simulator has ended by itself.
     outcome: DemoOutcome | None = None
 
@@ -142,9 +144,9 @@ def _after_the_demo(model: Model, demo: Demo, passed: bool) -> Iterator[Advice]:
         return
     if passed:
         other = LAKE.name if demo.track == JUNGLE.name else JUNGLE.name
-        yield Advice("Next, try another track:", (command("drive", *named, "--demo", "--track", other),))
+        yield Advice("Next, try another track:", (command("drive", *named, "--demo", "--track", other, *demo.options),))
     else:
-        evaluate = command("evaluate", *model.named_as, "--track", demo.track)
+        evaluate = command("evaluate", *model.named_as, "--track", demo.track, *demo.options)
         yield Advice("To find out what went wrong:", (evaluate,))
     if demo.has_shipped_model:
         laps = free_name(Path("my_laps"))

@@ -9,11 +9,11 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ghostlap.commands import child_command, child_environment
+from ghostlap.commands import changed_options, child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import shipped_models_folder
 from ghostlap.importing import ImportOptions
@@ -67,40 +67,45 @@ def serve(
     import_options = ImportOptions(recording, preprocess, lambdas or {})
     frames_folder = _optional_path(image_folder, "image_folder")
     corrections_folder = _optional_path(corrections, "corrections")
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
-    shown: Demo | None = None
-    if demo:
-        _require_loopback(address)
-        shipped = shipped_models_folder() / f"{load_track(track.track).theme.name}.h5"
-        if model is None:
-            model = path = shipped
-        shown = Demo(track.track, has_shipped_model=path == shipped)
-    elif model is None or any(options.get(name) for name in asdict(track)):
+    if not demo and (model is None or any(options.get(name) for name in asdict(track))):
         raise GhostlapError("Name a model for the real simulator, such as models/lake.h5, or add --demo.")
+    if demo and address.host not in (Address.host, "localhost", "0.0.0.0"):
+        raise GhostlapError("The built-in simulator connects to 127.0.0.1. Use --host 0.0.0.0 to watch from elsewhere.")
 
-    # Noted first, so that a file that changes while it is compiled is loaded again.
-    version = _version_of([path] if path else [])
-    pedals = None if throttle_model is None else load_model(throttle_model, report, require_acceleration)
-    steering = load_model(model, report, require_steering, import_options)
-
+    model = _shipped_model(track) if model is None else model
+    reloader = _Reloader(Path(model), import_options) if isinstance(model, str | os.PathLike) else None
     console = Console(report)
-    session = Session(steering, settings, console.say, frames_folder, corrections_folder, pedals, shown)
+    session = Session(
+        throttle_model=None if throttle_model is None else load_model(throttle_model, report, require_acceleration),
+        model=load_model(model, report, require_steering, import_options),
+        settings=settings,
+        report=console.say,
+        image_folder=frames_folder,
+        corrections_folder=corrections_folder,
+        demo=_demo_of(model, settings, track) if demo else None,
+    )
     with closing(session), closing(DriveServer(session, address)) as server, ExitStack() as background:
         if session.takes:
             session.takes[0].put_earlier_runs_aside()
-        if path:
-            background.enter_context(_reloading(path, import_options, _version_of(steering.sources) | version, session))
-        if shown:
-            simulator = background.enter_context(_built_in_simulator(server, shown, track))
+        if reloader:
+            background.enter_context(reloader.watching(session))
+        if session.demo:
+            background.enter_context(_built_in_simulator(server, session.demo, track))
         interrupted = run_until_stopped(server.run, server.stop, console)
-    if shown and interrupted:
-        shown.outcome = None
-
     console.flush()
+    return _conclude(session, interrupted, report)
+
+
+def _conclude(session: Session, interrupted: bool, report: Callable[[str], None]) -> DriveResult:
+    demo_passed = None
+    if demo := session.demo:
+        demo_passed = bool(demo.outcome and demo.outcome.passed)
+        if interrupted:
+            # Ctrl-C reaches the built-in simulator too, so its last words are no result.
+            demo.outcome = None
     ending = session.ending()
     for line in (stopped_line(session.monitor.totals), *ending.details()):
         report(line)
-    demo_passed = simulator.returncode == 0 if shown else None
     return DriveResult(session.monitor.totals.frames, ending.figures, interrupted, demo_passed)
 
 
@@ -110,9 +115,15 @@ def _optional_path(value: AnyPath | None, name: str) -> Path | None:
     return None if value is None else Path(value)
 
 
-def _require_loopback(address: Address) -> None:
-    if address.host not in (Address.host, "localhost", "0.0.0.0"):
-        raise GhostlapError("The built-in simulator connects to 127.0.0.1. Use --host 0.0.0.0 to watch from elsewhere.")
+def _shipped_model(track: TrackSettings) -> Path:
+    return shipped_models_folder() / f"{load_track(track.track).theme.name}.h5"
+
+
+def _demo_of(model: AnyModel, settings: PilotSettings, track: TrackSettings) -> Demo:
+    shipped = _shipped_model(track)
+    is_shipped = isinstance(model, str | os.PathLike) and Path(model) == shipped
+    options = (*changed_options(settings), *changed_options(replace(track, track=TrackSettings.track)))
+    return Demo(track.track, is_shipped, options)
 
 
 def _version_of(paths: Iterable[Path]) -> _Version:
@@ -124,39 +135,49 @@ def _version_of(paths: Iterable[Path]) -> _Version:
     return version
 
 
-@contextmanager
-def _reloading(path: Path, options: ImportOptions, loaded: _Version, session: Session) -> Iterator[None]:
-    """Load the file again when it changes, while the old model drives. `loaded` is the version that it came from."""
-    done = threading.Event()
+class _Reloader:
+    """Loads the model's file again when it changes, while the old model drives."""
 
-    def watch() -> None:
+    def __init__(self, path: Path, options: ImportOptions) -> None:
+        """Make it before the first loading, so that a change during that is seen."""
+        self._path = path
+        self._options = options
+        self._first_version = _version_of([path])
+        self._done = threading.Event()
+
+    @contextmanager
+    def watching(self, session: Session) -> Iterator[None]:
+        loaded = _version_of(session.model.sources) | self._first_version
+        threading.Thread(target=self._watch, args=(session, loaded), daemon=True).start()
+        try:
+            yield
+        finally:
+            self._done.set()
+
+    def _watch(self, session: Session, loaded: _Version) -> None:
         tried = seen = loaded
-        while not done.wait(_CHECK_MODEL_EVERY_S):
+        while not self._done.wait(_CHECK_MODEL_EVERY_S):
             before = seen
             seen = _version_of(loaded)
-            session.is_loading = seen != tried and seen[path] is not None
+            session.is_loading = seen != tried and seen[self._path] is not None
             # A file that is still changing is still being copied.
-            if not session.is_loading or seen != before:
-                continue
-            tried = seen
-            session.notify(f"{path.name} has changed. Loading it.")
-            try:
-                session.use(load_model(path, session.report, require_steering, options))
-                session.notify(f"The new {path.name} is driving.")
-            except (GhostlapError, OSError) as error:
-                session.is_loading = False
-                session.refusal = str(error)
-                session.notify(f"The old model drives on. {error}")
+            if session.is_loading and seen == before:
+                tried = seen
+                self._load(session)
 
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
+    def _load(self, session: Session) -> None:
+        session.notify(f"{self._path.name} has changed. Loading it.")
+        try:
+            session.use(load_model(self._path, session.report, require_steering, self._options))
+            session.notify(f"The new {self._path.name} is driving.")
+        except (GhostlapError, OSError) as error:
+            session.refusal = str(error)
+            session.is_loading = False
+            session.notify(f"The old model drives on. {error}")
 
 
 @contextmanager
-def _built_in_simulator(server: DriveServer, demo: Demo, where: TrackSettings) -> Iterator[subprocess.Popen[str]]:
+def _built_in_simulator(server: DriveServer, demo: Demo, where: TrackSettings) -> Iterator[None]:
     """A child process, which reaches the server through the socket like the real one, and stops it when done."""
     options = ("--port", server.port, "--track", where.track, "--laps", where.laps, "--light", where.light)
     child = subprocess.Popen(
@@ -179,7 +200,7 @@ def _built_in_simulator(server: DriveServer, demo: Demo, where: TrackSettings) -
     watcher = threading.Thread(target=relay, daemon=True)
     watcher.start()
     try:
-        yield child
+        yield
     finally:
         child.kill()
         watcher.join()
