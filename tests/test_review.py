@@ -139,13 +139,12 @@ def test_100_000_rows_open_and_can_be_cut_before_any_image_is_read(tmp_path, mon
     (tmp_path / "driving_log.csv").write_text("".join(f"{name},,,0.01,1,0,20.5\n" for name in names))
     opened, released = [], threading.Event()
 
-    def slow_disk(path, standard=os.stat, **options):
-        if str(path).endswith(".jpg"):
-            opened.append(path)
-            released.wait()
-        return standard(path, **options)
+    def slow_disk(path):
+        opened.append(path)
+        released.wait()
+        raise FileNotFoundError
 
-    monkeypatch.setattr(os, "stat", slow_disk)
+    monkeypatch.setattr("ghostlap.recordings.images.os", SimpleNamespace(**vars(os) | {"stat": slow_disk}))
     review = Review([tmp_path])
     assert opened == []
     with running(ReviewServer(review, PageAddress(), print)) as server:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -162,18 +162,25 @@ def _after_the_demo(model: Model, demo: Demo, passed: bool) -> Iterator[Advice]:
 
 
 def advise_retraining(model: Model, corrections: Path, demo: Demo | None) -> Advice:
+    # A drive with no takeover starts without training's modules.
+    from ghostlap.reports.training_commands import OwnRun
+
+    in_words = f"To learn from your takeovers, train on {corrections} together with your laps"
     file = model.trainable_file
     if not (file and file.is_file()):
-        return Advice(f"To learn from your takeovers, train on {corrections} together with your laps.")
+        return Advice(f"{in_words}.")
     laps = [path for path in _laps_of(model, file) if path.resolve() != corrections.resolve()]
-    commands = []
+    recording = []
     if demo and demo.has_shipped_model:
         laps = [free_name(Path("demo-laps"))]
-        commands.append(command("record", *laps, "--track", demo.track))
-    output = free_name(Path(f"{file.stem}-corrected.h5"))
-    commands.append(command("train", *(laps or [Path("YOUR_LAPS")]), corrections, "--from", file, "-o", output))
+        recording = [command("record", *laps, "--track", demo.track)]
+    # --from brings the network and the settings with it.
+    run = replace(OwnRun.of(model).further(), options={"--from": file})
+    training = run.command([*(laps or [Path("YOUR_LAPS")]), corrections], free_name(Path(f"{file.stem}-corrected.h5")))
+    if training is None:
+        return Advice(f"{in_words}. Start from {file}, and use your own {' and '.join(run.record.edited)} again.")
     instead = "" if laps else ", put the folder of your laps in place of YOUR_LAPS"
-    return Advice(f"To learn from your takeovers{instead}:", tuple(commands))
+    return Advice(f"To learn from your takeovers{instead}:", (*recording, training))
 
 
 def _laps_of(model: Model, file: Path) -> list[Path]:
