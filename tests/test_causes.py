@@ -128,8 +128,9 @@ def test_the_cure_is_never_what_the_model_has_already_had(good, bends, lake_lap,
 
 @pytest.mark.slow
 def test_a_model_of_another_road_is_told_so_and_a_straight_is_not_called_a_bend(good, lake_survey):
+    # The lake is truly straight from 440 m. Just before that it has a slight kink.
     [finding] = evaluate(
-        spoilt(good, lambda _, steering: 0.1 - steering), part_of(lake_survey, 420, 520)
+        spoilt(good, lambda _, steering: 0.1 - steering), part_of(lake_survey, 440, 540)
     ).verdict.findings
     assert finding.fault == "unlearned-road" and "failure 1, a straight" in finding.cause
 

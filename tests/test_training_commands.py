@@ -61,7 +61,7 @@ def test_after_training_with_arch_the_command_keeps_the_network_and_the_options(
 
     Path("mine.py").unlink()
     verdict = evaluate("mine.h5", "laps").verdict
-    assert verdict.next_command is None and "change your own" in verdict.findings[0].next_step
+    assert verdict.next_command is None and "run it yourself" in verdict.findings[0].next_step
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_options_that_no_run_could_have_had_are_not_printed(options):
 
 def test_a_network_that_was_given_as_a_function_is_never_replaced_by_the_default():
     finding = advice(code={"build_model": Code(None, is_edited=True)}, **FIRST_TRY)
-    assert finding.command is None and "change your own" in finding.next_step
+    assert finding.command is None and "run it yourself, with --epochs 6" in finding.next_step
 
 
 def test_an_edited_model_py_is_trained_by_the_script_beside_it():

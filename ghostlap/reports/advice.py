@@ -152,7 +152,10 @@ def _training_again(fault: Fault, run: OwnRun, assessment: Assessment, recording
         if not has_all:
             step += " It learned from other laps too, so add them to the command."
         line = changed.command(laps, None if has_all else free_name(USUAL_MODEL))
-        return _Cure(step if line else f"{step} No command here repeats its run, so change your own.", line)
+        if line is None:
+            options = " ".join(f"{name} {value}" for name, value in changed.options.items()) or "no options"
+            step += f" No command here can repeat its run, so run it yourself, with {options}."
+        return _Cure(step, line)
     step = "These laps are not enough. Cut any bad driving from them, record another lap, and train on both."
     [worst] = _named_as([recording.logs[_worst_source(assessment.drive)]])
     return _Cure(step, command("review", worst, *(["--model", run.file] if run.file else [])))

@@ -34,8 +34,9 @@ class OwnRun:
     file: Path | None = None
     # False for a shipped model, and for a file that does not say what its options were. They get the defaults.
     is_known: bool = False
-    # None where no command can repeat it, as when it was given a function.
-    options: Mapping[str, object] | None = field(default_factory=dict)
+    options: Mapping[str, object] = field(default_factory=dict)
+    # False where no command can repeat it, as when it was given a function.
+    has_a_command: bool = True
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -44,7 +45,9 @@ class OwnRun:
         file = named if named and named.suffix in MODEL_SUFFIXES else None
         if record.options is None or (named and named.resolve().parent == shipped_models_folder().resolve()):
             return cls(record, file)
-        return cls(record, file, is_known=True, options=repeating_options(record))
+        if (options := repeating_options(record)) is None:
+            return cls(record, file, is_known=True, options=as_options(record.options), has_a_command=False)
+        return cls(record, file, is_known=True, options=options)
 
     @property
     def was_cut_short(self) -> bool:
@@ -60,8 +63,6 @@ class OwnRun:
         return [name for name in as_options(self.record.options or {}) if name in names]
 
     def changed(self, without: Sequence[str] = (), adding: Mapping[str, object] | None = None) -> Self:
-        if self.options is None:
-            return self
         kept = {name: value for name, value in self.options.items() if name not in without}
         return replace(self, options=kept | dict(adding or {}))
 
@@ -71,9 +72,8 @@ class OwnRun:
     def in_full(self, can_be_replayed: bool) -> Self:
         """Stating the epochs leaves out the first try. The classic recipe has none, and a length of its own."""
         full = self.changed(without=self._shortening_options())
-        options = full.options or {}
-        stays_classic = self.record.recipe == CLASSIC and options.keys() & set(_OTHER_RECIPE)
-        if "--epochs" in options or stays_classic or not can_be_replayed:
+        stays_classic = self.record.recipe == CLASSIC and full.options.keys() & set(_OTHER_RECIPE)
+        if "--epochs" in full.options or stays_classic or not can_be_replayed:
             return full
         return full.changed(adding={"--epochs": FULL_EPOCHS})
 
@@ -81,11 +81,12 @@ class OwnRun:
         """From its own weights, which bring the network and the settings with them."""
         code = {name: each for name, each in self.record.code.items() if name != "build_model"}
         options = {"--from": self.file, "--held-out": 0.02, "--epochs": 4}
-        return replace(self, record=replace(self.record, code=code), options=options)
+        return replace(self, record=replace(self.record, code=code), options=options, has_a_command=True)
 
     def command(self, laps: Sequence[Path], output: Path | None = None) -> str | None:
         """Only the user's own run writes to the model's file. None if that run needs something that is not here."""
-        if self.options is None or not all(each.exists() for each in self.options.values() if isinstance(each, Path)):
+        files = [value for value in self.options.values() if isinstance(value, Path)]
+        if not (self.has_a_command and all(map(Path.exists, files))):
             return None
         if output is None:
             output = self.file if self.file and self.is_known else free_name(USUAL_MODEL)
