@@ -14,10 +14,9 @@ import numpy as np
 import pytest
 
 from ghostlap.errors import GhostlapError
-from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.importing import ImportOptions, open_model
 from ghostlap.importing.importer import USUAL_SHAPES
-from ghostlap.importing.reading import read_stored
+from ghostlap.importing.reading import checked_file, read_stored
 from ghostlap.importing.their_networks import open_networks
 from ghostlap.importing.upgrading import upgrade_layer
 from ghostlap.networks.backend import keras
@@ -113,7 +112,7 @@ def test_a_lambda_that_would_act_is_named_and_never_run(tmp_path):
         open_model(path)
     with pytest.raises(GhostlapError, match="no layer 'other'"):
         open_model(path, ImportOptions(lambdas={"other": "none"}))
-    load_keras(read_stored(path).checked({"prepare": "crop 60:-25, grey"}, FRAME_SHAPE))
+    load_keras(checked_file(read_stored(path), {"prepare": "crop 60:-25, grey"}))
     assert not witness.exists()
 
 

@@ -33,7 +33,7 @@ from ghostlap.grading.gradebook import as_text, ranked, save_gradebook
 from ghostlap.grading.limits import Ending
 from ghostlap.grading.results import RESULT_NAME, Result, TrackResult, load_result, save_result
 from ghostlap.grading.roster import Submission, read_roster
-from ghostlap.grading.settings import Exam
+from ghostlap.grading.settings import Exam, Grading, ResourceLimits
 from ghostlap.importing.projects import weights_digest
 from ghostlap.networks.model_file import INFO_ATTRIBUTE
 from ghostlap.pilot import load_model
@@ -125,9 +125,9 @@ def school(tmp_path, monkeypatch):
             if text == "stop":
                 raise KeyboardInterrupt
             if text.isdigit():
-                drive = replace(drove(int(text)), film="lake.mp4" if job.with_films else None)
+                drive = replace(drove(int(text)), film="lake.mp4" if job.grading.with_films else None)
                 write_files(job.output, dict.fromkeys(filter(None, (drive.report, drive.film)), text.encode()))
-                source = "searched" if job.name == "bo" else "own file"
+                source = "searched" if job.submission.name == "bo" else "own file"
                 save_result(Result([drive], preprocessing_from=source), job.output)
             yield key, Ending(0 if text.isdigit() else -11, text if text in ("time", "memory", "idle") else None)
 
@@ -136,7 +136,7 @@ def school(tmp_path, monkeypatch):
         write_files(school.folder, {f"{name}.h5": text.encode() for name, text in files.items()})
         school.jobs.clear()
         assert run_command("grade", [*map(str, options), str(school.folder), "-o", str(school.output)]) == exit_code
-        return [job.name for job in school.jobs]
+        return [job.submission.name for job in school.jobs]
 
     monkeypatch.setattr(run, "run_limited", run_limited)
     monkeypatch.setattr("ghostlap.grading.gradebook.weights_digest", str)
@@ -206,7 +206,7 @@ def test_each_failure_has_its_reason_and_the_rest_go_on(school):
 
 def test_tracks_can_be_listed_or_repeated_before_the_folder(school):
     school.grade("--track", "jungle", "--track", "lake", "random:1", "lake")
-    assert school.jobs[0].exam.tracks == ("jungle", "lake", "random:1")
+    assert school.jobs[0].grading.exam.tracks == ("jungle", "lake", "random:1")
 
 
 def test_results_among_the_submissions_are_no_student(school):
@@ -259,9 +259,10 @@ def test_in_a_browser_names_are_text_and_links_lead_to_the_reports(browser, tmp_
 
 def job_for(folder, files, **changes):
     [submission] = read_roster(write_files(folder / "class", files)).submissions
-    copy, output = folder / "copy", folder / "output"
-    copy.mkdir(), output.mkdir()
-    return worker.Job("ada", look_through(submission), Exam(), None, True, 1200, copy, output)._replace(**changes)
+    grading = replace(Grading(folder / "grades", Exam(), ResourceLimits()), **changes)
+    job = worker.Job(submission, look_through(submission), grading, folder)
+    job.copy.mkdir(), job.output.mkdir()
+    return job
 
 
 @pytest.mark.parametrize(
@@ -362,7 +363,7 @@ def test_a_statement_may_have_several_lines_and_comments(tmp_path):
 def test_a_model_that_could_not_finish_in_time_is_refused_at_once(with_films, tmp_path, monkeypatch):
     """A film takes every frame once more."""
     monkeypatch.setattr(worker, "time", SimpleNamespace(process_time=count(step=0.5).__next__))
-    changes = BRIEF | {"with_films": with_films, "processor_s": 12}
+    changes = BRIEF | {"with_films": with_films, "resources": ResourceLimits(minutes=0.2)}
     result = worker.grade_submission(job_for(tmp_path, {"ada.h5": LAKE_MODEL.read_bytes()}, **changes))
     assert bool(re.search(r"takes 0\.5 s for one frame.* 0\.2 minutes", result.problem)) == with_films
     assert bool(result.drives) != with_films

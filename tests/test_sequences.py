@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import cv2
@@ -113,15 +114,16 @@ def test_live_windows_span_the_same_time_at_any_rate_and_each_frame_is_encoded_o
     def run(part, given):
         if part == "head":
             return given[:, 0]
-        encoded.append(part)
-        return given[:1]
+        features = given[:1]
+        encoded.append(weakref.ref(features))
+        return features
 
     history = History(run, Window(("state",), 3, ("acceleration",)), Preprocessing(height_px=2, width_px=2))
     times_s = np.arange(rate_hz) / rate_hz
     windows = [history.step(frame, time_s, np.full(11, time_s)) for time_s in times_s]
     assert list(windows[0]) == [0, 0, 0]
     assert windows[-1] - times_s[-1] == pytest.approx([-0.2, -0.1, 0], abs=0.002)
-    assert len(encoded) == rate_hz and len(history._past) < 140
+    assert len(encoded) == rate_hz and 0 < sum(features() is not None for features in encoded) < 140
     assert list(history.step(frame, 9.0, np.full(11, 9))) == [9, 9, 9]
 
 

@@ -203,7 +203,7 @@ def nested(depth):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_zip_is_skipped_whole_and_a_model_beside_it_is_kept(copied, tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr(contents, "_ZIP_ALLOWANCE_BYTES", 1_000_000)
+    monkeypatch.setattr(contents, "ZIP_SLACK_BYTES", 1_000_000)
     found, skipped = copied({"a/laps.zip": data, "a/model.h5": b"m"})
     assert found == {"a/model.h5": b"m"}
     assert cause in skipped

@@ -7,8 +7,8 @@ from ghostlap.cli.reading import read_recordings
 from ghostlap.errors import GhostlapError
 from ghostlap.grading.contents import STATEMENT_NAME
 from ghostlap.grading.gradebook import PAGE_NAME, TABLE_NAME, Row
-from ghostlap.grading.run import Grading, grade_class
-from ghostlap.grading.settings import Exam, ResourceLimits
+from ghostlap.grading.run import grade_class
+from ghostlap.grading.settings import Exam, Grading, ResourceLimits
 from ghostlap.sim.track import TRACK_NAMES, expand_track_names, is_track_name
 
 

@@ -9,10 +9,9 @@ from ghostlap.cli.train_options import own_file
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
-from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.importing import open_model, require_raw_frame
 from ghostlap.importing.importer import import_model
-from ghostlap.importing.reading import import_suffixes, read_stored
+from ghostlap.importing.reading import checked_file, import_suffixes, read_stored
 from ghostlap.networks import adopting
 from ghostlap.networks.architecture import Architecture, Plan
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
@@ -90,7 +89,7 @@ def _summarise(name: str, lambdas: Mapping[str, str]) -> None:
         print(f"{Path(name).name}, untrained")
         network.summary()
         return
-    file = read_stored(Path(name)).checked(lambdas, FRAME_SHAPE)
+    file = checked_file(read_stored(Path(name)), lambdas)
     if file.is_onnx:
         print(f"{name} is an ONNX model with {count_weights(file.content):,} weights.")
     else:
@@ -101,7 +100,7 @@ def _summarise(name: str, lambdas: Mapping[str, str]) -> None:
 
 
 def _import(source: Path, arguments: argparse.Namespace) -> None:
-    output = arguments.output or Path(f"{source.stem}.imported{import_suffixes(read_stored(source).contents)[0]}")
+    output = arguments.output or Path(f"{source.stem}.imported{import_suffixes(read_stored(source))[0]}")
     info = import_model(
         source,
         output,

@@ -31,7 +31,7 @@ MAX_STATEMENT_BYTES = 20_000
 MAX_ZIP_DEPTH = 3
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # For untrained weights, which shrink in a zip as learned ones do not.
-_ZIP_ALLOWANCE_BYTES = 100_000_000
+ZIP_SLACK_BYTES = 100_000_000
 # Notepad adds a second ending, TextEdit its own, and a browser or a platform a number.
 _STATEMENT = re.compile(r"preprocess(ing)?([-_ ]?\(?\d+\)?)?(\.txt|\.rtf)*", re.IGNORECASE)
 _MODEL_PART = re.compile(
@@ -142,7 +142,8 @@ class _Copier:
     """All the zips of one submission share the limits."""
 
     def __init__(self, skipped: list[str]) -> None:
-        self.skipped, self._allowance = list(skipped), ZipLimits(MAX_FILES, MAX_BYTES, _ZIP_ALLOWANCE_BYTES)
+        self.skipped = list(skipped)
+        self._limits = ZipLimits(MAX_FILES, MAX_BYTES, ZIP_SLACK_BYTES)
 
     def unpack(self, source: Path, folder: Path, depth: int) -> None:
         """A zip that cannot be used is only skipped. It may be the student's recording, beside a sound model."""
@@ -164,7 +165,7 @@ class _Copier:
         archive = Zip(
             source,
             lambda inner: _matters(inner) and not any(map(_is_clutter, inner.parts)),
-            self._allowance,
+            self._limits,
             lambda inner: math.inf if _is_zip(inner) else MAX_MODEL_BYTES,
         )
         self.skipped += [_is_a_link(folder / inner) for inner in archive.links]

@@ -8,9 +8,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import filelock
 from tqdm import tqdm
@@ -19,12 +18,12 @@ from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
 from ghostlap.files import PREVIOUS_FOLDER, check_output
 from ghostlap.grading import worker
-from ghostlap.grading.contents import DISK_IS_FULL, Contents, look_through
+from ghostlap.grading.contents import DISK_IS_FULL, look_through
 from ghostlap.grading.gradebook import PAGE_NAME, STUDENTS_FOLDER, TABLE_NAME, Row, in_one_line, ranked, save_gradebook
-from ghostlap.grading.limits import Ending, Launch, ProcessLimits, run_limited
+from ghostlap.grading.limits import Ending, Launch, run_limited
 from ghostlap.grading.results import RESULT_NAME, Circumstances, Result, load_result, save_result
 from ghostlap.grading.roster import Submission, printable, read_roster
-from ghostlap.grading.settings import Exam, ResourceLimits
+from ghostlap.grading.settings import Grading
 from ghostlap.networks.probes import RoadTest
 from ghostlap.parallel import progress
 from ghostlap.recordings import Recording
@@ -42,29 +41,6 @@ _THREAD_VARIABLES = (
 )
 
 
-@dataclass(frozen=True)
-class Grading:
-    output: Path
-    exam: Exam
-    resources: ResourceLimits
-    # For the search, where a student has not stated the preprocessing.
-    recording: Recording | None = None
-    with_films: bool = True
-
-    @property
-    def limits(self) -> ProcessLimits:
-        return ProcessLimits(self.resources.processor_s(self.exam), self.resources.memory_gb * 1e9)
-
-    def folder_of(self, submission: Submission) -> Path:
-        return self.output / STUDENTS_FOLDER / submission.folder_name
-
-
-class _Waiting(NamedTuple):
-    submission: Submission
-    contents: Contents
-    circumstances: Circumstances
-
-
 def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = lambda _: None) -> list[Row]:
     """Returns the rows of the gradebook, best first."""
     roster = read_roster(folder, lambda entry: _holds_results(entry, grading.output))
@@ -77,23 +53,24 @@ def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = 
     with _claiming(grading.output) as scratch:
         results: dict[str, Result] = {}
         shared = _shared_circumstances(grading)
-        waiting = []
+        jobs = []
         for submission in progress(roster.submissions, "Looking through", "submissions"):
+            theirs = _folder_of(submission, grading)
             try:
                 contents = look_through(submission)
             except (GhostlapError, OSError) as error:
                 results[submission.name] = Result(problem=_in_words(error))
-                _retire(grading.folder_of(submission), grading.output)
+                _retire(theirs, grading.output)
                 report(f"{submission.name}: {results[submission.name].problem}")
                 continue
             circumstances = shared | {"submission": contents.sha256}
-            if earlier := _still_valid(grading.folder_of(submission), circumstances, grading.with_films):
+            if earlier := _still_valid(theirs, circumstances, grading.with_films):
                 results[submission.name] = earlier
             else:
-                waiting.append(_Waiting(submission, contents, circumstances))
+                jobs.append(worker.Job(submission, contents, grading, Path(tempfile.mkdtemp(dir=scratch))))
         if kept := sum(bool(result.depends_on) for result in results.values()):
             report(f"{kept} of them have not changed since they were graded, and keep their results.")
-        with closing(_grade_each(waiting, grading, scratch)) as graded:
+        with closing(_grade_each(jobs, grading, shared)) as graded:
             for name, result in graded:
                 results[name] = result
                 with tqdm.external_write_mode():
@@ -101,6 +78,10 @@ def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = 
         rows = ranked([(submission, results[submission.name]) for submission in roster.submissions])
         save_gradebook(rows, roster.left_out, grading.exam, printable(folder.resolve().name), grading.output)
     return rows
+
+
+def _folder_of(submission: Submission, grading: Grading) -> Path:
+    return grading.output / STUDENTS_FOLDER / submission.folder_name
 
 
 def _holds_results(entry: Path, output: Path) -> bool:
@@ -178,43 +159,29 @@ def _still_valid(folder: Path, circumstances: Circumstances, with_films: bool) -
     return result if is_whole and all(circumstances.get(k) == v for k, v in result.depends_on.items()) else None
 
 
-def _grade_each(waiting: list[_Waiting], grading: Grading, scratch: Path) -> Generator[tuple[str, Result]]:
-    jobs = ((each, _job(each, grading, scratch)) for each in waiting)
-    launches = (((each, job), _launch(job)) for each, job in jobs)
+def _grade_each(jobs: list[worker.Job], grading: Grading, shared: Circumstances) -> Generator[tuple[str, Result]]:
+    launches = ((job, _launch(job)) for job in jobs)
     with (
-        tqdm(desc="Grading", total=len(waiting), unit=" submissions", leave=False, disable=None) as bar,
+        tqdm(desc="Grading", total=len(jobs), unit=" submissions", leave=False, disable=None) as bar,
         closing(run_limited(launches, grading.limits, grading.resources.at_once, bar.refresh)) as endings,
     ):
-        for ((submission, _, circumstances), job), ending in endings:
-            result = _result_of(job, ending, grading)
+        for job, ending in endings:
+            result = _result_of(job, ending)
+            circumstances = shared | {"submission": job.contents.sha256}
             result = replace(result, depends_on={key: circumstances[key] for key in _deciding(result, ending)})
-            folder = grading.folder_of(submission)
+            folder = _folder_of(job.submission, grading)
             _retire(folder, grading.output)
             if result.depends_on:
                 _keep(result, job.output, folder)
-            shutil.rmtree(job.output.parent, ignore_errors=True)
+            shutil.rmtree(job.scratch, ignore_errors=True)
             bar.update()
-            yield submission.name, result
-
-
-def _job(waiting: _Waiting, grading: Grading, scratch: Path) -> worker.Job:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    for name in ("copy", "output"):
-        (folder / name).mkdir()
-    return worker.Job(
-        waiting.submission.name,
-        waiting.contents,
-        grading.exam,
-        grading.recording,
-        grading.with_films,
-        grading.limits.processor_s,
-        folder / "copy",
-        folder / "output",
-    )
+            yield job.submission.name, result
 
 
 def _launch(job: worker.Job) -> Launch:
-    folder = job.output.parent
+    folder = job.scratch
+    job.copy.mkdir()
+    job.output.mkdir()
     (folder / "job").write_bytes(pickle.dumps(job))
     environment = child_environment(
         KERAS_BACKEND="tensorflow",
@@ -226,7 +193,8 @@ def _launch(job: worker.Job) -> Launch:
     return Launch(child_command(worker.__name__, folder / "job", os.getpid(), sys.argv[0]), environment, folder / "log")
 
 
-def _result_of(job: worker.Job, ending: Ending, grading: Grading) -> Result:
+def _result_of(job: worker.Job, ending: Ending) -> Result:
+    grading = job.grading
     if ending.exit_code == worker.EXIT_DISK_FULL:
         raise _disk_is_full(grading.output)
     if not ending.excess and (result := load_result(job.output)):
@@ -241,7 +209,7 @@ def _result_of(job: worker.Job, ending: Ending, grading: Grading) -> Result:
     }
     if ending.excess:
         return Result(problem=problems[ending.excess])
-    said = (job.output.parent / "log").read_bytes()[-200:].decode(errors="replace").strip().rpartition("\n")[2]
+    said = (job.scratch / "log").read_bytes()[-200:].decode(errors="replace").strip().rpartition("\n")[2]
     return Result(
         problem=f"The process that graded it crashed with exit code {ending.exit_code}{f' ({said})' if said else ''}. "
         "The model file may be damaged, or this computer may have run out of memory."

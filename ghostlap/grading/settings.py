@@ -2,11 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions
+from ghostlap.grading.limits import ProcessLimits
+from ghostlap.recordings import Recording
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.scene import DEFAULT_LIGHT, LIGHTS
 from ghostlap.sim.track import TRACK_NAMES, is_track_name
@@ -46,10 +49,22 @@ class ResourceLimits(Settings):
     memory_gb: float = setting(4.0, "gigabytes of memory for one submission", (0.01, 1000), flag="--memory-limit")
     jobs: int | None = setting(None, "submissions at once (default: one for each core, if memory allows)", (1, 64))
 
-    def processor_s(self, exam: Exam) -> float:
-        return 60 * self.minutes * max(1, exam.laps * len(exam.tracks))
-
     @property
     def at_once(self) -> int:
         fit_in_memory = int(psutil.virtual_memory().total // _MEMORY_PER_JOB_BYTES)
         return self.jobs or max(1, min(os.cpu_count() or 1, fit_in_memory, _MOST_USUAL_JOBS))
+
+
+@dataclass(frozen=True)
+class Grading:
+    output: Path
+    exam: Exam
+    resources: ResourceLimits
+    # For the search, where a student has not stated the preprocessing.
+    recording: Recording | None = None
+    with_films: bool = True
+
+    @property
+    def limits(self) -> ProcessLimits:
+        laps = max(1, self.exam.laps * len(self.exam.tracks))
+        return ProcessLimits(60 * self.resources.minutes * laps, self.resources.memory_gb * 1e9)

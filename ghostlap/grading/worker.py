@@ -22,16 +22,14 @@ from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.grading.contents import DISK_IS_FULL, STATEMENT_NAME, Contents, copy_out, stated_steps
 from ghostlap.grading.limits import end_with
 from ghostlap.grading.results import Result, TrackResult, save_result
-from ghostlap.grading.settings import Exam
+from ghostlap.grading.roster import Submission
+from ghostlap.grading.settings import Grading
 from ghostlap.importing import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.projects import model_candidates, model_files, the_model_in, weights_digest
 from ghostlap.importing.reading import import_suffixes, read_stored
 from ghostlap.networks.model_file import ONNX_SUFFIX
 from ghostlap.pilot import BadOutput, Model, load_model, require_steering
-from ghostlap.pilot.history import History
-from ghostlap.pilot.runtimes import Follower, Prediction, Runtime
-from ghostlap.recordings import Recording
 from ghostlap.sim.track import TrackSettings, load_track
 from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
 
@@ -46,15 +44,21 @@ _MOST_NOTES = 5
 
 
 class Job(NamedTuple):
-    name: str
+    submission: Submission
     contents: Contents
-    exam: Exam
-    recording: Recording | None
-    with_films: bool
-    processor_s: float
-    # Empty folders: for the copy of the submission, and for the results.
-    copy: Path
-    output: Path
+    grading: Grading
+    # A folder of its own, which is removed afterwards.
+    scratch: Path
+
+    @property
+    def copy(self) -> Path:
+        """For the copy of the submission."""
+        return self.scratch / "copy"
+
+    @property
+    def output(self) -> Path:
+        """For the results."""
+        return self.scratch / "output"
 
 
 class _Origin(NamedTuple):
@@ -62,22 +66,6 @@ class _Origin(NamedTuple):
 
     decided_by: str
     in_words: str
-
-
-class _SteeringOnly(Runtime):
-    """The exam takes a model's steering and nothing else. One that claimed a bend everywhere would crawl round."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.kind = runtime.kind
-        self.parts = runtime.parts
-
-    def follow(self) -> Follower:
-        predict = self._runtime.follow()
-        return lambda frame, time_s: Prediction(predict(frame, time_s).steering)
-
-    def new_history(self) -> History:
-        return self._runtime.new_history()
 
 
 def grade_submission(job: Job) -> Result:
@@ -102,9 +90,10 @@ def grade_submission(job: Job) -> Result:
                 preprocessing_from=origin.decided_by,
                 preprocessing=origin.in_words,
             )
-            model = replace(model, name=job.name, runtime=_SteeringOnly(model.runtime), named_as=(Path(path.name),))
-            _refuse_if_too_slow(model, job)
-            result = replace(result, drives=[_drive(model, track, job) for track in job.exam.tracks])
+            # A model that claimed a bend everywhere would crawl round, so only its steering counts.
+            model = replace(model, name=job.submission.name, steering_only=True, named_as=(Path(path.name),))
+            _refuse_if_too_slow(model, job.grading)
+            result = replace(result, drives=[_drive(model, track, job) for track in job.grading.exam.tracks])
     except Exception as error:  # Whatever else goes wrong belongs in this student's row.
         if _is_from_a_full_disk(error):
             raise
@@ -140,11 +129,11 @@ def _drivable(source: Path, steps: str | None, job: Job, note: Callable[[str], N
 
     `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
     """
-    contents = read_stored(source).contents
-    if contents.info or (contents.suffix == ONNX_SUFFIX and open_model(source).info):
+    stored = read_stored(source)
+    if stored.info or (stored.suffix == ONNX_SUFFIX and open_model(source).info):
         return source, _Origin("own file", "the model file holds its preprocessing")
     lines = [text for line in (steps or "").splitlines() if (text := line.partition("#")[0].strip(" \t,"))]
-    output = job.output / f"imported{import_suffixes(contents)[0]}"
+    output = job.output / f"imported{import_suffixes(stored)[0]}"
 
     def note_all_but_the_table(line: str) -> None:
         if not line.startswith(" "):
@@ -153,14 +142,14 @@ def _drivable(source: Path, steps: str | None, job: Job, note: Callable[[str], N
     info = import_model(
         source,
         output,
-        recording=job.recording,
+        recording=job.grading.recording,
         preprocess=", ".join(line for line in lines if not _LAYER_LINE.fullmatch(line)),
         lambdas={found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))},
         report=note_all_but_the_table,
     )
     origin = info.imported_from
     assert origin
-    if job.recording and origin.decided_by == "raw frame":
+    if job.grading.recording and origin.decided_by == "raw frame":
         unclear = f"searched, with no clear winner, so it keeps the raw frame: {origin.preprocess}"
         return output, _Origin("searched", unclear)
     return output, _Origin(origin.decided_by, _IN_WORDS[origin.decided_by].format(origin.preprocess))
@@ -180,7 +169,7 @@ def _passed_over(chosen: Path, job: Job) -> list[str]:
     return [f"Passed over for {chosen}: {', '.join(map(str, others[:_MOST_NOTES]))}{more}."] if others else []
 
 
-def _refuse_if_too_slow(model: Model, job: Job) -> None:
+def _refuse_if_too_slow(model: Model, grading: Grading) -> None:
     """The time limit would stop it too, but only after the whole class had waited for that."""
     predict = model.follow()
     frame = np.full(FRAME_SHAPE, 128, np.uint8)
@@ -189,17 +178,18 @@ def _refuse_if_too_slow(model: Model, job: Job) -> None:
         started_s = time.process_time()
         predict(frame, number / FRAMES_PER_S)
         times_s.append(time.process_time() - started_s)
-    length_m = job.exam.laps * sum(load_track(name).length_m for name in job.exam.tracks)
-    frames = length_m / (job.exam.speed_mph * MPS_PER_MPH) * FRAMES_PER_S * (2 if job.with_films else 1)
-    if min(times_s) * frames > job.processor_s:
+    exam = grading.exam
+    length_m = exam.laps * sum(load_track(name).length_m for name in exam.tracks)
+    frames = length_m / (exam.speed_mph * MPS_PER_MPH) * FRAMES_PER_S * (2 if grading.with_films else 1)
+    if min(times_s) * frames > grading.limits.processor_s:
         raise GhostlapError(
             f"Its model takes {min(times_s):.2g} s for one frame, so it cannot finish within the limit of "
-            f"{job.processor_s / 60:g} minutes. Hand in a smaller model, or raise --time-limit."
+            f"{grading.limits.processor_s / 60:g} minutes. Hand in a smaller model, or raise --time-limit."
         )
 
 
 def _drive(model: Model, track: str, job: Job) -> TrackResult:
-    exam = job.exam
+    exam = job.grading.exam
     stem = track.replace(":", "-")
     course = TrackCourse(TrackSettings(track, exam.laps, exam.light))
     conditions = Conditions(speed_mph=exam.speed_mph, delay_s=exam.delay_s)
@@ -215,7 +205,7 @@ def _drive(model: Model, track: str, job: Job) -> TrackResult:
         evaluation.verdict.will_drive,
         evaluation.verdict.headline,
         evaluation.save_report(job.output / f"{stem}.html").name,
-        evaluation.film(job.output / f"{stem}.mp4").path.name if job.with_films else None,
+        evaluation.film(job.output / f"{stem}.mp4").path.name if job.grading.with_films else None,
     )
 
 
@@ -227,7 +217,7 @@ def _explained(error: Exception, job: Job) -> str:
     if not isinstance(error, GhostlapError):
         return f"Grading it failed ({type(error).__name__}: {first_line(error)}). Try again, or get a new copy of it."
     if any(option in str(error) for option in _OPTIONS):
-        searching = "" if job.recording else ", or grade with --recording"
+        searching = "" if job.grading.recording else ", or grade with --recording"
         return f"{error} (Here, write the steps in a file {STATEMENT_NAME} in the submission{searching}.)"
     return str(error)
 

@@ -73,13 +73,21 @@ _BY_SUFFIX = {
 }
 
 
-class Contents(NamedTuple):
+class StoredModel(NamedTuple):
+    """A model as it lies on disk, before its layers are checked."""
+
+    # The file that was named, and its bytes. A SavedModel has no bytes.
+    path: Path
+    content: bytes
+    # All the files that it was read from.
+    sources: tuple[Path, ...]
     # The layers, as JSON. None in a file of weights alone.
-    config: str | bytes | None
+    config: str | bytes | None = None
     # An HDF5 file, or a whole ONNX file. Empty in a JSON file.
-    weights: bytes
+    weights: bytes = b""
     # How Keras must be given them, or ".onnx".
-    suffix: str
+    suffix: str = ""
+    # The `ModelInfo` of a Keras file that ghostlap wrote, as JSON.
     info: str | None = None
 
     def checked_config(self) -> Any:
@@ -104,7 +112,7 @@ def read_file(path: Path) -> bytes:
         raise GhostlapError(f"{path} is over the limit of {guards.MAX_MODEL_BYTES // 10**9} GB. Use a smaller model.")
     try:
         if kind_of(path) is None:
-            raise GhostlapError(f"Cannot use {path}: {what_it_is(path, start_of(path))}")
+            raise GhostlapError(f"Cannot use {path}: {what_it_is(path)}")
         return path.read_bytes()
     except OSError as error:
         raise GhostlapError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
@@ -126,38 +134,50 @@ def kind_of(path: Path) -> Kind | None:
     return "JSON" if text.startswith((b"{", b'"{')) and is_keras else None
 
 
-def contents_of(content: bytes, name: str = "") -> Contents:
+def parse_file(path: Path, content: bytes) -> StoredModel:
+    """What this one file holds, which may be only the layers or only the weights."""
+    stored = StoredModel(path, content, (path,))
     if _ONNX_SIGNATURE.match(content):
-        return Contents(None, content, ONNX_SUFFIX)
+        return stored._replace(weights=content, suffix=ONNX_SUFFIX)
     if content.startswith(ZIP_SIGNATURE):
-        return _open_zip(content, name)
-    return _open_hdf5(content) if content.startswith(_HDF5_SIGNATURE) else Contents(content, b"", "")
+        return _parse_zip(stored)
+    if content.startswith(_HDF5_SIGNATURE):
+        return _parse_hdf5(stored)
+    return stored._replace(config=content)
 
 
-def _open_hdf5(content: bytes) -> Contents:
+def _parse_hdf5(stored: StoredModel) -> StoredModel:
+    content = stored.content
     with h5py.File(io.BytesIO(content)) as file:
         guards.refuse_outside_data(file, len(content))
         is_old_layout = "model_weights" in file or any(name.startswith("layer_names") for name in file.attrs)
         if not (is_old_layout or "layers" in file):
             raise GhostlapError(f"it is an HDF5 file, but holds no Keras model. {COPY_AGAIN}")
-        suffix = ".h5" if is_old_layout else ".keras"
-        return Contents(file.attrs.get("model_config"), content, suffix, file.attrs.get(INFO_ATTRIBUTE))
+        return stored._replace(
+            config=file.attrs.get("model_config"),
+            weights=content,
+            suffix=".h5" if is_old_layout else ".keras",
+            info=file.attrs.get(INFO_ATTRIBUTE),
+        )
 
 
-def _open_zip(content: bytes, name: str) -> Contents:
+def _parse_zip(stored: StoredModel) -> StoredModel:
+    content = stored.content
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         names = set(archive.namelist())
         if not {CONFIG_MEMBER, WEIGHTS_MEMBER} <= names:
-            raise GhostlapError(_what_the_zip_is(name, archive))
+            raise GhostlapError(_what_the_zip_is(stored.path.name, archive))
         guards.refuse_unpacked_size(sum(member.file_size for member in archive.infolist()), len(content))
         weights = archive.read(WEIGHTS_MEMBER)
         with h5py.File(io.BytesIO(weights)) as file:
             guards.refuse_outside_data(file, len(content))
         info = archive.read(INFO_MEMBER).decode() if INFO_MEMBER in names else None
-        return Contents(archive.read(CONFIG_MEMBER), weights, ".keras", info)
+        return stored._replace(config=archive.read(CONFIG_MEMBER), weights=weights, suffix=".keras", info=info)
 
 
-def what_it_is(path: Path, start: bytes) -> str:
+def what_it_is(path: Path) -> str:
+    """For a file that is no model."""
+    start = start_of(path)
     if _OLD_PYTORCH in start[:32]:
         return _about_pytorch(path.name, start, _PICKLES_BEFORE_OLD_PYTORCH)
     for pattern, words in _BY_START.items():

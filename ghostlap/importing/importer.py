@@ -7,9 +7,9 @@ from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output, writing
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.importing.reading import import_suffixes, read_stored, require_raw_frame
+from ghostlap.importing.reading import checked_file, import_suffixes, read_stored, require_raw_frame
 from ghostlap.importing.search import CLEAR_CHANCE, RAW_FRAME, Ranking, Trial, search, steer_alike
-from ghostlap.importing.steps import FORM, ScriptRecipe, is_unchecked, stated_recipe, states_the_picture
+from ghostlap.importing.steps import FORM, ScriptRecipe, is_unchecked, stated_recipe, stated_shape, states_the_picture
 from ghostlap.importing.their_networks import TheirNetwork, open_networks
 from ghostlap.networks.model_file import WHICH_OUTPUT, blaming
 from ghostlap.networks.model_info import ModelInfo
@@ -46,9 +46,9 @@ def import_model(
     """Its preprocessing is stated, or searched for on a recording, or else it must take the raw frame."""
     steps = preprocess or "none"
     is_stated = states_the_picture(preprocess)
-    stated_shape = stated_recipe(steps, None).preprocessing.input_shape
+    shape = stated_shape(steps)
     stored = read_stored(source)
-    file = stored.checked(lambdas or {}, stated_shape)
+    file = checked_file(stored, lambdas or {}, shape)
     if file.info:
         raise GhostlapError(f"{source} is a ghostlap model, and knows its own preprocessing. Use it as it is.")
     check_output(output, *import_suffixes(file))
@@ -57,7 +57,7 @@ def import_model(
     if not (is_stated or recording):
         require_raw_frame(file)
     test = RoadTest.of_recording(recording) if recording else None
-    shapes = USUAL_SHAPES if test and not is_stated else (stated_shape,)
+    shapes = USUAL_SHAPES if test and not is_stated else (shape,)
     networks = {each.shape: each for each in open_networks(stored, lambdas or {}, shapes)}
     remarks: list[str] = []
 

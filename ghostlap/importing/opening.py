@@ -10,8 +10,8 @@ from pathlib import Path
 from ghostlap.cache import Cache
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.reading import import_suffixes, read_stored
-from ghostlap.importing.steps import stated_recipe
+from ghostlap.importing.reading import checked_file, import_suffixes, read_stored
+from ghostlap.importing.steps import stated_shape
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.model_file import ONNX_SUFFIX, ModelFile
 from ghostlap.recordings import load_recordings
@@ -53,18 +53,16 @@ def open_model(
 ) -> ModelFile:
     """With options, the result is the model's import. Only a Keras file that ghostlap wrote opens `for_training`."""
     stored = read_stored(Path(path))
-    if for_training and stored.contents.suffix == ONNX_SUFFIX:
+    if for_training and stored.suffix == ONNX_SUFFIX:
         raise GhostlapError(f"{path} is an ONNX model, which can drive but cannot be trained. Use a Keras model.")
-    if for_training and not stored.contents.info:
+    if for_training and not stored.info:
         importing = command("model", stored.path, "--import")
         raise GhostlapError(f"{path} was not made by ghostlap. Import it first: {importing}")
-    stated_shape = stated_recipe(options.preprocess or "none", None).preprocessing.input_shape
-    file = stored.checked(options.lambdas, stated_shape)
+    file = checked_file(stored, options.lambdas, stated_shape(options.preprocess))
     if not options:
         return file
     imported = open_model(_cached_import(file, options, report))
-    assert imported.info
-    origin = imported.info.imported_from
+    origin = imported.info and imported.info.imported_from
     assert origin
     for line in origin.remarks:
         report(line)

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.contents import Contents
+from ghostlap.importing.contents import StoredModel
 from ghostlap.importing.reading import read_stored
 from ghostlap.importing.saved_model import GRAPH_FILE
 from ghostlap.networks.model_file import ONNX_SUFFIX, blaming
@@ -93,9 +93,9 @@ def the_model_in(folder: Path) -> Path:
 
 def weights_digest(path: Path) -> str:
     """Equal for copies of a model, even if they were renamed, saved in another format, or imported."""
-    contents = read_stored(path).contents
+    stored = read_stored(path)
     with blaming(path):
-        tensors = [np.sort(each.astype(np.float32), axis=None) for each in _weights(contents)]
+        tensors = [np.sort(each.astype(np.float32), axis=None) for each in _weights(stored)]
     # An import adds a small layer that mixes the colours, and may add two of mostly zeros that resize.
     learned = [each for each in tensors if each.size > _MOST_COLOUR_WEIGHTS and np.count_nonzero(each) > each.size / 2]
     return hashlib.sha256(
@@ -103,15 +103,15 @@ def weights_digest(path: Path) -> str:
     ).hexdigest()
 
 
-def _weights(contents: Contents) -> list[np.ndarray]:
-    if contents.suffix == ONNX_SUFFIX:
-        return weights_of(contents.weights)
+def _weights(stored: StoredModel) -> list[np.ndarray]:
+    if stored.suffix == ONNX_SUFFIX:
+        return weights_of(stored.weights)
     tensors = []
 
     def keep(name: str, item: object) -> None:
         if isinstance(item, h5py.Dataset) and item.dtype.kind == "f" and not name.startswith(("optimizer", "metrics")):
             tensors.append(np.asarray(item))
 
-    with h5py.File(io.BytesIO(contents.weights)) as file:
+    with h5py.File(io.BytesIO(stored.weights)) as file:
         file.visititems(keep)
     return tensors

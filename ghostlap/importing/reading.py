@@ -1,17 +1,16 @@
-"""From the name of a model, ours or anybody's, to a checked `ModelFile`."""
+"""From the name of a model, ours or anybody's, to a checked `ModelFile`: `read_stored`, then `checked_file`."""
 
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import FRAME_SHAPE
-from ghostlap.importing.contents import Contents, Kind, contents_of, kind_of, read_file
-from ghostlap.importing.saved_model import files_of_saved_model, read_saved_model, saved_model_at
+from ghostlap.importing.contents import Kind, StoredModel, kind_of, parse_file, read_file
+from ghostlap.importing.saved_model import read_saved_model, saved_model_at
 from ghostlap.importing.upgrading import upgraded
 from ghostlap.networks.guards import refuse_code
 from ghostlap.networks.lazy import h5py
@@ -21,49 +20,45 @@ from ghostlap.networks.onnx_file import checked_graph
 from ghostlap.samples.windows import SINGLE_FRAME
 
 
-class StoredModel(NamedTuple):
-    """A model as it lies on disk, before its layers are checked."""
-
-    path: Path
-    # The named file's bytes. A SavedModel has none.
-    content: bytes
-    contents: Contents
-    sources: tuple[Path, ...]
-
-    def checked(self, lambdas: Mapping[str, str], assumed_shape: Shape) -> ModelFile:
-        """Both are for other people's models: what their layers do, by name, and an input that is not stored."""
-        path, content, contents, sources = self
-        with blaming(path):
-            if contents.info:
-                info = ModelInfo.from_json(contents.info)
-                refuse_code(contents.checked_config())
-                return ModelFile(path, content, contents.suffix, hashlib.sha256(content).hexdigest(), info, sources)
-            if contents.suffix != ONNX_SUFFIX:
-                return upgraded(path, contents, sources, lambdas, assumed_shape)
-            if lambdas:
-                raise GhostlapError("an ONNX model has no layers of code. Drop --lambda.")
-            graph = checked_graph(content, assumed_shape)
-            file = ModelFile(path, graph.content, ONNX_SUFFIX, hashlib.sha256(graph.content).hexdigest(), None, sources)
-            if graph.info:
-                return replace(file, info=replace(ModelInfo.from_json(graph.info), window=SINGLE_FRAME, bend_head=None))
-            return replace(file, input_shape=graph.input_shape, shape_is_stored=graph.shape_is_stored)
-
-
 def read_stored(path: Path) -> StoredModel:
     """A network and its weights may have been saved apart, and either may be named."""
     if folder := saved_model_at(path):
         with blaming(path):
-            return StoredModel(path, b"", read_saved_model(folder), files_of_saved_model(folder))
+            return read_saved_model(folder)._replace(path=path)
     content = read_file(path)
     with blaming(path):
-        contents = contents_of(content, path.name)
-        if not contents.weights:
-            weights = _partner(path, "HDF5", "weights")
-            return StoredModel(path, content, contents_of(read_file(weights))._replace(config=content), (path, weights))
-        if not (contents.config or contents.info or contents.suffix == ONNX_SUFFIX):
-            network = _partner(path, "JSON", "network")
-            return StoredModel(path, content, contents._replace(config=read_file(network)), (path, network))
-        return StoredModel(path, content, contents, (path,))
+        stored = parse_file(path, content)
+        if not stored.weights:
+            other = _partner(path, "HDF5", "weights")
+            weights = parse_file(other, read_file(other))
+            return weights._replace(path=path, content=content, config=content, sources=(path, other))
+        if not (stored.config or stored.info or stored.suffix == ONNX_SUFFIX):
+            other = _partner(path, "JSON", "network")
+            return stored._replace(config=read_file(other), sources=(path, other))
+        return stored
+
+
+def checked_file(stored: StoredModel, lambdas: Mapping[str, str], assumed_shape: Shape = FRAME_SHAPE) -> ModelFile:
+    """The last two are for other people's models: what their layers do, by name, and an input that is not stored."""
+    with blaming(stored.path):
+        if stored.info:
+            info = ModelInfo.from_json(stored.info)
+            refuse_code(stored.checked_config())
+            return _file_of(stored, stored.content, info)
+        if stored.suffix != ONNX_SUFFIX:
+            return upgraded(stored, lambdas, assumed_shape)
+        if lambdas:
+            raise GhostlapError("an ONNX model has no layers of code. Drop --lambda.")
+        graph = checked_graph(stored.content, assumed_shape)
+        if graph.info:
+            info = replace(ModelInfo.from_json(graph.info), window=SINGLE_FRAME, bend_head=None)
+            return _file_of(stored, graph.content, info)
+        file = _file_of(stored, graph.content, None)
+        return replace(file, input_shape=graph.input_shape, shape_is_stored=graph.shape_is_stored)
+
+
+def _file_of(stored: StoredModel, content: bytes, info: ModelInfo | None) -> ModelFile:
+    return ModelFile(stored.path, content, stored.suffix, hashlib.sha256(content).hexdigest(), info, stored.sources)
 
 
 def require_raw_frame(file: ModelFile) -> None:
@@ -77,7 +72,7 @@ def require_raw_frame(file: ModelFile) -> None:
         )
 
 
-def import_suffixes(file: ModelFile | Contents) -> tuple[str, ...]:
+def import_suffixes(file: ModelFile | StoredModel) -> tuple[str, ...]:
     """An ONNX model stays one. The usual suffix comes first."""
     return (ONNX_SUFFIX,) if file.suffix == ONNX_SUFFIX else MODEL_SUFFIXES
 

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.contents import LFS_POINTER, Contents, start_of, what_it_is
+from ghostlap.importing.contents import LFS_POINTER, StoredModel, start_of, what_it_is
 from ghostlap.networks import guards
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.lazy import h5py
-from ghostlap.networks.model_file import blaming
 
 GRAPH_FILE = "saved_model.pb"
 _METADATA_FILE = "keras_metadata.pb"
@@ -32,25 +31,21 @@ def saved_model_at(path: Path) -> Path | None:
     return found[0].parent if len(found) == 1 else None
 
 
-def files_of_saved_model(folder: Path) -> tuple[Path, ...]:
-    return (*folder.glob("*.pb"), *folder.glob("variables/variables.*"))
-
-
-def read_saved_model(folder: Path) -> Contents:
-    files = files_of_saved_model(folder)
+def read_saved_model(folder: Path) -> StoredModel:
+    files = (*folder.glob("*.pb"), *folder.glob("variables/variables.*"))
     if not all(path.is_file() and path.resolve().is_relative_to(folder.resolve()) for path in files):
         raise GhostlapError("it points to data elsewhere, which ghostlap never follows. Copy its files into it.")
     if sum(path.stat().st_size for path in files) > guards.MAX_MODEL_BYTES:
         raise GhostlapError(f"it is over the limit of {guards.MAX_MODEL_BYTES // 10**9} GB. Use a smaller model.")
     for path in files:
-        if (start := start_of(path)).startswith(LFS_POINTER):
-            raise GhostlapError(f"its file {path.name} is missing: {what_it_is(path, start)}")
+        if start_of(path).startswith(LFS_POINTER):
+            raise GhostlapError(f"its file {path.name} is missing: {what_it_is(path)}")
     if not (folder / "variables" / "variables.index").is_file():
         raise GhostlapError("it is a SavedModel without its folder 'variables'. Copy the whole of it.")
     config = _config(folder)
     versions = tuple((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
     weights = _weights(folder.resolve(), versions)
-    return Contents(json.dumps(config), weights, ".h5")
+    return StoredModel(folder, b"", files, json.dumps(config), weights, ".h5")
 
 
 def _config(folder: Path) -> dict[str, Any]:
@@ -78,21 +73,17 @@ def _config(folder: Path) -> dict[str, Any]:
 @lru_cache(maxsize=1)
 def _weights(folder: Path, _versions: object) -> bytes:
     """One import opens a model several times, and TensorFlow takes seconds to start."""
-    weights = with_tensorflow(f"{__name__}:_as_hdf5", folder)
-    if weights is None:
-        raise GhostlapError("its variables are damaged or cut off. Copy the folder again.")
-    return bytes(weights)
+    return bytes(with_tensorflow(f"{__name__}:_as_hdf5", folder))
 
 
-def _as_hdf5(folder: Path) -> bytes | None:
+def _as_hdf5(folder: Path) -> bytes:
     """As `save_weights` once wrote them: layer by layer, the trainable ones first."""
     from ghostlap.networks.compiling import tf
 
     try:
-        with blaming(folder):
-            return _copy_weights(tf.train.load_checkpoint(str(folder / "variables" / "variables")), folder)
-    except GhostlapError:
-        return None
+        return _copy_weights(tf.train.load_checkpoint(str(folder / "variables" / "variables")), folder)
+    except Exception as error:  # A damaged checkpoint makes TensorFlow raise almost anything.
+        raise GhostlapError("its variables are damaged or cut off. Copy the folder again.") from error
 
 
 def _copy_weights(checkpoint: Any, folder: Path) -> bytes:

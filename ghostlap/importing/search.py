@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ _SCALES: dict[tuple[tuple[float, ...], tuple[float, ...]], float] = {
     (IMAGENET["gain"], IMAGENET["bias"]): 0.02,
 }
 # One video course teaches this, and it is as common as all other recipes for NVIDIA's size of picture together.
-_COURSE_RECIPE = stated_recipe("crop 60:135, yuv, blur 3, resize 66x200, x/255", None).preprocessing
+_COURSE_RECIPE = stated_recipe("crop 60:135, yuv, blur 3, resize 66x200, x/255").preprocessing
 _COURSE_SHARE = 1.0
 _RAW_FRAME_SHARE = 0.95
 _AREA_SHARE = 0.25
@@ -113,13 +113,13 @@ class _KnownRecipes:
     @property
     def tones(self) -> list[Preprocessing]:
         """Every colour and scale."""
-        tones: list[dict[str, Any]] = [
-            {"colour": colour, "channel": channel, "colour_first": colour in HUE_SPACES, "gain": gain, "bias": bias}
+        plain = self._plain
+        return [
+            replace(plain, colour=colour, channel=channel, colour_first=colour in HUE_SPACES, gain=gain, bias=bias)
             for colour, channel in _COLOURS[self._shape[2]]
             for gain, bias in _SCALES
             if len(gain) == 1 or (colour, channel) == ("rgb", None)
         ]
-        return [replace(self._plain, **tone) for tone in tones]
 
     def cropped(self, preprocessing: Preprocessing, rows: tuple[int, int]) -> Preprocessing:
         cropped = replace(preprocessing, crop_top_px=rows[0], crop_bottom_px=FRAME_HEIGHT_PX - rows[1], blur_px=1)

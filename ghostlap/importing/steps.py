@@ -94,7 +94,12 @@ def is_unchecked(text: str) -> bool:
     return any(step.kind == "unchecked" for step in read_steps(text))
 
 
-def stated_recipe(text: str, input_shape: tuple[int, ...] | None) -> ScriptRecipe:
+def stated_shape(text: str | None) -> tuple[int, ...]:
+    """Of the picture that those steps make. With none, it is the frame's."""
+    return stated_recipe(text or "none").preprocessing.input_shape
+
+
+def stated_recipe(text: str, input_shape: tuple[int, ...] | None = None) -> ScriptRecipe:
     """With no `resize` step, the size is the model's own, or else that of the crop."""
     stated = _each_kind_once(read_steps(text))
     kinds = list(stated)

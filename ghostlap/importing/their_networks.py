@@ -8,7 +8,8 @@ import numpy as np
 from ghostlap.arrays import Floats
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.importing.arithmetic import Affine
-from ghostlap.importing.reading import StoredModel
+from ghostlap.importing.contents import StoredModel
+from ghostlap.importing.reading import checked_file
 from ghostlap.importing.steps import FORM, ScriptRecipe
 from ghostlap.networks.architecture import NETWORK_LAYER
 from ghostlap.networks.child import with_tensorflow
@@ -72,7 +73,7 @@ def open_networks(stored: StoredModel, lambdas: Mapping[str, str], shapes: tuple
     """With the file's own input shape, or else with each of those that fits its weights."""
     errors = []
     for shape in shapes:
-        file = stored.checked(lambdas, shape)
+        file = checked_file(stored, lambdas, shape)
         try:
             yield TheirOnnx(file) if file.is_onnx else TheirKeras(file)
         except GhostlapError as error:

@@ -4,17 +4,16 @@ import hashlib
 import io
 import json
 import re
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.code_layers import CODE_LAYERS, MAX_CODE_LAYERS, Entry, replace_code
-from ghostlap.importing.contents import Contents
+from ghostlap.importing.contents import StoredModel
 from ghostlap.networks.guards import dicts_in, refuse_code
 from ghostlap.networks.lazy import h5py, keras
-from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER, ModelFile, Shape
+from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER, ModelFile, Shape, zip_of
 
 # It also marks kernels that have been turned already.
 _UPGRADED_VERSION = "3.0.0"
@@ -42,11 +41,9 @@ _IDLE_KEYS = {"init", "input_dim", "input_dtype", "input_length", "batch_input_s
 _IDLE_ENDINGS = ("_initializer", "_regularizer", "_constraint", "_init")
 
 
-def upgraded(
-    path: Path, contents: Contents, sources: tuple[Path, ...], lambdas: Mapping[str, str], assumed_shape: Shape
-) -> ModelFile:
+def upgraded(stored: StoredModel, lambdas: Mapping[str, str], assumed_shape: Shape) -> ModelFile:
     """It is rewritten in memory. `assumed_shape` fills in what the file does not store of its input's size."""
-    config = contents.checked_config()
+    config = stored.checked_config()
     if not (isinstance(config, dict) and config.get("class_name") in ("Sequential", "Model", "Functional")):
         raise GhostlapError("it is not a Sequential or functional Keras model. Rebuild it as one of those.")
     entries = list(dicts_in(config))
@@ -57,22 +54,23 @@ def upgraded(
     # Only Keras 3 has `batch_shape` and writes a layer's dtype as a policy.
     is_keras_3 = any("batch_shape" in each or each.get("class_name") == "DTypePolicy" for each in entries)
     shape = _completed(stored_shape, assumed_shape)
-    _upgrade_config(config, is_keras_3, not is_keras_3 and _is_tensorflow_1(config, contents), lambdas, shape)
+    is_tensorflow_1 = not is_keras_3 and _is_tensorflow_1(config, stored)
+    _upgrade_config(config, is_keras_3, is_tensorflow_1, lambdas, shape)
     refuse_code(config)
-    if contents.suffix == ".keras":
-        content = _as_zip(config, contents.weights)
+    if stored.suffix == ".keras":
+        content = zip_of({CONFIG_MEMBER: json.dumps(config).encode(), WEIGHTS_MEMBER: stored.weights})
     else:
         if config["class_name"] == "Sequential":
             # From an .h5 file, Keras builds a Sequential only if one of its layers is written in the older way.
             config["config"]["layers"][0].pop("module", None)
-        content = _as_hdf5(config, contents.weights, output_first)
+        content = _as_hdf5(config, stored.weights, output_first)
     return ModelFile(
-        path,
+        stored.path,
         content,
-        contents.suffix,
-        sha256=hashlib.sha256(json.dumps(config).encode() + contents.weights).hexdigest(),
+        stored.suffix,
+        sha256=hashlib.sha256(json.dumps(config).encode() + stored.weights).hexdigest(),
         info=None,
-        sources=sources,
+        sources=stored.sources,
         input_shape=shape,
         shape_is_stored=shape == stored_shape,
         keras_reader=_read_upgraded,
@@ -86,11 +84,11 @@ def _read_upgraded(path: Path) -> "keras.Model":
     return read_with_stand_ins(path)
 
 
-def _is_tensorflow_1(config: Entry, contents: Contents) -> bool:
+def _is_tensorflow_1(config: Entry, stored: StoredModel) -> bool:
     """Keras alone ran on nothing later until 2.3. The copy inside TensorFlow ends its version with -tf."""
-    with h5py.File(io.BytesIO(contents.weights)) as file:
+    with h5py.File(io.BytesIO(stored.weights)) as file:
         version = _text(config.get("keras_version") or file.attrs.get("keras_version", "1.0.0"))
-    return contents.suffix == ".h5" and bool(re.fullmatch(r"([01]\.\d+|2\.[012])\.\d+", version))
+    return stored.suffix == ".h5" and bool(re.fullmatch(r"([01]\.\d+|2\.[012])\.\d+", version))
 
 
 def _completed(stored: tuple[int | None, ...] | None, assumed: Shape) -> Shape:
@@ -253,14 +251,6 @@ def _references(value: Any) -> Iterator[list[Any]]:
 
 def _gone(config: Entry, what: str) -> GhostlapError:
     return GhostlapError(f"its layer {str(config.get('name'))[:60]!r} {what}, which Keras 3 cannot. Train a new model.")
-
-
-def _as_zip(config: Entry, weights: bytes) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(CONFIG_MEMBER, json.dumps(config))
-        archive.writestr(WEIGHTS_MEMBER, weights)
-    return buffer.getvalue()
 
 
 def _as_hdf5(config: Entry, weights: bytes, output_first_layers: set[str]) -> bytes:

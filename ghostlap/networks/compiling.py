@@ -22,18 +22,13 @@ from ghostlap.networks.architecture import HEAD_LAYER, NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.bend_head import with_bend_head
 from ghostlap.networks.litert import NETWORK, WHOLE, LiteRtNetwork, Parts
-from ghostlap.networks.model_file import ModelFile, Shape, blaming
+from ghostlap.networks.model_file import WHICH_OUTPUT, ModelFile, Shape, blaming
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.parts import encoder_of, head_of, remade
 from ghostlap.networks.probes import input_shapes, probes_for
 from ghostlap.networks.quantise import quantised_versions
 from ghostlap.networks.quiet import native_logs_hidden
-from ghostlap.networks.saving import (
-    check_output_is_steering,
-    joined_outputs,
-    load_keras,
-    misfit,
-)
+from ghostlap.networks.saving import joined_outputs, load_keras, misfit
 from ghostlap.samples.preprocessing import HUE_SPACES
 from ghostlap.samples.windows import Window
 
@@ -67,8 +62,8 @@ class Traced(NamedTuple):
 def trace_file(file: ModelFile) -> Traced:
     model = load_bounded(file)
     with blaming(file.path):
-        if file.info is None:
-            check_output_is_steering(model)
+        if file.info is None and [tuple(tensor.shape[1:]) for tensor in model.outputs] not in ([(1,)], [()]):
+            raise GhostlapError(WHICH_OUTPUT)
         # LiteRT has no mixed precision.
         if "float16" in model.to_json():
             model = remade(model)
@@ -82,7 +77,7 @@ def trace_file(file: ModelFile) -> Traced:
 
 
 def compile_model(file: ModelFile, for_driving: bool = True) -> Parts:
-    """Call it through `with_tensorflow`. Only what is `for_driving` needs ghostlap to run it."""
+    """Call it through `with_tensorflow`. What is `for_driving` is quicker, but may need ghostlap to prepare frames."""
     with leaving_no_trace():
         traced = trace_file(file)
         with blaming(file.path):

@@ -15,7 +15,7 @@ from ghostlap.networks.adopting import described, refuse_code
 from ghostlap.networks.architecture import NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.fixed_layers import filtered, in_hue_space
-from ghostlap.networks.model_file import INFO_ATTRIBUTE, INFO_MEMBER, WHICH_OUTPUT, ModelFile
+from ghostlap.networks.model_file import INFO_ATTRIBUTE, INFO_MEMBER, ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.onnx_file import count_weights
 from ghostlap.networks.parts import renew_statistics, with_constant_statistics
@@ -131,11 +131,6 @@ def misfit(file: ModelFile, detail: str) -> GhostlapError:
                 "Put the JSON and the weights that were saved together in one folder, under one name."
             )
     return GhostlapError(f"Cannot use {file.path}: its weights do not fit its layers ({detail}). Copy the file again.")
-
-
-def check_output_is_steering(model: keras.Model) -> None:
-    if [tuple(tensor.shape[1:]) for tensor in model.outputs] not in ([(1,)], [()]):
-        raise GhostlapError(WHICH_OUTPUT)
 
 
 def joined_outputs(model: keras.Model, given: keras.KerasTensor) -> keras.KerasTensor:

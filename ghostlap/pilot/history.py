@@ -59,10 +59,13 @@ class History:
         times_s = self._times_s
         if not times_s:
             return []
-        places = [len(times_s)]
+        earlier: list[tuple[Moment, Floats]] = []
+        place = len(times_s)
         for back in range(1, count + 1):
             wanted_s = time_s - back * self._window.interval_s
-            after = min(bisect_left(times_s, wanted_s), len(times_s) - 1)
-            nearest = after - (after > 0 and wanted_s - times_s[after - 1] < times_s[after] - wanted_s)
-            places.append(max(0, min(nearest, places[-1] - distinct)))
-        return [self._past[place] for place in places[:0:-1]]
+            nearest = min(bisect_left(times_s, wanted_s), len(times_s) - 1)
+            if nearest > 0 and wanted_s - times_s[nearest - 1] < times_s[nearest] - wanted_s:
+                nearest -= 1
+            place = max(0, min(nearest, place - 1 if distinct else place))
+            earlier.insert(0, self._past[place])
+        return earlier

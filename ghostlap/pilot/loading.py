@@ -1,4 +1,7 @@
-"""Loading any model. A file is compiled once and cached, so that later starts never import TensorFlow."""
+"""Loading any model. A file is checked, compiled once and cached, so that later starts never import TensorFlow.
+
+`open_model` gives a `ModelFile`, which is checked bytes. With a `Runtime` to compute its answers, that is a `Model`.
+"""
 
 import hashlib
 import io
@@ -19,7 +22,7 @@ from ghostlap.importing.contents import read_file
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.litert import Parts
-from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile, blaming
+from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile, blaming, zip_of
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot.model import Model
 from ghostlap.pilot.runtimes import FunctionRuntime, LiteRtRuntime, OnnxRuntime, Runtime, SequenceRuntime
@@ -28,7 +31,7 @@ _CACHE = Cache("compiled", most_entries=50)
 # Raise this when the same model file would compile to something else or be refused, and with any new release of
 # LiteRT or TensorFlow. Then compile the shipped models again, as models/README.md says.
 _EXPORT_VERSION = 5
-# Beside the compiled parts, an entry holds these of a ghostlap model.
+# An entry of the cache is a zip of the compiled parts. For a ghostlap model, it holds these as well.
 _INFO = "info.json"
 _SUFFIX = "suffix.txt"
 _KERAS_MODEL_NAME = "your Keras model"
@@ -77,6 +80,7 @@ def _load_keras_model(network: "keras.Model") -> Model:
             file = open_model(path)
             runtime = _runtime_of(replace(file, path=Path(_KERAS_MODEL_NAME)), _find_entry(file.sha256), lambda _: None)
         except GhostlapError as error:
+            # The temporary file's name would mean nothing to the user.
             raise type(error)(str(error).replace(str(path), _KERAS_MODEL_NAME)) from error
     return Model(_KERAS_MODEL_NAME, runtime, file.info)
 
@@ -94,11 +98,17 @@ def _load_file(
     if not file.shape_is_stored:
         report(f"{file.path} stores no input size, so it gets the raw frame. If it needs another, use --preprocess.")
     return Model(
-        path.name, _runtime_of(file, entry, report), file.info, (path, *options.words), file.path, file.sources
+        path.name,
+        _runtime_of(file, entry, report),
+        file.info,
+        named_as=(path, *options.words),
+        trainable_file=file.path if file.info and not file.is_onnx else None,
+        sources=file.sources,
     )
 
 
 def _runtime_of(file: ModelFile, entry: Parts, report: Callable[[str], None]) -> Runtime:
+    """`entry` is what the cache has for that file. If it is empty, the file is compiled."""
     if file.is_onnx:
         return OnnxRuntime(file)
     if not entry:
@@ -106,7 +116,7 @@ def _runtime_of(file: ModelFile, entry: Parts, report: Callable[[str], None]) ->
         entry = with_tensorflow("ghostlap.networks.compiling:compile_model", file)
         if file.info:
             entry |= {_INFO: file.info.to_json().encode(), _SUFFIX: file.suffix.encode()}
-        _CACHE.write(_entry_name(file.sha256), _pack(entry))
+        _CACHE.write(_entry_name(file.sha256), zip_of(entry))
     parts = {name: part for name, part in entry.items() if name not in (_INFO, _SUFFIX)}
     if file.info and not file.window.is_single_frame:
         return SequenceRuntime(file.info, parts)
@@ -135,17 +145,7 @@ def _find_entry(sha256: str) -> Parts:
     """Empty if there is none."""
     name = _entry_name(sha256)
     packed = read_entry(shipped_models_folder() / _CACHE.name / name) or _CACHE.read(name)
-    return _unpack(packed) if packed else {}
-
-
-def _pack(parts: Parts) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, compiled in parts.items():
-            archive.writestr(name, compiled)
-    return buffer.getvalue()
-
-
-def _unpack(packed: bytes) -> Parts:
+    if not packed:
+        return {}
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}

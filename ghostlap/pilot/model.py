@@ -8,7 +8,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.networks.model_file import ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot.history import History
-from ghostlap.pilot.runtimes import Follower, Runtime, note_call
+from ghostlap.pilot.runtimes import Follower, Prediction, Runtime, note_call
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.windows import SINGLE_FRAME, Window
 
@@ -21,13 +21,15 @@ class Model:
     runtime: Runtime
     # None for a function, and for someone else's model that drives as it is.
     info: ModelInfo | None = None
-    # The rest is empty for a function and for a Keras model, which have no file.
+    # The next three are empty for a function and for a Keras model, which have no file.
     # The words that name it in a command: its file, and any options for importing that.
     named_as: tuple[Path | str, ...] = ()
-    # The file that drives. With options for importing, that is the import in the cache.
-    path: Path | None = None
+    # What --from can go on from: a Keras file that ghostlap wrote. With options for importing, it is in the cache.
+    trainable_file: Path | None = None
     # The user's own files that it came from.
     sources: tuple[Path, ...] = ()
+    # With this, any bend that it foresees is ignored.
+    steering_only: bool = False
 
     def __call__(self, frame: Image) -> float:
         prediction = self.follow()(frame, 0.0)
@@ -53,14 +55,12 @@ class Model:
         """The one whose car it steers. None for a function, which may steer any."""
         return self.info.data_set if self.info else self.runtime.data_set
 
-    @property
-    def trainable_file(self) -> Path | None:
-        """What --from can go on from: a Keras file that ghostlap wrote."""
-        return self.path if self.info and self.runtime.parts else None
-
     def follow(self) -> Follower:
         """Start a drive. A sequence model remembers the frames that this follower has been given."""
-        return self.runtime.follow()
+        predict = self.runtime.follow()
+        if self.steering_only:
+            return lambda frame, time_s: Prediction(predict(frame, time_s).steering)
+        return predict
 
     def new_history(self) -> History:
         """For a sequence or acceleration model: it gives all of the outputs, and any attention."""

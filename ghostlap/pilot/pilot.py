@@ -7,7 +7,6 @@ from ghostlap.arrays import Image
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.pilot.loading import AnyModel, load_model
 from ghostlap.pilot.model import Model, require_steering
-from ghostlap.pilot.runtimes import Prediction
 from ghostlap.pilot.speed import BendSpeed, LowPass, Situation, SpeedController, SpeedPlanner
 from ghostlap.pilot.throttle import LearnedSpeed
 from ghostlap.settings import Settings, setting
@@ -65,17 +64,22 @@ class Pilot:
         self.target_mph = 0.0
 
     def step(self, frame: Image, speed_mph: float, time_s: float, person: float | None = None) -> Command:
-        """A person's steering replaces the model's whole, with no smoothing to blend the two."""
+        """`person` is the steering of someone who has taken over. It replaces the model's, with no smoothing."""
         if person is None:
             wanted, bend_ahead = self._predict(frame, time_s)
+            smoothing_s = self.settings.smoothing_s
         else:
-            wanted, bend_ahead = Prediction(person)
+            wanted, bend_ahead = person, None
+            smoothing_s = 0.0
             # A sequence model starts afresh when it gets the wheel back.
             self._predict = self.model.follow()
         elapsed_s = self._advance(time_s)
-        steering = self._steering.update(wanted, elapsed_s, self.settings.smoothing_s if person is None else 0)
+        steering = self._steering.update(wanted, elapsed_s, smoothing_s)
+
         cruise_mph = 0.0 if self.halted else self.settings.cruise_mph(self.model)
-        now = Situation(frame, speed_mph, time_s, elapsed_s, cruise_mph, wanted if bend_ahead is None else bend_ahead)
+        # With no bend foreseen, the car slows for the one that it is in.
+        bend = wanted if bend_ahead is None else bend_ahead
+        now = Situation(frame, speed_mph, time_s, elapsed_s, cruise_mph, bend)
         self.target_mph = self._planner.target_mph(now, self._pedals)
         return Command(steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))
 

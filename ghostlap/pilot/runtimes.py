@@ -81,6 +81,7 @@ class LiteRtRuntime(_SingleFrameRuntime):
     def __init__(self, file: ModelFile, parts: Parts) -> None:
         super().__init__(file)
         self.parts = parts
+        # None if the compiled network takes the raw frame.
         self._preprocessing = file.info.preprocessing if file.info and NETWORK in parts else None
         self._network = LiteRtNetwork(parts[NETWORK if self._preprocessing else WHOLE])
 
@@ -114,7 +115,7 @@ class SequenceRuntime(Runtime):
 
 
 class OnnxRuntime(_SingleFrameRuntime):
-    """An import has steps to take around its graph."""
+    """An imported graph is unchanged, so the steps of its author's script are taken here, around it."""
 
     kind = "an ONNX model"
 
@@ -122,7 +123,7 @@ class OnnxRuntime(_SingleFrameRuntime):
         super().__init__(file)
         with blaming(file.path):
             self._network = OnnxNetwork(file.content)
-            self._steps = stated_recipe(self._network.steps, None) if self._network.steps else None
+            self._steps = stated_recipe(self._network.steps) if self._network.steps else None
             if not self._steps and self._network.output_count != 1:
                 raise GhostlapError(WHICH_OUTPUT)
             # Steps that do not fit the graph fail here, and not on the road.
@@ -202,4 +203,6 @@ class FunctionRuntime(Runtime):
 def _in_range(steering: float, bend_ahead: float | None = None) -> Prediction:
     if not math.isfinite(total := steering + (bend_ahead or 0)):
         raise BadOutput(f"the model's output is {total}")
-    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead and min(max(bend_ahead, 0.0), 1.0))
+    if bend_ahead is not None:
+        bend_ahead = min(max(bend_ahead, 0.0), 1.0)
+    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead)
