@@ -19,6 +19,7 @@ from ghostlap.errors import GhostlapError, explaining_broken_install
 
 CACHE_VARIABLE = "GHOSTLAP_CACHE_DIR"
 PREVIOUS_FOLDER = "previous"
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNFINISHED = re.compile(r"ghostlap-unfinished-(\d{1,9})-[0-9a-f]{8}(\.\w+)?")
 # On Windows, a virus scanner or OneDrive holds a file for a moment after it changes.
 _RETRY_PAUSES_S = (0.05, 0.2, 0.5, 1.0)
@@ -80,7 +81,7 @@ def check_output(path: Path, *suffixes: str) -> None:
 
 def cannot_write(path: Path, error: OSError) -> GhostlapError:
     reason = os.strerror(error.errno) if error.errno else str(error)
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if error.errno in DISK_IS_FULL:
         return GhostlapError(f"Cannot write {path}: {reason}. Free some space, or choose another disk.")
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         return GhostlapError(f"Cannot write {path}: {reason}. Choose a folder that you are allowed to write in.")

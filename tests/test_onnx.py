@@ -78,7 +78,8 @@ def test_one_that_needs_steps_is_imported_scored_and_prepared(channels_first, la
     assert prepared.named_as == (theirs, "--recording", str(laps), "--preprocess", "x/255")
     frame = road_frame(0.3)
     assert ghostlap.load_model("model.imported.onnx")(frame) == pytest.approx(2 * prepared(frame))
-    assert prepared(frame) > 0.1 and weights_digest(prepared.path) == weights_digest(theirs)
+    assert prepared(frame) > 0.1
+    assert weights_digest(open_model(theirs, ImportOptions(laps, "x/255")).path) == weights_digest(theirs)
     assert count_parameters(open_model(theirs)) == 16 * 32 * 3
     capsys.readouterr()
     assert run_command("evaluate", ["model.imported.onnx", "--track", "lake", "--laps", "0.01", "--json"]) == 0

@@ -54,6 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
         **given_options(arguments, Address),
         **given_options(arguments, TrackSettings),
     )
+    # Only a demo can fail. With the real simulator, Ctrl-C is the usual way to end.
     if drive.demo_passed is False:
         return EXIT_INTERRUPTED if drive.interrupted else 1
     return 0

@@ -51,11 +51,5 @@ def read_settings(arguments: argparse.Namespace, kind: type[AnySettings]) -> Any
     return kind(**given_options(arguments, kind))
 
 
-def whole_number(text: str) -> int:
-    if not (text.isascii() and text.isdigit()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
-    return int(text)
-
-
 def _options_of(kind: type[Settings]) -> list[Field[Any]]:
     return [spec for spec in fields(kind) if spec.metadata]

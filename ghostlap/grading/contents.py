@@ -3,7 +3,6 @@
 A model is only ever opened from the copy, which holds no code, links or devices.
 """
 
-import errno
 import hashlib
 import math
 import os
@@ -17,6 +16,7 @@ from typing import NamedTuple
 from striprtf.striprtf import rtf_to_text
 
 from ghostlap.errors import GhostlapError
+from ghostlap.files import DISK_IS_FULL
 from ghostlap.grading.roster import Submission
 from ghostlap.networks.guards import MAX_MODEL_BYTES
 from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER
@@ -29,7 +29,6 @@ MAX_FILES = 200_000
 MAX_BYTES = 4_000_000_000
 MAX_STATEMENT_BYTES = 20_000
 MAX_ZIP_DEPTH = 3
-DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # For untrained weights, which shrink in a zip as learned ones do not.
 ZIP_SLACK_BYTES = 100_000_000
 # Notepad adds a second ending, TextEdit its own, and a browser or a platform a number.

@@ -16,9 +16,9 @@ from tqdm import tqdm
 
 from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
-from ghostlap.files import PREVIOUS_FOLDER, check_output
+from ghostlap.files import DISK_IS_FULL, PREVIOUS_FOLDER, check_output
 from ghostlap.grading import worker
-from ghostlap.grading.contents import DISK_IS_FULL, look_through
+from ghostlap.grading.contents import look_through
 from ghostlap.grading.gradebook import PAGE_NAME, STUDENTS_FOLDER, TABLE_NAME, Row, in_one_line, ranked, save_gradebook
 from ghostlap.grading.limits import Ending, Launch, run_limited
 from ghostlap.grading.results import RESULT_NAME, Circumstances, Result, load_result, save_result

@@ -17,9 +17,10 @@ import numpy as np
 from ghostlap.api.evaluating import evaluate_one_drive
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install, first_line
 from ghostlap.evaluation.closed_loop import Conditions
+from ghostlap.files import DISK_IS_FULL
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.geometry.car import MPS_PER_MPH
-from ghostlap.grading.contents import DISK_IS_FULL, STATEMENT_NAME, Contents, copy_out, stated_steps
+from ghostlap.grading.contents import STATEMENT_NAME, Contents, copy_out, stated_steps
 from ghostlap.grading.limits import end_with
 from ghostlap.grading.results import Result, TrackResult, save_result
 from ghostlap.grading.roster import Submission

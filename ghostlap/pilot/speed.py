@@ -18,7 +18,8 @@ MAX_SIDEWAYS_MPS2 = 6.0
 _SLOWING_AT_FULL_LOCK = 0.4
 _BEND_TIME_CONSTANT_S = 0.25
 
-_BRAKING_MPH_PER_S = FULL_THROTTLE_MPS2 / MPS_PER_MPH
+# The pilot never brakes harder than full throttle drives.
+BRAKING_MPH_PER_S = FULL_THROTTLE_MPS2 / MPS_PER_MPH
 _BRAKE_MARGIN_MPH = 1.5
 # With two frames in flight, a command can act for three frame times before its effect is answered.
 _FRAMES_TO_REACT = 3
@@ -49,7 +50,7 @@ class SpeedController:
 
     def throttle(self, target_mph: float, speed_mph: float, elapsed_s: float) -> float:
         """The pedal, from a light brake (slightly negative) to full throttle (1)."""
-        brake_floor_mph = REVERSE_BELOW_MPH + _BRAKE_MARGIN_MPH + _BRAKING_MPH_PER_S * _FRAMES_TO_REACT * elapsed_s
+        brake_floor_mph = REVERSE_BELOW_MPH + _BRAKE_MARGIN_MPH + BRAKING_MPH_PER_S * _FRAMES_TO_REACT * elapsed_s
         least_effort = -1.0 if speed_mph > brake_floor_mph else 0.0
         most_effort = 1.0 if target_mph > 0 else 0.0
         error_mph = target_mph - speed_mph

@@ -121,7 +121,7 @@ class _StateReader:
         if session.latest and session.latest.sample.time_s > since_s:
             telemetry, sample = session.latest
             state["frame"] = sample._asdict() | {
-                "jpeg": web.as_text(telemetry.jpeg),
+                "jpeg": web.as_base64(telemetry.jpeg),
                 "wheel_paths": web.wheel_paths(sample.steering, AUTONOMOUS_PITCH_DEG),
                 "track": telemetry.track and telemetry.track._asdict(),
             }
@@ -186,4 +186,4 @@ class _AttentionFeed:
         except GhostlapError as error:
             return {"problem": str(error)}
         _, encoded = cv2.imencode(".jpg", self._of_model[1](decode_frame(jpeg)), (cv2.IMWRITE_JPEG_QUALITY, 70))
-        return {"jpeg": web.as_text(encoded.tobytes())}
+        return {"jpeg": web.as_base64(encoded.tobytes())}

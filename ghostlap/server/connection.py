@@ -12,7 +12,7 @@ from ghostlap.recordings.images import BadImage, decode_frame
 from ghostlap.recordings.leaving_out import MOVING_MPH
 from ghostlap.server import transport
 from ghostlap.server.monitoring import RoadWatch, Sample
-from ghostlap.server.session import Moment, Session
+from ghostlap.server.session import DrivenFrame, Session
 from ghostlap.server.telemetry import ReplyWriter, Telemetry, read_telemetry
 
 BAD_FRAMES_BEFORE_STOP = 5
@@ -25,7 +25,7 @@ _COMPLAINT_INTERVAL_S = 5.0
 
 class _Arrival(NamedTuple):
     time_s: float
-    # None while a person drives.
+    # None while a person drives in the simulator's own window.
     telemetry: Telemetry | None
 
 
@@ -57,10 +57,12 @@ class Connection:
 
     def close(self) -> None:
         self._closed = True
+        # This only wakes `_answer_all`.
         self._inbox.put(_Arrival(0.0, None))
         self._on_close(self)
 
     def _answer_all(self) -> None:
+        """Runs beside `receive`, until the client has gone."""
         wait_for_fresh_s = 0.0
         while True:
             arrivals = self._take_arrivals(wait_for_fresh_s)
@@ -92,32 +94,9 @@ class Connection:
     def _drain_into(self, arrivals: list[_Arrival]) -> None:
         arrivals.extend(self._inbox.get_nowait() for _ in range(self._inbox.qsize()))
 
-    def _answer(self, arrival: _Arrival, command: Command) -> None:
-        if arrival.telemetry is None:
-            self._reply("manual", {})
-            return
-        self._reply("steer", self._writer.steer(command, parked=self._session.halted and bool(arrival.telemetry.track)))
-        if command.throttle < 0:
-            self.last_braked_s = arrival.time_s
-        self._monitor.count_frame(arrival.time_s, time.perf_counter() - arrival.time_s)
-        if self._session.is_recording and arrival.telemetry.jpeg:
-            self._session.takes[-1].add(arrival.telemetry, command, self._by_person)
-
     def _decide(self, arrivals: list[_Arrival]) -> Command:
         """One command for all that has queued, from the newest frame that can be used."""
-        if any(arrival.telemetry is None for arrival in arrivals):
-            self._pilot.reset()
-        manual = arrivals[-1].telemetry is None
-        self._session.heard_s = arrivals[-1].time_s
-        self._session.manual = manual
-        if manual != self._manual:
-            self._manual = manual
-            if manual:
-                self._session.takeovers.count += 1
-                self._report("You are driving. Let go of W and S to hand back.")
-            else:
-                self._report("The model is driving.")
-
+        self._note_who_drives(arrivals)
         frames = [(time_s, telemetry) for time_s, telemetry in arrivals if telemetry]
         if not frames or self.letting_go:
             return Command(0.0, 0.0)
@@ -136,11 +115,25 @@ class Connection:
             return self._pilot.coast()
         return Command(0.0, 0.0) if math.isnan(newest.speed_mph) else self._pilot.stop(newest.speed_mph, time_s)
 
+    def _note_who_drives(self, arrivals: list[_Arrival]) -> None:
+        if any(arrival.telemetry is None for arrival in arrivals):
+            self._pilot.reset()
+        manual = arrivals[-1].telemetry is None
+        self._session.heard_s = arrivals[-1].time_s
+        self._session.manual = manual
+        if manual and not self._manual:
+            self._session.takeovers.count += 1
+            self._report("You are driving. Let go of W and S to hand back.")
+        elif self._manual and not manual:
+            self._report("The model is driving.")
+        self._manual = manual
+
     def _drive(self, telemetry: Telemetry, time_s: float) -> Command:
         frame = decode_frame(telemetry.jpeg)
         if math.isnan(telemetry.speed_mph):
             raise BadOutput("the telemetry's speed is missing, or is not one that a car can have")
         session, pilot = self._session, self._pilot
+        # The model may have been loaded again, and the cockpit may have changed the rest.
         pilot.use(session.model)
         pilot.settings = session.settings
         pilot.halted = session.halted
@@ -148,10 +141,21 @@ class Connection:
         command = pilot.step(frame, telemetry.speed_mph, time_s, person)
         self._by_person = person is not None
         sample = Sample(time_s, *command, telemetry.speed_mph, pilot.target_mph, self._by_person)
-        session.latest = Moment(telemetry, sample)
+        session.latest = DrivenFrame(telemetry, sample)
         self._watch(telemetry, frame, sample)
         self._save_if_it_teaches(telemetry, command, time_s)
         return command
+
+    def _answer(self, arrival: _Arrival, command: Command) -> None:
+        if arrival.telemetry is None:
+            self._reply("manual", {})
+            return
+        self._reply("steer", self._writer.steer(command, parked=self._session.halted and bool(arrival.telemetry.track)))
+        if command.throttle < 0:
+            self.last_braked_s = arrival.time_s
+        self._monitor.count_frame(arrival.time_s, time.perf_counter() - arrival.time_s)
+        if self._session.is_recording and arrival.telemetry.jpeg:
+            self._session.takes[-1].add(arrival.telemetry, command, self._by_person)
 
     def _watch(self, telemetry: Telemetry, frame: Image, sample: Sample) -> None:
         if telemetry.track:

@@ -55,7 +55,7 @@ class DriveServer(PageServer):
     def _disconnect(self, connection: Connection) -> None:
         self._connections.remove(connection)
         self.session.connections = len(self._connections)
-        if self._hint and not self._connections and not self._stopping.is_set():
+        if not (self.session.demo or self._connections or self._stopping.is_set()):
             self.session.report("Simulator disconnected. Waiting for it to come back.")
 
     def _park(self) -> None:

@@ -34,11 +34,9 @@ _STEP = {
 }
 
 
-def record_by_hand(
-    folder: Path, where: TrackSettings, cruise_mph: float, address: PageAddress, report: Callable[[str], None] = print
-) -> None:
+def record_by_hand(folder: Path, where: TrackSettings, cruise_mph: float, address: PageAddress) -> None:
     """Serve the page until an interrupt."""
-    console = Console(report)
+    console = Console()
     drive = HandDrive(folder, where, cruise_mph, console.say)
     with closing(drive.writer):
         welcome = f"Open this address and drive. Laps are saved in {folder} as you go."
@@ -50,7 +48,8 @@ class HandServer(PageServer):
         super().__init__("driving", address, report)
         self.drive = drive
         # One page drives, and any others watch.
-        self._driver, self._driver_heard_s = "", -math.inf
+        self._driver = ""
+        self._driver_heard_s = -math.inf
         self._actions: dict[str, Callable[[], None]] = {
             "pause": drive.pause,
             "resume": drive.resume,
@@ -93,7 +92,8 @@ class HandServer(PageServer):
         return {"is_paused": self.drive.is_paused}
 
     def _hand_over(self, page: str) -> None:
-        self._driver, self._driver_heard_s = page, time.monotonic()
+        self._driver = page
+        self._driver_heard_s = time.monotonic()
         if not self.drive.is_paused:
             self.drive.pause()
 

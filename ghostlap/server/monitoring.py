@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 
 from ghostlap.arrays import Image
-from ghostlap.geometry.car import FULL_THROTTLE_MPS2, MPS_PER_MPH
+from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.pilot.speed import BRAKING_MPH_PER_S
 from ghostlap.recordings.leaving_out import CRASH_MPH, MOVING_MPH, OFF_ROAD_WARMTH, warmth_ahead
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S, STANDING_BELOW_MPH
 from ghostlap.reports.driving import DriveTotals, Trouble
@@ -38,8 +39,6 @@ _LOOK_EVERY_S = 0.1
 _LOOKS_KEPT = 300
 # A rescue may cross a kerb, and is over sooner than this.
 _OFF_ROAD_FOR_S = 1.0
-# The pilot never brakes harder than full throttle drives.
-_BRAKING_MPH_PER_S = FULL_THROTTLE_MPS2 / MPS_PER_MPH
 
 
 class Sample(NamedTuple):
@@ -143,7 +142,7 @@ class RoadWatch:
             return False
         was_off_road = self._off_road_s >= _OFF_ROAD_FOR_S
         self._off_road_s = self._off_road_s + elapsed_s if self._looks_off_road(frame) else 0.0
-        has_crashed = lost_mph > CRASH_MPH + _BRAKING_MPH_PER_S * elapsed_s
+        has_crashed = lost_mph > CRASH_MPH + BRAKING_MPH_PER_S * elapsed_s
         return not was_off_road and (has_crashed or self._off_road_s >= _OFF_ROAD_FOR_S)
 
     def _looks_off_road(self, frame: Image) -> bool:

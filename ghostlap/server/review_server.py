@@ -27,9 +27,9 @@ _MARKS = {"cut": Mark.CUT, "keep": Mark.KEPT, "reset": Mark.NONE}
 _MOST_NOTES = 20
 
 
-def serve_review(review: Review, address: PageAddress, report: Callable[[str], None] = print) -> None:
+def serve_review(review: Review, address: PageAddress) -> None:
     """Serve the page until an interrupt."""
-    console = Console(report)
+    console = Console()
     welcome = f"Open this address to review {len(review.recording):,} rows."
     serve_page(ReviewServer(review, address, console.say), console, welcome)
 
@@ -148,4 +148,4 @@ class ReviewServer(PageServer):
 
 def _packed(values: ArrayLike) -> str:
     """A third of the size of a list in JSON, which has no NaN either."""
-    return web.as_text(np.asarray(values, "<f4").tobytes())
+    return web.as_base64(np.asarray(values, "<f4").tobytes())

@@ -1,7 +1,8 @@
 """A whole drive: load the model, serve it until an interrupt, and say how it went.
 
-`DriveServer` listens, and gives each simulator a `Connection`, which answers its frames with a `Pilot`. They share one
-`Session` with the cockpit.
+`DriveServer` listens, and gives each simulator a `Connection`. A frame then goes from `Connection.receive` to
+`Pilot.step`, whose command `Connection._answer` sends back. The connections share one `Session` with the cockpit.
+The closing words come from `reports.driving`.
 """
 
 import os
@@ -67,17 +68,21 @@ def serve(
     import_options = ImportOptions(recording, preprocess, lambdas or {})
     frames_folder = _optional_path(image_folder, "image_folder")
     corrections_folder = _optional_path(corrections, "corrections")
-    if not demo and (model is None or any(options.get(name) for name in asdict(track))):
+    has_demo_options = any(options.get(name) for name in asdict(track))
+    if not demo and (model is None or has_demo_options):
         raise GhostlapError("Name a model for the real simulator, such as models/lake.h5, or add --demo.")
     if demo and address.host not in (Address.host, "localhost", "0.0.0.0"):
         raise GhostlapError("The built-in simulator connects to 127.0.0.1. Use --host 0.0.0.0 to watch from elsewhere.")
 
     model = _shipped_model(track) if model is None else model
     reloader = _Reloader(Path(model), import_options) if isinstance(model, str | os.PathLike) else None
+    pedals = None if throttle_model is None else load_model(throttle_model, report, require_acceleration)
+    loaded = load_model(model, report, require_steering, import_options)
+
     console = Console(report)
     session = Session(
-        throttle_model=None if throttle_model is None else load_model(throttle_model, report, require_acceleration),
-        model=load_model(model, report, require_steering, import_options),
+        loaded,
+        throttle_model=pedals,
         settings=settings,
         report=console.say,
         image_folder=frames_folder,
@@ -85,6 +90,7 @@ def serve(
         demo=_demo_of(model, settings, track) if demo else None,
     )
     with closing(session), closing(DriveServer(session, address)) as server, ExitStack() as background:
+        # Only now that the port is ours, so that a start that fails moves nothing.
         if session.takes:
             session.takes[0].put_earlier_runs_aside()
         if reloader:
@@ -122,6 +128,7 @@ def _shipped_model(track: TrackSettings) -> Path:
 def _demo_of(model: AnyModel, settings: PilotSettings, track: TrackSettings) -> Demo:
     shipped = _shipped_model(track)
     is_shipped = isinstance(model, str | os.PathLike) and Path(model) == shipped
+    # The track is left out, because each printed command names one of its own.
     options = (*changed_options(settings), *changed_options(replace(track, track=TrackSettings.track)))
     return Demo(track.track, is_shipped, options)
 

@@ -22,7 +22,7 @@ DEMO_CORRECTIONS = Path("demo-corrections")
 _NOTICES_KEPT = 5
 
 
-class Moment(NamedTuple):
+class DrivenFrame(NamedTuple):
     telemetry: Telemetry
     sample: Sample
 
@@ -44,18 +44,21 @@ class Session:
         self.settings = settings or PilotSettings()
         self.report = report
         self.demo = demo
-        self.halted = self.shows_attention = False
+        # The cockpit's switches.
+        self.halted = False
+        self.shows_attention = False
         self.monitor = DriveMonitor()
+        # A person takes over with the cockpit's wheel, or else in the simulator's own window, which is `manual`.
         self.wheel = Wheel()
+        self.manual = False
         self.takeovers = Takeovers()
         self.notices: deque[str] = deque(maxlen=_NOTICES_KEPT)
         self.connections = 0
-        # When a simulator last sent anything, and whether a person was driving in its own window then.
+        # When a simulator last sent anything.
         self.heard_s = -math.inf
-        self.manual = False
-        # The last frame that was driven on.
-        self.latest: Moment | None = None
+        self.latest: DrivenFrame | None = None
         self._image_folder = image_folder
+        # One for each time that recording was switched on.
         self.takes: list[RunRecorder] = []
         self.is_recording = False
         self.set_recording(image_folder is not None)
@@ -100,12 +103,10 @@ class Session:
                 return advise_retraining(self.model, recorder.folder, self.demo)
         return None
 
-    def figures(self) -> dict[str, str]:
-        return drive_figures(self.monitor.totals, self.takeovers.count, self.monitor.latency_ms())
-
     def ending(self) -> Ending:
+        figures = drive_figures(self.monitor.totals, self.takeovers.count, self.monitor.latency_ms())
         saved = [recorder.saved for recorder in self._recorders()]
-        return drive_ending(self.model, self.figures(), saved, self.demo, self.retraining_advice())
+        return drive_ending(self.model, figures, saved, self.demo, self.retraining_advice())
 
     def close(self) -> None:
         for recorder in self._recorders():

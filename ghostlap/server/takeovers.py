@@ -20,7 +20,8 @@ class Wheel:
     def __init__(self) -> None:
         self._steering: float | None = None
         self._heard_s = -math.inf
-        self._page, self._order = "", -1.0
+        self._page = ""
+        self._order = -1.0
 
     def steering(self, now_s: float) -> float | None:
         return self._steering if now_s - self._heard_s < WHEEL_EXPIRES_S else None

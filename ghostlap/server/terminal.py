@@ -25,7 +25,7 @@ _console_handlers: list[object] = []
 class Console:
     """Selecting text in a Windows console blocks printing, which must not block the car. So lines wait here."""
 
-    def __init__(self, report: Callable[[str], None]) -> None:
+    def __init__(self, report: Callable[[str], None] = print) -> None:
         self._report = report
         self._lines: deque[str] = deque(maxlen=_MOST_UNPRINTED_LINES)
         self.say = self._lines.append

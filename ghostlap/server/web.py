@@ -137,13 +137,13 @@ def is_text(value: object) -> bool:
     return isinstance(value, str)
 
 
-def as_text(content: bytes) -> str:
+def as_base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
 def picture_text(picture: Image) -> str:
     """A page enlarges it, so it is compressed less than the simulator's frames are."""
-    return as_text(simplejpeg.encode_jpeg(picture, quality=_PICTURE_QUALITY))
+    return as_base64(simplejpeg.encode_jpeg(picture, quality=_PICTURE_QUALITY))
 
 
 def wheel_paths(steering: float, pitch_deg: float) -> list[list[list[float]]]:
