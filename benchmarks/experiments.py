@@ -5,9 +5,9 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from ghostlap.api.training import train
+from ghostlap.api.training import train_as_requested
 from ghostlap.cli import train as train_command
-from ghostlap.cli.train_options import read_train_options
+from ghostlap.cli.train_options import read_request
 from ghostlap.pilot import Model, load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.road.survey import Survey, make_survey
@@ -28,5 +28,5 @@ def trained(survey: Survey, options: str, path: Path | None = None) -> Model:
     arguments = parser.parse_args(["LAPS", *shlex.split(options)])
     with tempfile.TemporaryDirectory() as folder:
         path = path or Path(folder, "model.h5")
-        train(survey, path, report=lambda _: None, **read_train_options(arguments))
+        train_as_requested(read_request(arguments), survey, path, report=lambda _: None)
         return load_model(path)

@@ -51,7 +51,7 @@ NO_AUGMENTATION = dict.fromkeys(
 def pipeline_for(laps, **options):
     """It trains and validates on every row."""
     survey = planning.survey_of(laps)
-    return planning.plan_pipeline(survey, Split.of_all(len(survey.recording)), planning.design(**options))
+    return planning.plan_pipeline(planning.make_request(**options), survey, Split.of_all(len(survey.recording)))
 
 
 def road_frame(steering, seed=0):

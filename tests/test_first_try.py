@@ -20,7 +20,7 @@ def with_a_first_try(monkeypatch, is_good):
 
 def test_only_a_run_of_unstated_length_has_one(lake_survey):
     def planned(**options):
-        return planning.first_try_for(planning.design(**options), pipeline_for(lake_survey, **options))
+        return planning.first_try_for(planning.make_request(**options), pipeline_for(lake_survey, **options))
 
     assert planned() == planned(seed=3, learning_rate=0.001) == (3, 2000, pytest.approx(0.0055, abs=0.001))
     for options in ({"epochs": 6}, {"patience": 2}, {"held_out": 0.02}, {"recipe": "classic"}, {"arch": "pilotnet-16"}):
@@ -29,11 +29,11 @@ def test_only_a_run_of_unstated_length_has_one(lake_survey):
 
 
 def test_a_winding_road_has_a_longer_one_and_several_laps_of_it_have_none(lake_survey, monkeypatch):
-    design, pipeline = planning.design(), pipeline_for(lake_survey)
+    request, pipeline = planning.make_request(), pipeline_for(lake_survey)
     pipeline.recipe.pace_mph = 16
-    assert planning.first_try_for(design, pipeline)[:2] == (6, 5500)
+    assert planning.first_try_for(request, pipeline)[:2] == (6, 5500)
     monkeypatch.setattr(Survey, "length_m", lambda *_: 3000)
-    assert planning.first_try_for(design, pipeline) is None
+    assert planning.first_try_for(request, pipeline) is None
 
 
 def test_the_learning_rate_falls_to_the_end_of_each_part(lake_survey):

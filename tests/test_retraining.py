@@ -7,14 +7,14 @@ import h5py
 import pytest
 
 from ghostlap import GhostlapError, train
-from ghostlap.training.planning import design, plan_pipeline, usual_split
+from ghostlap.training.planning import make_request, plan_pipeline
 from tests.helpers import ROOT
 from tests.test_training import tiny
 
 
 def settings_from(parent, survey, **given):
-    planned = design(parent, **given)
-    return plan_pipeline(survey, usual_split(survey.recording, planned), planned).settings
+    planned = make_request(parent, **given)
+    return plan_pipeline(planned, survey).settings
 
 
 def with_record(training, version, folder):

@@ -72,7 +72,7 @@ def test_the_epochs_are_those_that_really_ran(trained, run, words):
 
 
 def test_with_no_model_before_it_says_why(tmp_path):
-    assert "this is the first m.h5" in run_before(tmp_path / "m.h5", None).sentence
+    assert "this is the first m.h5" in run_before(tmp_path / "m.h5", None)
     assert run_before(tmp_path / "m.h5", parent := open_model(LAKE_MODEL)) is parent
     (tmp_path / "m.h5").write_text("not a model")
-    assert "cannot read the earlier m.h5" in run_before(tmp_path / "m.h5", None).sentence
+    assert "cannot read the earlier m.h5" in run_before(tmp_path / "m.h5", None)

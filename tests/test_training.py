@@ -25,8 +25,7 @@ def trained(lake_survey, tmp_path_factory):
 
 def trained_only(laps, path, report=print, **options):
     """With no verdict and no page."""
-    design, survey = planning.design(**options), planning.survey_of(laps)
-    return train_one_model(design, survey, planning.usual_split(survey.recording, design), path, report)
+    return train_one_model(planning.make_request(**options), planning.survey_of(laps), path, report)
 
 
 def weights(path):
@@ -89,6 +88,11 @@ def test_a_checkpoint_made_with_other_code_is_not_resumed(laps, tmp_path):
     file.write_text("def augment(image, steering, rng):\n    return image, min(steering, 0.99)\n")
     with pytest.raises(GhostlapError, match="other code"):
         train(laps, path, must_resume=True, **code)
+
+
+def test_two_networks_at_once_are_refused(laps, tmp_path):
+    with pytest.raises(GhostlapError, match="Drop one of them"):
+        train(laps, tmp_path / "model.h5", model=tiny, arch="pilotnet-16")
 
 
 def test_a_checkpoint_of_version_1_opens():

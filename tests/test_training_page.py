@@ -31,8 +31,8 @@ def trained(lake_survey, tmp_path_factory):
 
 
 def pipeline_of(survey, **options):
-    design = planning.design(**QUICK | options)
-    return planning.plan_pipeline(survey, planning.usual_split(survey.recording, design), design)
+    request = planning.make_request(**QUICK | options)
+    return planning.plan_pipeline(request, survey)
 
 
 @pytest.mark.slow

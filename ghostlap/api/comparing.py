@@ -1,13 +1,13 @@
 """Several models on the same road: each is checked, trained if it is a network, and scored."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ghostlap.api.evaluating import Evaluation, evaluate
-from ghostlap.api.training import TrainResult, train_as_designed
+from ghostlap.api.training import TrainResult, train_as_requested
 from ghostlap.commands import command
 from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.evaluation.acceleration import score_acceleration
@@ -15,7 +15,6 @@ from ghostlap.evaluation.comparison import Row, acceleration_row, latency_ms, ra
 from ghostlap.evaluation.open_loop import frames_trained_on
 from ghostlap.files import check_output, writing
 from ghostlap.importing import open_model, require_raw_frame
-from ghostlap.networks.architecture import Preset
 from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings import load_recordings
@@ -25,11 +24,10 @@ from ghostlap.reports.charts import save_chart
 from ghostlap.reports.comparison import comparison_chart
 from ghostlap.road.survey import Survey, make_survey
 from ghostlap.sim.replay import ReplayCourse
-from ghostlap.training.planning import Design, design
-from ghostlap.training.settings import TrainSettings
+from ghostlap.training.planning import Request, make_request
+from ghostlap.training.run import Report
+from ghostlap.training.settings import Given, TrainSettings
 from ghostlap.training.split import split_by_stretches
-
-Report = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def compare(
     laps: list[str],
     test_laps: list[str] | None,
     folder: Path,
-    given: Preset,
+    given: Given,
     weights: Path | None,
     report: Report,
 ) -> Comparison | None:
@@ -63,13 +61,13 @@ def compare(
     if not any(map(_is_network, models)) and (weights or given.keys() - {"held_out"}):
         raise GhostlapError("Files are taken as they are, so the training options would do nothing. Drop them.")
     entries = _Entries(models, folder, report)
-    designs = entries.check(given, weights, data_set)
+    requests = entries.check(given, weights, data_set)
     chart = folder / "comparison.png"
     check_output(chart, ".png")
 
     test = _survey_of(test_laps, report) if test_laps else None
-    survey = test if test and not designs else _survey_of(laps, report)
-    results = entries.train(designs, survey)
+    survey = test if test and not requests else _survey_of(laps, report)
+    results = entries.train(requests, survey)
     if any(result.interrupted for result in results):
         return None
     if test:
@@ -96,26 +94,26 @@ class _Entries:
         self.left_out: list[str] = []
         self.headlines: dict[str, str] = {}
 
-    def check(self, given: Preset, weights: Path | None, data_set: DataSet) -> dict[str, Design]:
+    def check(self, given: Given, weights: Path | None, data_set: DataSet) -> dict[str, Request]:
         """Returns how to train each network."""
-        designs = {}
+        requests = {}
         for name in list(self._paths):
             with self._trying(name):
                 if _is_network(name):
-                    designs[name] = _design_of(name, given, weights)
+                    requests[name] = _request_for(name, given, weights)
                 else:
                     _check_file(name, data_set)
         if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
             raise GhostlapError("Two of these models would have the same file. Rename one, or choose another -o.")
-        return designs
+        return requests
 
-    def train(self, designs: dict[str, Design], survey: Survey) -> list[TrainResult]:
+    def train(self, requests: dict[str, Request], survey: Survey) -> list[TrainResult]:
         results: list[TrainResult] = []
-        for name, each in designs.items():
+        for name, each in requests.items():
             self._report(f"\nTraining {name}.")
             with self._trying(name):
                 check_output(self._paths[name], ".h5")
-                results.append(train_as_designed(each, survey, self._paths[name], self._report))
+                results.append(train_as_requested(each, survey, self._paths[name], self._report))
                 if results[-1].interrupted:
                     break
         return results
@@ -165,11 +163,11 @@ def _is_network(name: str) -> bool:
     return name in ARCHITECTURES or name.endswith(".py")
 
 
-def _design_of(name: str, given: Preset, weights: Path | None) -> Design:
+def _request_for(name: str, given: Given, weights: Path | None) -> Request:
     """A network that stopped after a short first try would not be compared fairly, so each trains in full."""
     if name in ARCHITECTURES and ARCHITECTURES[name].backbone:
-        return design(name, weights=weights, in_full=True, **given)
-    return design(name, in_full=True, **{setting: value for setting, value in given.items() if setting != "backbone"})
+        return make_request(name, weights=weights, in_full=True, **given)
+    return make_request(name, in_full=True, **given | {"backbone": None})
 
 
 def _check_file(name: str, data_set: DataSet) -> None:

@@ -100,12 +100,12 @@ def dataset(
         )
     if model is not None:
         _require_keras(model)
-    design = planning.design(model, augment, balance, **settings)
+    request = planning.make_request(model, augment, balance, **settings)
     survey = planning.survey_of(laps)
-    pipeline = planning.plan_pipeline(survey, planning.usual_split(survey.recording, design), design)
+    pipeline = planning.plan_pipeline(request, survey)
     if model is not None:
-        _, pipeline = planning.make_network(design, pipeline)
-    info = replace(planning.describe(design, pipeline), architecture=planning.YOUR_OWN, trained_elsewhere=True)
+        _, pipeline = planning.make_network(request, pipeline)
+    info = replace(planning.describe(request, pipeline), architecture=planning.YOUR_OWN, trained_elsewhere=True)
     if model is not None:
         adopting.remember(info, model)
     return Dataset(pipeline, info)

@@ -14,7 +14,7 @@ from ghostlap.api.evaluating import Evaluation, evaluate
 from ghostlap.errors import first_line
 from ghostlap.evaluation.acceleration import AccelerationScores, score_acceleration
 from ghostlap.files import check_output
-from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile
+from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.own_code import Source
 from ghostlap.pilot import load_model
@@ -25,7 +25,7 @@ from ghostlap.reports.training_plots import HeldOutAnswers, save_plots
 from ghostlap.road.survey import Survey
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training import planning
-from ghostlap.training.planning import Design, Laps, Network
+from ghostlap.training.planning import Laps, Network, Request
 from ghostlap.training.run import Report, Run, train_one_model
 from ghostlap.training.split import Split, folds_by_stretches
 from ghostlap.training.tensorflow_errors import explaining_tensorflow_errors
@@ -85,34 +85,33 @@ def train(
     with ImageNet weights. The other keywords are train.py's options, such as `epochs=3`.
     `in_full` leaves out the short first try. A run that was stopped goes on from its checkpoint.
     """
-    design = planning.design(
+    request = planning.make_request(
         model, augment, balance, weights=weights, must_resume=must_resume, in_full=in_full, **settings
     )
     check_output(Path(output), *MODEL_SUFFIXES)
-    return train_as_designed(design, laps, Path(output), report)
+    return train_as_requested(request, laps, Path(output), report)
 
 
-def train_as_designed(design: Design, laps: Laps, output: Path, report: Report = print) -> TrainResult:
+def train_as_requested(request: Request, laps: Laps, output: Path, report: Report = print) -> TrainResult:
     survey = planning.survey_of(laps, report)
-    split = planning.usual_split(survey.recording, design)
+    split = planning.usual_split(request, survey.recording)
     with explaining_tensorflow_errors():
-        if "folds" in design.given:
-            return _cross_validate(design, survey, split, output, report)
-        return _train_and_report(design, survey, split, output, report)
+        if "folds" in request.given:
+            return _cross_validate(request, survey, split, output, report)
+        return _train_and_report(request, survey, split, output, report)
 
 
-def _train_and_report(design: Design, survey: Survey, split: Split, output: Path, report: Report) -> TrainResult:
-    before = run_before(output, design.parent)
-    run = train_one_model(design, survey, split, output, report)
-    result = _scored(run, run.pipeline.trial, report)
+def _train_and_report(request: Request, survey: Survey, split: Split, output: Path, report: Report) -> TrainResult:
+    # It is read now, because training replaces its file.
+    before = run_before(output, request.parent)
+    run = train_one_model(request, survey, output, report, split)
+    result = _evaluate_and_plot(run, run.pipeline.test_drive, report)
     if not run.is_saved:
         return result
     driven = result.evaluation if isinstance(result.evaluation, Evaluation) else None
     if not result.interrupted:
         with _sparing_the_run("It could not be compared with the run before", report):
-            if isinstance(before, ModelFile):
-                before = progress_since(before, run.info, result.held_out.examples, driven)
-            result = replace(result, progress=before)
+            result = replace(result, progress=progress_since(before, run.info, result.held_out.examples, driven))
     with _sparing_the_run("The page could not be written", report):
         page = output.with_suffix(".report.html")
         content = page_content(run, result.answers, driven, result.progress)
@@ -122,13 +121,13 @@ def _train_and_report(design: Design, survey: Survey, split: Split, output: Path
     return result
 
 
-def _cross_validate(design: Design, survey: Survey, split: Split, output: Path, report: Report) -> TrainResult:
-    count = design.given["folds"]
+def _cross_validate(request: Request, survey: Survey, split: Split, output: Path, report: Report) -> TrainResult:
+    count = request.given["folds"]
     folds, best_epochs = [], []
     for number, fold in enumerate(folds_by_stretches(survey.recording, count), start=1):
         report(f"\nFold {number} of {count}.")
-        run = train_one_model(design, survey, fold, output.with_stem(f"{output.stem}.fold-{number}"), report)
-        folds.append(_scored(run, run.pipeline.held_out, report))
+        run = train_one_model(request, survey, output.with_stem(f"{output.stem}.fold-{number}"), report, fold)
+        folds.append(_evaluate_and_plot(run, run.pipeline.held_out, report))
         best_epochs.append(run.record.best_epoch or 0)
         if run.record.interrupted:
             return folds[-1]
@@ -136,17 +135,16 @@ def _cross_validate(design: Design, survey: Survey, split: Split, output: Path, 
     # No unseen rows are left to stop by, so the folds say how long to train.
     stopping = {"epochs": round(np.median(best_epochs)), "patience": None, "stop_loss": None}
     every_row = Split(np.ones(len(survey.recording), bool), split.validation)
-    final = _train_and_report(replace(design, stopping=stopping), survey, every_row, output, report)
+    final = _train_and_report(replace(request, stopping=stopping), survey, every_row, output, report)
     return replace(final, folds=tuple(folds))
 
 
-def _scored(run: Run, course: ReplayCourse, report: Report) -> TrainResult:
-    """With its evaluation on that course, and its plots."""
+def _evaluate_and_plot(run: Run, course: ReplayCourse, report: Report) -> TrainResult:
     result = TrainResult(run.path, run.info, run.pipeline.held_out, run.record.interrupted, run.is_saved)
     if not run.is_saved:
         return result
     if run.pipeline.split.is_unseen and not result.interrupted:
-        evaluation, answers = _evaluated(run, course)
+        evaluation, answers = _evaluate(run, course)
         result = replace(result, evaluation=evaluation, answers=answers)
     with _sparing_the_run("The plots could not be drawn", report):
         result = replace(result, plots=save_plots(run, result.answers))
@@ -154,7 +152,7 @@ def _scored(run: Run, course: ReplayCourse, report: Report) -> TrainResult:
     return result
 
 
-def _evaluated(run: Run, course: ReplayCourse) -> tuple[Evaluation | AccelerationScores, HeldOutAnswers]:
+def _evaluate(run: Run, course: ReplayCourse) -> tuple[Evaluation | AccelerationScores, HeldOutAnswers]:
     # The run still knows where its files are, which the model file does not. Advice that repeats it needs that.
     model = replace(load_model(run.path), info=run.info)
     if not model.window.steers:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ghostlap.cli.options import add_settings, read_settings
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.train_options import add_train_options, read_train_options
+from ghostlap.cli.train_options import add_train_options, read_request
 from ghostlap.files import check_output
 from ghostlap.reports.charts import save_chart
 from ghostlap.reports.training_plots import contact_sheet
@@ -26,12 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     count = read_settings(arguments, SheetSettings).count
-    design = planning.design(**read_train_options(arguments))
+    request = read_request(arguments)
     check_output(arguments.output, ".png")
-    pipeline = planning.preview(read_recordings(arguments), design)
+    pipeline = planning.preview(request, read_recordings(arguments))
     print(pipeline.recipe.summary)
-    if design.build_model:
+    if request.build_model:
         # The user's network may have a size or a crop of its own.
-        _, pipeline = planning.make_network(design, pipeline)
+        _, pipeline = planning.make_network(request, pipeline)
     save_chart(contact_sheet(pipeline, count), arguments.output)
     print(f"Wrote {arguments.output}")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.train_options import add_train_options, read_train_options
+from ghostlap.cli.train_options import add_train_options, read_request
 from ghostlap.files import check_output
 from ghostlap.reports import training_plots as plots
 from ghostlap.reports.charts import save_chart
@@ -24,12 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    design = planning.design(**read_train_options(arguments))
+    request = read_request(arguments)
     picture = arguments.output or (None if arguments.json else _DEFAULT_PICTURE)
     if picture:
         check_output(picture, ".png", ".svg", ".pdf")
     recording = read_recordings(arguments)
-    pipeline = planning.preview(recording, design)
+    pipeline = planning.preview(request, recording)
     stages = plots.steering_by_stage(pipeline, with_augment=bool(picture))
     if picture:
         save_chart(plots.histograms(stages, pipeline), picture)

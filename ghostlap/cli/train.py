@@ -4,16 +4,15 @@ from pathlib import Path
 import numpy as np
 
 from ghostlap.api.evaluating import Evaluation
-from ghostlap.api.training import TrainResult, train_as_designed
+from ghostlap.api.training import TrainResult, train_as_requested
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.train_options import add_train_options, read_train_options
+from ghostlap.cli.train_options import add_train_options, read_request
 from ghostlap.commands import command
 from ghostlap.files import check_output
 from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.reports.terminal import print_acceleration, print_evaluation, print_next_step, print_wrapped
-from ghostlap.training.planning import design
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,37 +30,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # Reading laps takes a while, so the options are checked first.
-    asked = design(weights=arguments.weights, must_resume=arguments.resume, **read_train_options(arguments))
+    request = read_request(arguments, arguments.weights, arguments.resume)
     check_output(arguments.output, *MODEL_SUFFIXES)
-    result = train_as_designed(asked, read_recordings(arguments), arguments.output)
+    result = train_as_requested(request, read_recordings(arguments), arguments.output)
     if not result.is_saved:
         print("This worker is done. The chief writes the model.")
     elif result.interrupted:
         folds = " Finished folds will train again." if arguments.folds else ""
         print(f"Repeat the command to go on training.{folds}")
     else:
-        _print_scores(result)
+        _print_result(result)
     return EXIT_INTERRUPTED if result.interrupted else 0
 
 
-def _print_scores(result: TrainResult) -> None:
-    scores = result.evaluation
+def _print_result(result: TrainResult) -> None:
+    evaluation = result.evaluation
     steers = result.info.window.steers
     if result.folds:
         _print_folds(result, result.info.data_set.steering_unit if steers else "m/s^2")
-    elif isinstance(scores, Evaluation):
-        print_evaluation(scores, "The validation loss and any errors are from held-out rows only.")
-    elif scores:
-        print_acceleration(scores)
+    elif isinstance(evaluation, Evaluation):
+        print_evaluation(evaluation, "The validation loss and any errors are from held-out rows only.")
+    elif evaluation:
+        print_acceleration(evaluation)
     if result.progress:
         print_wrapped(result.progress.sentence)
 
     if not steers:
         print(f"Next: {command('drive', 'STEERING_MODEL', '--throttle-model', result.path)}")
-    elif result.info.data_set != SIMULATOR or not isinstance(scores, Evaluation):
+    elif result.info.data_set != SIMULATOR or not isinstance(evaluation, Evaluation):
         print(f"Next: {command('evaluate', result.path, 'OTHER_LAPS')}")
     else:
-        print_next_step(scores)
+        print_next_step(evaluation)
 
 
 def _print_folds(result: TrainResult, unit: str) -> None:

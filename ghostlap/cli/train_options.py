@@ -9,6 +9,7 @@ from ghostlap.cli.options import add_settings, given_options
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE
 from ghostlap.training import settings
+from ghostlap.training.planning import Request, make_request
 
 _GROUPS = {
     "training": settings.FitSettings,
@@ -49,17 +50,12 @@ def own_file(arguments: argparse.Namespace, name: str) -> Path | None:
     return Path(arguments.script) if arguments.command == name else Path(arguments.script).with_name(f"{name}.py")
 
 
-def read_train_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `train`."""
+def read_request(arguments: argparse.Namespace, weights: Path | None = None, must_resume: bool = False) -> Request:
     given = given_options(arguments, settings.TrainSettings)
-    uses_model_py = given.get("arch", DEFAULT_ARCHITECTURE) == DEFAULT_ARCHITECTURE
-    if arguments.parent and arguments.parent.suffix == ".py":
-        raise GhostlapError(
-            f"--from takes a trained model file. To train the network in {arguments.parent}, use --arch."
-        )
-    model = arguments.parent or (own_file(arguments, "model") if uses_model_py else None)
-    return given | {
-        "model": model,
-        "augment": own_file(arguments, "augment"),
-        "balance": own_file(arguments, "balance"),
-    }
+    model = arguments.parent
+    if model and model.suffix == ".py":
+        raise GhostlapError(f"--from takes a trained model file. To train the network in {model}, use --arch.")
+    if not model and given.get("arch", DEFAULT_ARCHITECTURE) == DEFAULT_ARCHITECTURE:
+        model = own_file(arguments, "model")
+    augment, balance = own_file(arguments, "augment"), own_file(arguments, "balance")
+    return make_request(model, augment, balance, weights=weights, must_resume=must_resume, **given)

@@ -44,17 +44,21 @@ class Progress:
     changes: list[str] = field(default_factory=list)
 
 
-def run_before(output: Path, parent: ModelFile | None) -> ModelFile | Progress:
-    """The model that `output` is about to replace, or else the parent. With neither, the reason."""
+def run_before(output: Path, parent: ModelFile | None) -> ModelFile | str:
+    """The model that `output` is about to replace, or else the parent. With neither, a sentence that says so."""
     if not output.exists():
-        return parent or Progress(None, f"There is no run before to compare with: this is the first {output.name}.")
+        return parent or f"There is no run before to compare with: this is the first {output.name}."
     try:
         return open_model(output, for_training=True)
     except GhostlapError:
-        return Progress(None, f"Not compared with the run before: ghostlap cannot read the earlier {output.name}.")
+        return f"Not compared with the run before: ghostlap cannot read the earlier {output.name}."
 
 
-def progress_since(before: ModelFile, info: ModelInfo, held_out: Recording, assessment: Assessment | None) -> Progress:
+def progress_since(
+    before: ModelFile | str, info: ModelInfo, held_out: Recording, assessment: Assessment | None
+) -> Progress:
+    if isinstance(before, str):
+        return Progress(None, before)
     assert before.info
     driving = compare_driving(before, info, assessment) if assessment else None
     rows = Table([driving.before, driving.now], _COLUMNS).on_its_side() if driving else []

@@ -4,16 +4,19 @@ import hashlib
 import json
 import re
 import zipfile
+from collections.abc import Callable
 from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from ghostlap.errors import GhostlapError
 from ghostlap.files import replacing
 from ghostlap.networks.training_record import Epoch, SourceFile, TrainingRecord
 from ghostlap.recordings.recording import RowFlag
 from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.recipe import FirstTry
 from ghostlap.training.split import Split
 
 if TYPE_CHECKING:
@@ -29,8 +32,8 @@ class Checkpoint:
     # See `data_id` and `code_id`.
     data_id: str
     code_id: str
-    # The epochs of the first try that the run began with, and the samples of each.
-    first_try: tuple[int, int] | None = None
+    # The one that the run began with. Its `good_loss` is not stored.
+    first_try: FirstTry | None = None
     history: list[Epoch] = field(default_factory=list)
     best_weights: list[np.ndarray] = field(default_factory=list)
     # The weights, the optimiser's moments and dropout's random state after the last epoch.
@@ -40,6 +43,10 @@ class Checkpoint:
     def best_epoch(self) -> int:
         """Counted from 1."""
         return int(np.argmin([epoch.validation_loss for epoch in self.history])) + 1
+
+    @property
+    def first_try_epochs(self) -> int:
+        return self.first_try.epochs if self.first_try else 0
 
     def after(self, result: Epoch, weights: list[np.ndarray], variables: list[np.ndarray]) -> Self:
         later = replace(self, history=[*self.history, result], variables=[np.array(each) for each in variables])
@@ -51,7 +58,7 @@ class Checkpoint:
             "ids": [self.data_id, self.code_id],
             "history": [astuple(epoch) for epoch in self.history],
             "weights": len(self.best_weights),
-            "first_try": self.first_try,
+            "first_try": self.first_try and (self.first_try.epochs, self.first_try.samples_per_epoch),
         }
         with replacing(path) as scratch:
             np.savez(scratch, np.array(json.dumps(header)), *self.best_weights, *self.variables)
@@ -67,7 +74,7 @@ class Checkpoint:
                 return None
             data, code = header["ids"]
             history = [Epoch(*epoch) for epoch in header["history"]]
-            first_try = header.get("first_try") and (int(header["first_try"][0]), int(header["first_try"][1]))
+            first_try = FirstTry(*map(int, header["first_try"])) if header.get("first_try") else None
             return cls(data, code, first_try, history, arrays[: header["weights"]], arrays[header["weights"] :])
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
             return None
@@ -75,6 +82,26 @@ class Checkpoint:
 
 def checkpoint_path(model_path: Path) -> Path:
     return model_path.with_name(model_path.name + ".checkpoint.npz")
+
+
+def resumed_or(fresh: Checkpoint, path: Path, must_resume: bool, report: Callable[[str], None]) -> Checkpoint:
+    """The checkpoint at `path` if it is of this same run, and otherwise the fresh one."""
+    found = Checkpoint.load(path)
+    if found and (found.data_id, found.code_id) == (fresh.data_id, fresh.code_id):
+        report(f"Resuming after epoch {len(found.history)}. Delete {path} to start afresh instead.")
+        if found.first_try and fresh.first_try:
+            return replace(found, first_try=found.first_try._replace(good_loss=fresh.first_try.good_loss))
+        # It keeps the shape that it began with. If its length has been stated since, no first try is good enough.
+        return found
+    if found is None:
+        problem = "is damaged or from another version" if path.exists() else "is missing"
+    else:
+        problem = "was made with other " + ("data or settings" if found.data_id != fresh.data_id else "code")
+    if must_resume:
+        raise GhostlapError(f"Cannot resume: {path} {problem}. Repeat the first command, or drop --resume.")
+    if path.exists():
+        report(f"{path} {problem}, so this run starts afresh.")
+    return fresh
 
 
 def data_id(pipeline: Pipeline, parent: SourceFile | None) -> str:

@@ -12,7 +12,6 @@ from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import Camera
 from ghostlap.recordings import Recording
 from ghostlap.samples.labels import smooth_steering
-from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.training.recipe import Recipe, Samples
 from ghostlap.training.settings import TrainSettings
 
@@ -63,17 +62,8 @@ class Classic(Recipe):
         smoothed = {"smoothed": self.labels(among)} if self._settings.smooth_labels_s else {}
         return smoothed | {"side cameras": self._three_cameras(among).steering}
 
-    def pictures(self, usual: Preprocessing) -> Preprocessing:
-        return usual
-
-    def first_try(self, among: Flags) -> None:
-        return None
-
     def for_balance(self, samples: Samples, among: Flags) -> dict[str, Floats]:
         return {"recorded": self.labels(among)[np.searchsorted(np.flatnonzero(among), samples.row)]}
-
-    def for_augment(self, row: int) -> dict[str, float]:
-        return {}
 
     def _three_cameras(self, among: Flags) -> Samples:
         settings = self._settings

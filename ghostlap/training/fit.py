@@ -21,7 +21,8 @@ from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.recipe import FirstTry
 from ghostlap.training.settings import TrainSettings
 
-_HELPER_WEIGHTS = {"bend_ahead": 0.3, "speed": 0.1, "torque": 0.01}
+# In the loss, against 1 for the output that drives.
+_AUXILIARY_WEIGHTS = {"bend_ahead": 0.3, "speed": 0.1, "torque": 0.01}
 _WARM_UP_SHARE = 0.03
 # The paper's epochs 30, 90 and 150 of 160.
 _STEP_SHARES = (30 / 160, 90 / 160, 150 / 160)
@@ -34,21 +35,21 @@ def fit(
     checkpoint_file: Path | None,
     devices: OneDevice,
     report: Callable[[str], None],
-    first_try: FirstTry | None = None,
 ) -> tuple[Checkpoint, bool]:
     """Train on from the checkpoint. With patience the network is left with its best weights, and else with its last.
 
     Returns the last checkpoint, and whether Ctrl-C ended the run.
     """
     settings = pipeline.settings
+    first_try, short_epochs = checkpoint.first_try, checkpoint.first_try_epochs
     policy = policy_for(settings.precision, network, devices)
     with devices.scope():
         # The network that is saved stays in full precision, and outside any distribution.
         working = remade(network, policy=policy) if policy != FULL or devices.replicas > 1 else network
         # A frozen backbone's features are computed once, and only what follows it is trained.
-        backbones, learner = split_at_frozen(working) or ([], working)
+        backbones, trained_part = split_at_frozen(working) or ([], working)
 
-    with FeatureCache(backbones, learner, devices) as cache:
+    with FeatureCache(backbones, trained_part, devices) as cache:
         validation = pipeline.validation_feed()
         first_feed = pipeline.training_feed(pipeline.rng_for(1))
         if backbones:
@@ -60,15 +61,15 @@ def fit(
             schedule = whole_schedule(settings, first_try, first_feed.size, settings.batch_size * devices.replicas)
             optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule)
             optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if policy == MIXED else optimiser
-            step = devices.stepper(learner, optimiser, loss_for(settings.loss, pipeline.window.outputs))
-            optimiser.build(learner.trainable_variables)
-        variables = [*learner.variables, *optimiser.variables]
+            step = devices.stepper(trained_part, optimiser, loss_for(settings.loss, pipeline.window.outputs))
+            optimiser.build(trained_part.trainable_variables)
+        variables = [*trained_part.variables, *optimiser.variables]
         _restore(variables, checkpoint)
 
         def run_epoch(number: int, title: str) -> Epoch:
             rng = pipeline.rng_for(number)
             feed = first_feed if backbones else pipeline.training_feed(rng)
-            if first_try and number <= first_try.epochs:
+            if first_try and number <= short_epochs:
                 feed = feed._replace(size=min(feed.size, first_try.samples_per_epoch))
             order = devices.share(rng.permutation(feed.size) if backbones else np.arange(feed.size))
             batch_size = settings.batch_size * devices.replicas // devices.workers
@@ -77,14 +78,13 @@ def fit(
                 for inputs, labels in feed.batches(batch_size, devices.own_rng(rng), order):
                     total_loss += step(inputs, labels) * len(labels)
                     bar.update(len(labels))
-            labels, answers = pipeline.labels_and_answers(validation, partial(devices.predict, learner))
+            labels, answers = pipeline.labels_and_answers(validation, partial(devices.predict, trained_part))
             validation_loss = devices.mean(float(_main_loss(settings.loss, answers - labels, np)))
             return Epoch(feed.size, total_loss / len(order), validation_loss)
 
-        short_epochs = first_try.epochs if first_try else 0
         interrupted = False
         try:
-            while not (reason := _reason_to_stop(checkpoint, settings, first_try)):
+            while not (reason := _reason_to_stop(checkpoint, settings)):
                 number = len(checkpoint.history) + 1
                 if first_try and number == short_epochs + 1:
                     report("That short first try does not steer well enough on the held-out road, so training goes on.")
@@ -96,7 +96,7 @@ def fit(
                     reason = "the loss is no longer a number; lower --learning-rate"
                     break
 
-                checkpoint = checkpoint.after(epoch, learner.get_weights(), [each.numpy() for each in variables])
+                checkpoint = checkpoint.after(epoch, trained_part.get_weights(), [each.numpy() for each in variables])
                 if checkpoint_file:
                     checkpoint.save(checkpoint_file)
                 losses = f"training loss {epoch.training_loss:.4g}, validation loss {epoch.validation_loss:.4g}"
@@ -112,7 +112,7 @@ def fit(
             report("Interrupted. Saving the model as it has trained so far.")
 
     if settings.patience:
-        learner.set_weights(checkpoint.best_weights)
+        trained_part.set_weights(checkpoint.best_weights)
     else:
         _restore(variables, checkpoint)
     network.set_weights(working.get_weights())
@@ -133,14 +133,15 @@ def _restore(variables: list[keras.Variable], checkpoint: Checkpoint) -> None:
         variable.assign(value)
 
 
-def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings, first_try: FirstTry | None) -> str | None:
-    if not (history := checkpoint.history):
+def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings) -> str | None:
+    history, first_try = checkpoint.history, checkpoint.first_try
+    if not history:
         return None
     if settings.stop_loss is not None and history[-1].validation_loss <= settings.stop_loss:
         return f"the validation loss reached {settings.stop_loss:g}"
     if first_try and len(history) == first_try.epochs and history[-1].validation_loss <= first_try.good_loss:
         return f"it steers well on the held-out road. For a smoother driver, add --epochs {settings.epochs}"
-    if len(history) >= settings.epochs + (first_try.epochs if first_try else 0):
+    if len(history) >= settings.epochs + checkpoint.first_try_epochs:
         return "that was the last epoch"
     if settings.patience and len(history) - checkpoint.best_epoch >= settings.patience:
         return f"{settings.patience} epochs brought no better model"
@@ -191,7 +192,7 @@ def loss_for(kind: str, outputs: tuple[str, ...]) -> Callable[[Any, Any], Any]:
         for number, name in enumerate(outputs[1:], start=1):
             size = ops.abs(errors[..., number])
             smooth_l1 = ops.where(size < 1, size * size / 2, size - 0.5)
-            total += _HELPER_WEIGHTS.get(name, 0) * ops.mean(size * size if name == "bend_ahead" else smooth_l1)
+            total += _AUXILIARY_WEIGHTS.get(name, 0) * ops.mean(size * size if name == "bend_ahead" else smooth_l1)
         return total
 
     return loss

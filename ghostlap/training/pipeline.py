@@ -23,7 +23,7 @@ from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.recipe import Recipe, Samples
-from ghostlap.training.settings import AugmentSettings, BalanceSettings, Resolved, TrainSettings
+from ghostlap.training.settings import AugmentSettings, BalanceSettings, Given, Resolved, TrainSettings
 from ghostlap.training.split import Split
 
 _BATCHES_AHEAD = 3
@@ -79,7 +79,7 @@ class Pipeline:
     augment: OwnFunction
 
     @classmethod
-    def check(cls, recording: Recording, architecture: Architecture, given: Preset) -> None:
+    def check(cls, recording: Recording, architecture: Architecture, given: Given) -> None:
         """Refuse data and options that this kind of network cannot use."""
         if np.isnan(recording.steering).any():
             raise GhostlapError(
@@ -107,8 +107,8 @@ class Pipeline:
         )
 
     @property
-    def trial(self) -> ReplayCourse:
-        """About a lap of each recording, to drive. The steering errors are still taken on the held-out rows."""
+    def test_drive(self) -> ReplayCourse:
+        """About a lap of each recording. The steering errors are still taken on the held-out rows."""
         return ReplayCourse(self.survey.about_a_lap(), self.survey.recording.select(self.split.validation))
 
     @property
@@ -212,19 +212,14 @@ class Pipeline:
         try:
             changed, steering = np.asarray(result[0]), float(result[1])
         except (TypeError, ValueError, LookupError):
-            problem = "is not an image and a number. End it with: return image, steering"
+            problem: str | None = "is not an image and a number. End it with: return image, steering"
         else:
-            if changed.shape != picture.shape:
-                problem = f"has the shape {changed.shape}. Keep the image's own, {picture.shape}"
-            elif not math.isfinite(steering):
-                problem = f"has the steering {steering}. Return a number from -1 to 1"
-            elif changed.dtype == np.uint8:
-                return changed, min(max(steering, -1.0), 1.0)
-            elif np.isfinite(changed).all() and (changed.max() > 1 or picture.max() <= 1 or not changed.any()):
-                return np.clip(np.rint(changed), 0, 255).astype(np.uint8), min(max(steering, -1.0), 1.0)
-            else:
-                problem = "is not an image with values from 0 to 255. Leave the scaling to ghostlap or to the network"
-        raise GhostlapError(f"The result of {self.augment.title} {problem}.")
+            problem = _fault_of(changed, steering, picture)
+        if problem:
+            raise GhostlapError(f"The result of {self.augment.title} {problem}.")
+        if changed.dtype != np.uint8:
+            changed = np.clip(np.rint(changed), 0, 255).astype(np.uint8)
+        return changed, min(max(steering, -1.0), 1.0)
 
     def _feed(self, samples: Samples, augmented: bool) -> Feed:
         def example(index: int, rng: np.random.Generator) -> Example:
@@ -270,3 +265,17 @@ class Pipeline:
     def _bonnet_row(self) -> int:
         preprocessing = self.preprocessing
         return max(0, (BONNET_ROW - preprocessing.crop_top_px) * preprocessing.height_px // preprocessing.kept_rows)
+
+
+def _fault_of(changed: np.ndarray, steering: float, picture: Image) -> str | None:
+    """What is wrong with the result of `augment`."""
+    if changed.shape != picture.shape:
+        return f"has the shape {changed.shape}. Keep the image's own, {picture.shape}"
+    if not math.isfinite(steering):
+        return f"has the steering {steering}. Return a number from -1 to 1"
+    if changed.dtype == np.uint8:
+        return None
+    is_scaled_down = changed.any() and changed.max() <= 1 < picture.max()
+    if is_scaled_down or not np.isfinite(changed).all():
+        return "is not an image with values from 0 to 255. Leave the scaling to ghostlap or to the network"
+    return None

@@ -1,7 +1,7 @@
 """Everything that is decided before training.
 
-`design` checks what the user asked for. With the laps, `plan_pipeline` then chooses the recipe, the settings and the
-pictures, and `make_network` builds the network for them.
+`make_request` checks what the user asked for. With the laps, `plan_pipeline` then chooses the recipe, the settings and
+the pictures, and `make_network` builds the network for them.
 """
 
 import os
@@ -30,12 +30,26 @@ from ghostlap.road.survey import Survey, make_survey
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from ghostlap.samples.windows import interval_for
 from ghostlap.settings import option_name
-from ghostlap.training import settings as options
 from ghostlap.training.classic import Classic
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.recipe import FirstTry, Recipe
 from ghostlap.training.sequences import pipeline_class
-from ghostlap.training.settings import CLASSIC, VIEWPOINTS, TrainSettings
+from ghostlap.training.settings import (
+    CLASSIC,
+    DEFAULT_PRESET,
+    VIEWPOINTS,
+    AugmentSettings,
+    BalanceSettings,
+    Given,
+    PictureSettings,
+    TrainSettings,
+    check_given,
+    inherited_from,
+    names_in,
+    preset_for,
+    resolve,
+    wanted_recipe,
+)
 from ghostlap.training.split import Split, split_by_stretches
 from ghostlap.training.viewpoints import Viewpoints, why_no_viewpoints
 
@@ -56,14 +70,13 @@ _LEAST_SAVING = 1.2
 
 
 @dataclass(frozen=True)
-class Design:
+class Request:
     """What the user asked for. Making it reads no laps and starts no Keras, so that mistakes are found at once."""
 
     architecture: Architecture
     augment: OwnFunction
     balance: OwnFunction
-    # The settings that the user gave.
-    given: Preset
+    given: Given
     # The network comes from one of these, or else from the architecture.
     build_model: OwnFunction | None = None
     parent: ModelFile | None = None
@@ -84,10 +97,10 @@ class Design:
     @property
     def inherited(self) -> Preset:
         """How the parent was trained, where nothing else is given."""
-        return options.inherited_from(self.parent_info.training, self.given) if self.parent_info else {}
+        return inherited_from(self.parent_info.training, self.given) if self.parent_info else {}
 
 
-def design(
+def make_request(
     model: Network = None,
     augment: Source = None,
     balance: Source = None,
@@ -96,13 +109,13 @@ def design(
     must_resume: bool = False,
     in_full: bool = False,
     **settings: Any,
-) -> Design:
+) -> Request:
     given = {name: _as_plain(value) for name, value in settings.items() if value is not None}
     network = given.get("arch", DEFAULT_ARCHITECTURE) if model is None else model
     if "arch" in given:
         given["arch"] = Path(given["arch"]).name
-    options.check(given)
-    usual = Design(
+    check_given(given)
+    request = Request(
         ARCHITECTURES[DEFAULT_ARCHITECTURE],
         OwnFunction("augment", augment),
         OwnFunction("balance", balance),
@@ -111,9 +124,11 @@ def design(
         must_resume=must_resume,
         in_full=in_full,
     )
-    asked = _with_network(usual, network, may_be_parent=model is not None)
-    _refuse_unused_options(asked)
-    return asked
+    request = _with_network(request, network, may_be_parent=model is not None)
+    if model is not None and given.get("arch", request.architecture.name) != request.architecture.name:
+        raise GhostlapError("model and arch each name a network to train. Drop one of them.")
+    _refuse_unused_options(request)
+    return request
 
 
 def _as_plain(value: Any) -> Any:
@@ -122,41 +137,41 @@ def _as_plain(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-def _with_network(usual: Design, network: Network, may_be_parent: bool) -> Design:
-    own = replace(usual.architecture, name=YOUR_OWN)
+def _with_network(request: Request, network: Network, may_be_parent: bool) -> Request:
+    own = replace(request.architecture, name=YOUR_OWN)
     if "keras" in sys.modules and isinstance(network, sys.modules["keras"].Model):
         build_model = OwnFunction("build_model", lambda _: network)
-        return replace(usual, architecture=own, build_model=build_model, keras_model=network)
+        return replace(request, architecture=own, build_model=build_model, keras_model=network)
     if not isinstance(network, str | os.PathLike):
-        return replace(usual, architecture=own, build_model=OwnFunction("build_model", network))
+        return replace(request, architecture=own, build_model=OwnFunction("build_model", network))
     if network == DEFAULT_ARCHITECTURE:
-        return replace(usual, build_model=OwnFunction("build_model"))
+        return replace(request, build_model=OwnFunction("build_model"))
     if isinstance(network, str) and network in ARCHITECTURES:
-        return replace(usual, architecture=ARCHITECTURES[network])
+        return replace(request, architecture=ARCHITECTURES[network])
     path = Path(network)
     if path.suffix == ".py":
-        architecture = usual.architecture if path.name == "model.py" else replace(own, name=path.name)
-        return replace(usual, architecture=architecture, build_model=OwnFunction("build_model", path))
+        architecture = request.architecture if path.name == "model.py" else replace(own, name=path.name)
+        return replace(request, architecture=architecture, build_model=OwnFunction("build_model", path))
     if may_be_parent and (path.suffix in MODEL_SUFFIXES or path.is_file()):
-        return _with_parent(usual, path)
+        return _with_parent(request, path)
     raise GhostlapError(f"{network} is neither a network's name nor a .py file. See: {command('model', '--list')}")
 
 
-def _with_parent(usual: Design, path: Path) -> Design:
+def _with_parent(request: Request, path: Path) -> Request:
     parent = open_model(path, for_training=True)
     info = parent.info
     assert info
-    asked = TrainSettings(**usual.given)
-    if "arch" in usual.given and asked.arch != info.architecture:
+    asked = TrainSettings(**request.given)
+    if "arch" in request.given and asked.arch != info.architecture:
         raise GhostlapError(f"{path} is a {info.architecture}, not a {asked.arch}. Drop --arch, or drop --from.")
     if (asked.backbone, asked.preset) != (TrainSettings.backbone, TrainSettings.preset):
         raise GhostlapError(f"--from keeps the network of {path} as it is. Drop --backbone and --preset.")
     # An imported network is in no catalogue, and trains as the default one does.
-    architecture = ARCHITECTURES.get(info.architecture, usual.architecture)
+    architecture = ARCHITECTURES.get(info.architecture, request.architecture)
     architecture = replace(architecture, name=info.architecture, backbone=None, window=info.window)
     if preprocessing_for(architecture, asked, info.preprocessing) != info.preprocessing:
         raise GhostlapError(f"{path} learned with another crop, size or colour space. Drop those options, or --from.")
-    retraining = replace(usual, architecture=architecture, parent=parent)
+    retraining = replace(request, architecture=architecture, parent=parent)
     try:
         TrainSettings(**retraining.inherited)
     except GhostlapError as error:
@@ -164,19 +179,19 @@ def _with_parent(usual: Design, path: Path) -> Design:
     return retraining
 
 
-def _refuse_unused_options(design: Design) -> None:
-    architecture, given = design.architecture, design.given
+def _refuse_unused_options(request: Request) -> None:
+    architecture, given = request.architecture, request.given
     if not architecture.backbone and given.get("backbone") == "trained":
         raise GhostlapError(f"{architecture.name} has no ImageNet layers. Drop --backbone, or choose another --arch.")
-    if not architecture.backbone and design.weights:
+    if not architecture.backbone and request.weights:
         raise GhostlapError("This run loads no ImageNet weights. Drop --weights, or choose another --arch.")
     if architecture.backbone and given.get("colour", IMAGENET["colour"]) != IMAGENET["colour"]:
         raise GhostlapError(f"{architecture.name} has ImageNet weights, which need RGB. Drop --colour.")
-    if "folds" in given and (design.parent or design.must_resume or "held_out" in given or design.keras_model):
+    if "folds" in given and (request.parent or request.must_resume or "held_out" in given or request.keras_model):
         raise GhostlapError("--folds builds each model afresh, on its own split. Drop --from, --resume and --held-out.")
-    options.preset_for(architecture, given.get("preset", options.DEFAULT_PRESET), SIMULATOR)
-    _require_keywords(design.augment, options.names_in(options.AugmentSettings) & given.keys())
-    _require_keywords(design.balance, options.names_in(options.BalanceSettings) & given.keys())
+    preset_for(architecture, given.get("preset", DEFAULT_PRESET), SIMULATOR)
+    _require_keywords(request.augment, names_in(AugmentSettings) & given.keys())
+    _require_keywords(request.balance, names_in(BalanceSettings) & given.keys())
 
 
 def _require_keywords(function: OwnFunction, names: set[str]) -> None:
@@ -195,86 +210,85 @@ def survey_of(laps: Laps, report: Callable[[str], None] = print) -> Survey:
     return laps if isinstance(laps, Survey) else make_survey(laps)
 
 
-def usual_split(recording: Recording, design: Design) -> Split:
+def usual_split(request: Request, recording: Recording) -> Split:
     if recording.is_correction.all():
         raise GhostlapError(
             "These are only corrections, and a model that learns them alone forgets the rest of the road. "
             "Name the laps that it first learned from as well."
         )
-    share = (design.inherited | design.given).get("held_out", TrainSettings.held_out)
-    return split_by_stretches(recording, share, design.parent_info.trained_frames if design.parent_info else None)
+    share = (request.inherited | request.given).get("held_out", TrainSettings.held_out)
+    return split_by_stretches(recording, share, request.parent_info.trained_frames if request.parent_info else None)
 
 
-def preview(recording: Recording, design: Design) -> Pipeline:
+def preview(request: Request, recording: Recording) -> Pipeline:
     """The pipeline that training would use. Laps that are too few to train on can still be looked at."""
     try:
-        split = usual_split(recording, design)
+        split = usual_split(request, recording)
     except GhostlapError:
         split = Split.of_all(len(recording))
-    return plan_pipeline(make_survey(recording), split, design)
+    return plan_pipeline(request, make_survey(recording), split)
 
 
-def plan_pipeline(survey: Survey, split: Split, design: Design) -> Pipeline:
-    recording, parent, given = survey.recording, design.parent_info, design.given
+def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) -> Pipeline:
+    recording, parent, given = survey.recording, request.parent_info, request.given
+    split = split or usual_split(request, recording)
     if parent and parent.data_set != recording.data_set:
         raise GhostlapError(
             f"That model learned from {parent.data_set.title}, not {recording.data_set.title}. Drop --from."
         )
-    window = parent.window if parent else replace(design.architecture.window, interval_s=interval_for(recording))
+    # A network that sees several moments, or learns acceleration, has a kind of pipeline of its own.
+    window = parent.window if parent else replace(request.architecture.window, interval_s=interval_for(recording))
     kind = pipeline_class(window)
-    kind.check(recording, design.architecture, given)
+    kind.check(recording, request.architecture, given)
 
-    preset = options.preset_for(design.architecture, given.get("preset", options.DEFAULT_PRESET), recording.data_set)
-    obstacle = kind.why_only_classic or why_no_viewpoints(survey, split)
-    wanted = options.wanted_recipe(given) or (None if design.inherited else preset.get("recipe"))
-    if obstacle:
-        _refuse_classic_instead(obstacle, wanted, parent)
-    resolved = options.resolve(
-        recipe=CLASSIC if obstacle else wanted or design.inherited.get("recipe", VIEWPOINTS),
-        usual_recipe=CLASSIC if obstacle else VIEWPOINTS,
+    # The recipe comes first, because the other settings' defaults depend on it.
+    preset = preset_for(request.architecture, given.get("preset", DEFAULT_PRESET), recording.data_set)
+    wanted = wanted_recipe(given) or (None if request.inherited else preset.get("recipe"))
+    why_classic = kind.why_only_classic or why_no_viewpoints(survey, split)
+    if why_classic:
+        _check_classic_will_do(why_classic, wanted, parent)
+    resolved = resolve(
+        recipe=CLASSIC if why_classic else wanted or request.inherited.get("recipe", VIEWPOINTS),
+        usual_recipe=CLASSIC if why_classic else VIEWPOINTS,
         preset=preset | kind.preset,
-        inherited=design.inherited if parent else None,
-        given=given | design.stopping,
+        inherited=request.inherited if parent else None,
+        given=given | request.stopping,
     )
     settings = resolved.settings
 
     recipe: Recipe
     if settings.recipe == VIEWPOINTS:
         recipe = Viewpoints(survey, settings)
-        _refuse_idle_options(recipe, given)
     else:
         split = split if wanted else _without_contradicted_steering(split, survey)
         if recording.data_set != SIMULATOR or kind.why_only_classic:
             remark = f", on the recorded {window.target}."
         else:
-            remark = f", because {obstacle}" if obstacle and not wanted else "."
+            remark = f", because {why_classic}" if why_classic and not wanted else "."
         recipe = Classic(recording, settings, f"Recipe: {CLASSIC}{remark}")
+    if given.get("flip_share") and not recipe.mirrors_any:
+        raise GhostlapError(
+            f"--flip-share would do nothing, because the {VIEWPOINTS} recipe does not mirror these laps. "
+            f"Add --recipe {CLASSIC}, or --mirror on."
+        )
 
     if parent:
         # Training pictures are drawn by one warp, with no blur, and the model learns them so.
         preprocessing = replace(parent.preprocessing, blur_px=1, by_area=False, colour_first=False)
     else:
         usual = recipe.pictures(Preprocessing.for_data(recording.data_set))
-        preprocessing = preprocessing_for(design.architecture, settings, usual)
-    pipeline = kind(survey, split, resolved, recipe, preprocessing, window, design.balance, design.augment)
+        preprocessing = preprocessing_for(request.architecture, settings, usual)
+    pipeline = kind(survey, split, resolved, recipe, preprocessing, window, request.balance, request.augment)
     # A new network gets only the outputs that these samples have labels for.
     return pipeline if parent else pipeline.with_outputs(filter(pipeline.has_labels_for, window.outputs))
 
 
-def _refuse_classic_instead(obstacle: str, wanted: str | None, parent: ModelInfo | None) -> None:
+def _check_classic_will_do(why_classic: str, wanted: str | None, parent: ModelInfo | None) -> None:
     if wanted == VIEWPOINTS:
-        raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {obstacle} Or use --recipe {CLASSIC}.")
+        raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {why_classic} Or use --recipe {CLASSIC}.")
     if not wanted and parent and (parent.bend_head or "bend_ahead" in parent.window.outputs):
         raise GhostlapError(
-            f"These laps alone would spoil the model, because {obstacle} Name the laps that it learned from as well."
-        )
-
-
-def _refuse_idle_options(viewpoints: Recipe, given: Preset) -> None:
-    if given.get("flip_share") and not viewpoints.mirrors_any:
-        raise GhostlapError(
-            f"--flip-share would do nothing, because the {VIEWPOINTS} recipe does not mirror these laps. "
-            f"Add --recipe {CLASSIC}, or --mirror on."
+            f"These laps alone would spoil the model, because {why_classic} Name the laps that it learned from as well."
         )
 
 
@@ -289,17 +303,17 @@ def _without_contradicted_steering(split: Split, survey: Survey) -> Split:
 
 
 def preprocessing_for(architecture: Architecture, settings: TrainSettings, usual: Preprocessing) -> Preprocessing:
-    changes = settings.values_for(options.PictureSettings)
+    changes = settings.values_for(PictureSettings)
     changes |= IMAGENET if architecture.backbone else {}
     if changes.pop("input_size", None) and settings.input_px:
         changes["height_px"], changes["width_px"] = settings.input_px
     return replace(usual, **changes)
 
 
-def first_try_for(design: Design, pipeline: Pipeline) -> FirstTry | None:
+def first_try_for(request: Request, pipeline: Pipeline) -> FirstTry | None:
     """Only model.py's network, or the user's own, has one. The papers' networks, and model files, train in full."""
-    is_usual = not _OWN_LENGTH & design.given.keys() and pipeline.settings.preset == options.DEFAULT_PRESET
-    if design.in_full or not (is_usual and design.build_model):
+    is_usual = not _OWN_LENGTH & request.given.keys() and pipeline.settings.preset == DEFAULT_PRESET
+    if request.in_full or not (is_usual and request.build_model):
         return None
     first_try = pipeline.recipe.first_try(pipeline.split.training)
     if first_try and len(pipeline.training_samples(pipeline.rng_for(1))) < _LEAST_SAVING * first_try.samples_per_epoch:
@@ -307,7 +321,7 @@ def first_try_for(design: Design, pipeline: Pipeline) -> FirstTry | None:
     return first_try
 
 
-def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None) -> "tuple[keras.Model, Pipeline]":
+def make_network(request: Request, pipeline: Pipeline, weights: Path | None = None) -> "tuple[keras.Model, Pipeline]":
     """The network, and the pipeline with the pictures that it takes. This starts Keras."""
     from ghostlap.networks.backend import seed_everything
     from ghostlap.networks.parts import remade
@@ -316,31 +330,31 @@ def make_network(design: Design, pipeline: Pipeline, weights: Path | None = None
     settings = pipeline.settings
     shape = pipeline.preprocessing.input_shape
     seed_everything(settings.seed)
-    if design.parent:
+    if request.parent:
         # Compiling checks that the file asks for no vast memory.
-        load_model(design.parent.path)
-        return remade(load_network(design.parent), design.given.get("dropout")), pipeline
+        load_model(request.parent.path)
+        return remade(load_network(request.parent), request.given.get("dropout")), pipeline
     choices = {name: value for name in ("activation", "dropout") if (value := getattr(settings, name)) is not None}
-    if design.build_model:
-        _require_keywords(design.build_model, choices.keys() & design.given.keys())
-        network = adopting.adopt(adopting.build(design.build_model, shape, **choices), shape)
-        preprocessing = adopting.suited_to(network, pipeline.preprocessing, frozenset(design.given))
+    if request.build_model:
+        _require_keywords(request.build_model, choices.keys() & request.given.keys())
+        network = adopting.adopt(adopting.build(request.build_model, shape, **choices), shape)
+        preprocessing = adopting.suited_to(network, pipeline.preprocessing, frozenset(request.given))
         return adopting.with_features_marked(network), replace(pipeline, preprocessing=preprocessing)
     plan = Plan(shape, pipeline.window, train_backbone=settings.backbone == "trained", **choices)
-    network = build_network(design.architecture.name, plan)
-    if design.architecture.backbone and weights:
-        imagenet.load_weights(network, design.architecture.backbone, weights)
+    network = build_network(request.architecture.name, plan)
+    if request.architecture.backbone and weights:
+        imagenet.load_weights(network, request.architecture.backbone, weights)
     return network, pipeline
 
 
-def describe(design: Design, pipeline: Pipeline) -> ModelInfo:
+def describe(request: Request, pipeline: Pipeline) -> ModelInfo:
     """What the model file will say, but for the record of its training."""
-    recording, parent = pipeline.survey.recording, design.parent_info
+    recording, parent = pipeline.survey.recording, request.parent_info
     frames = recording.fingerprint[pipeline.split.training]
     # An inherited output that these samples have no labels for will drift, and must not be believed.
     outputs = tuple(name if pipeline.has_labels_for(name) else "unused" for name in pipeline.window.outputs)
     return ModelInfo(
-        design.architecture.name,
+        request.architecture.name,
         pipeline.preprocessing,
         pipeline.recipe.pace_mph,
         trained_frames=np.union1d(parent.trained_frames if parent else frames, frames),

@@ -1,5 +1,6 @@
 """A recipe makes the table of samples. Balancing, drawing and augmenting them is the same for every recipe."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
 
@@ -49,7 +50,7 @@ class FirstTry(NamedTuple):
     epochs: int
     samples_per_epoch: int
     # With a validation loss above this, the full run follows.
-    good_loss: float
+    good_loss: float = -math.inf
 
 
 class Recipe(Protocol):
@@ -85,15 +86,20 @@ class Recipe(Protocol):
 
     def stages(self, among: Flags) -> dict[str, Floats]:
         """The labels at each step between the recorded steering and the table, for a chart."""
+        return {}
 
     def pictures(self, usual: Preprocessing) -> Preprocessing:
         """How a new network's pictures are prepared, where no option says."""
+        return usual
 
     def first_try(self, among: Flags) -> FirstTry | None:
         """None if these laps need the full run."""
+        return None
 
     def for_balance(self, samples: Samples, among: Flags) -> dict[str, Floats]:
         """Keywords for `balance`."""
+        return {}
 
     def for_augment(self, row: int) -> dict[str, float]:
         """Keywords for `augment`."""
+        return {}

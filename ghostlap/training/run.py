@@ -1,6 +1,5 @@
 """One training run: plan the pipeline, build the network, fit it, and save it with the record of the run."""
 
-import math
 import tempfile
 import time
 import warnings
@@ -23,10 +22,9 @@ from ghostlap.own_code import OwnFunction
 from ghostlap.pilot import load_model
 from ghostlap.road.survey import Survey
 from ghostlap.training import planning
-from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id
+from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id, resumed_or
 from ghostlap.training.pipeline import Pipeline, Predict
-from ghostlap.training.planning import Design
-from ghostlap.training.recipe import FirstTry
+from ghostlap.training.planning import Request
 from ghostlap.training.settings import as_options
 from ghostlap.training.split import Split
 
@@ -52,11 +50,11 @@ class Run:
         return self.info.training
 
 
-def train_one_model(design: Design, survey: Survey, split: Split, output: Path, report: Report) -> Run:
-    backbone = design.architecture.backbone
-    weights = find_weights(backbone, design.weights) if backbone else None
-    pipeline = planning.plan_pipeline(survey, split, design)
-    _report_plan(design, pipeline, report)
+def train_one_model(request: Request, survey: Survey, output: Path, report: Report, split: Split | None = None) -> Run:
+    backbone = request.architecture.backbone
+    weights = find_weights(backbone, request.weights) if backbone else None
+    pipeline = planning.plan_pipeline(request, survey, split)
+    _report_plan(request, pipeline, report)
 
     # Keras takes seconds to import, so the quick refusals have come first.
     from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
@@ -66,26 +64,30 @@ def train_one_model(design: Design, survey: Survey, split: Split, output: Path, 
 
     devices = find_devices()
     started_s = time.perf_counter()
-    network, pipeline = planning.make_network(design, pipeline, weights)
-    info = planning.describe(design, pipeline)
+    network, pipeline = planning.make_network(request, pipeline, weights)
+    info = planning.describe(request, pipeline)
     report(f"Network: {network.count_params():,} weights. It sees {pipeline.preprocessing.in_words}.")
 
-    # The learner shares the network's layers. It may have a second output, which is saved in the description.
+    # What trains is the learner: the network's own layers, and perhaps a second output that foresees bends.
+    # That output's few weights are saved in the description, so that the model file has only the steering.
     learner = network
     if pipeline.has_labels_for("bend_ahead") and any(layer.name == FEATURES_LAYER for layer in network.layers):
-        learner = with_bend_head(network, design.parent_info.bend_head if design.parent_info else None)
+        learner = with_bend_head(network, request.parent_info.bend_head if request.parent_info else None)
         info = replace(info, bend_head=bend_head_weights(learner))
         pipeline = pipeline.with_outputs(("steering", "bend_ahead"))
     report(f"Device: {devices.name}, in {IN_WORDS[policy_for(pipeline.settings.precision, learner, devices)]}.")
-    if design.build_model:
-        _check_it_will_drive(network, info, output.suffix)
+    if request.build_model:
+        _check_it_can_be_saved(network, info, output.suffix)
 
-    record = _record_of_plan(design, pipeline, output)
-    start, first_try = _starting_point(design, pipeline, learner, record, output, report)
+    record = _record_before_training(request, pipeline, output)
+    fresh = Checkpoint(
+        data_id(pipeline, record.parent), code_id(pipeline, learner, record), planning.first_try_for(request, pipeline)
+    )
+    start = resumed_or(fresh, checkpoint_path(output), request.must_resume, report)
+    # In a cluster every worker gets this far and trains, but only the chief writes files.
     devices.check_agreement(_mark_of(start, record))
     is_chief = devices.worker == 0
-    checkpoint_file = checkpoint_path(output) if is_chief else None
-    end, interrupted = fit(learner, pipeline, start, checkpoint_file, devices, report, first_try)
+    end, interrupted = fit(learner, pipeline, start, checkpoint_path(output) if is_chief else None, devices, report)
 
     # Without early stopping, the last. A few held-out bends can give a half-trained network the lowest loss.
     kept_epoch = end.best_epoch if pipeline.settings.patience else len(end.history)
@@ -94,7 +96,7 @@ def train_one_model(design: Design, survey: Survey, split: Split, output: Path, 
         history=tuple(end.history),
         epochs=len(end.history),
         best_epoch=kept_epoch,
-        first_try_epochs=first_try.epochs if first_try else 0,
+        first_try_epochs=end.first_try_epochs,
         samples_seen=sum(epoch.samples for epoch in end.history),
         validation_loss=end.history[kept_epoch - 1].validation_loss,
         seconds=None if start.history else round(time.perf_counter() - started_s, 1),
@@ -106,28 +108,28 @@ def train_one_model(design: Design, survey: Survey, split: Split, output: Path, 
         if not interrupted:
             checkpoint_path(output).unlink(missing_ok=True)
         report(f"Wrote {output}")
-    if design.keras_model:
-        adopting.remember(info, design.keras_model)
+    if request.keras_model:
+        adopting.remember(info, request.keras_model)
     return Run(output, info, pipeline, network, partial(devices.predict, learner), is_saved=is_chief)
 
 
-def _report_plan(design: Design, pipeline: Pipeline, report: Report) -> None:
+def _report_plan(request: Request, pipeline: Pipeline, report: Report) -> None:
     split = pipeline.split
     report(f"Training on {split.training.sum():,} rows, validating on {split.validation.sum():,}.")
     report(pipeline.recipe.summary)
     kept = as_options({name: getattr(pipeline.settings, name) for name in pipeline.resolved.kept})
-    if design.parent and kept:
-        report(f"Kept from {design.parent.path.name}: {' '.join(map(' '.join, kept.items()))}")
+    if request.parent and kept:
+        report(f"Kept from {request.parent.path.name}: {' '.join(map(' '.join, kept.items()))}")
     if pipeline.may_mirror_a_lane:
         report(
             "Warning: these laps should not be mirrored, but ghostlap cannot stop it. A mirror image teaches the other "
             "lane. Keep the flip_chance parameter in augment, or use --mirror on."
         )
-    if design.parent_info and design.parent_info.preprocessing != pipeline.preprocessing:
+    if request.parent_info and request.parent_info.preprocessing != pipeline.preprocessing:
         report("From here on it learns and drives with a plain resize, without its author's blur or averaging.")
 
 
-def _check_it_will_drive(network: "keras.Model", info: ModelInfo, suffix: str) -> None:
+def _check_it_can_be_saved(network: "keras.Model", info: ModelInfo, suffix: str) -> None:
     """Save, load and compile the untrained network, so that no training is lost on one that cannot be used."""
     from ghostlap.networks.saving import save_model
 
@@ -146,23 +148,23 @@ def _check_it_will_drive(network: "keras.Model", info: ModelInfo, suffix: str) -
             ) from error
 
 
-def _record_of_plan(design: Design, pipeline: Pipeline, output: Path) -> TrainingRecord:
+def _record_before_training(request: Request, pipeline: Pipeline, output: Path) -> TrainingRecord:
     recording, settings = pipeline.survey.recording, pipeline.settings
     assert settings.recipe
     # A program names its network, and asks for the full run, in other ways than train.py does.
-    options = dict(design.given)
+    options = dict(request.given)
     differing = dict.fromkeys(pipeline.resolved.differing)
-    if not design.parent and design.architecture.name not in (DEFAULT_ARCHITECTURE, planning.YOUR_OWN):
-        options["arch"] = design.architecture.name
+    if not request.parent and request.architecture.name not in (DEFAULT_ARCHITECTURE, planning.YOUR_OWN):
+        options["arch"] = request.architecture.name
         differing["arch"] = None
-    if design.in_full and "folds" not in options:
+    if request.in_full and "folds" not in options:
         options["epochs"] = settings.epochs
     rows = np.bincount(recording.source, minlength=len(recording.names)).tolist()
-    functions = filter(None, (design.build_model, design.augment, design.balance))
+    functions = filter(None, (request.build_model, request.augment, request.balance))
     return TrainingRecord(
         settings.recipe,
         recordings=tuple(map(RecordingSize, (Path(name).name for name in recording.names), rows)),
-        parent=_parent_file(design, output),
+        parent=_parent_file(request, output),
         code={function.name: _code_of(function) for function in functions},
         options=options,
         settings={name: value for name, value in asdict(settings).items() if value is not None},
@@ -177,38 +179,15 @@ def _code_of(function: OwnFunction) -> Code:
     return Code.of(function.name, SourceFile(path.name, sha256, path) if path and sha256 else None)
 
 
-def _parent_file(design: Design, output: Path) -> SourceFile | None:
-    if not (design.parent and design.parent_info):
+def _parent_file(request: Request, output: Path) -> SourceFile | None:
+    if not (request.parent and request.parent_info):
         return None
-    path, earlier = design.parent.path, design.parent_info.training
+    path, earlier = request.parent.path, request.parent_info.training
     # Ctrl-C while retraining in place has replaced the file that the run began from.
     is_in_place = path.resolve() == output.resolve() and checkpoint_path(output).exists()
     if is_in_place and earlier and earlier.interrupted and earlier.parent:
         return earlier.parent
-    return SourceFile(path.name, design.parent.sha256, path)
-
-
-def _starting_point(
-    design: Design, pipeline: Pipeline, learner: "keras.Model", record: TrainingRecord, output: Path, report: Report
-) -> tuple[Checkpoint, FirstTry | None]:
-    """The checkpoint of this same run if it was stopped, or else an empty one, and the first try that it has."""
-    planned = planning.first_try_for(design, pipeline)
-    fresh = Checkpoint(data_id(pipeline, record.parent), code_id(pipeline, learner, record), planned and planned[:2])
-    path = checkpoint_path(output)
-    found = Checkpoint.load(path)
-    if found and (found.data_id, found.code_id) == (fresh.data_id, fresh.code_id):
-        report(f"Resuming after epoch {len(found.history)}. Delete {path} to start afresh instead.")
-        # A resumed run keeps the shape that it began with. If its length has been stated since, it goes on in full.
-        return found, found.first_try and FirstTry(*found.first_try, planned.good_loss if planned else -math.inf)
-    if found is None:
-        problem = "is damaged or from another version" if path.exists() else "is missing"
-    else:
-        problem = "was made with other " + ("data or settings" if found.data_id != fresh.data_id else "code")
-    if design.must_resume:
-        raise GhostlapError(f"Cannot resume: {path} {problem}. Repeat the first command, or drop --resume.")
-    if path.exists():
-        report(f"{path} {problem}, so this run starts afresh.")
-    return fresh, planned
+    return SourceFile(path.name, request.parent.sha256, path)
 
 
 def _mark_of(start: Checkpoint, record: TrainingRecord) -> int:

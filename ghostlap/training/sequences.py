@@ -7,7 +7,7 @@ import numpy as np
 from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import TOP_SPEED_MPH
-from ghostlap.networks.architecture import Architecture, Preset
+from ghostlap.networks.architecture import Architecture
 from ghostlap.networks.papers import ACCELERATION
 from ghostlap.recordings import Recording
 from ghostlap.samples.labels import following_acceleration
@@ -15,7 +15,7 @@ from ghostlap.samples.streams import Moment, stream_input
 from ghostlap.samples.windows import Window, frame_time_s
 from ghostlap.training.pipeline import Example, Feed, Pipeline
 from ghostlap.training.recipe import Samples
-from ghostlap.training.settings import AugmentSettings, BalanceSettings, as_options, names_in
+from ghostlap.training.settings import AugmentSettings, BalanceSettings, Given, as_options, names_in
 
 _FRESH_START_SHARE = 0.1
 _NO_PICTURE = np.zeros((0, 0, 3), np.uint8)
@@ -115,7 +115,7 @@ class AccelerationPipeline(SequencePipeline):
     why_only_classic = "it makes labels for steering, not for acceleration. Drop its options."
 
     @classmethod
-    def check(cls, recording: Recording, architecture: Architecture, given: Preset) -> None:
+    def check(cls, recording: Recording, architecture: Architecture, given: Given) -> None:
         if np.isnan(recording.speed_mph).any():
             raise GhostlapError(
                 f"{architecture.name} learns from the speed, which this data lacks. Use data with speeds."

@@ -17,6 +17,9 @@ from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import COLOURS
 from ghostlap.settings import Settings, option_name, setting
 
+# The settings that the user gave, by their field names.
+Given = dict[str, Any]
+
 VIEWPOINTS, CLASSIC = RECIPES = ("viewpoints", "classic")
 DEFAULT_PRESET = "default"
 _PRESETS = (DEFAULT_PRESET, *sorted({name for each in ARCHITECTURES.values() for name in each.papers}))
@@ -167,7 +170,7 @@ def names_in(group: type[Settings]) -> set[str]:
     return {spec.name for spec in fields(group)}
 
 
-def check(given: Preset) -> None:
+def check_given(given: Given) -> None:
     """Refuse a wrong name or value before any work starts."""
     for name in given.keys() - names_in(TrainSettings):
         near = difflib.get_close_matches(name, names_in(TrainSettings), 1)
@@ -177,7 +180,7 @@ def check(given: Preset) -> None:
     wanted_recipe(given)
 
 
-def wanted_recipe(given: Preset) -> str | None:
+def wanted_recipe(given: Given) -> str | None:
     """An option that only one recipe has selects that recipe, so that none is ignored in silence."""
     groups = {VIEWPOINTS: ViewpointSettings, CLASSIC: ClassicSettings}
     wanted = {name for name, group in groups.items() if name == given.get("recipe") or names_in(group) & given.keys()}
@@ -203,7 +206,7 @@ _FOR_ANY_RECIPE = {"seed", "batch_size", "loss", "held_out"}
 _FINE_TUNING: Preset = {"epochs": 2, "learning_rate": 1e-3}
 
 
-def inherited_from(parent: TrainingRecord | None, given: Preset) -> Preset:
+def inherited_from(parent: TrainingRecord | None, given: Given) -> Preset:
     """Its recipe, and those of its settings that are not `given`. An import and anywhere.h5 have none."""
     if parent is None or parent.recipe not in RECIPES:
         return {}
@@ -215,17 +218,20 @@ def inherited_from(parent: TrainingRecord | None, given: Preset) -> Preset:
 
 class Resolved(NamedTuple):
     settings: TrainSettings
-    # Those that it has only because its parent had them, and those that it has for that reason or were given.
+    # The names of those that would be otherwise without the parent's, which the run prints.
     kept: tuple[str, ...]
+    # The names of those that would be otherwise with neither the parent's nor the given ones, for the record.
     differing: tuple[str, ...]
 
 
-def resolve(recipe: str, usual_recipe: str, preset: Preset, inherited: Preset | None, given: Preset) -> Resolved:
+def resolve(recipe: str, usual_recipe: str, preset: Preset, inherited: Preset | None, given: Given) -> Resolved:
     """`usual_recipe` is the one that these laps get with no options. `inherited` is None unless there is a parent."""
-    unasked: Preset | None = None if inherited is None else {}
+    nothing_inherited: Preset | None = None if inherited is None else {}
     values = _layered(recipe, preset, inherited, given)
-    without_parents = _layered(recipe, preset, unasked, given) | {"recipe": wanted_recipe(given) or usual_recipe}
-    usual = _layered(recipe, preset, unasked, {}) | {"recipe": usual_recipe}
+    without_parents = _layered(recipe, preset, nothing_inherited, given) | {
+        "recipe": wanted_recipe(given) or usual_recipe
+    }
+    usual = _layered(recipe, preset, nothing_inherited, {}) | {"recipe": usual_recipe}
     return Resolved(
         TrainSettings(**values),
         kept=tuple(name for name in values if inherited and values[name] != without_parents[name]),
@@ -233,7 +239,8 @@ def resolve(recipe: str, usual_recipe: str, preset: Preset, inherited: Preset | 
     )
 
 
-def _layered(recipe: str, preset: Preset, inherited: Preset | None, given: Preset) -> Preset:
+def _layered(recipe: str, preset: Preset, inherited: Preset | None, given: Given) -> Preset:
+    """Each wins over the one before: the defaults, the recipe's, the preset, the parent's, and what was given."""
     if inherited is not None:
         if inherited.get("recipe") != recipe:
             inherited = {name: value for name, value in inherited.items() if name in _FOR_ANY_RECIPE}
@@ -266,9 +273,9 @@ def repeating_options(record: TrainingRecord | None) -> dict[str, str | Path] | 
         file and file.name != FILES[name] for name, file in files.items()
     ):
         return None
-    given: Preset = dict(record.options)
+    given: Given = dict(record.options)
     try:
-        check(given)
+        check_given(given)
     except GhostlapError:
         return None
     options: dict[str, str | Path] = dict(as_options(given))

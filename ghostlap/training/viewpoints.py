@@ -121,9 +121,6 @@ class Viewpoints(Recipe):
         rows = np.flatnonzero(among)
         return np.where(self.usable[rows], self.aim.steering(rows, *np.zeros((2, len(rows)))), np.nan)
 
-    def stages(self, among: Flags) -> dict[str, Floats]:
-        return {}
-
     def pictures(self, usual: Preprocessing) -> Preprocessing:
         return replace(usual, crop_top_px=self.line.crop_top_px, stretched=True)
 
@@ -135,9 +132,6 @@ class Viewpoints(Recipe):
         # The farther it aims, the less steering a miss is.
         look_ahead_m = self.line.look_ahead_m.max()
         return FirstTry(epochs, samples, float(steering_for(pursuit_curvature(_GOOD_MISS_M, look_ahead_m))) ** 2)
-
-    def for_balance(self, samples: Samples, among: Flags) -> dict[str, Floats]:
-        return {}
 
     def for_augment(self, row: int) -> dict[str, float]:
         unmirrored = {} if self.line.is_mirrored[row] else {"flip_chance": 0.0}
