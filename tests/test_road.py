@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
-from ghostlap.geometry.views import Viewpoint
+from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.images import encode_frame
 from ghostlap.recordings.writer import append_row
 from ghostlap.road.edges import find_band
 from ghostlap.road.ground_map import ACROSS_M
-from ghostlap.road.survey import make_survey
+from ghostlap.road.survey import Survey, make_survey
 from ghostlap.sim import driver
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.renderer import Renderer, renderer_for
@@ -122,28 +122,38 @@ def test_the_middle_is_found_where_the_usual_lines_are_missing_as_on_a_bridge():
     assert np.abs(band.middle_m).max() < 0.5 and not band.has_centre_line
 
 
+def drawn_from_earlier(pipeline, row):
+    survey, size = pipeline.survey, pipeline.preprocessing
+    row, viewpoint = survey.from_earlier(row, Viewpoint(0.01))
+    camera = survey.nearest_camera(row, viewpoint.offset_m)
+    synthesiser = ViewSynthesiser(size.height_px, size.width_px, size.input_to_frame)
+    return synthesiser.draw(survey.recording.frame(row, camera), camera, survey.plane(row), viewpoint)
+
+
 def test_what_a_turned_view_lacks_comes_from_an_earlier_frame(lake_survey, monkeypatch):
     pipeline, rows = pipeline_for(lake_survey), np.arange(320, 420, 10)
     zeros = np.zeros(len(rows))
     views = pipeline.recipe.views(rows, zeros + 1.8, zeros, zeros)
     filled = [pipeline.draw(views, index).astype(int) for index in range(len(rows))]
-    earlier = [pipeline._drawn_from_earlier(row, Viewpoint(0.01)).astype(int) for row in rows]
+    earlier = [drawn_from_earlier(pipeline, row).astype(int) for row in rows]
     real = [pipeline.preprocessing.crop_and_resize(lake_survey.recording.frame(row)) for row in rows]
     unmoved = [pipeline.preprocessing.crop_and_resize(lake_survey.recording.frame(row - 4)) for row in rows]
     road = np.s_[:, 25:55]
     assert np.abs(np.subtract(earlier, real)[road]).mean() < np.abs(np.subtract(unmoved, real, dtype=int)[road]).mean()
 
-    monkeypatch.setattr(type(pipeline), "_drawn_from_earlier", lambda *_: None)
+    monkeypatch.setattr(Survey, "from_earlier", lambda *_: None)
     differs = np.subtract(filled, [pipeline.draw(views, index) for index in range(len(rows))]).any(axis=(0, 3))
     assert differs[40:55, -5:].all() and not differs[:55, 20:140].any()
 
 
-def test_no_training_view_is_filled_from_a_held_out_frame(lake_survey):
+def test_no_training_view_is_filled_from_a_held_out_frame(lake_survey, monkeypatch):
     pipeline = pipeline_for(lake_survey)
     training = np.arange(len(lake_survey.recording)) >= 500
     pipeline = replace(pipeline, split=Split(training, ~training))
-    assert pipeline._drawn_from_earlier(501, Viewpoint(1.8)) is None
-    assert pipeline._drawn_from_earlier(520, Viewpoint(1.8)) is not None
+    views = pipeline.recipe.views(np.array([501, 520]), np.full(2, 1.8), np.zeros(2), np.zeros(2))
+    filled = [pipeline.draw(views, index) for index in range(2)]
+    monkeypatch.setattr(Survey, "from_earlier", lambda *_: None)
+    assert [(filled[index] != pipeline.draw(views, index)).any() for index in range(2)] == [False, True]
 
 
 def test_standing_and_pauses_do_not_hide_the_line(wandering):

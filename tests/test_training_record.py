@@ -17,7 +17,7 @@ from ghostlap.importing import open_model
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.training_record import Code, Epoch, RecordingSize, SourceFile, TrainingRecord
 from ghostlap.own_code import FILES
-from ghostlap.training.settings import repeating_options
+from ghostlap.reports.training_commands import repeating_options
 from tests.helpers import ROOT
 from tests.test_training import tiny, trained_only, weights
 

@@ -167,7 +167,8 @@ def _request_for(name: str, given: Given, weights: Path | None) -> Request:
     """A network that stopped after a short first try would not be compared fairly, so each trains in full."""
     if name in ARCHITECTURES and ARCHITECTURES[name].backbone:
         return make_request(name, weights=weights, in_full=True, **given)
-    return make_request(name, in_full=True, **given | {"backbone": None})
+    without_backbone = {setting: value for setting, value in given.items() if setting != "backbone"}
+    return make_request(name, in_full=True, **without_backbone)
 
 
 def _check_file(name: str, data_set: DataSet) -> None:

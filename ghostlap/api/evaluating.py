@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,11 +11,9 @@ from ghostlap.evaluation.assessment import NVIDIA_LIMIT_M, Assessment, ReplaySet
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.scores import SWEEP_M, Scores
 from ghostlap.files import check_output
-from ghostlap.parallel import progress
 from ghostlap.pilot import AnyModel, BadOutput, Model, load_model
 from ghostlap.recordings import Recording
 from ghostlap.recordings.load import Paths, load_recordings
-from ghostlap.reports import series
 from ghostlap.reports.frames_table import save_frames
 from ghostlap.reports.pages import save_page
 from ghostlap.reports.verdicts import Explained, verdict_of
@@ -65,7 +63,7 @@ class Evaluation(Explained):
 
         if self.drive is None:
             raise GhostlapError(f"There is no drive to film. {self.verdict.headline}")
-        return film_drive(self.drive, self.course, self.conditions, _output(path, ".mp4"))
+        return film_drive(self, _output(path, ".mp4"))
 
     def to_dict(self) -> dict[str, Any]:
         open_loop = self.open_loop
@@ -102,30 +100,6 @@ class Evaluation(Explained):
         }
 
 
-@dataclass(frozen=True)
-class Series:
-    """One model on several built-in tracks."""
-
-    by_track: dict[str, Evaluation]
-
-    def save_report(self, path: Path) -> Path:
-        series.save_report(self.by_track, path)
-        return path
-
-    def save_csv(self, path: Path) -> Path:
-        save_frames(self.by_track.values(), path)
-        return path
-
-    def film(self, path: Path) -> Path:
-        """Each track gets a film. Returns the pattern of their names."""
-        for track, evaluation in progress(self.by_track.items(), "Filming", "tracks"):
-            evaluation.film(path.with_stem(f"{path.stem}-{track.replace(':', '-')}"))
-        return path.with_stem(f"{path.stem}-TRACK")
-
-    def to_list(self) -> list[dict[str, Any]]:
-        return [{"track": track, **each.to_dict()} for track, each in self.by_track.items()]
-
-
 def evaluate(
     model: AnyModel,
     laps_or_track_name: Recording | Paths | Course | None = None,
@@ -143,8 +117,12 @@ def evaluate(
     `paper_smoothing`; for a track `track`, `laps` and `light`. With `sweep`, it also finds how much of each condition
     the model survives.
     """
-    model = load_model(model)
-    course, conditions, replay = _course_and_settings(laps_or_track_name, options)
+    return evaluate_on(load_model(model), *_course_and_settings(laps_or_track_name, options), sweep=sweep)
+
+
+def evaluate_on(
+    model: Model, course: Course, conditions: Conditions, replay: ReplaySettings, *, sweep: bool
+) -> Evaluation:
     try:
         return Evaluation.of(assess(model, course, conditions, replay, sweep=sweep))
     except BadOutput as error:
@@ -170,10 +148,10 @@ def _course_and_settings(where: Any, options: dict[str, Any]) -> tuple[Course, C
         [conditions] = settings_from(options, Conditions)
         return where, conditions, ReplaySettings()
     conditions, replay = settings_from(options, Conditions, ReplaySettings)
-    return where if is_course else _replay_of(where), conditions, replay
+    return where if is_course else replay_of(where), conditions, replay
 
 
-def _replay_of(laps: Any) -> ReplayCourse:
+def replay_of(laps: Any) -> ReplayCourse:
     if not isinstance(laps, Recording):
         paths = list(laps) if isinstance(laps, Iterable) and not isinstance(laps, str) else [laps]
         if not all(isinstance(path, str | os.PathLike) for path in paths):

@@ -2,11 +2,11 @@ import argparse
 import json
 import os
 import sys
-from dataclasses import asdict
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from ghostlap.api.evaluating import Evaluation, Series, evaluate
+from ghostlap.api.evaluating import Evaluation, evaluate_on, replay_of
 from ghostlap.cli.import_options import add_import_options, read_import_options
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
@@ -22,9 +22,11 @@ from ghostlap.pilot import Model, load_model, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.load import data_set_of
+from ghostlap.reports.series import Series
 from ghostlap.reports.terminal import print_acceleration, print_evaluation, print_next_step, print_series
 from ghostlap.sim.perturbations import KINDS, Perturbation
 from ghostlap.sim.track import TRACK_NAMES, TrackSettings, expand_track_names
+from ghostlap.sim.track_world import TrackCourse
 
 _DEFAULT_REPORT = Path("report.html")
 _DEFAULT_FILM = "evaluation.mp4"
@@ -71,39 +73,36 @@ def run(arguments: argparse.Namespace) -> None:
     _sort_out_optional_values(arguments)
     tracks = expand_track_names(arguments.track or ())
     arguments.track = tracks[0] if tracks else None
-    options = _read_options(arguments)
+    conditions, replay, track = _read_settings(arguments)
     report = arguments.output or (None if arguments.json else _DEFAULT_REPORT)
     for path, suffix in ((report, ".html"), (arguments.video, ".mp4"), (arguments.csv, ".csv")):
         if path:
             check_output(path, suffix)
     model = _load(arguments)
+    evaluate = partial(evaluate_on, model, conditions=conditions, replay=replay, sweep=arguments.sweep)
     if not model.window.steers:
         _evaluate_acceleration(model, arguments)
+    elif arguments.recordings:
+        _show(evaluate(replay_of(read_recordings(arguments))), report, arguments)
     elif len(tracks) > 1:
-        by_track = {}
-        for track in progress(tracks, None if arguments.json else "Driving", "tracks"):
-            options["track"] = track
-            by_track[track] = evaluate(model, **options)
-        _show_series(Series(by_track), report, arguments)
+        names = progress(tracks, None if arguments.json else "Driving", "tracks")
+        _show_series({name: evaluate(TrackCourse(replace(track, track=name))) for name in names}, report, arguments)
     else:
-        laps = read_recordings(arguments) if arguments.recordings else None
-        _show(evaluate(model, laps, **options), report, arguments)
+        _show(evaluate(TrackCourse(track)), report, arguments)
 
 
-def _read_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `evaluate`, checked before the model is opened."""
+def _read_settings(arguments: argparse.Namespace) -> tuple[Conditions, ReplaySettings, TrackSettings]:
+    """They are checked before the model is opened."""
     perturb = Perturbation.of(",".join(arguments.perturb)) if arguments.perturb else None
-    options = vars(read_settings(arguments, Conditions)) | {"perturb": perturb, "sweep": arguments.sweep}
-    replay = given_options(arguments, ReplaySettings)
+    conditions = replace(read_settings(arguments, Conditions), perturb=perturb)
     if bool(arguments.recordings) == bool(given_options(arguments, TrackSettings)):
         raise GhostlapError("Name recordings to replay, or a built-in track (--track, --laps, --light), but not both.")
-    if arguments.recordings:
-        return options | asdict(ReplaySettings(**replay, paper_smoothing=arguments.paper_smoothing))
-    if replay:
+    if not arguments.recordings and arguments.limit_m is not None:
         raise GhostlapError("--limit is for replays. A built-in track is judged by its road's edge, so drop it.")
-    if arguments.paper_smoothing:
+    if not arguments.recordings and arguments.paper_smoothing is not None:
         raise GhostlapError("--paper-smoothing is for recordings. On a built-in track, use --smoothing.")
-    return options | asdict(read_settings(arguments, TrackSettings))
+    replay = ReplaySettings(arguments.limit_m, arguments.paper_smoothing)
+    return conditions, replay, read_settings(arguments, TrackSettings)
 
 
 def _load(arguments: argparse.Namespace) -> Model:
@@ -130,12 +129,13 @@ def _show(evaluation: Evaluation, report: Path | None, arguments: argparse.Names
     print_next_step(evaluation)
 
 
-def _show_series(series: Series, report: Path | None, arguments: argparse.Namespace) -> None:
+def _show_series(by_track: dict[str, Evaluation], report: Path | None, arguments: argparse.Namespace) -> None:
+    series = Series(by_track)
     written = _save(series, report, arguments.video, arguments.csv)
     if arguments.json:
-        print(json.dumps(series.to_list(), indent=2))
+        print(json.dumps([{"track": track, **each.to_dict()} for track, each in by_track.items()], indent=2))
         return
-    print_series(series.by_track)
+    print_series(series)
     print(f"Wrote {written}. Open the report in a browser: it shows each drive, with its advice.")
 
 
@@ -148,9 +148,9 @@ def _save(result: Evaluation | Series, report: Path | None, film: Path | None, t
 def _sort_out_optional_values(arguments: argparse.Namespace) -> None:
     """--video, --csv and --paper-smoothing need no value, so the word after one may be a recording or the model."""
     strays = []
+    has_road = arguments.recordings or given_options(arguments, TrackSettings)
     if arguments.video is not None:
         film = Path(arguments.video)
-        has_road = arguments.recordings or given_options(arguments, TrackSettings)
         is_input = film.is_dir() or film.suffix.lower() in (".zip", ".csv", *MODEL_SUFFIXES) or not has_road
         if is_input and film.suffix != ".mp4":
             strays.append(arguments.video)
@@ -159,7 +159,6 @@ def _sort_out_optional_values(arguments: argparse.Namespace) -> None:
     if arguments.csv is not None:
         table = Path(arguments.csv)
         # A log must never be written over.
-        has_road = arguments.recordings or given_options(arguments, TrackSettings)
         is_log = table.name == LOG_NAME or (table.is_file() and not has_road and arguments.csv != _DEFAULT_TABLE)
         if is_log or table.is_dir() or table.suffix.lower() in (".zip", *MODEL_SUFFIXES):
             strays.append(arguments.csv)

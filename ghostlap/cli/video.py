@@ -10,7 +10,7 @@ from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.find import holds_a_log
 from ghostlap.reports.films import FilmStyle, film_shots
-from ghostlap.reports.shots import frames_per_s, shots_of_recording, shots_of_run
+from ghostlap.reports.shots import frames_in, frames_per_s, shots_of_recording, shots_of_run
 
 _NOTICED_PACE_ERROR = 0.1
 
@@ -29,10 +29,7 @@ def _is_recording(source: Path) -> bool:
     """A run's frames lie in the folder itself, with no log. A recording has a log, or folders below."""
     if source.is_file() or holds_a_log(source):
         return True
-    inside = list(source.glob("[!.]*"))
-    return not any(path.suffix.lower() in (".jpg", ".jpeg", ".png") for path in inside) and any(
-        map(Path.is_dir, inside)
-    )
+    return not frames_in(source) and any(map(Path.is_dir, source.glob("[!.]*")))
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -48,7 +45,6 @@ def run(arguments: argparse.Namespace) -> None:
     output = arguments.output or folder.parent / f"{folder.name}.mp4"
     check_output(output, ".mp4")
     recording = read_recordings(arguments) if _is_recording(source) else None
-    is_recording = recording is not None
     data_set = recording.data_set if recording else SIMULATOR
     if data_set != SIMULATOR and (arguments.steering or arguments.model):
         raise GhostlapError(
@@ -57,10 +53,10 @@ def run(arguments: argparse.Namespace) -> None:
         )
     shots = shots_of_recording(recording) if recording else shots_of_run(source)
     true_fps = frames_per_s(shots)
-    if is_recording and true_fps and not (arguments.fps or arguments.real_time):
+    if recording and true_fps and not (arguments.fps or arguments.real_time):
         fps = min(round(true_fps), fps)
     # A run's rate is the simulator's, which changes from moment to moment.
-    is_timed_run = true_fps and not is_recording and all(shot.time_s is not None for shot in shots)
+    is_timed_run = true_fps and not recording and all(shot.time_s is not None for shot in shots)
     real_time = arguments.real_time or bool(is_timed_run and not arguments.fps)
     style = FilmStyle(
         fps,
@@ -68,10 +64,10 @@ def run(arguments: argparse.Namespace) -> None:
         steering=arguments.steering or bool(arguments.model),
         attention=arguments.attention,
         model=arguments.model and load_model(arguments.model, print, require_steering),
-        pitch_deg=TRAINING_PITCH_DEG if is_recording else AUTONOMOUS_PITCH_DEG,
+        pitch_deg=TRAINING_PITCH_DEG if recording else AUTONOMOUS_PITCH_DEG,
         data_set=data_set,
     )
-    if problems := film_shots(shots, output, style, progress=True):
+    if problems := film_shots(shots, output, style):
         print(f"Left out {len(problems):,} frames. The first: {problems[0]}.")
     print(f"Wrote {output}")
     if true_fps and not real_time and abs(fps / true_fps - 1) > _NOTICED_PACE_ERROR:

@@ -19,7 +19,6 @@ class AccelerationScores(NamedTuple):
     # In m/s²: the model's, and those of always answering 0.
     errors: Errors
     steady_errors: Errors
-    rows: int
     trained_frames: int | None
     recorded: Floats
     predicted: Floats
@@ -47,7 +46,6 @@ def score_acceleration(model: Model, recording: Recording) -> AccelerationScores
     return AccelerationScores(
         errors=errors_of((predicted - recorded)[known]),
         steady_errors=errors_of(recorded[known]),
-        rows=len(recording),
         trained_frames=frames_trained_on(model, recording),
         recorded=recorded,
         predicted=predicted,

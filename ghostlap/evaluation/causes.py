@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ghostlap.evaluation.closed_loop import Conditions, run_each
+from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.open_loop import LEAST_FRAMES_TO_JUDGE, OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, score
 from ghostlap.evaluation.verdict import Outcome, is_lost
 from ghostlap.networks.training_record import TrainingRecord
+from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import Model
 from ghostlap.sim.course import Course
 
@@ -79,7 +80,9 @@ class Trial:
 
     def again(self, each: list[Conditions], most_m: float) -> list[Drive]:
         """Where it may not drive again, no change makes a difference."""
-        return run_each(self.model, self.course, each, most_m) if self.may_drive_again else [self.drive] * len(each)
+        if not self.may_drive_again:
+            return [self.drive] * len(each)
+        return map_in_threads(lambda conditions: run(self.model, self.course, conditions, most_m), each, chunk=1)
 
     def slower_mph(self, share: float) -> int:
         return max(1, round(float(np.percentile(self.drive.trace.speed_mph, 90)) * share))
@@ -126,12 +129,12 @@ def open_loop_causes(open_loop: OpenLoop) -> list[Cause]:
 def has_learned(model: Model, course: Course) -> bool:
     if not (course.survey and model.info):
         return False
-    return bool(np.isin(course.survey.recording.fingerprint, model.info.trained_frames).mean() >= _LEARNED_SHARE)
+    return bool(model.info.has_learned(course.survey.recording).mean() >= _LEARNED_SHARE)
 
 
-def _has_default_options(record: TrainingRecord | None) -> bool:
+def _has_default_options(record: TrainingRecord) -> bool:
     """Whether no option could have weakened it. Those that a finding advises do not count."""
-    if record is None or record.differing is None:
+    if record.differing is None:
         return False
     harmless = {"seed", "held_out"}
     if not record.is_mirrored:

@@ -13,7 +13,7 @@ from ghostlap.arrays import Image
 from ghostlap.evaluation.drive import Certainty, Drive, Exit, Trace
 from ghostlap.evaluation.verdict import THRESHOLDS, weigh_exits
 from ghostlap.geometry.car import HALF_TRACK_M
-from ghostlap.parallel import map_in_threads, stop_if_abandoned
+from ghostlap.parallel import stop_if_abandoned
 from ghostlap.pilot import Command, Model, Pilot, PilotSettings
 from ghostlap.recordings.images import encode_frame
 from ghostlap.settings import Settings, setting
@@ -80,10 +80,6 @@ def run(model: Model, course: Course, conditions: Conditions, most_m: float = ma
         was_near_an_edge = is_near_an_edge and not step.is_off_road
     drive = Drive(Trace.of(np.array(rows)), exits, world.position.distance_m)
     return replace(drive, exits=weigh_exits(drive, course))
-
-
-def run_each(model: Model, course: Course, each: list[Conditions], most_m: float) -> list[Drive]:
-    return map_in_threads(lambda conditions: run(model, course, conditions, most_m), each, chunk=1)
 
 
 def play_back(drive: Drive, course: Course, conditions: Conditions) -> Iterator[Step]:

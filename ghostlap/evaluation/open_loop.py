@@ -77,7 +77,7 @@ class OpenLoop:
 
     @property
     def errors(self) -> Errors:
-        return errors_of((self.predicted - self.recorded) * self.data_set.full_lock)
+        return errors_of(self._error)
 
     @property
     def straight_errors(self) -> Errors:
@@ -94,8 +94,11 @@ class OpenLoop:
         return self._errors_within(self.parts)
 
     def _errors_within(self, groups: dict[str, Flags]) -> dict[str, Errors]:
-        error = (self.predicted - self.recorded) * self.data_set.full_lock
-        return {name: errors_of(error[rows]) for name, rows in groups.items() if rows.any()}
+        return {name: errors_of(self._error[rows]) for name, rows in groups.items() if rows.any()}
+
+    @property
+    def _error(self) -> Floats:
+        return (self.predicted - self.recorded) * self.data_set.full_lock
 
 
 def measure(model: Model, examples: Examples) -> OpenLoop:
@@ -142,7 +145,7 @@ def frames_trained_on(model: Model, recording: Recording) -> int | None:
     """None if the model's file cannot tell."""
     if model.info is None:
         return None
-    count = int(np.isin(recording.fingerprint, model.info.trained_frames).sum())
+    count = int(model.info.has_learned(recording).sum())
     return None if not count and model.info.trained_elsewhere else count
 
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-import numpy as np
-
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.assessment import Assessment
 from ghostlap.evaluation.closed_loop import run
@@ -67,7 +65,7 @@ def compare_losses(earlier: ModelInfo, info: ModelInfo, held_out: Recording) -> 
         return Incomparable.UNKNOWN_SAMPLES
     if before.validation_id != now.validation_id:
         return Incomparable.OTHER_SAMPLES
-    if _trained_share(earlier, held_out) or _trained_share(info, held_out):
+    if earlier.has_learned(held_out).any() or info.has_learned(held_out).any():
         return Incomparable.TRAINED_ON_THEM
     return Losses(before.validation_loss, now.validation_loss)
 
@@ -78,13 +76,9 @@ def compare_driving(before: ModelFile, info: ModelInfo, assessment: Assessment) 
     if not (assessment.drive and frames and before.info and (earlier_drive := _driven_by(before, assessment))):
         return None
     return Driving(
-        with_driving(Row("Before", trained_share=_trained_share(before.info, frames)), earlier_drive),
-        with_driving(Row("Now", trained_share=_trained_share(info, frames)), assessment.drive),
+        with_driving(Row("Before", trained_share=before.info.has_learned(frames).mean()), earlier_drive),
+        with_driving(Row("Now", trained_share=info.has_learned(frames).mean()), assessment.drive),
     )
-
-
-def _trained_share(info: ModelInfo, frames: Recording) -> float:
-    return float(np.isin(frames.fingerprint, info.trained_frames).mean())
 
 
 def _driven_by(before: ModelFile, assessment: Assessment) -> Drive | None:

@@ -8,8 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ghostlap.arrays import Flags
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.training_record import ImportOrigin, TrainingRecord, as_stored, from_stored
+from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import DATA_SETS, SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import SINGLE_FRAME, Window
@@ -35,6 +37,10 @@ class ModelInfo:
     window: Window = SINGLE_FRAME
     data_set: DataSet = SIMULATOR
     imported_from: ImportOrigin | None = None
+
+    def has_learned(self, recording: Recording) -> Flags:
+        """For each row."""
+        return np.isin(recording.fingerprint, self.trained_frames)
 
     def description(self) -> dict[str, Any]:
         height, width, _ = self.preprocessing.frame_shape

@@ -71,7 +71,7 @@ class TrainingRecord:
     parent: SourceFile | None = None
     # By the function's name. A paper's network and a parent's have no `build_model`.
     code: Mapping[str, Code] = field(default_factory=dict)
-    # The settings that the user gave. See `training.settings.repeating_options`.
+    # The settings that the user gave. See `reports.training_commands.repeating_options`.
     options: Mapping[str, Value] | None = None
     # Every setting that had a value. Its `epochs` is the most that the full run might take.
     settings: Mapping[str, Value] = field(default_factory=dict)

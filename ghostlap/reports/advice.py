@@ -4,13 +4,13 @@
 """
 
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ghostlap.commands import command
+from ghostlap.commands import changed_options, command
 from ghostlap.evaluation.assessment import Assessment
 from ghostlap.evaluation.causes import PROBE_M, Cause, Fault, has_learned
 from ghostlap.evaluation.closed_loop import Conditions
@@ -23,7 +23,6 @@ from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.driving_log import LOG_NAME
 from ghostlap.recordings.find import holds_a_log
 from ghostlap.reports.training_commands import USUAL_MODEL, OwnRun
-from ghostlap.settings import Settings, option_name
 from ghostlap.sim.track import TrackSettings
 
 _BEND_STEERING = 0.06
@@ -83,7 +82,7 @@ def _sentence(cause: Cause, assessment: Assessment) -> str:
         case Fault.SHADOW if cause.interventions:
             return f"It may fail in shadow: in dim light it needs help {cause.interventions} times in {PROBE_M:.0f} m."
         case Fault.SHADOW | Fault.CONDITIONS:
-            chosen = " ".join(_as_options(assessment.conditions))
+            chosen = " ".join(changed_options(assessment.conditions))
             return f"It fails under {chosen}, and needs no help under the usual conditions."
         case Fault.UNDERTRAINED if cause.is_first_try:
             return f"It is undertrained: it stopped after a short first try, of {cause.samples_seen:,} samples."
@@ -205,7 +204,7 @@ def _training_on_a_track(run: OwnRun, track: TrackSettings) -> _Cure:
     earlier = [log.parent for log in sorted(Path().glob(f"{name}-laps*/{LOG_NAME}"))]
     folder = free_name(Path(f"{name}-laps"))
     other_driving = ["--seed", len(earlier)] if earlier else []
-    record = command("record", folder, *_one_lap_of(track), *other_driving)
+    record = command("record", folder, *_track_options(replace(track, laps=1.0)), *other_driving)
     if earlier:
         run = run.in_full(can_be_replayed=True)
     train = run.command([*earlier, folder], free_name(Path(f"{name}-model.h5")))
@@ -217,8 +216,8 @@ def _driving_command(assessment: Assessment, speed_mph: float | None) -> str | N
     if not assessment.model.named_as:
         return None
     track = assessment.course.settings
-    demo = ["--demo", *_one_lap_of(track)] if track else []
-    pace = _as_options(Conditions(speed_mph, smoothing_s=assessment.conditions.smoothing_s))
+    demo = ["--demo", *_track_options(replace(track, laps=1.0))] if track else []
+    pace = changed_options(Conditions(speed_mph, smoothing_s=assessment.conditions.smoothing_s))
     return command("drive", *assessment.model.named_as, *demo, *pace)
 
 
@@ -228,8 +227,8 @@ def _evaluating_command(assessment: Assessment, conditions: Conditions) -> str |
         return None
     file, *importing = assessment.model.named_as
     laps = _named_as(course.survey.recording.logs) if course.survey else []
-    track = _as_options(course.settings, always="track") if course.settings else []
-    return command("evaluate", file, *laps, *track, *importing, *_as_options(conditions))
+    track = _track_options(course.settings) if course.settings else []
+    return command("evaluate", file, *laps, *track, *importing, *changed_options(conditions))
 
 
 def _named_as(logs: Iterable[Path]) -> list[Path]:
@@ -238,15 +237,6 @@ def _named_as(logs: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(place.parent if place.name == LOG_NAME else place for place in places))
 
 
-def _one_lap_of(track: TrackSettings) -> list[str]:
-    return _as_options(replace(track, laps=1.0), always="track")
-
-
-def _as_options(settings: Settings, always: str = "") -> list[str]:
-    """Those that are not the default."""
-    words = []
-    for spec in fields(settings):
-        if (value := getattr(settings, spec.name)) != spec.default or spec.name == always:
-            text = f"{value:g}" if isinstance(value, int | float) else str(value)
-            words += [option_name(spec.name, spec.metadata.get("flag")), text]
-    return words
+def _track_options(track: TrackSettings) -> list[str]:
+    """The track is named even if it is the default one."""
+    return ["--track", track.track, *changed_options(replace(track, track=TrackSettings.track))]

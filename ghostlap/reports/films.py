@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.closed_loop import Conditions, play_back
-from ghostlap.evaluation.drive import Drive
+from ghostlap.evaluation.assessment import Assessment
+from ghostlap.evaluation.closed_loop import play_back
 from ghostlap.files import writing
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
 from ghostlap.geometry.path import wheel_paths_px
@@ -28,7 +28,6 @@ from ghostlap.recordings.recording import MAX_FRAME_GAP_S
 from ghostlap.reports.encoder import encoding
 from ghostlap.reports.shots import Shot
 from ghostlap.settings import Settings, setting
-from ghostlap.sim.course import Course
 from ghostlap.sim.track_world import FRAMES_PER_S
 
 _SCALE = 3
@@ -107,9 +106,11 @@ def _label(picture: Image, text: str, left_px: int, base_px: int, colour: tuple[
     cv2.putText(picture, text, (left_px, base_px), cv2.FONT_HERSHEY_SIMPLEX, 0.65, colour, 1, cv2.LINE_AA)
 
 
-def film_drive(drive: Drive, course: Course, conditions: Conditions, path: Path) -> Film:
+def film_drive(evaluation: Assessment, path: Path) -> Film:
+    drive, course = evaluation.drive, evaluation.course
+    assert drive
     with filming(path, FRAMES_PER_S, enlarged=True) as show:
-        for number, step in enumerate(play_back(drive, course, conditions)):
+        for number, step in enumerate(play_back(drive, course, evaluation.conditions)):
             at = step.position
             failures = sum(each.step < number for each in drive.exits)
             caption = f"{at.distance_m:.0f} m, {at.speed_mph:.0f} mph, failures so far: {failures}"
@@ -120,7 +121,7 @@ def film_drive(drive: Drive, course: Course, conditions: Conditions, path: Path)
     return Film(path)
 
 
-def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool = False) -> list[str]:
+def film_shots(shots: list[Shot], path: Path, style: FilmStyle) -> list[str]:
     """Returns what was wrong with each frame that had to be left out."""
     if style.real_time and any(shot.time_s is None for shot in shots):
         raise GhostlapError("These frames' names carry no time, so --real-time cannot pace them. Use --fps.")
@@ -128,7 +129,7 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle, progress: bool =
     predict = style.model and style.model.follow()
     problems = []
     with filming(path, style.fps, style.steering or style.attention) as show:
-        for number, shot in enumerate(tqdm(shots, unit=" frames", leave=False, disable=not progress)):
+        for number, shot in enumerate(tqdm(shots, unit=" frames", leave=False)):
             try:
                 picture = decode_saved(shot.path, style.data_set)
             except BadImage as error:

@@ -35,9 +35,13 @@ def frames_per_s(shots: list[Shot]) -> float | None:
     return 1 / float(steps_s.mean()) if len(steps_s) else None
 
 
+def frames_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+
+
 def shots_of_run(folder: Path) -> list[Shot]:
     """A folder that `drive` wrote, or any folder of frames."""
-    paths = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    paths = frames_in(folder)
     if not paths:
         raise GhostlapError(f"{folder} holds no frames. Save some with: {command('drive', 'model.h5', folder)}")
     logged: dict[str | None, dict[str, str]] = {}

@@ -1,11 +1,11 @@
 """Printing an evaluation: the verdict, a few figures and the next step. The rest is on the page."""
 
 import textwrap
-from collections.abc import Mapping
 
 from ghostlap.evaluation.acceleration import AccelerationScores
 from ghostlap.evaluation.open_loop import Errors
-from ghostlap.reports import readings, series
+from ghostlap.reports import readings
+from ghostlap.reports.series import Series
 from ghostlap.reports.verdicts import Explained, Verdict
 
 _WIDTH = 100
@@ -27,12 +27,12 @@ def print_evaluation(evaluation: Explained, remark: str = "") -> None:
     print()
 
 
-def print_series(by_track: Mapping[str, Explained]) -> None:
+def print_series(series: Series) -> None:
     print()
-    print_wrapped(f"{series.headline(by_track)} {readings.conditions_line(next(iter(by_track.values())))}")
+    print_wrapped(f"{series.headline} {readings.conditions_line(series.first)}")
     print()
-    print(series.table_of(by_track))
-    for track, evaluation in by_track.items():
+    print(series.table)
+    for track, evaluation in series.by_track.items():
         if evaluation.margins:
             _print_rows(f"{track}: {readings.sweep_method(evaluation)}", readings.margin_rows(evaluation))
     print()
@@ -42,7 +42,7 @@ def print_acceleration(scores: AccelerationScores) -> None:
     rows = {f"All ({scores.errors.frames:,} frames)": scores.errors, "Always keeping the speed": scores.steady_errors}
     _print_errors("Acceleration error, in m/s^2", rows)
     print()
-    print_wrapped(readings.overlap(scores.trained_frames, scores.rows).sentence)
+    print_wrapped(readings.overlap(scores.trained_frames, len(scores.recorded)).sentence)
 
 
 def print_next_step(evaluation: Explained) -> None:

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Self
 
 from ghostlap.commands import command, python_command
+from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.causes import FEW_SAMPLES, FULL_EPOCHS
 from ghostlap.files import free_name, shipped_models_folder
+from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.training_record import Code, SourceFile, TrainingRecord
 from ghostlap.own_code import FILES
 from ghostlap.pilot import Model
-from ghostlap.training.settings import CLASSIC, ClassicSettings, as_options, names_in, repeating_options
+from ghostlap.training.settings import CLASSIC, RECIPES, ClassicSettings, as_options, check_given, names_in
 
 USUAL_MODEL = Path("model.h5")
 # A model of another's making says nothing of its run.
@@ -52,9 +54,7 @@ class OwnRun:
     @property
     def was_cut_short(self) -> bool:
         record = self.record
-        if record.options is None or record.interrupted or record.is_first_try:
-            return True
-        return bool(self._shortening_options())
+        return record.options is None or record.interrupted or record.is_first_try or bool(self._shortening_options())
 
     @property
     def light_options(self) -> list[str]:
@@ -91,7 +91,7 @@ class OwnRun:
         if output is None:
             output = self.file if self.file and self.is_known else free_name(USUAL_MODEL)
         words = [*laps, *(word for option in self.options.items() for word in option)]
-        if output != self.file or output != USUAL_MODEL:
+        if not output == self.file == USUAL_MODEL:
             words += ["-o", output]
         edited = [name for name in self.record.edited if name != "build_model" or "--arch" not in self.options]
         if not (self.is_known and edited):
@@ -116,6 +116,35 @@ class OwnRun:
             if (folder / "train.py").is_file() and all(_is_edited(name, folder / FILES[name]) for name in edited):
                 return Path("train.py") if folder.resolve() == Path.cwd() else folder / "train.py"
         return None
+
+
+def repeating_options(record: TrainingRecord | None) -> dict[str, str | Path] | None:
+    """The options with which train.py repeats that run, given the same laps and the same three files beside it.
+
+    None if no command can: the run was given a function, or the model file does not say how it was trained.
+    """
+    if record is None or record.options is None or record.recipe not in RECIPES:
+        return None
+    for name, code in record.code.items():
+        # train.py has no option for an augment.py or a balance.py of another name.
+        if code.file is None or (name != "build_model" and code.file.name != FILES[name]):
+            return None
+    try:
+        check_given(dict(record.options))
+    except GhostlapError:
+        return None
+    options: dict[str, str | Path] = dict(as_options(record.options))
+    # Some settings can be given only in Python.
+    if len(options) < len(record.options):
+        return None
+    if record.parent:
+        options.pop("--arch", None)
+        return {"--from": record.parent.path or Path(record.parent.name)} | options
+    arch = record.options.get("arch", DEFAULT_ARCHITECTURE)
+    network = record.code.get("build_model")
+    if network and network.file and arch != DEFAULT_ARCHITECTURE:
+        return options | {"--arch": network.file.path or Path(network.file.name)}
+    return options if arch in ARCHITECTURES else None
 
 
 def _is_edited(function: str, path: Path) -> bool:

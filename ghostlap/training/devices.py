@@ -21,6 +21,8 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.quiet import native_logs_hidden
 
 Step = Callable[[list[Floats], Floats], float]
+# From the labels and the answers, as tensors of whichever backend Keras uses.
+Loss = Callable[[Any, Any], Any]
 FULL, MIXED, BFLOAT = "float32", "mixed_float16", "mixed_bfloat16"
 IN_WORDS = {FULL: "full precision", MIXED: "mixed precision", BFLOAT: "mixed precision (bfloat16)"}
 # Only networks of these layers were measured to gain.
@@ -38,7 +40,7 @@ class OneDevice:
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Callable[[Any, Any], Any]) -> Step:
+    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Loss) -> Step:
         if keras.backend.backend() == "tensorflow":
             # For `predict`. On a GPU, Keras would compile it anew for each size of batch.
             network.jit_compile = False
@@ -78,7 +80,7 @@ class OneDevice:
 
 
 def _gradient_step(
-    network: keras.Model, optimiser: keras.Optimizer, loss: Callable[[Any, Any], Any], replicas: int = 1
+    network: keras.Model, optimiser: keras.Optimizer, loss: Loss, replicas: int = 1
 ) -> Callable[[list[Any], Any], Any]:
     """From a batch to its loss, as Keras's own step computes it, in less time.
 
@@ -149,7 +151,7 @@ class Distributed(OneDevice):
     def scope(self) -> AbstractContextManager[Any]:
         return self._strategy.scope()
 
-    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Callable[[Any, Any], Any]) -> Step:
+    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Loss) -> Step:
         tf, strategy = self._tf, self._strategy
         replica_step = _gradient_step(network, optimiser, loss, self.replicas)
         whole_step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, batch), axis=None))

@@ -14,7 +14,7 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.parts import remade, split_at_frozen
 from ghostlap.networks.training_record import Epoch
 from ghostlap.training.checkpoint import Checkpoint
-from ghostlap.training.devices import FULL, MIXED, OneDevice, policy_for
+from ghostlap.training.devices import FULL, MIXED, Loss, OneDevice, policy_for
 from ghostlap.training.feature_cache import FeatureCache
 from ghostlap.training.muon import Muon
 from ghostlap.training.pipeline import Pipeline
@@ -181,7 +181,7 @@ def schedule_for(settings: TrainSettings, steps: int) -> Any:
     return rate
 
 
-def loss_for(kind: str, outputs: tuple[str, ...]) -> Callable[[Any, Any], Any]:
+def loss_for(kind: str, outputs: tuple[str, ...]) -> Loss:
     """`kind` applies to the first output. Labels that are NaN teach nothing."""
     ops = keras.ops
 

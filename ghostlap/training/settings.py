@@ -4,7 +4,6 @@ import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ghostlap.errors import GhostlapError
@@ -12,7 +11,6 @@ from ghostlap.networks.architecture import Architecture, Preset
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from ghostlap.networks.papers import AS_RECORDED
 from ghostlap.networks.training_record import TrainingRecord
-from ghostlap.own_code import FILES
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import COLOURS
 from ghostlap.settings import Settings, option_name, setting
@@ -257,33 +255,3 @@ def as_options(values: Mapping[str, object]) -> dict[str, str]:
     """Those that train.py has an option for, in the order of its help, as in {"--crop-top": "50"}."""
     specs = [spec for spec in fields(TrainSettings) if spec.name in values and spec.metadata]
     return {option_name(spec.name, spec.metadata["flag"]): str(values[spec.name]) for spec in specs}
-
-
-def repeating_options(record: TrainingRecord | None) -> dict[str, str | Path] | None:
-    """The options with which train.py repeats that run, given the same laps and the same three files beside it.
-
-    None if no command can: the run was given a function, or the model file does not say how it was trained.
-    """
-    if record is None or record.options is None or record.recipe not in RECIPES:
-        return None
-    files = {name: code.file for name, code in record.code.items()}
-    network = files.pop("build_model", None)
-    # train.py has no option for an augment.py or a balance.py of another name.
-    if any(code.file is None for code in record.code.values()) or any(
-        file and file.name != FILES[name] for name, file in files.items()
-    ):
-        return None
-    given: Given = dict(record.options)
-    try:
-        check_given(given)
-    except GhostlapError:
-        return None
-    options: dict[str, str | Path] = dict(as_options(given))
-    if len(options) < len(given):
-        return None
-    if record.parent:
-        options.pop("--arch", None)
-        return {"--from": record.parent.path or Path(record.parent.name)} | options
-    if network and given.get("arch", DEFAULT_ARCHITECTURE) != DEFAULT_ARCHITECTURE:
-        return options | {"--arch": network.path or Path(network.name)}
-    return options if given.get("arch", DEFAULT_ARCHITECTURE) in ARCHITECTURES else None
