@@ -49,6 +49,7 @@ def test_needing_more_help_never_gives_a_better_place(counts):
 
 def test_it_says_why_a_column_is_missing():
     rows = ranked([row("a"), row("b", unit=ACCELERATION_UNIT)])
+    assert [each.failures for each in rows] == [None, None]
     [table] = tables(rows)
     assert "Interventions" not in str(table) and "Training" not in str(table)
     text = " ".join(notes(rows, "the log has no speeds."))

@@ -10,6 +10,7 @@ import pytest
 from ghostlap import evaluate, load_model, load_recordings
 from ghostlap.cli import run_command
 from ghostlap.networks.training_record import Code, RecordingSize, SourceFile, TrainingRecord
+from ghostlap.reports.training_commands import OwnRun
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.track import TrackSettings
 from tests.helpers import LAKE_MODEL, ROOT, write_recording
@@ -71,6 +72,8 @@ def test_after_training_with_arch_the_command_keeps_the_network_and_the_options(
         ({"options": {"epochs": 20}, "interrupted": True}, "--epochs 20"),
         ({"options": {"samples_per_epoch": 100}, "samples_seen": 600}, "--epochs 6"),
         ({"options": {"recipe": "classic", "epochs": 2}, "recipe": "classic"}, "--recipe classic"),
+        # A balancing option selects the classic recipe too, whose full length is not 6 epochs.
+        ({"options": {"zero_drop": 0.5, "epochs": 2}, "recipe": "classic"}, "--zero-drop 0.5"),
         ({"options": {"arch": "pilotnet-lstm", "epochs": 1}}, "--arch pilotnet-lstm --epochs 6"),
         ({"options": {"crop_top_px": 50}}, "--from model.h5 --held-out 0.02 --epochs 4"),
         # A file of an early release does not say what its options were, so the default must not replace it.
@@ -89,6 +92,21 @@ def test_options_that_no_run_could_have_had_are_not_printed(options):
 def test_a_network_that_was_given_as_a_function_is_never_replaced_by_the_default():
     finding = advice(code={"build_model": Code(None, is_edited=True)}, **FIRST_TRY)
     assert finding.command is None and "run it yourself, with --epochs 6" in finding.next_step
+
+
+@pytest.mark.parametrize("where", [{"laps_or_track_name": "laps"}, {"track": "lake", "laps": 0.2}])
+def test_on_a_new_road_it_also_says_when_no_command_can_repeat_the_run(where):
+    model = model_of("laps", options={"seed": 3}, code={"build_model": Code(None, is_edited=True)})
+    model = replace(model, info=replace(model.info, trained_frames=model.info.trained_frames[:0]))
+    [finding] = evaluate(model, **where).verdict.findings
+    assert finding.next_step.endswith("run it yourself, with --seed 3.")
+
+
+@pytest.mark.parametrize("recipe", ["classic", "viewpoints"])
+def test_training_without_mirroring_drops_the_option_that_would_then_be_refused(recipe):
+    run = OwnRun.of(model_of("laps", recipe=recipe, options={"recipe": recipe, "flip_share": 0.5, "seed": 3}))
+    kept = {"--recipe": recipe} if recipe == "viewpoints" else {}
+    assert run.unmirrored().options == kept | {"--seed": "3", "--mirror": "off"}
 
 
 def test_an_edited_model_py_is_trained_by_the_script_beside_it():

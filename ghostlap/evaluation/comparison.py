@@ -42,7 +42,7 @@ class Row:
     interventions: int | None = None
     unsure_exits: int | None = None
     # See `verdict.failures`.
-    failures: int = 0
+    failures: int | None = None
     mean_offset_m: float | None = None
     least_room_m: float | None = None
     weaving_deg: float | None = None
@@ -98,7 +98,8 @@ def latency_ms(model: Model, recording: Recording) -> float:
 
 def fails_clearly_less(row: Row, other: Row) -> bool:
     """None beats some. Other counts must differ by more than they would by chance, which is about their sum's root."""
-    return other.failures - row.failures > (math.sqrt(row.failures + other.failures) if row.failures else 0)
+    own, others = row.failures or 0, other.failures or 0
+    return others - own > (math.sqrt(own + others) if own else 0)
 
 
 def by_unit(rows: list[Row]) -> list[list[Row]]:
@@ -122,7 +123,7 @@ def ranked(rows: list[Row]) -> list[Row]:
 def _order(row: Row) -> tuple[float, ...]:
     if not row.km:
         return (row.rmse,)
-    return (not row.will_drive, row.failures, row.unsure_exits or 0, -(row.least_room_m or 0))
+    return (not row.will_drive, row.failures or 0, row.unsure_exits or 0, -(row.least_room_m or 0))
 
 
 def _beats(row: Row, other: Row) -> bool:

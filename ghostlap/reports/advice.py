@@ -144,20 +144,24 @@ def _training_again(fault: Fault, run: OwnRun, assessment: Assessment, recording
         return _Cure("These are only corrections. Score it on a whole lap.")
     if not has_learned(assessment.model, assessment.course):
         step = "Train on these laps. To keep the tracks that it knows, name its earlier laps in the command too."
-        return _Cure(step, run.command(_named_as(recording.logs), free_name(USUAL_MODEL)))
+        return _training(step, run, _named_as(recording.logs), free_name(USUAL_MODEL))
     if found := _change_of_run(fault, run, can_be_replayed=assessment.drive is not None):
         step, changed = found
         laps, has_all = _laps_of(run.record, recording)
         if not has_all:
             step += " It learned from other laps too, so add them to the command."
-        line = changed.command(laps, None if has_all else free_name(USUAL_MODEL))
-        if line is None:
-            options = " ".join(f"{name} {value}" for name, value in changed.options.items()) or "no options"
-            step += f" No command here can repeat its run, so run it yourself, with {options}."
-        return _Cure(step, line)
+        return _training(step, changed, laps, None if has_all else free_name(USUAL_MODEL))
     step = "These laps are not enough. Cut any bad driving from them, record another lap, and train on both."
     [worst] = _named_as([recording.logs[_worst_source(assessment.drive)]])
     return _Cure(step, command("review", worst, *(["--model", run.file] if run.file else [])))
+
+
+def _training(step: str, run: OwnRun, laps: list[Path], output: Path | None) -> _Cure:
+    line = run.command(laps, output)
+    if line is None:
+        options = " ".join(f"{name} {value}" for name, value in run.options.items()) or "no options"
+        step += f" No command here can repeat its run, so run it yourself, with {options}."
+    return _Cure(step, line)
 
 
 def _change_of_run(fault: Fault, run: OwnRun, can_be_replayed: bool) -> tuple[str, OwnRun] | None:
@@ -173,7 +177,7 @@ def _change_of_run(fault: Fault, run: OwnRun, can_be_replayed: bool) -> tuple[st
         return f"Train again in full, with {how}.", run.in_full(can_be_replayed)
     if fault is Fault.WRONG_LANE and record.is_mirrored:
         step = "A mirror image teaches the other lane, so train with the default recipe and without mirroring."
-        return step, run.with_the_default_recipe().in_full(can_be_replayed).changed(adding={"--mirror": "off"})
+        return step, run.unmirrored().in_full(can_be_replayed)
     if record.parent or fault is Fault.WRONG_LANE or not run.file:
         return None
     step = "Train it further, with the held-out rows."
@@ -207,8 +211,8 @@ def _training_on_a_track(run: OwnRun, track: TrackSettings) -> _Cure:
     record = command("record", folder, *_track_options(replace(track, laps=1.0)), *other_driving)
     if earlier:
         run = run.in_full(can_be_replayed=True)
-    train = run.command([*earlier, folder], free_name(Path(f"{name}-model.h5")))
     step = "To drive here, record a lap of this track and train on it. For the real track, score it on real laps."
+    step, train = _training(step, run, [*earlier, folder], free_name(Path(f"{name}-model.h5")))
     return _Cure(step, f"{record}\n{train}" if train else record)
 
 

@@ -79,7 +79,7 @@ def progress_since(
 def _by_driving(driving: Driving, losses: Losses | None) -> tuple[bool | None, str]:
     before, now = driving.before, driving.now
     kind = "failure" if before.unsure_exits or now.unsure_exits else "intervention"
-    result = f"{_counted(now.failures, kind)} against {before.failures}, on the same {now.km:.2f} km"
+    result = f"{_counted(now.failures or 0, kind)} against {before.failures}, on the same {now.km:.2f} km"
     if driving.is_unfair:
         who = "the new" if driving.is_better else "the earlier"
         return None, (

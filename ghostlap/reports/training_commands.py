@@ -16,14 +16,23 @@ from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.training_record import Code, SourceFile, TrainingRecord
 from ghostlap.own_code import FILES
 from ghostlap.pilot import Model
-from ghostlap.training.settings import CLASSIC, RECIPES, ClassicSettings, as_options, check_given, names_in
+from ghostlap.training.settings import (
+    CLASSIC,
+    RECIPES,
+    BalanceSettings,
+    ClassicSettings,
+    as_options,
+    check_given,
+    names_in,
+)
 
 USUAL_MODEL = Path("model.h5")
 # A model of another's making says nothing of its run.
 _NO_RECORD = TrainingRecord(recipe="")
 _SHORTENING = ("--samples-per-epoch", "--patience", "--stop-loss")
+_CLASSIC_SETTINGS = names_in(ClassicSettings) | names_in(BalanceSettings)
 # Any of these may select the classic recipe.
-_OTHER_RECIPE = ("--recipe", "--preset", *as_options(dict.fromkeys(names_in(ClassicSettings), "")))
+_OTHER_RECIPE = ("--recipe", "--preset", *as_options(dict.fromkeys(_CLASSIC_SETTINGS, "")))
 _LIGHT = ("--lighting", "--brightness", "--shadow-share")
 
 
@@ -66,8 +75,10 @@ class OwnRun:
         kept = {name: value for name, value in self.options.items() if name not in without}
         return replace(self, options=kept | dict(adding or {}))
 
-    def with_the_default_recipe(self) -> Self:
-        return self.changed(without=_OTHER_RECIPE) if self.record.recipe == CLASSIC else self
+    def unmirrored(self) -> Self:
+        """Only the default recipe can leave out the mirroring, and it then refuses --flip-share."""
+        other_recipe = _OTHER_RECIPE if self.record.recipe == CLASSIC else ()
+        return self.changed(without=[*other_recipe, "--flip-share"], adding={"--mirror": "off"})
 
     def in_full(self, can_be_replayed: bool) -> Self:
         """Stating the epochs leaves out the first try. The classic recipe has none, and a length of its own."""
