@@ -73,7 +73,7 @@ def test_the_ranking_follows_its_rule():
     )
     expected = [("equal", 1), ("equal too", 1), ("two tracks", 3), ("wide", 4), ("once", 5), ("broken", None)]
     assert [(row.name, row.rank) for row in rows] == expected
-    assert rows[2].mean_offset_m == 0.4
+    assert rows[2].result.mean_offset_m == 0.4
 
 
 def test_identical_weights_are_pointed_out_and_unknown_ones_are_not():

@@ -79,7 +79,8 @@ def test_recording_starts_when_the_car_moves_and_is_in_the_simulators_format(dri
 
 def test_a_slow_page_gets_slow_motion(drive):
     drive.advance(THROTTLE, 30)
-    assert drive.driven_s == pytest.approx(0.1)
+    # A held key presses the pedal at 3 a second, so this was a tenth of a second.
+    assert drive.command.throttle == pytest.approx(3 * 0.1)
 
 
 def test_cruise_holds_its_speed_until_the_brake_and_reversing_is_not_recorded(drive):
@@ -210,7 +211,7 @@ def test_one_page_drives_and_another_watches_until_it_takes_the_throttle(drive, 
     with running(HandServer(drive, PageAddress(), print)) as server:
         step(server, "a", pedal_key=1)
         assert not step(server, "b", steering_key=1).json()["is_driver"]
-        assert (drive.driven_s, drive.command.steering) == (pytest.approx(1 / 15), 0)
+        assert (drive.command.throttle, drive.command.steering) == (pytest.approx(3 / 15), 0)
         assert step(server, "b", pedal_key=1).json()["is_driver"] and not step(server, "a").json()["is_driver"]
 
 

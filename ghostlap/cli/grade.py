@@ -64,6 +64,8 @@ def _folder_and_tracks(arguments: argparse.Namespace) -> tuple[Path, list[str]]:
 def _print_ranking(rows: list[Row]) -> None:
     print("\nRank  Interventions  Mean offset  Name")
     for row in rows:
-        scores = f"{row.rank:4}{row.interventions:15}{row.mean_offset_m:11.2f} m" if row.rank else f"{'not graded':>32}"
+        scores = f"{'not graded':>32}"
+        if row.rank:
+            scores = f"{row.rank:4}{row.result.interventions:15}{row.result.mean_offset_m:11.2f} m"
         copy = f"  (same weights as {', '.join(row.same_weights_as[:3])})" if row.same_weights_as else ""
         print(f"{scores}  {row.name}{copy}")

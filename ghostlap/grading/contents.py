@@ -18,6 +18,7 @@ from striprtf.striprtf import rtf_to_text
 from ghostlap.errors import GhostlapError
 from ghostlap.files import DISK_IS_FULL
 from ghostlap.grading.roster import Submission
+from ghostlap.importing.projects import MODEL_ENDINGS
 from ghostlap.networks.guards import MAX_MODEL_BYTES
 from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER
 from ghostlap.recordings.driving_log import read_text
@@ -33,10 +34,8 @@ MAX_ZIP_DEPTH = 3
 ZIP_SLACK_BYTES = 100_000_000
 # Notepad adds a second ending, TextEdit its own, and a browser or a platform a number.
 _STATEMENT = re.compile(r"preprocess(ing)?([-_ ]?\(?\d+\)?)?(\.txt|\.rtf)*", re.IGNORECASE)
-_MODEL_PART = re.compile(
-    r".*\.(h5|hdf5|hd5|keras|json|onnx|pb|index|data-\d+-of-\d+|(pth?|ckpt)(\.tar)?|meta|tflite|pkl|safetensors)",
-    re.IGNORECASE,
-)
+# What may lie beside a model: its layers as JSON, and the weights of a SavedModel or a checkpoint.
+_MODEL_PART = re.compile(r".*\.(json|index|data-\d+-of-\d+)", re.IGNORECASE)
 _SKIPPED_FOLDERS = {"IMG", "site-packages", "node_modules"}
 # What an editor makes of a typed minus, x or space. \x96 is the dash of Windows' older encoding.
 _AS_TYPED = str.maketrans("\u2013\u2014\u2212\x96\u00d7\u00a0\u2028", "----x \n")
@@ -110,7 +109,8 @@ def _is_clutter(name: str) -> bool:
 
 
 def _matters(inner: PurePath) -> bool:
-    return bool(_is_zip(inner) or _MODEL_PART.fullmatch(inner.name) or _STATEMENT.fullmatch(inner.name))
+    is_model = inner.name.lower().endswith(MODEL_ENDINGS) or _MODEL_PART.fullmatch(inner.name)
+    return bool(is_model or _is_zip(inner) or _STATEMENT.fullmatch(inner.name))
 
 
 def _is_zip(inner: PurePath) -> bool:

@@ -43,19 +43,9 @@ class Row:
     rank: int | None
     same_weights_as: list[str]
 
-    @property
-    def interventions(self) -> int:
-        return _standing(self.result)[0]
-
-    @property
-    def mean_offset_m(self) -> float:
-        return _standing(self.result)[1]
-
 
 def _standing(result: Result) -> tuple[int, float]:
-    drives = result.drives
-    offset_m = sum(drive.mean_offset_m * drive.seconds for drive in drives) / sum(drive.seconds for drive in drives)
-    return sum(drive.interventions for drive in drives), round(offset_m, 2)
+    return result.interventions, result.mean_offset_m
 
 
 def ranked(results: list[tuple[Submission, Result]]) -> list[Row]:
@@ -120,17 +110,16 @@ def _record(row: Row, exam: Exam) -> dict[str, object]:
     result = row.result
     drives = result.drives
     km = sum(drive.km for drive in drives)
-    seconds = sum(drive.seconds for drive in drives)
     on_track = {drive.track: drive.interventions for drive in drives}
     return {
         "name": row.name,
         "rank": row.rank,
-        "interventions": row.interventions if drives else None,
+        "interventions": result.interventions if drives else None,
         "problem": in_one_line(result.problem),
-        "mean_offset_m": row.mean_offset_m if drives else None,
-        "autonomy": round(autonomy(row.interventions, seconds), 3) if drives else None,
+        "mean_offset_m": result.mean_offset_m if drives else None,
+        "autonomy": round(autonomy(result.interventions, result.seconds), 3) if drives else None,
         "km": round(km, 2) if drives else None,
-        "mean_speed_mph": round(km * 1000 / seconds / MPS_PER_MPH, 1) if drives else None,
+        "mean_speed_mph": round(km * 1000 / result.seconds / MPS_PER_MPH, 1) if drives else None,
         **{f"interventions_{track}": on_track.get(track) for track in exam.tracks if len(exam.tracks) > 1},
         "same_weights_as": " | ".join(row.same_weights_as),
         "model_file": result.model_file,

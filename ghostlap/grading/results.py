@@ -42,6 +42,19 @@ class Result:
     # All that decided it. It is used again only while each of these is the same.
     depends_on: Circumstances = field(default_factory=dict)
 
+    @property
+    def interventions(self) -> int:
+        return sum(drive.interventions for drive in self.drives)
+
+    @property
+    def seconds(self) -> float:
+        return sum(drive.seconds for drive in self.drives)
+
+    @property
+    def mean_offset_m(self) -> float:
+        """In whole centimetres, as it is ranked."""
+        return round(sum(drive.mean_offset_m * drive.seconds for drive in self.drives) / self.seconds, 2)
+
 
 def save_result(result: Result, folder: Path) -> None:
     """The folder is still a scratch one, which is moved into place when it is whole."""

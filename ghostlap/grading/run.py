@@ -259,5 +259,5 @@ def _in_words(error: Exception) -> str:
 
 
 def _summary(result: Result) -> str:
-    count = sum(drive.interventions for drive in result.drives)
+    count = result.interventions
     return in_one_line(result.problem) or f"{count} intervention{'' if count == 1 else 's'}"

@@ -84,7 +84,6 @@ class HandDrive:
         self.cruise_mph = cruise_mph
         # Why it is paused.
         self.message = "Recording starts when the car moves."
-        self.driven_s = 0.0
         self._hands = Hands()
         self._cruise_control = SpeedController()
         self._throttle_was_down = False
@@ -138,7 +137,6 @@ class HandDrive:
                 self._take_back_the_run_up()
             elif self._until_tick_s < 1e-9:
                 self._record_if_moving()
-            self.driven_s += step_s
 
     def pause(self, message: str = "Paused.") -> None:
         self.is_paused = True
