@@ -203,7 +203,7 @@ class Review:
 
     def _predict(self, model: Model, recording: Recording, rows: Indices) -> None:
         if model.info:
-            self.rows_trained_on += int(np.isin(recording.fingerprint, model.info.trained_frames).sum())
+            self.rows_trained_on += int(model.info.has_learned(recording).sum())
         starts = {run.start for run in recording.runs()}
         predict = model.follow()
         for number in progress(range(len(recording)), "Asking the model", "rows"):
