@@ -34,7 +34,7 @@ FIRST_TRY = {"samples_seen": 6000, "options": {}, "epochs": 3, "first_try_epochs
 class AsALap(ReplayCourse):
     """A part of a lap that a model can pass, which is quicker than the whole."""
 
-    lap_count = 1
+    lap_m = 0
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,6 @@ import pytest
 
 from ghostlap import evaluate
 from ghostlap.evaluation.closed_loop import Conditions
-from ghostlap.evaluation.drive import Certainty
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import Margin
 from ghostlap.recordings.images import decode_frame
@@ -103,12 +102,12 @@ def test_each_failure_has_its_own_number_place_and_frames(failed, page):
 
 
 def test_an_unsure_failure_keeps_its_number_and_is_not_counted(failed, capsys):
-    kinds = (Certainty.CLOSE_CALL, Certainty.SURE, Certainty.DISTORTED)
-    exits = [each._replace(certainty=kind) for each, kind in zip(failed.drive.exits, kinds, strict=False)]
+    kinds = (False, True, False)
+    exits = [each._replace(is_sure=kind) for each, kind in zip(failed.drive.exits, kinds, strict=False)]
     mixed = replace(failed, drive=replace(failed.drive, exits=exits))
     page = mixed._repr_html_()
     assert re.findall(r'class="failure (\w+)', page) == ["unsure", "bad", "unsure"]
-    assert re.search(r"1 Unsure: it ran along .* 2 It left the road .* 3 Unsure: .* distorted", text_of(page))
+    assert re.search(r"1 Unsure: .* 2 It left the road .* 3 Unsure: .* distorted", text_of(page))
     assert "1, and 2 unsure" in text_of(page) and "1, and 2 unsure" in " ".join(printed(mixed, capsys))
 
 

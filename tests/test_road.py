@@ -130,6 +130,20 @@ def drawn_from_earlier(pipeline, row):
     return synthesiser.draw(survey.recording.frame(row, camera), camera, survey.plane(row), viewpoint)
 
 
+def test_water_beyond_a_wall_is_not_taken_for_the_road():
+    rng = np.random.default_rng(0)
+    # The car is 2 m left of the middle, and cannot see the right-hand edge on the bridge.
+    across_m = np.broadcast_to(ACROSS_M[:, None] - 2, (400, len(ACROSS_M), 3))
+    colours = np.where(np.abs(across_m) < 4.9, 130, (60, 120, 90))
+    colours = np.where(np.abs(np.abs(across_m) - 4) < 0.1, (220, 220, 90), colours)
+    colours[150:300] = np.where(np.abs(across_m) < 4.9, 130, 10)[150:300]
+    colours[200:300] = np.where(across_m < -6.9, 130, colours)[200:300]
+    seen = np.ones(colours.shape[:2], bool)
+    seen[200:300] = ACROSS_M < 1.5
+    colours = (colours * rng.normal(1, 0.03, seen.shape)[..., None] * seen[..., None]).astype(np.float32)
+    assert find_band(colours, seen, np.ones(400, bool), [slice(None)]).middle_m == pytest.approx(2, abs=0.5)
+
+
 def test_what_a_turned_view_lacks_comes_from_an_earlier_frame(lake_survey, monkeypatch):
     pipeline, rows = pipeline_for(lake_survey), np.arange(320, 420, 10)
     zeros = np.zeros(len(rows))

@@ -8,8 +8,8 @@ import pytest
 
 from ghostlap import evaluate, load_model
 from ghostlap.evaluation.closed_loop import Conditions, run
-from ghostlap.evaluation.drive import Certainty, Exit
-from ghostlap.evaluation.verdict import Outcome, decide, weigh_exits
+from ghostlap.evaluation.drive import Exit
+from ghostlap.evaluation.verdict import decide
 from ghostlap.reports.verdicts import headline
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.track import TrackSettings
@@ -33,9 +33,10 @@ def clean_lap(good, lake_survey):
     return evaluate(good, ReplayCourse(lake_survey, lake_survey.recording.select(slice(None, None, 10))))
 
 
-def with_exits(evaluation, count, certainty, **columns):
+def with_exits(evaluation, sure, unsure, **columns):
     """Judged again, as if its drive had had them."""
-    exits = [Exit(100, "there", evaluation.course.start().position, certainty)] * count
+    position = evaluation.course.start().position
+    exits = [Exit(100, "there", position, is_sure) for is_sure in [True] * sure + [False] * unsure]
     drive = replace(evaluation.drive, exits=exits, trace=replace(evaluation.drive.trace, **columns))
     return replace(evaluation, drive=drive, decision=decide(drive, evaluation.course))
 
@@ -54,41 +55,34 @@ def test_a_clean_part_of_a_lap_says_only_that(good, lake_survey):
 
 
 @pytest.mark.parametrize(
-    ("count", "certainty", "wander_m", "will_drive", "words"),
+    ("sure", "unsure", "distorted_m", "will_drive", "words"),
     [
-        (1, Certainty.CLOSE_CALL, 0, None, "too near to call"),
-        (1, Certainty.DISTORTED, 2, True, "in which the recording shows its line"),
-        (5, Certainty.DISTORTED, 0, True, "in which the recording shows its line"),
-        (5, Certainty.DISTORTED, 2, None, "Record a steady lap along the middle"),
+        (0, 1, 0, True, "in which the recording shows its line"),
+        (0, 5, 100, True, "the 1.0"),
+        (0, 5, 400, None, "Record a steady lap along the middle"),
+        (0, 0, 400, None, "Record a steady lap along the middle"),
+        (0, 40, 0, None, "Record a steady lap along the middle"),
+        (1, 0, 0, None, "left the road once"),
+        (1, 2, 0, None, "left the road once"),
+        (1, 3, 0, False, "at least once"),
+        (2, 0, 0, False, "help 2 times"),
     ],
 )
-def test_unsure_exits_are_not_held_against_a_model(clean_lap, count, certainty, wander_m, will_drive, words):
-    offset_m = wander_m * np.sin(clean_lap.drive.trace.distance_m / 10)
-    result = with_exits(clean_lap, count, certainty, offset_m=offset_m)
-    assert (result.scores.interventions, result.scores.unsure_exits) == (0, count)
+def test_the_verdict_follows_from_the_exits_and_the_road_that_was_truly_shown(
+    clean_lap, sure, unsure, distorted_m, will_drive, words
+):
+    result = with_exits(clean_lap, sure, unsure, distortion=2.0 * (clean_lap.drive.trace.distance_m < distorted_m))
+    assert (result.scores.interventions, result.scores.unsure_exits) == (sure, unsure)
     assert result.decision.will_drive is will_drive and words in headline(result)
 
 
-@pytest.mark.parametrize(("count", "outcome"), [(1, Outcome.ONE_EXIT), (2, Outcome.FAIL)])
-def test_one_exit_in_a_replay_is_too_few_to_be_sure(clean_lap, count, outcome):
-    assert with_exits(clean_lap, count, Certainty.SURE).decision.outcome is outcome
-
-
-@pytest.mark.parametrize(
-    ("certainty", "distortion", "weighed"),
-    [
-        (Certainty.SURE, 0.9, [Certainty.SURE]),
-        (Certainty.SURE, 1.1, [Certainty.DISTORTED]),
-        (Certainty.CLOSE_CALL, 0.9, [Certainty.CLOSE_CALL]),
-        (Certainty.CLOSE_CALL, 1.1, []),
-    ],
-)
-def test_the_views_that_led_to_an_exit_say_how_sure_it_is(clean_lap, certainty, distortion, weighed):
-    column = np.zeros_like(clean_lap.drive.trace.distortion)
-    column[80:100] = distortion
-    drive = with_exits(clean_lap, 1, certainty, distortion=column).drive
-    assert [each.certainty for each in weigh_exits(drive, clean_lap.course)] == weighed
-    assert weigh_exits(drive, clean_lap.course.with_limit(1)) == drive.exits
+@pytest.mark.parametrize(("other_m", "will_drive"), [(100, True), (220, None)])
+def test_each_track_of_a_recording_needs_its_own_lap(clean_lap, other_m, will_drive):
+    survey = clean_lap.course.survey
+    road = replace(survey.road, track=(survey.distance_m < other_m).astype(int))
+    course = replace(clean_lap.course, survey=replace(survey, road=road))
+    result = with_exits(replace(clean_lap, course=course), 0, 0)
+    assert result.decision.will_drive is will_drive and ("one of its tracks" in headline(result)) == (not will_drive)
 
 
 @pytest.mark.parametrize(("hilliness_rows", "is_sure"), [(0, True), (20, False)])
@@ -127,7 +121,7 @@ def test_a_start_beyond_the_edge_is_not_charged_to_the_model(good, lake_survey):
 
 def test_being_set_straight_by_the_start_offset_earns_no_pass(good):
     course = TrackCourse(TrackSettings(laps=0.04))
-    course.lap_count = 1
+    course.lap_m = 0
     first_drive_frames = len(run(good, course, Conditions(start_offset_m=0.1)).trace.steering)
     shown = itertools.count()
 

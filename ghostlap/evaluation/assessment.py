@@ -62,8 +62,8 @@ class Assessment:
 
     @property
     def lap_time_s(self) -> float | None:
-        laps = self.course.lap_count
-        return self.scores.seconds / laps if self.scores and laps and laps >= 1 else None
+        laps = self.course.settings.laps if self.course.settings else 0
+        return self.scores.seconds / laps if self.scores and laps >= 1 else None
 
 
 def assess(

@@ -3,15 +3,15 @@
 import math
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ghostlap.arrays import Image
-from ghostlap.evaluation.drive import Certainty, Drive, Exit, Trace
-from ghostlap.evaluation.verdict import THRESHOLDS, weigh_exits
+from ghostlap.evaluation.drive import Drive, Exit, Trace
+from ghostlap.evaluation.verdict import led_by_true_views
 from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.parallel import stop_if_abandoned
 from ghostlap.pilot import Command, Model, Pilot, PilotSettings
@@ -66,20 +66,15 @@ def run(model: Model, course: Course, conditions: Conditions, most_m: float = ma
     world = course.start(conditions.speed_mph, most_m)
     rows: list[tuple[float, ...]] = []
     exits: list[Exit] = []
-    was_near_an_edge = False
+    distortion: list[float] = []
     for number, step in enumerate(_steps(pilot, world, conditions)):
         rows.append((*step.position, *step.command, step.seconds, step.piece, step.source))
-        is_near_an_edge = not (course.is_exact or world.finished) and world.position.room_m < THRESHOLDS.close_call_m
+        distortion.append(step.position.distortion)
         if step.is_off_road:
-            if was_near_an_edge:
-                # The close call has become this exit.
-                exits.pop()
-            exits.append(_exit_here(world, number, step.frame, Certainty.SURE, exits))
-        elif is_near_an_edge and not was_near_an_edge:
-            exits.append(_exit_here(world, number, step.frame, Certainty.CLOSE_CALL, exits))
-        was_near_an_edge = is_near_an_edge and not step.is_off_road
-    drive = Drive(Trace.of(np.array(rows)), exits, world.position.distance_m)
-    return replace(drive, exits=weigh_exits(drive, course))
+            is_sure = course.is_exact or led_by_true_views(distortion)
+            found = Exit(number, world.place, world.position, is_sure, world.source)
+            exits.append(_with_pictures(found, world, step.frame) if len(exits) < MOST_PICTURES else found)
+    return Drive(Trace.of(np.array(rows)), exits, world.position.distance_m)
 
 
 def play_back(drive: Drive, course: Course, conditions: Conditions) -> Iterator[Step]:
@@ -157,11 +152,7 @@ def _as_seen(frame: Image, conditions: Conditions, number: int) -> Image:
     return conditions.perturb(frame, number) if conditions.perturb else frame
 
 
-def _exit_here(world: World, step: int, frame: Image, certainty: Certainty, earlier: list[Exit]) -> Exit:
-    found = Exit(step, world.place, world.position, certainty, world.source)
-    # Close calls are not counted here, since some of them will be dropped.
-    if sum(each.is_sure for each in earlier) >= MOST_PICTURES:
-        return found
+def _with_pictures(found: Exit, world: World, frame: Image) -> Exit:
     recorded = world.recorded_frame()
     return found._replace(jpeg=encode_frame(frame), recorded_jpeg=None if recorded is None else encode_frame(recorded))
 

@@ -1,7 +1,6 @@
 """One drive of a model on a course: where the car was at each frame, and where it left the road."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,30 +10,19 @@ from ghostlap.road.places import is_first_visit
 from ghostlap.sim import Position
 
 
-class Certainty(Enum):
-    SURE = auto()
-    # It followed distorted views, which may be to blame.
-    DISTORTED = auto()
-    # The car ran along an edge that was found in the frames, and came back. It may have crossed the true one.
-    CLOSE_CALL = auto()
-
-
 class Exit(NamedTuple):
-    """A place where the car left the road, or may have. The pages call it a failure."""
+    """A place where the car left the road. The pages call it a failure."""
 
     step: int
     place: str
     position: Position
-    certainty: Certainty = Certainty.SURE
+    # False if it followed distorted views, which may be to blame.
+    is_sure: bool = True
     # See `World.source`.
     source: int = 0
     # What the model saw last, and in a replay the frame that the camera took there. Only early exits have them.
     jpeg: bytes | None = None
     recorded_jpeg: bytes | None = None
-
-    @property
-    def is_sure(self) -> bool:
-        return self.certainty is Certainty.SURE
 
 
 @dataclass(frozen=True)

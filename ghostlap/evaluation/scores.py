@@ -30,7 +30,7 @@ class Scores:
     km: float
     seconds: float
     interventions: int
-    # Close calls, and exits after distorted views. They are not interventions.
+    # Exits after distorted views. They are not interventions.
     unsure_exits: int
     interventions_per_km: float
     km_between_interventions: float | None

@@ -1,38 +1,32 @@
-"""The rules that say whether a model will drive. They look only at a drive and its course."""
+"""The rules that say whether a model will drive. They look only at a drive's exits and the road that it covered."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
-from ghostlap.evaluation.drive import Certainty, Drive, Exit
+from ghostlap.evaluation.drive import Drive
 from ghostlap.sim.course import Course
 
 
 @dataclass(frozen=True)
 class VerdictThresholds:
-    """`python -m benchmarks.verdicts` measures how true the verdicts are. Run it again after any change."""
+    """Fitted to the pairs of `python -m benchmarks.verdicts`. Run it again after any change."""
 
-    # A car that comes this near an edge that was found in the frames may have crossed the true one.
-    close_call_m: float = 0.3
-    # The views that led to an exit, in a replay's steps: from two seconds before it to half a second.
+    # An exit is unsure if the views were distorted from two seconds before it to half a second, in a replay's steps.
     lead_up_steps: tuple[int, int] = (20, 5)
-    # The lake, the shorter of the simulator's tracks, is 1,130 m round.
-    most_of_a_lap_m: float = 900.0
     # Past this distortion, a model that stays on the road has not truly been shown it.
-    most_testing_distortion: float = 1.6
-    # With more exits than this, a model fails all along the road. Of the unsure ones, this share is its own.
-    lost_above_exits_per_km: float = 8.0
+    most_testing_distortion: float = 1.2
+    # So many of the unsure exits are taken to be the model's own.
     own_share_of_unsure_exits: float = 1 / 3
-    # With more unsure exits than this, a model passes only if, in true views, it is this near its own line so often.
-    km_for_each_unsure_exit: float = 1.5
-    steady_m: float = 0.7
-    steady_percent: float = 80.0
-    # Without the edges, straying from the person's path proves a failure only if it is this common.
-    strays_per_km: float = 3.0
+    # A replay can be wrong by one exit.
+    fails_from_exits: float = 2.0
+    lost_above_exits_per_km: float = 8.0
 
 
 THRESHOLDS = VerdictThresholds()
+# A short clip with odd colours, such as one of the bridge alone, is no track of its own.
+_LEAST_TRACK_M = 200.0
 
 
 class Outcome(Enum):
@@ -40,22 +34,24 @@ class Outcome(Enum):
 
     PASS = auto()
     FAIL = auto()
-    NOT_DRIVEN = auto()
-    PART_OF_A_LAP = auto()
-    TOO_LITTLE_ROAD = auto()
     ONE_EXIT = auto()
-    NO_EDGES = auto()
-    CLOSE_CALL = auto()
-    DISTORTED = auto()
+    TOO_LITTLE_ROAD = auto()
     NEEDS_START_OFFSET = auto()
+    NOT_DRIVEN = auto()
+
+
+@dataclass(frozen=True, order=True)
+class Coverage:
+    # The road that the model was truly shown, and all that it drove.
+    tested_m: float = 0.0
+    road_m: float = 0.0
 
 
 @dataclass(frozen=True)
 class Decision:
     outcome: Outcome
-    # The road that the drive covered, and the part of it that the model was truly shown.
-    road_m: float = 0.0
-    tested_m: float = 0.0
+    # Of the track that was tested least.
+    coverage: Coverage = Coverage()
 
     @property
     def will_drive(self) -> bool | None:
@@ -63,39 +59,29 @@ class Decision:
         return {Outcome.PASS: True, Outcome.FAIL: False}.get(self.outcome)
 
 
-def weigh_exits(drive: Drive, course: Course, thresholds: VerdictThresholds = THRESHOLDS) -> list[Exit]:
-    """After distorted views an exit is unsure, and a close call means nothing."""
-    if course.is_exact:
-        return drive.exits
-    first, last = thresholds.lead_up_steps
-    exits = []
-    for each in drive.exits:
-        lead_up = drive.trace.distortion[: each.step + 1][-first:-last]
-        if lead_up.sum() <= len(lead_up):
-            exits.append(each)
-        elif each.certainty is not Certainty.CLOSE_CALL:
-            exits.append(each._replace(certainty=Certainty.DISTORTED))
-    return exits
-
-
-def decide(
-    drive: Drive, course: Course, unpushed: Drive | None = None, thresholds: VerdictThresholds = THRESHOLDS
-) -> Decision:
+def decide(drive: Drive, course: Course, unpushed: Drive | None = None) -> Decision:
     """`unpushed` is the drive without its start offset. Each push sets the car straight, which can save a model."""
-    tested_m = drive.road_m(drive.trace.distortion <= thresholds.most_testing_distortion)
-    if unpushed and not decide(unpushed, course, thresholds=thresholds).will_drive:
-        outcome = Outcome.NEEDS_START_OFFSET
-    elif drive.interventions:
-        outcome = _after_interventions(drive, course, thresholds)
-    else:
-        outcome = _with_no_intervention(drive, course, tested_m, thresholds)
-    return Decision(outcome, drive.road_m(), tested_m)
+    if drive.interventions:
+        is_proof = course.is_exact or _own_exits(drive) >= THRESHOLDS.fails_from_exits
+        return Decision(Outcome.FAIL if is_proof else Outcome.ONE_EXIT)
+    coverage = _least_tested(drive, course)
+    if coverage.tested_m < course.lap_m or is_lost(drive):
+        return Decision(Outcome.TOO_LITTLE_ROAD, coverage)
+    if unpushed and not decide(unpushed, course).will_drive:
+        return Decision(Outcome.NEEDS_START_OFFSET, coverage)
+    return Decision(Outcome.PASS, coverage)
 
 
-def is_lost(drive: Drive, thresholds: VerdictThresholds = THRESHOLDS) -> bool:
+def led_by_true_views(distortion: list[float]) -> bool:
+    """Whether an exit is sure. It takes the distortion of every view up to that exit."""
+    first, last = THRESHOLDS.lead_up_steps
+    lead_up = distortion[-first:-last]
+    return sum(lead_up) <= len(lead_up)
+
+
+def is_lost(drive: Drive) -> bool:
     """Whether it fails all along the road."""
-    own_exits = len(drive.interventions) + len(drive.unsure_exits) * thresholds.own_share_of_unsure_exits
-    return own_exits / drive.km > thresholds.lost_above_exits_per_km
+    return _own_exits(drive) / drive.km > THRESHOLDS.lost_above_exits_per_km
 
 
 def failures(drive: Drive) -> int:
@@ -103,34 +89,13 @@ def failures(drive: Drive) -> int:
     return len(drive.exits) if drive.interventions or is_lost(drive) else 0
 
 
-def _after_interventions(drive: Drive, course: Course, thresholds: VerdictThresholds) -> Outcome:
-    count = len(drive.interventions)
-    if course.is_exact:
-        return Outcome.FAIL
-    if count == 1 and not is_lost(drive, thresholds):
-        return Outcome.ONE_EXIT
-    if not course.has_seen_edges and count / drive.km <= thresholds.strays_per_km:
-        return Outcome.NO_EDGES
-    return Outcome.FAIL
+def _own_exits(drive: Drive) -> float:
+    return len(drive.interventions) + len(drive.unsure_exits) * THRESHOLDS.own_share_of_unsure_exits
 
 
-def _with_no_intervention(drive: Drive, course: Course, tested_m: float, thresholds: VerdictThresholds) -> Outcome:
-    if course.lap_count is not None:
-        return Outcome.PASS if course.lap_count >= 1 else Outcome.PART_OF_A_LAP
-    if drive.road_m() < thresholds.most_of_a_lap_m:
-        return Outcome.TOO_LITTLE_ROAD
-    if not drive.exits:
-        return Outcome.PASS
-    if any(each.certainty is Certainty.CLOSE_CALL for each in drive.exits):
-        return Outcome.CLOSE_CALL
-    if is_lost(drive, thresholds) or tested_m < thresholds.most_of_a_lap_m:
-        return Outcome.DISTORTED
-    are_many = len(drive.exits) > max(1, drive.km / thresholds.km_for_each_unsure_exit)
-    return Outcome.DISTORTED if are_many and not _holds_its_line(drive, thresholds) else Outcome.PASS
-
-
-def _holds_its_line(drive: Drive, thresholds: VerdictThresholds) -> bool:
-    offset_m = drive.trace.offset_m[drive.trace.distortion < 1]
-    if not len(offset_m):
-        return False
-    return bool(np.percentile(np.abs(offset_m - np.median(offset_m)), thresholds.steady_percent) <= thresholds.steady_m)
+def _least_tested(drive: Drive, course: Course) -> Coverage:
+    is_true = drive.trace.distortion <= THRESHOLDS.most_testing_distortion
+    tracks = course.track_at(drive.trace.place_m)
+    on_each = [tracks == track for track in np.unique(tracks)]
+    covered = [Coverage(drive.road_m(steps & is_true), drive.road_m(steps)) for steps in on_each]
+    return min((each for each in covered if each.road_m >= _LEAST_TRACK_M), default=max(covered))

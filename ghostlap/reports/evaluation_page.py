@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ghostlap.evaluation.closed_loop import MOST_PICTURES
-from ghostlap.evaluation.drive import Certainty, Exit
+from ghostlap.evaluation.drive import Exit
 from ghostlap.pilot import Model
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.reports.attention_maps import attention_maps
@@ -125,9 +125,7 @@ def _about(model: Model) -> str:
 def _failure(number: int, found: Exit) -> Failure:
     at = found.position
     side = "right" if at.right_edge_m - at.offset_m < at.offset_m - at.left_edge_m else "left"
-    if found.certainty is Certainty.CLOSE_CALL:
-        what = f"Unsure: it ran along the {side} edge"
-    elif found.certainty is Certainty.DISTORTED:
+    if not found.is_sure:
         what = f"Unsure: off to the {side}, in a distorted view"
     elif at.room_m > 0:
         what = "It stalled, or turned away from the road"

@@ -6,12 +6,10 @@ import numpy as np
 
 from ghostlap.evaluation.assessment import Assessment
 from ghostlap.evaluation.causes import Fault
-from ghostlap.evaluation.drive import Certainty, Drive
-from ghostlap.evaluation.verdict import Outcome
+from ghostlap.evaluation.drive import Drive
+from ghostlap.evaluation.verdict import Decision, Outcome
 from ghostlap.reports.advice import Finding, findings_of, next_command
-
-IN_A_WORD = {True: "pass", False: "fail", None: "cannot tell"}
-_ANOTHER_LAP = "Record another lap, and score it on that alone."
+from ghostlap.sim.course import Course
 
 
 @dataclass(frozen=True)
@@ -49,47 +47,40 @@ def headline(assessment: Assessment) -> str:
         count = f"at least {times(scores.interventions)}" if drive.unsure_exits else times(scores.interventions)
         return f"Expect it to leave the road: it needed help {count} in {drive.km:.2f} km, {speed}."
     if decision.outcome is not Outcome.PASS:
-        return f"Cannot tell whether it will drive: {_why_it_cannot_tell(decision.outcome, drive)}"
+        return f"Cannot tell whether it will drive: {_why_it_cannot_tell(decision, drive, assessment.course)}"
     opening = "It should drive"
     if any(cause.fault is Fault.WRONG_LANE for cause in assessment.causes):
         opening += ", but not in its lane"
-    how_far = f"all {decision.road_m / 1000:.2f} km"
-    if drive.unsure_exits:
-        how_far = f"the {decision.tested_m / 1000:.2f} km in which the recording shows its line"
+    how_far = f"all {drive.road_m() / 1000:.2f} km"
+    if drive.exits:
+        how_far = f"the {decision.coverage.tested_m / 1000:.2f} km in which the recording shows its line"
     return f"{opening}: it stayed on the road for {how_far}, {speed}."
 
 
-def _why_it_cannot_tell(outcome: Outcome, drive: Drive) -> str:
-    match outcome:
-        case Outcome.PART_OF_A_LAP:
-            return (
-                f"it stayed on the road for {drive.distance_m:.0f} m, but that is only part of a lap. Try a whole lap."
-            )
-        case Outcome.TOO_LITTLE_ROAD:
-            road_m = drive.road_m()
-            stayed = "it surely left the road nowhere in" if drive.exits else "it stayed on the road for"
-            once = " Road that was driven twice counts once." if road_m < 0.9 * drive.distance_m else ""
-            return f"{stayed} {road_m:.0f} m, but that says nothing of the rest of a lap.{once} Record a whole lap."
-        case Outcome.ONE_EXIT:
-            return f"it left the road once in {drive.km:.2f} km, and a replay can be wrong by that much. {_ANOTHER_LAP}"
-        case Outcome.NO_EDGES:
-            return (
-                "it strayed from the recorded path, but the road's edges could not be found in these frames. "
-                "Record a lap along the middle of the road."
-            )
-        case Outcome.CLOSE_CALL:
-            near = [str(number) for number, each in enumerate(drive.exits, 1) if each.certainty is Certainty.CLOSE_CALL]
-            return f"it ran along the road's edge at failure {', '.join(near[:3])}, too near to call. {_ANOTHER_LAP}"
-        case Outcome.NEEDS_START_OFFSET:
-            return (
-                "it stayed on the road with --start-offset, which also sets the car straight, but not without it. "
-                "Score it without that option."
-            )
-        case _:
-            return (
-                "it left the road only where it was far from the recorded path, and views from there are distorted. "
-                f"Record a steady lap {_its_line(drive)}, where this model drives."
-            )
+def _why_it_cannot_tell(decision: Decision, drive: Drive, course: Course) -> str:
+    if decision.outcome is Outcome.ONE_EXIT:
+        return (
+            f"it left the road once in {drive.km:.2f} km, and a replay can be wrong by that much. "
+            "Record another lap, and score it on that alone."
+        )
+    if decision.outcome is Outcome.NEEDS_START_OFFSET:
+        return (
+            "it stayed on the road with --start-offset, which also sets the car straight, but not without it. "
+            "Score it without that option."
+        )
+    road_m = decision.coverage.road_m
+    if road_m >= course.lap_m:
+        return (
+            "it drove far from the recorded path, and views from there are distorted. "
+            f"Record a steady lap {_its_line(drive)}, where this model drives."
+        )
+    stayed = "it surely left the road nowhere in" if drive.exits else "it stayed on the road for"
+    how_far = f"{road_m:.0f} m" + (" of one of its tracks" if road_m < 0.9 * drive.road_m() else "")
+    sentences = [f"{stayed} {how_far}, but that says nothing of the rest of a lap."]
+    if drive.road_m() < 0.9 * drive.distance_m:
+        sentences.append("Road that was driven twice counts once.")
+    sentences.append("Record a whole lap." if course.survey else "Try a whole lap.")
+    return " ".join(sentences)
 
 
 def _its_line(drive: Drive) -> str:

@@ -35,6 +35,8 @@ _CLEAR_LINES = [2, 5]
 _CENTRE_REACH, _LEAST_CENTRE_LINE = 8, 0.25
 # One cell's colour never proves more than this, as log odds.
 _SUREST = 1.0
+# Ground with this much evidence against it is a barrier. It takes a strip of 1.4 m or more, so no painted line is one.
+_BARRIER = 7.0
 # Costs, as log odds: of the road's middle moving by a cell in a metre, and of its lying a cell from the car, both
 # squared; and of each cell by which the car would be off the road.
 _SWERVE_COST, _STRAY_COST, _OFF_ROAD_COST = 2.0, 0.004, 3.0
@@ -68,7 +70,7 @@ def find_band(colours: Floats, seen: Flags, is_on_road: Flags, pieces: list[slic
     line_odds: Floats = np.zeros((len(seen), len(_MIDDLES)))
     from_the_car = np.abs(ACROSS_M[_MIDDLES]) / CELL_M
     for _ in range(_ROUNDS):
-        totals = np.cumsum(odds, axis=1)
+        totals = np.cumsum(_within_barriers(odds, is_on_road), axis=1)
         half = max(_HALF_WIDTHS, key=lambda half: _within(totals, half).max(axis=1).sum())
         costs = _STRAY_COST * from_the_car**2 - _within(totals, half) - line_odds
         costs += _OFF_ROAD_COST * is_on_road[:, None] * np.maximum(from_the_car + _WELL_INSIDE - half, 0)
@@ -95,6 +97,17 @@ def _shares(colour_bins: Indices) -> Floats:
     for axis in range(len(shape)):
         counts = 0.6 * counts + 0.2 * (np.roll(counts, 1, axis) + np.roll(counts, -1, axis))
     return counts.ravel() / max(len(colour_bins), 1) + 1e-5
+
+
+def _within_barriers(odds: Floats, is_on_road: Flags) -> Floats:
+    """What lies beyond a wall is not this road, even if it has the road's colour, as water does."""
+    odds = odds.copy()
+    car = len(ACROSS_M) // 2
+    for outward in (odds[:, car:], odds[:, car::-1]):
+        totals = np.cumsum(outward, axis=1)
+        is_barrier = np.maximum.accumulate(totals, axis=1) - totals > _BARRIER
+        outward[np.logical_or.accumulate(is_barrier, axis=1) & is_on_road[:, None]] = -_SUREST
+    return odds
 
 
 def _within(totals: Floats, half: int) -> Floats:

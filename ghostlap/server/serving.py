@@ -68,8 +68,9 @@ def serve(
     import_options = ImportOptions(recording, preprocess, lambdas or {})
     frames_folder = _optional_path(image_folder, "image_folder")
     corrections_folder = _optional_path(corrections, "corrections")
-    has_demo_options = any(options.get(name) for name in asdict(track))
-    if not demo and (model is None or has_demo_options):
+    if not demo and any(options.get(name) for name in asdict(track)):
+        raise GhostlapError("--track, --laps and --light are for the built-in simulator. Add --demo, or drop them.")
+    if not demo and model is None:
         raise GhostlapError("Name a model for the real simulator, such as models/lake.h5, or add --demo.")
     if demo and address.host not in (Address.host, "localhost", "0.0.0.0"):
         raise GhostlapError("The built-in simulator connects to 127.0.0.1. Use --host 0.0.0.0 to watch from elsewhere.")

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
-from ghostlap.arrays import Flags, Floats, Image
+from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry.camera import Camera
 from ghostlap.pilot import Command
 from ghostlap.recordings import Recording
@@ -100,8 +100,11 @@ class Course(Protocol):
         """False if some of the road's edges are assumed."""
 
     @property
-    def lap_count(self) -> float | None:
-        """The laps in one drive. None where it is not known where a lap ends."""
+    def lap_m(self) -> float:
+        """The least road that counts as a lap."""
+
+    def track_at(self, place_m: Floats) -> Indices:
+        """A number for the track of each place. A recording may hold several."""
 
     def why_not_drivable(self) -> str | None: ...
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ghostlap.arrays import Floats, Image
+from ghostlap.arrays import Floats, Image, Indices
 from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.car import (
     CENTRE_AHEAD_OF_REAR_AXLE_M,
@@ -29,6 +29,8 @@ from ghostlap.sim.vehicle import Drivetrain, steer
 
 # The edges that are found can be this far out, so the car has surely left the road only when it is this far past one.
 EDGE_ERROR_M = 0.5
+# The lake, the shorter of the simulator's tracks, is 1,130 m round.
+_MOST_OF_A_LAP_M = 900.0
 _FRAMES_PER_S = 10
 _STARTING_MPH = 10.0
 _LOOKS_AHEAD_M = 6.0
@@ -64,8 +66,8 @@ class ReplayCourse:
         return self.survey.has_seen_edges
 
     @property
-    def lap_count(self) -> None:
-        return None
+    def lap_m(self) -> float:
+        return _MOST_OF_A_LAP_M
 
     @property
     def driven(self) -> Recording:
@@ -73,6 +75,9 @@ class ReplayCourse:
             return self.examples
         rows = [np.arange(rows.start, rows.stop) for rows in self.survey.passable_stretches]
         return self.survey.recording.select(np.concatenate(rows))
+
+    def track_at(self, place_m: Floats) -> Indices:
+        return self.survey.road.track[np.searchsorted(self.survey.distance_m, place_m, "right") - 1]
 
     def why_not_drivable(self) -> str | None:
         return self.survey.why_no_replay()

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ghostlap.arrays import Flags, Floats, Image
+from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry.camera import Camera
 from ghostlap.pilot import Command
 from ghostlap.recordings.data_sets import SIMULATOR
@@ -37,7 +37,11 @@ class TrackCourse:
         self.renderer = renderer_for(self.track, settings.light)
         self.name = f"the built-in {settings.track} track ({settings.light})"
         self.examples = TrackExamples(self.track, self.renderer)
-        self.lap_count = settings.laps
+        # The car's first place is rounded to the track's points.
+        self.lap_m = self.track.length_m - self.track.step_m
+
+    def track_at(self, place_m: Floats) -> Indices:
+        return np.zeros(len(place_m), int)
 
     def why_not_drivable(self) -> None:
         return None
