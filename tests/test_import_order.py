@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -47,6 +48,18 @@ def test_imports_point_one_way():
     sources = {module: ROOT.joinpath(*module).with_suffix(".py").read_text(encoding="utf-8") for module in MODULES}
     wrong = {".".join(module): imports_the_wrong_way(module, source) for module, source in sources.items()}
     assert {module: names for module, names in wrong.items() if names} == {}
+
+
+def test_no_files_import_each_other_in_a_circle():
+    files = {".".join(module).removesuffix(".__init__"): module for module in MODULES if module[1] not in FRONT_DOORS}
+    imports = {}
+    for name, module in files.items():
+        source = ROOT.joinpath(*module).with_suffix(".py").read_text(encoding="utf-8")
+        # `from a.b import c` names the file a.b.c if there is one, and otherwise a.b.
+        named = {each if each in files else each.rpartition(".")[0] for each in imported_names(module, source)}
+        imports[name] = named & files.keys() - {name}
+    assert imports["ghostlap.road.survey"] >= {"ghostlap.road.road", "ghostlap.cache"}
+    TopologicalSorter(imports).prepare()
 
 
 @pytest.mark.parametrize(
