@@ -104,6 +104,23 @@ def test_a_tub_is_filmed(name, shape, tmp_path, capsys):
     assert "Donkeycar tub. Leave out --steering" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("named_as", ["lap_1,lap_2", "lap_*"])
+def test_recordings_are_named_as_for_training(named_as, laps, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("lap_1", "lap_2"):
+        shutil.copytree(laps, name)
+    assert run_command("video", [named_as]) == run_command("video", ["lap_1"]) == 0
+    one, both = (av.open(name).streams.video[0].frames for name in ("lap_1.mp4", "lap_1-to-lap_2.mp4"))
+    assert both == 2 * one > 0
+
+
+def test_a_list_names_the_entry_that_cannot_be_filmed(laps, run, capsys):
+    assert run_command("video", [f"{laps},gone"]) == run_command("video", [f"{laps},{run}"]) == 1
+    said = capsys.readouterr().err
+    assert "Error: gone does not exist" in said
+    assert f"{run} is not a recording" in said
+
+
 def test_frames_of_an_odd_width_are_filmed(tmp_path):
     (folder := tmp_path / "sully").mkdir()
     (folder / "0.jpg").write_bytes(grey_jpeg())

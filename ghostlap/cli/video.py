@@ -8,7 +8,7 @@ from ghostlap.files import check_output
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG, TRAINING_PITCH_DEG
 from ghostlap.pilot import load_model, require_steering
 from ghostlap.recordings.data_sets import SIMULATOR
-from ghostlap.recordings.find import holds_a_log
+from ghostlap.recordings.find import expand, holds_a_log
 from ghostlap.reports.films import FilmStyle, film_shots
 from ghostlap.reports.shots import frames_in, frames_per_s, shots_of_recording, shots_of_run
 
@@ -32,26 +32,41 @@ def _is_recording(source: Path) -> bool:
     return not frames_in(source) and any(map(Path.is_dir, source.glob("[!.]*")))
 
 
+def _folder_of(source: Path) -> Path:
+    """A zip stands for the folder of its name."""
+    path = source.resolve()
+    if not path.is_file():
+        return path
+    return path.with_suffix("") if path.suffix.lower() == ".zip" else path.parent
+
+
+def _film_beside(sources: list[Path]) -> Path:
+    first, last = _folder_of(sources[0]), _folder_of(sources[-1])
+    return first.parent / (f"{first.name}.mp4" if first == last else f"{first.name}-to-{last.name}.mp4")
+
+
 def run(arguments: argparse.Namespace) -> None:
-    source = Path(arguments.recordings[0])
+    sources = expand(Path(arguments.recordings[0]))
     fps = read_settings(arguments, FilmStyle).fps
     if arguments.attention and not arguments.model:
         raise GhostlapError("--attention needs a network to look into. Add --model model.h5.")
-    if not source.exists():
-        raise GhostlapError(f"{source} does not exist. Name a recording, or the folder where a drive saved its frames.")
-    folder = source.resolve()
-    if source.is_file():
-        folder = folder.with_suffix("") if folder.suffix.lower() == ".zip" else folder.parent
-    output = arguments.output or folder.parent / f"{folder.name}.mp4"
+    if missing := next((source for source in sources if not source.exists()), None):
+        raise GhostlapError(
+            f"{missing} does not exist. Name a recording, or the folder where a drive saved its frames."
+        )
+    runs = [source for source in sources if not _is_recording(source)]
+    if runs and len(sources) > 1:
+        raise GhostlapError(f"{runs[0]} is not a recording, and only recordings can share a film. Name it alone.")
+    output = arguments.output or _film_beside(sources)
     check_output(output, ".mp4")
-    recording = read_recordings(arguments) if _is_recording(source) else None
+    recording = None if runs else read_recordings(arguments)
     data_set = recording.data_set if recording else SIMULATOR
     if data_set != SIMULATOR and (arguments.steering or arguments.model):
         raise GhostlapError(
             f"The car's path can be drawn only on the simulator's frames, and this is {data_set.title}. "
             "Leave out --steering, --model and --attention."
         )
-    shots = shots_of_recording(recording) if recording else shots_of_run(source)
+    shots = shots_of_recording(recording) if recording else shots_of_run(runs[0])
     true_fps = frames_per_s(shots)
     if recording and true_fps and not (arguments.fps or arguments.real_time):
         fps = min(round(true_fps), fps)

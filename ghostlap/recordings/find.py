@@ -60,7 +60,7 @@ def find_logs(paths: Paths) -> list[Log]:
         raise GhostlapError(
             f"Name a recording by the path of its folder, log or zip, not by a {type(odd[0]).__name__}."
         )
-    found = [log for pattern in given for path in _expand(Path(pattern)) for log in _logs_at(path)]
+    found = [log for pattern in given for path in expand(Path(pattern)) for log in _logs_at(path)]
     logs = list({log.path.resolve(): log for log in found}.values())
     if not logs:
         raise GhostlapError(f"No recording was given. Name a folder that holds {LOG_NAME}.")
@@ -80,13 +80,14 @@ def holds_a_log(folder: Path) -> bool:
     )
 
 
-def _expand(path: Path) -> list[Path]:
+def expand(path: Path) -> list[Path]:
+    """The paths that one argument names. If it names none, it is returned as it is."""
     # Windows shells leave ~ and * to the program.
     path = path if path.exists() else Path(os.path.expanduser(path))  # noqa: PTH111
     matches = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
     # Donkeycar's own commands take a list of tubs in this form.
     parts = [] if matches or path.exists() else [Path(part.strip()) for part in str(path).split(",") if part.strip()]
-    listed = [each for part in parts for each in _expand(part)] if parts and "," in str(path) else []
+    listed = [each for part in parts for each in expand(part)] if parts and "," in str(path) else []
     if any(each.exists() for each in listed):
         return listed
     return [Path(match) for match in matches] or [path]
