@@ -106,7 +106,10 @@ def test_steering_that_the_images_contradict_is_not_learned_by_the_fallback_eith
 
 def test_no_option_is_ignored_in_silence(laps, capsys):
     assert run_command("train", [str(laps), "--side-cameras", "off", "--offset", "1"]) == 1
-    assert "mix the classic and viewpoints" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "mix the classic and viewpoints recipes: --side-cameras off for classic, and --offset 1.0 for view" in said
+    assert run_command("train", [str(laps), "--recipe", "classic", "--samples-per-epoch", "200"]) == 1
+    assert "--recipe classic for classic, and --samples-per-epoch 200 for viewpoints" in capsys.readouterr().err
 
 
 def first_examples(pipeline):

@@ -183,9 +183,18 @@ def wanted_recipe(given: Given) -> str | None:
     groups = {VIEWPOINTS: ViewpointSettings, CLASSIC: ClassicSettings}
     wanted = {name for name, group in groups.items() if name == given.get("recipe") or names_in(group) & given.keys()}
     if len(wanted) > 1:
-        raise GhostlapError(f"These options mix the {CLASSIC} and {VIEWPOINTS} recipes. Keep to one; see --help-all.")
+        raise GhostlapError(
+            f"These options mix the {CLASSIC} and {VIEWPOINTS} recipes: {_selecting(ClassicSettings, given)} "
+            f"for {CLASSIC}, and {_selecting(ViewpointSettings, given)} for {VIEWPOINTS}. Keep to one."
+        )
     # Balancing is for the recorded steering, so it selects the classic recipe unless the other one is asked for.
     return wanted.pop() if wanted else CLASSIC if names_in(BalanceSettings) & given.keys() else None
+
+
+def _selecting(group: type[Settings], given: Given) -> str:
+    """The given options that select that group's recipe."""
+    names = (names_in(group) & given.keys()) or {"recipe"}
+    return " ".join(f"{name} {value}" for name, value in as_options({name: given[name] for name in names}).items())
 
 
 def preset_for(architecture: Architecture, name: str, data_set: DataSet) -> Preset:
