@@ -1,6 +1,8 @@
 """Each cause is drawn out by a model that really has that fault: the shipped one, spoilt in that one way."""
 
 import hashlib
+import inspect
+import runpy
 import shlex
 import shutil
 from dataclasses import replace
@@ -52,7 +54,8 @@ def beside_the_model(tmp_path, monkeypatch):
 def spoilt(good, steer, trained_on=None, **run):
     """It is named, paced and described as a model file is."""
     frames = np.zeros(0, np.uint64) if trained_on is None else trained_on.survey.recording.fingerprint
-    record = TrainingRecord("viewpoints", differing=tuple(run["options"]) if "options" in run else None, **run)
+    record = TrainingRecord("viewpoints", differing=tuple(run["options"]) if "options" in run else None)
+    record = replace(record, **run)
     model = load_model(lambda frame: steer(frame, good(frame)))
     return replace(model, info=replace(good.info, training=record, trained_frames=frames), named_as=("my model.h5",))
 
@@ -159,6 +162,33 @@ def test_a_model_that_is_blind_in_dim_light_fails_in_shadow(good, lake_survey):
     bends = part_of(lake_survey, 480, 880, AsALap)
     blind = spoilt(good, lambda frame, steering: steering if frame.mean() > 75 else 0.0)
     assert faults(blind, bends) == faults(blind, bends, darkness=0.7) == ["shadow"]
+
+
+def shadow_cure(good, lake_survey, **run):
+    """The command for a model that was retrained with --from, and is blind in dim light."""
+    bends = part_of(lake_survey, 480, 880, AsALap)
+    run |= {"parent": SourceFile("my model.h5", ""), "differing": tuple(run["settings"])}
+    blind = spoilt(good, lambda frame, steering: steering if frame.mean() > 75 else 0.0, bends, **run)
+    [finding] = evaluate(blind, bends).verdict.findings
+    assert finding.fault == "shadow"
+    return finding.command
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"recipe": "classic"}, {"zero_drop": 0.5, "lighting": 0.0}])
+def test_a_classic_recipe_that_came_from_the_parent_is_left_by_naming_the_other(good, lake_survey, options):
+    line = shadow_cure(good, lake_survey, recipe="classic", options=options, settings={"recipe": "classic"})
+    assert words_after("train", line)[1:-2] == ["--from", "my model.h5", "--recipe", "viewpoints", "--epochs", "6"]
+
+
+@pytest.mark.slow
+def test_light_that_the_parent_took_away_is_given_back_once(good, lake_survey):
+    defaults = inspect.signature(runpy.run_path(str(ROOT / "augment.py"))["augment"]).parameters
+    usual = {name: defaults[name].default for name in ("brightness", "shadow_share", "lighting")}
+    line = shadow_cure(good, lake_survey, options={}, settings=dict.fromkeys(usual, 0.0))
+    for name, value in usual.items():
+        assert float(words_after("--" + name.replace("_", "-"), line)[0]) == value
+    assert "review" in shlex.split(shadow_cure(good, lake_survey, options=usual, settings=usual))
 
 
 @pytest.mark.slow

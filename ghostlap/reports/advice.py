@@ -167,11 +167,8 @@ def _training(step: str, run: OwnRun, laps: list[Path], output: Path | None) -> 
 def _change_of_run(fault: Fault, run: OwnRun, can_be_replayed: bool) -> tuple[str, OwnRun] | None:
     """The step, and the run that takes it. None if training has nothing more to give."""
     record = run.record
-    if fault is Fault.SHADOW and (run.light_options or "augment" in record.edited):
-        step = f"Train again without {' and '.join(run.light_options)}." if run.light_options else "Train again."
-        if "augment" in record.edited:
-            step = f"Make your own augment vary the light and the shadows, as ghostlap's augment.py does. {step}"
-        return step, run.changed(without=run.light_options).in_full(can_be_replayed)
+    if fault is Fault.SHADOW and (found := _in_other_light(run, can_be_replayed)):
+        return found
     if run.was_cut_short and not record.parent:
         how = "the same network and options" if run.is_known else "the default settings"
         return f"Train again in full, with {how}.", run.in_full(can_be_replayed)
@@ -184,6 +181,18 @@ def _change_of_run(fault: Fault, run: OwnRun, can_be_replayed: bool) -> tuple[st
     if run.is_known and (record.differing or record.edited):
         step += " If that fails, try without your own options, and undo any changes to model.py and augment.py."
     return step, run.further()
+
+
+def _in_other_light(run: OwnRun, can_be_replayed: bool) -> tuple[str, OwnRun] | None:
+    dropped, added = run.light_change()
+    has_own_augment = "augment" in run.record.edited
+    if not (dropped or added or has_own_augment):
+        return None
+    changes = [f" with {name} {value}" for name, value in added.items()] + [f" without {name}" for name in dropped]
+    step = f"Train again{' and'.join(changes)}."
+    if has_own_augment:
+        step = f"Make your own augment vary the light and the shadows, as ghostlap's augment.py does. {step}"
+    return step, run.changed(without=dropped, adding=added).in_full(can_be_replayed)
 
 
 def _laps_of(record: TrainingRecord, recording: Recording) -> tuple[list[Path], bool]:

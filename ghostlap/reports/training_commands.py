@@ -19,6 +19,7 @@ from ghostlap.pilot import Model
 from ghostlap.training.settings import (
     CLASSIC,
     RECIPES,
+    VIEWPOINTS,
     BalanceSettings,
     ClassicSettings,
     as_options,
@@ -33,7 +34,9 @@ _SHORTENING = ("--samples-per-epoch", "--patience", "--stop-loss")
 _CLASSIC_SETTINGS = names_in(ClassicSettings) | names_in(BalanceSettings)
 # Any of these may select the classic recipe.
 _OTHER_RECIPE = ("--recipe", "--preset", *as_options(dict.fromkeys(_CLASSIC_SETTINGS, "")))
-_LIGHT = ("--lighting", "--brightness", "--shadow-share")
+# The defaults of ghostlap's own augment.py.
+_USUAL_LIGHT = {"brightness": 0.2, "shadow_share": 0.25, "lighting": 0.6}
+_LIGHT = tuple(as_options(_USUAL_LIGHT))
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,18 @@ class OwnRun:
         record = self.record
         return record.options is None or record.interrupted or record.is_first_try or bool(self._shortening_options())
 
-    @property
-    def light_options(self) -> list[str]:
-        """Those given that may have kept it from learning other light."""
-        names = (*_LIGHT, *_OTHER_RECIPE) if self.record.recipe == CLASSIC else _LIGHT
-        return [name for name in as_options(self.record.options or {}) if name in names]
+    def light_change(self) -> tuple[list[str], dict[str, str]]:
+        """The options to drop, and those to add, so that it learns other light as default training does."""
+        record = self.record
+        names = (*_LIGHT, *_OTHER_RECIPE) if record.recipe == CLASSIC else _LIGHT
+        given = [name for name in as_options(record.options or {}) if name in names]
+        if not record.parent:
+            return given, {}
+        # What --from is not given it keeps from the parent, so the usual values must be stated.
+        if record.recipe == CLASSIC:
+            return [name for name in given if name != "--recipe"], {"--recipe": VIEWPOINTS}
+        numbers = {name: value for name, value in record.settings.items() if not isinstance(value, str)}
+        return [], as_options({name: usual for name, usual in _USUAL_LIGHT.items() if numbers.get(name, usual) < usual})
 
     def changed(self, without: Sequence[str] = (), adding: Mapping[str, object] | None = None) -> Self:
         kept = {name: value for name, value in self.options.items() if name not in without}
@@ -83,7 +93,8 @@ class OwnRun:
     def in_full(self, can_be_replayed: bool) -> Self:
         """Stating the epochs leaves out the first try. The classic recipe has none, and a length of its own."""
         full = self.changed(without=self._shortening_options())
-        stays_classic = self.record.recipe == CLASSIC and full.options.keys() & set(_OTHER_RECIPE)
+        recipe = full.options.get("--recipe", self.record.recipe)
+        stays_classic = recipe == CLASSIC and full.options.keys() & set(_OTHER_RECIPE)
         if "--epochs" in full.options or stays_classic or not can_be_replayed:
             return full
         return full.changed(adding={"--epochs": FULL_EPOCHS})
