@@ -102,6 +102,16 @@ def test_on_a_new_road_it_also_says_when_no_command_can_repeat_the_run(where):
     assert finding.next_step.endswith("run it yourself, with --seed 3.")
 
 
+@pytest.mark.parametrize("where", [{"laps_or_track_name": "laps"}, {"track": "lake", "laps": 0.2}])
+def test_on_a_new_road_an_undertrained_model_is_not_cut_short_again(where):
+    options = {"epochs": 1, "seed": 3, "samples_per_epoch": 200}
+    model = model_of("laps", lambda frame: frame.mean() % 1, options=options, samples_seen=200)
+    model = replace(model, info=replace(model.info, trained_frames=model.info.trained_frames[:0]))
+    [finding] = evaluate(model, **where).verdict.findings
+    assert finding.fault == "undertrained"
+    assert words_after("train", finding.command.splitlines()[-1])[1:-2] == ["--seed", "3", "--epochs", "6"]
+
+
 @pytest.mark.parametrize("recipe", ["classic", "viewpoints"])
 def test_training_without_mirroring_drops_the_option_that_would_then_be_refused(recipe):
     run = OwnRun.of(model_of("laps", recipe=recipe, options={"recipe": recipe, "flip_share": 0.5, "seed": 3}))

@@ -132,6 +132,9 @@ def _cure(cause: Cause, assessment: Assessment) -> _Cure:
         case Fault.WEAVES:
             return _Cure("Drive no faster than that.", _driving_command(assessment, cause.speed_mph))
     run = OwnRun.of(assessment.model)
+    if cause.fault is Fault.UNDERTRAINED:
+        # On new laps too, the options that cut it short would do so again.
+        run = run.in_full(can_be_replayed=True)
     if track := assessment.course.settings:
         return _training_on_a_track(run, track)
     assert assessment.course.survey
