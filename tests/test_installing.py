@@ -114,7 +114,8 @@ def test_every_imported_library_is_declared_and_can_be_named():
                 imported.update(alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names - set(LIBRARIES) == {"ghostlap", "pyarrow"}
+    # The other two come with extras, and have messages of their own.
+    assert imported - sys.stdlib_module_names - set(LIBRARIES) == {"ghostlap", "onnx", "pyarrow"}
     assert set(LIBRARIES.values()) <= {Requirement(text).name for text in PROJECT["dependencies"]}
 
 
