@@ -88,7 +88,10 @@ def main() -> None:
         if not verdict.findings:
             print(f"{label}: no finding; {before}", flush=True)
             continue
-        words = shlex.split(verdict.findings[0].command)
+        words = shlex.split(verdict.findings[0].command or "")
+        if not words or "review" in words:
+            print(f"{label}: {verdict.findings[0].fault}, whose cure needs a person; {before}", flush=True)
+            continue
         if "train" in words:
             options = shlex.join(words[words.index("train") + 2 : words.index("-o") if "-o" in words else None])
             model = model_for(folder, f"{case.model}-cured", case.recording, options)
