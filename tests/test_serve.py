@@ -208,8 +208,10 @@ def test_the_demo_says_how_to_get_laps_to_retrain_on():
 def test_a_keras_model_is_served():
     from ghostlap.networks.backend import keras
 
-    answer = keras.layers.Dense(1, None, True, "zeros", keras.initializers.Constant(0.25))
+    answer = keras.layers.Dense(1)
     network = keras.Sequential([keras.Input((160, 320, 3)), keras.layers.GlobalAveragePooling2D(), answer])
+    # Flat steering is refused, so it steers by red less blue, which is 0 in a grey frame.
+    answer.set_weights([np.array([[1], [0], [-1]]) / 128, np.array([0.25])])
     assert serve_while(one_frame, network)[0][1].steering == 0.25
 
 

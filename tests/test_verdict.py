@@ -47,6 +47,11 @@ def test_a_good_model_passes_a_whole_lap_and_is_sent_to_drive(clean_lap):
     assert words_after("drive", verdict.next_command) == [str(LAKE_MODEL)]
 
 
+@pytest.mark.parametrize("track", ["lake", "jungle", "jungle-reverse", "hilly:3"])
+def test_the_start_of_a_track_is_not_taken_for_its_end(track):
+    assert TrackCourse(TrackSettings(track)).start().position.place_m == pytest.approx(0)
+
+
 def test_a_clean_part_of_a_lap_says_only_that(good, lake_survey):
     for course in (part_of(lake_survey, 480, 630), TrackCourse(TrackSettings(laps=0.13))):
         verdict = evaluate(good, course).verdict

@@ -79,7 +79,7 @@ class TrackWorld:
         index = track.index(car.along_m)
         return Position(
             car.along_m,
-            car.along_m % track.length_m,
+            max(car.along_m, 0.0) % track.length_m,
             *car.centre,
             car.offset_m - track.theme.lane_offset_m,
             float(wrapped_rad(car.pose.heading_rad - track.heading_rad[index - 2])),
