@@ -111,6 +111,13 @@ def test_both_tracks_in_one_log_are_taught_as_they_are_in_two(tmp_path):
     assert "track 1 (600 rows): following the right-hand lane" in one.summary
 
 
+def test_a_short_clip_with_odd_colours_does_not_set_the_pace(lake_survey):
+    sharpest_m = lake_survey.distance_m[np.abs(lake_survey.road.curvature_per_m).argmax()]
+    in_the_clip = np.abs(lake_survey.distance_m - sharpest_m) < 40
+    apart = replace(lake_survey, road=replace(lake_survey.road, track=in_the_clip.astype(int)))
+    assert pipeline_for(apart).recipe.pace_mph >= pipeline_for(lake_survey).recipe.pace_mph - 1
+
+
 def test_the_middle_is_found_where_the_usual_lines_are_missing_as_on_a_bridge():
     rng = np.random.default_rng(0)
     across_m = np.broadcast_to(np.abs(ACROSS_M)[:, None], (400, len(ACROSS_M), 3))

@@ -6,6 +6,7 @@ from enum import Enum, auto
 import numpy as np
 
 from ghostlap.evaluation.drive import Drive
+from ghostlap.recordings.tracks import LEAST_TRACK_M
 from ghostlap.sim.course import Course
 
 
@@ -25,8 +26,6 @@ class VerdictThresholds:
 
 
 THRESHOLDS = VerdictThresholds()
-# A short clip with odd colours, such as one of the bridge alone, is no track of its own.
-_LEAST_TRACK_M = 200.0
 
 
 class Outcome(Enum):
@@ -98,4 +97,4 @@ def _least_tested(drive: Drive, course: Course) -> Coverage:
     tracks = course.track_at(drive.trace.place_m)
     on_each = [tracks == track for track in np.unique(tracks)]
     covered = [Coverage(drive.road_m(steps & is_true), drive.road_m(steps)) for steps in on_each]
-    return min((each for each in covered if each.road_m >= _LEAST_TRACK_M), default=max(covered))
+    return min((each for each in covered if each.road_m >= LEAST_TRACK_M), default=max(covered))

@@ -7,6 +7,8 @@ from ghostlap.geometry.camera import BONNET_ROW, Camera
 from ghostlap.recordings.images import read_small
 from ghostlap.recordings.recording import Recording
 
+# A shorter clip may only have odd colours, as one of the bridge has. So it decides nothing for a whole track.
+LEAST_TRACK_M = 200.0
 _FRAMES_OF_A_DRIVE = 24
 # Bins of red over blue, and of green over both, as logarithms. Shade and brightness change them little.
 _HUE_BINS = (24, 16)

@@ -9,6 +9,7 @@ import numpy as np
 from ghostlap.arrays import Flags, Floats
 from ghostlap.geometry.car import MPS_PER_MPH, TOP_SPEED_MPH
 from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.tracks import LEAST_TRACK_M
 from ghostlap.road.survey import Survey
 from ghostlap.training.look_ahead import tight_bend_per_m
 
@@ -90,7 +91,7 @@ class DrivingLine:
         laps = ~survey.recording.is_correction
         for track in tracks:
             own = survey.within((survey.road.track == track) & laps)
-            if not own.why_no_replay():
+            if sum(map(own.length_m, own.stretches)) >= LEAST_TRACK_M:
                 found[track] = self._plan_for(own)
         # Scraps are too short to tell, and take the most careful plan of the others.
         careful = TrackPlan(*map(min, zip(*found.values(), strict=True))) if found else self._plan_for(survey)
