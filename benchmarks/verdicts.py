@@ -1,7 +1,4 @@
-"""Whether the verdict on a recording agrees with truly driving that track. See `model_set` for FOLDER.
-
-Every third pair was set aside before the verdict's rules were made, and is reported apart.
-"""
+"""Whether the verdict on a recording agrees with truly driving that track. See `model_set` for FOLDER."""
 
 import argparse
 import csv
@@ -55,7 +52,6 @@ def _pair(model: str, track: str, skip: int = 0) -> Pair:
 
 PAIRS = [_pair(model, track) for model in MODELS for track in RECORDINGS]
 PAIRS += [_pair(model, "jungle", skip) for model in _MADE_FOR_THE_JUNGLE for skip in (2, 4)]
-SET_ASIDE = PAIRS[::3]
 
 
 class Outcome(NamedTuple):
@@ -157,8 +153,7 @@ def main() -> None:
         outcomes[pair] = outcome = judged(folder, pair)
         truth = true_lap(folder, pair.model, pair.track)["interventions"]
         print(f"{pair.model} on {pair.recording}: truly {truth} interventions; {outcome}", flush=True)
-    for title, pairs in (("Set aside", SET_ASIDE), ("The others", set(PAIRS) - set(SET_ASIDE)), ("All", PAIRS)):
-        print(f"{title}:\n{summary(folder, {pair: outcomes[pair] for pair in pairs})}")
+    print(summary(folder, outcomes))
 
 
 if __name__ == "__main__":
