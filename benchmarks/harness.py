@@ -19,7 +19,6 @@ from ghostlap.arrays import Floats
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.images import read_jpeg
 from ghostlap.sim.wire import SimulatorWire, fragment
 
 ROOT = Path(__file__).parent.parent
@@ -67,7 +66,7 @@ def model_and_frames(description: str | None) -> tuple[Path, list[bytes]]:
     arguments = parser.parse_args()
     load_model(arguments.model)
     paths = load_recordings(arguments.recording).image_paths[:200, 0]
-    return arguments.model, [read_jpeg(path) for path in paths]
+    return arguments.model, [Path(path).read_bytes() for path in paths]
 
 
 @contextmanager

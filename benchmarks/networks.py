@@ -12,7 +12,7 @@ from ghostlap.arrays import Image
 from ghostlap.pilot import Model, load_model
 from ghostlap.pilot.runtimes import SequenceRuntime
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.images import decode_frame, read_jpeg
+from ghostlap.recordings.images import decode_frame
 from ghostlap.recordings.recording import state_at
 from ghostlap.samples.streams import Moment, stream_input
 
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("recording")
     parser.add_argument("models", nargs="+", type=Path)
     arguments = parser.parse_args()
-    jpegs = [read_jpeg(path) for path in load_recordings(arguments.recording).image_paths[:8, 0]]
+    jpegs = [Path(path).read_bytes() for path in load_recordings(arguments.recording).image_paths[:8, 0]]
     first_ms = None
     for path in arguments.models:
         model, line = load_model(path), f"{path.stem:18}"

@@ -2,13 +2,13 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from ghostlap.networks.litert import LiteRtNetwork
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.images import read_jpeg
 from ghostlap.sim.wire import CULTURES, SimulatorWire
 from tests.helpers import SHARED, ask, drive_process, run_script, stream
 
@@ -31,7 +31,7 @@ def test_train_then_drive(laps, tmp_path):
 
     recording = load_recordings(folder).select(slice(0, None, 10))
     paths = list(recording.image_paths[:, 0])
-    jpegs = [read_jpeg(path) for path in paths]
+    jpegs = [Path(path).read_bytes() for path in paths]
     model = load_model(tmp_path / "model.h5")
     from_disk = [model(recording.frame(row)) for row in range(len(recording))]
     assert max(from_disk) - min(from_disk) > 0.02

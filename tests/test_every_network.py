@@ -1,5 +1,6 @@
 """The one test that every network in the catalogue must pass."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +13,6 @@ from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.networks.saving import with_preprocessing
 from ghostlap.pilot import PilotSettings, load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.images import read_jpeg
 from ghostlap.samples.streams import Moment, stream_input
 from ghostlap.sim.wire import SimulatorWire
 from tests.helpers import NO_AUGMENTATION, ask, imagenet_weights, serving
@@ -44,7 +44,9 @@ def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, mon
     ):
         for row in range(DRIVEN_ROWS):
             clock.perf_counter = lambda row=row: row / 10
-            steering.append(ask(wire, read_jpeg(recording.image_paths[row, 0]), recording.speed_mph[row]).steering)
+            steering.append(
+                ask(wire, Path(recording.image_paths[row, 0]).read_bytes(), recording.speed_mph[row]).steering
+            )
             targets_mph.append(server.session.latest.sample.target_mph)
     if steers:
         assert steering == pytest.approx(in_batch.clip(-1, 1).tolist(), abs=1e-3)

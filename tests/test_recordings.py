@@ -16,7 +16,6 @@ from ghostlap.files import CACHE_VARIABLE
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import Command
 from ghostlap.recordings import load_recordings
-from ghostlap.recordings.images import decode_frame, read_jpeg
 from ghostlap.recordings.writer import append_row
 from ghostlap.server.recorders import CorrectionRecorder
 from ghostlap.sim.record import DriverSettings, record_laps
@@ -169,7 +168,6 @@ def test_png_frames_are_read(tmp_path, log_says):
     log.write_text(log.read_text().replace(".jpg", log_says))
     recording = load_recordings(tmp_path)
     assert np.array_equal(recording.frame(1, 2), frame) and not recording.problems
-    assert np.abs(decode_frame(read_jpeg(recording.image_paths[1, 2])).astype(int) - frame).mean() < 3
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])

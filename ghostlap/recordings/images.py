@@ -130,12 +130,6 @@ def encode_frame(frame: Image) -> bytes:
     return simplejpeg.encode_jpeg(frame, quality=JPEG_QUALITY, colorsubsampling="420")
 
 
-def read_jpeg(path: str | Path) -> bytes:
-    """A saved frame, as the simulator would send it."""
-    content = _read_bytes(path)
-    return encode_frame(_decode_saved_frame(content, 1, "rgb")) if content.startswith(_PNG_START) else content
-
-
 def read_frame(path: str | Path, data_set: DataSet = SIMULATOR) -> Image:
     return _read(path, lambda content: _decode(content, data_set))
 
