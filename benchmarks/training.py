@@ -37,7 +37,7 @@ def own_samples_per_s(survey: Survey, recipe_name: str) -> tuple[float, float]:
 
     request, rng = planning.make_request(recipe=recipe_name), np.random.default_rng(0)
     pipeline = planning.plan_pipeline(request, survey)
-    (network, pipeline), settings = planning.make_network(request, pipeline), pipeline.settings
+    (network, pipeline, _), settings = planning.make_network(request, pipeline), pipeline.settings
     optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule_for(settings, 2000))
     network = remade(network, policy=policy_for(settings.precision, network, OneDevice()))
     step = OneDevice().stepper(network, optimiser, loss_for(settings.loss, pipeline.window.outputs))

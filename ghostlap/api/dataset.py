@@ -104,7 +104,7 @@ def dataset(
     survey = planning.survey_of(laps)
     pipeline = planning.plan_pipeline(request, survey)
     if model is not None:
-        _, pipeline = planning.make_network(request, pipeline)
+        pipeline = planning.make_network(request, pipeline).pipeline
     info = replace(planning.describe(request, pipeline), architecture=planning.YOUR_OWN, trained_elsewhere=True)
     if model is not None:
         adopting.remember(info, model)

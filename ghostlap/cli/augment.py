@@ -32,6 +32,6 @@ def run(arguments: argparse.Namespace) -> None:
     print(pipeline.recipe.summary)
     if request.build_model:
         # The user's network may have a size or a crop of its own.
-        _, pipeline = planning.make_network(request, pipeline)
+        pipeline = planning.make_network(request, pipeline).pipeline
     save_chart(contact_sheet(pipeline, count), arguments.output)
     print(f"Wrote {arguments.output}")

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -41,6 +41,7 @@ from ghostlap.training.settings import (
     AugmentSettings,
     BalanceSettings,
     Given,
+    KerasObjects,
     PictureSettings,
     TrainSettings,
     check_given,
@@ -89,6 +90,7 @@ class Request:
     in_full: bool = False
     # When to stop, for the last run of a cross-validation.
     stopping: Preset = field(default_factory=dict)
+    keras_objects: KerasObjects = field(default_factory=KerasObjects)
 
     @property
     def parent_info(self) -> ModelInfo | None:
@@ -321,8 +323,16 @@ def first_try_for(request: Request, pipeline: Pipeline) -> FirstTry | None:
     return first_try
 
 
-def make_network(request: Request, pipeline: Pipeline, weights: Path | None = None) -> "tuple[keras.Model, Pipeline]":
-    """The network, and the pipeline with the pictures that it takes. This starts Keras."""
+class Built(NamedTuple):
+    network: "keras.Model"
+    # With the pictures that the network takes.
+    pipeline: Pipeline
+    # The model as `build_model` returned it, which may be compiled.
+    source: "keras.Model | None" = None
+
+
+def make_network(request: Request, pipeline: Pipeline, weights: Path | None = None) -> Built:
+    """This starts Keras."""
     from ghostlap.networks.backend import seed_everything
     from ghostlap.networks.parts import remade
     from ghostlap.networks.saving import load_network
@@ -333,18 +343,19 @@ def make_network(request: Request, pipeline: Pipeline, weights: Path | None = No
     if request.parent:
         # Compiling checks that the file asks for no vast memory.
         load_model(request.parent.path)
-        return remade(load_network(request.parent), request.given.get("dropout")), pipeline
+        return Built(remade(load_network(request.parent), request.given.get("dropout")), pipeline)
     choices = {name: value for name in ("activation", "dropout") if (value := getattr(settings, name)) is not None}
     if request.build_model:
         _require_keywords(request.build_model, choices.keys() & request.given.keys())
-        network = adopting.adopt(adopting.build(request.build_model, shape, **choices), shape)
+        source = adopting.build(request.build_model, shape, **choices)
+        network = adopting.adopt(source, shape)
         preprocessing = adopting.suited_to(network, pipeline.preprocessing, frozenset(request.given))
-        return adopting.with_features_marked(network), replace(pipeline, preprocessing=preprocessing)
+        return Built(adopting.with_features_marked(network), replace(pipeline, preprocessing=preprocessing), source)
     plan = Plan(shape, pipeline.window, train_backbone=settings.backbone == "trained", **choices)
     network = build_network(request.architecture.name, plan)
     if request.architecture.backbone and weights:
         imagenet.load_weights(network, request.architecture.backbone, weights)
-    return network, pipeline
+    return Built(network, pipeline)
 
 
 def describe(request: Request, pipeline: Pipeline) -> ModelInfo:

@@ -64,7 +64,7 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
 
     devices = find_devices()
     started_s = time.perf_counter()
-    network, pipeline = planning.make_network(request, pipeline, weights)
+    network, pipeline, _ = planning.make_network(request, pipeline, weights)
     info = planning.describe(request, pipeline)
     report(f"Network: {network.count_params():,} weights. It sees {pipeline.preprocessing.in_words}.")
 

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.architecture import Architecture, Preset
@@ -14,6 +14,9 @@ from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import COLOURS
 from ghostlap.settings import Settings, option_name, setting
+
+if TYPE_CHECKING:
+    import keras
 
 # The settings that the user gave, by their field names.
 Given = dict[str, Any]
@@ -162,6 +165,15 @@ class TrainSettings(ClassicSettings, ViewpointSettings, AugmentSettings, Balance
     def values_for(self, group: type[Settings]) -> dict[str, Any]:
         """Those of one group that are set."""
         return {name: getattr(self, name) for name in names_in(group) if getattr(self, name) is not None}
+
+
+@dataclass(frozen=True)
+class KerasObjects:
+    """What a program gave to `train`, and no option can give."""
+
+    loss: "keras.Loss | None" = None
+    optimiser: "keras.Optimizer | None" = None
+    callbacks: "tuple[keras.callbacks.Callback, ...]" = ()
 
 
 def names_in(group: type[Settings]) -> set[str]:
