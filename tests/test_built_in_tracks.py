@@ -39,11 +39,18 @@ def is_grey(colours):
 
 
 def test_the_car_turns_less_and_later_than_a_bicycle():
-    pose, bicycle_per_m = Pose(), math.tan(math.radians(12.5)) / 2.87
-    steer(pose, 0.5, 12.0, 0.1)
+    pose, bicycle_per_m = Pose(), math.tan(math.radians(7.5)) / 2.87
+    steer(pose, 0.3, 12.0, 0.1)
     assert pose.curvature_per_m == pytest.approx(0.94 * bicycle_per_m * (1 - 1 / math.e))
-    steer(pose, 0.5, 12.0, 1.9)
+    steer(pose, 0.3, 12.0, 1.9)
     assert pose.heading_rad == pytest.approx(0.94 * bicycle_per_m * 12 * 1.9, rel=0.01)
+
+
+@pytest.mark.parametrize(("asked_mps2", "made_share"), [(4, 1), (8, 1), (12.5, 0.9), (20, 0.87)])
+def test_the_car_makes_less_of_a_turn_that_asks_for_more_than_its_grip(asked_mps2, made_share):
+    pose = Pose()
+    steer(pose, math.degrees(math.atan(asked_mps2 / 13**2 * 2.87 / 0.94)) / 25, 13.0, 2.0)
+    assert pose.curvature_per_m * 13**2 == pytest.approx(made_share * asked_mps2)
 
 
 @pytest.mark.parametrize(("speed_mps", "outward_m"), [(1, 0), (13, 0.022)])

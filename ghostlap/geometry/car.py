@@ -18,6 +18,8 @@ FULL_LOCK_DEG = 25.0
 TURN_LAG_S = 0.06
 # The real car turns this share as sharply as `curvature_per_m` says, since its tyres give.
 TURN_SHARE = 0.94
+# The car makes the whole of a turn that pushes it sideways this hard, and less of a harder one.
+GRIP_MPS2 = 8.0
 MPS_PER_MPH = 0.44704
 TOP_SPEED_MPH = 30.0
 FULL_THROTTLE_MPS2 = 5.7
