@@ -4,12 +4,15 @@ Its weights are kept in the model's description and not in its Keras graph, so t
 one output, the steering.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ghostlap.networks.architecture import FEATURES_LAYER
 from ghostlap.networks.backend import keras
 
 _HEAD_LAYER = "bend_ahead"
+_TOO_GENTLE_COUNTS = 1.7
 
 
 def with_bend_head(network: keras.Model, weights: tuple[float, ...] | None = None) -> keras.Model:
@@ -22,6 +25,14 @@ def with_bend_head(network: keras.Model, weights: tuple[float, ...] | None = Non
     if weights is not None:
         head.set_weights([np.array(weights[:-1])[:, None], np.array(weights[-1:])])
     return keras.Model(network.inputs[0], both)
+
+
+def careful(misses: Any) -> Any:
+    """For a loss: the foreseen bends less the true ones, with more weight on those that were foreseen too gentle.
+
+    Where a picture cannot tell, as before a crest, the network then learns to expect a tight bend.
+    """
+    return keras.ops.where(misses < 0, _TOO_GENTLE_COUNTS * misses, misses)
 
 
 def bend_head_weights(model: keras.Model) -> tuple[float, ...]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
+from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.networks.model_file import ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot.history import History
@@ -33,7 +34,7 @@ class Model:
 
     def __call__(self, frame: Image) -> float:
         prediction = self.follow()(frame, 0.0)
-        note_call(self.pace_mph, prediction)
+        note_call(self.ceiling_mph, prediction)
         return prediction.steering
 
     def __repr__(self) -> str:
@@ -49,6 +50,12 @@ class Model:
     @property
     def pace_mph(self) -> float | None:
         return self.info.pace_mph if self.info else self.runtime.pace_mph
+
+    @property
+    def ceiling_mph(self) -> float | None:
+        """Its pace. A model that foresees bends needs none, and may go as fast as the car can."""
+        foresees = self.info and not self.steering_only and (self.info.bend_head or "bend_ahead" in self.window.outputs)
+        return self.pace_mph or (TOP_SPEED_MPH if foresees else None)
 
     @property
     def data_set(self) -> DataSet | None:

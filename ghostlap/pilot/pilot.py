@@ -7,14 +7,15 @@ from ghostlap.arrays import Image
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.pilot.loading import AnyModel, load_model
 from ghostlap.pilot.model import Model, require_steering
-from ghostlap.pilot.speed import BendSpeed, LowPass, Situation, SpeedController, SpeedPlanner
+from ghostlap.pilot.speed import USUAL_CORNERING_MPS2, LowPass, Situation, SpeedController, bend_speed_mph
 from ghostlap.pilot.throttle import LearnedSpeed
 from ghostlap.settings import Settings, setting
 
-# For a model that does not say how fast its laps were.
+# For a model that neither foresees bends nor says how fast its laps were.
 FALLBACK_SPEED_MPH = 15.0
 # After a longer pause the car may be anywhere, so the controllers do not count the time.
 _LONGEST_STEP_S = 0.5
+_BEND_TIME_CONSTANT_S = 0.1
 
 
 class Command(NamedTuple):
@@ -25,14 +26,18 @@ class Command(NamedTuple):
 @dataclass(frozen=True)
 class PilotSettings(Settings):
     speed_mph: float | None = setting(
-        None, "speed on the straight (default: the pace of the model's laps)", (0, 100), flag="--speed"
+        None, "the highest speed (default: 30 if the model foresees bends, or else its pace)", (0, 100), flag="--speed"
     )
     smoothing_s: float = setting(0.0, "time constant of steering smoothing", (0, 5), flag="--smoothing")
+    cornering_mps2: float = setting(
+        USUAL_CORNERING_MPS2, "the sideways acceleration to plan bends for, in m/s^2", (1, 30), flag="--cornering"
+    )
 
     def cruise_mph(self, model: Model) -> float:
+        """The ceiling. The car goes slower wherever the cornering limit asks for it."""
         if self.speed_mph is not None:
             return self.speed_mph
-        return min(model.pace_mph or FALLBACK_SPEED_MPH, TOP_SPEED_MPH)
+        return min(model.ceiling_mph or FALLBACK_SPEED_MPH, TOP_SPEED_MPH)
 
 
 class Pilot:
@@ -57,7 +62,8 @@ class Pilot:
 
     def reset(self) -> None:
         self._predict = self.model.follow()
-        self._planner: SpeedPlanner = LearnedSpeed(self._throttle_model) if self._throttle_model else BendSpeed()
+        self._learned_speed = LearnedSpeed(self._throttle_model) if self._throttle_model else None
+        self._bend = LowPass()
         self._pedals = SpeedController()
         self._last_time_s: float | None = None
         self._steering = LowPass()
@@ -77,10 +83,12 @@ class Pilot:
         steering = self._steering.update(wanted, elapsed_s, smoothing_s)
 
         cruise_mph = 0.0 if self.halted else self.settings.cruise_mph(self.model)
-        # With no bend foreseen, the car slows for the one that it is in.
-        bend = wanted if bend_ahead is None else bend_ahead
-        now = Situation(frame, speed_mph, time_s, elapsed_s, cruise_mph, bend)
-        self.target_mph = self._planner.target_mph(now, self._pedals)
+        # The car also slows for the turn that it is making, foreseen or not.
+        bend = self._bend.update(max(abs(wanted), bend_ahead or 0.0), elapsed_s, _BEND_TIME_CONSTANT_S)
+        self.target_mph = min(cruise_mph, float(bend_speed_mph(bend, self.settings.cornering_mps2)))
+        if self._learned_speed:
+            now = Situation(frame, speed_mph, time_s, elapsed_s, self.target_mph)
+            self.target_mph = self._learned_speed.target_mph(now, self._pedals)
         return Command(steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))
 
     def coast(self) -> Command:

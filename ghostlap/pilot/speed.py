@@ -1,22 +1,33 @@
-"""Choosing the speed, and holding it with the pedals."""
+"""Planning the speed from the bends ahead, and holding it with the pedals.
+
+A bend is given as the steering that it takes, without its side.
+"""
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from ghostlap.arrays import Image
+import numpy as np
+
+from ghostlap.arrays import Floats, Image
 from ghostlap.geometry.car import (
     BRAKE_EQUAL_TO_FULL_THROTTLE,
     FULL_THROTTLE_MPS2,
     MPS_PER_MPH,
     REVERSE_BELOW_MPH,
+    TURN_SHARE,
     curvature_per_m,
+    steering_for,
 )
 
-_GAIN_PER_MPH = 0.15
+USUAL_CORNERING_MPS2 = 6.0
+FORESIGHT_M = 30
+# The plan brakes this share as hard as it corners. So one plan serves every cornering limit, with its speeds scaled.
+_BRAKING_SHARE = 0.45
+# Braking ends this far before a bend, since the pedals act late and the steering begins early.
+_BRAKING_MARGIN_M = 5
+# This margin and the first gain were fitted on the built-in jungle, with noisy steering that came 0.1 s late.
+_GAIN_PER_MPH = 0.25
 _GAIN_PER_MPH_S = 0.08
-MAX_SIDEWAYS_MPS2 = 6.0
-_SLOWING_AT_FULL_LOCK = 0.4
-_BEND_TIME_CONSTANT_S = 0.25
 
 # The pilot never brakes harder than full throttle drives.
 BRAKING_MPH_PER_S = FULL_THROTTLE_MPS2 / MPS_PER_MPH
@@ -29,10 +40,25 @@ _RELEASE_FOR_S = 0.1
 _RELEASE_THROTTLE = -0.001
 
 
-def bend_speed_mph(cruise_mph: float, steering: float) -> float:
-    """The speed for a bend that takes this much steering."""
-    grip_mph = math.sqrt(MAX_SIDEWAYS_MPS2 / max(abs(curvature_per_m(steering)), 1e-6)) / MPS_PER_MPH
-    return min(grip_mph, cruise_mph * (1 - _SLOWING_AT_FULL_LOCK * steering**2))
+def bends_ahead(steering: Floats) -> Floats:
+    """The backward pass. For each metre of a road, the bend whose speed leaves room to brake for all that follow.
+
+    `steering` follows the road metre by metre, and goes on for `FORESIGHT_M` beyond the result.
+    """
+    coming_radius_m = np.lib.stride_tricks.sliding_window_view(_radius_m(steering), FORESIGHT_M + 1)
+    braking_m = np.maximum(np.arange(FORESIGHT_M + 1) - _BRAKING_MARGIN_M, 0)
+    # The speed squared is the cornering limit times the radius, and braking adds twice its rate for each metre.
+    radius_m = (coming_radius_m + 2 * _BRAKING_SHARE * braking_m).min(axis=1)
+    return np.asarray(steering_for(1 / (TURN_SHARE * radius_m)))
+
+
+def bend_speed_mph(bend: Any, cornering_mps2: float = USUAL_CORNERING_MPS2) -> Any:
+    """The speed at which a bend pushes the car sideways that hard. Takes a number or an array."""
+    return np.sqrt(cornering_mps2 * _radius_m(bend)) / MPS_PER_MPH
+
+
+def _radius_m(steering: Any) -> Any:
+    return 1 / (TURN_SHARE * np.abs(curvature_per_m(steering)) + 1e-6)
 
 
 class SpeedController:
@@ -86,24 +112,6 @@ class Situation(NamedTuple):
     # Since the frame before.
     elapsed_s: float
     cruise_mph: float
-    # The steering that the road ahead takes.
-    bend: float
-
-
-class SpeedPlanner(Protocol):
-    """For one drive."""
-
-    def target_mph(self, now: Situation, pedals: SpeedController) -> float: ...
-
-
-class BendSpeed:
-    """Cruises, and slows for bends."""
-
-    def __init__(self) -> None:
-        self._bend = LowPass()
-
-    def target_mph(self, now: Situation, pedals: SpeedController) -> float:
-        return bend_speed_mph(now.cruise_mph, self._bend.update(now.bend, now.elapsed_s, _BEND_TIME_CONSTANT_S))
 
 
 class LowPass:

@@ -7,7 +7,6 @@ import numpy as np
 
 from ghostlap.geometry.car import (
     CENTRE_AHEAD_OF_REAR_AXLE_M,
-    MPS_PER_MPH,
     TURN_SHARE,
     pursuit_curvature,
     relative_to,
@@ -21,12 +20,9 @@ from ghostlap.sim.vehicle import Vehicle
 WANDER_M = {"smooth": 0.25, "keyboard": 0.4}
 _LOOK_AHEAD_S = 0.7
 _LEAST_LOOK_AHEAD_M = 5.0
-_SIDEWAYS_MPS2 = 5.5
-_PLANNED_BRAKING_MPS2 = 2.0
 _WANDER_S = 4.0
 # A person presses when the turn that they owe reaches this, in steering x seconds.
 _KEY_THRESHOLD = 0.02
-_EXPERT_SLOWS_FOR_POINTS = np.arange(20)
 # How fast the wheel turns while a key is held.
 _KEY_DOWN_PER_S = 2.5
 # How fast Unity's own reading of a pair of keys rises and falls. The pedal follows it, and so does a released wheel.
@@ -47,11 +43,13 @@ def _lane_steering(car: Vehicle, right_m: float = 0.0) -> float:
     return min(max(steering, -1.0), 1.0)
 
 
+def _planned_mph(car: Vehicle, ceiling_mph: float) -> float:
+    return min(ceiling_mph, float(bend_speed_mph(car.track.bend_ahead[car.track.index(car.along_m)])))
+
+
 def expert_command(car: Vehicle, elapsed_s: float) -> Command:
     """Unlike the scripted driver, it neither wanders nor remembers, so one state always gets one label."""
-    track = car.track
-    bend = np.abs(track.lane_steering.take(track.index(car.along_m) + _EXPERT_SLOWS_FOR_POINTS, mode="wrap")).max()
-    throttle = SpeedController().throttle(bend_speed_mph(track.theme.pace_mph, bend), car.speed_mph, elapsed_s)
+    throttle = SpeedController().throttle(_planned_mph(car, car.track.theme.pace_mph), car.speed_mph, elapsed_s)
     return Command(_lane_steering(car), throttle)
 
 
@@ -69,7 +67,8 @@ class ScriptedDriver:
         self._aim_m += (self._wander_m - self._aim_m) * elapsed_s
         wanted = _lane_steering(car, self._aim_m)
         self._steering = self._press_keys(wanted, elapsed_s) if self._style == "keyboard" else wanted
-        return Command(self._steering, self._pedals.throttle(self._safe_speed_mph(car), car.speed_mph, elapsed_s))
+        throttle = self._pedals.throttle(_planned_mph(car, self._cruise_mph), car.speed_mph, elapsed_s)
+        return Command(self._steering, throttle)
 
     def _press_keys(self, wanted: float, elapsed_s: float) -> float:
         self._owed += (wanted - self._steering) * elapsed_s
@@ -79,12 +78,6 @@ class ScriptedDriver:
         if abs(short) > _KEY_THRESHOLD and short * self._steering >= 0:
             return min(max(self._steering + math.copysign(_KEY_DOWN_PER_S * elapsed_s, short), -1.0), 1.0)
         return math.copysign(max(0.0, abs(self._steering) - _AXIS_PER_S * elapsed_s), self._steering) + 0.0
-
-    def _safe_speed_mph(self, car: Vehicle) -> float:
-        ahead = np.arange(40)
-        curvature = np.abs(car.track.curvature_per_m.take(car.track.index(car.along_m) + ahead, mode="wrap"))
-        squared_mps = _SIDEWAYS_MPS2 / np.maximum(curvature, 1e-4) + 2 * _PLANNED_BRAKING_MPS2 * ahead
-        return min(self._cruise_mph, math.sqrt(squared_mps.min()) / MPS_PER_MPH)
 
 
 class Controls(NamedTuple):

@@ -13,6 +13,7 @@ from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import TURN_SHARE, Pose, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
+from ghostlap.pilot.speed import FORESIGHT_M, bends_ahead
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.scene import DEFAULT_LIGHT, LIGHTS
 from ghostlap.sim.varied.loop import varied_loop
@@ -91,6 +92,12 @@ class Track:
     def lane_steering(self) -> Floats:
         """The steering that follows the line to drive, at each point."""
         return steering_for(self.curvature_per_m / (1 - self.theme.lane_offset_m * self.curvature_per_m) / TURN_SHARE)
+
+    @cached_property
+    def bend_ahead(self) -> Floats:
+        """The bend to choose the speed for, at each point."""
+        steering = self.lane_steering.take(np.arange(len(self) + FORESIGHT_M), mode="wrap")
+        return bends_ahead(steering)
 
     def index(self, along_m: float) -> int:
         return round(along_m / self.step_m) % len(self)

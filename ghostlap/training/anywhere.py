@@ -27,12 +27,13 @@ from ghostlap.geometry.camera import (
     TRAINING_PITCH_DEG,
     Camera,
 )
-from ghostlap.geometry.car import CENTRE_AHEAD_OF_REAR_AXLE_M, steering_for
+from ghostlap.geometry.car import CENTRE_AHEAD_OF_REAR_AXLE_M, TURN_SHARE
 from ghostlap.networks.architecture import FEATURES_LAYER, NETWORK_LAYER
 from ghostlap.networks.backend import keras, seed_everything
-from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
+from ghostlap.networks.bend_head import bend_head_weights, careful, with_bend_head
 from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.parts import remade
 from ghostlap.networks.saving import save_model
 from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.samples.preprocessing import Preprocessing
@@ -44,13 +45,13 @@ from ghostlap.sim.varied.ground import varied_scene
 from ghostlap.sim.varied.land import Land, varied_land
 from ghostlap.sim.varied.look import Look
 from ghostlap.sim.vehicle import Vehicle
-from ghostlap.training.devices import OneDevice
+from ghostlap.training.devices import OneDevice, policy_for
+from ghostlap.training.look_ahead import look_ahead_for
 from ghostlap.training.muon import Muon
 
 # Worlds with smaller seeds are never learned, so they can test the model.
 FIRST_LEARNED_WORLD = 1_000_000
 PREPROCESSING = Preprocessing(crop_top_px=36, crop_bottom_px=28, height_px=48, width_px=160, stretched=True)
-PACE_MPH = 16.0
 STEPS = 20_000
 _BATCH = 64
 _LEARNING_RATE = 2e-3
@@ -62,12 +63,11 @@ _LOOKS_PER_WORLD, _PICTURES_PER_LOOK = 12, 10
 _DRAWN_SCALES = (0.5, 0.75)
 _REPORTS = 20
 
-# From the rear axle. The first gives the steering, and the others only teach the network the road's shape.
-_LOOK_AHEADS_M = (8.0, 5.0, 12.0, 17.0)
-_BEND_FORESIGHT_M = 14
+# From the rear axle. They only teach the network the road's shape.
+_OTHER_LOOK_AHEADS_M = (5.0, 10.0, 17.0)
 # A label is the steering, the bend ahead, the other look-aheads, and then a coarse map of the road's two halves.
-_NUMBERS = 1 + len(_LOOK_AHEADS_M)
-_NUMBER_WEIGHTS = (1.0, 0.2, 0.3, 0.3, 0.2)
+_NUMBERS = 2 + len(_OTHER_LOOK_AHEADS_M)
+_NUMBER_WEIGHTS = (1.0, 0.4, 0.2, 0.3, 0.2)
 _ROAD_MAP_SHAPE = (PREPROCESSING.height_px // 4, PREPROCESSING.width_px // 4, 2)
 _ROAD_MAP_WEIGHT = 0.5
 _ROAD_MAP_LAYER = "road_shape"
@@ -104,8 +104,11 @@ def _with_lessons(network: keras.Model) -> keras.Model:
 
 def _loss(labels: Any, answers: Any) -> Any:
     ops = keras.ops
+    answers = ops.cast(answers, "float32")
+    misses = answers[:, :_NUMBERS] - labels[:, :_NUMBERS]
+    misses = ops.concatenate([misses[:, :1], careful(misses[:, 1:2]), misses[:, 2:]], axis=1)
     # Like the absolute error, but smooth near 0. Some views do not show the road, and must not outweigh the rest.
-    errors = ops.sqrt(ops.square(labels[:, :_NUMBERS] - answers[:, :_NUMBERS]) + 0.01) - 0.1
+    errors = ops.sqrt(ops.square(misses) + 0.01) - 0.1
     road_map = ops.binary_crossentropy(labels[:, _NUMBERS:], answers[:, _NUMBERS:], from_logits=True)
     of_numbers = ops.sum(ops.mean(errors, axis=0) * np.array(_NUMBER_WEIGHTS, np.float32))
     return of_numbers + _ROAD_MAP_WEIGHT * ops.mean(road_map)
@@ -146,9 +149,10 @@ def _example(land: Land, scene: Scene, car: Vehicle, rng: Generator) -> tuple[Im
     _, jpeg = cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])
     picture = cv2.resize(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)), PREPROCESSING.input_shape[1::-1])
 
-    steering, *path = (ideal_steering(car, 0, each - CENTRE_AHEAD_OF_REAR_AXLE_M) for each in _LOOK_AHEADS_M)
-    coming = track.curvature_per_m.take(track.index(car.along_m) + np.arange(_BEND_FORESIGHT_M), mode="wrap")
-    numbers = [steering, steering_for(np.abs(coming).max()), *path]
+    bend_ahead = track.bend_ahead[track.index(car.along_m - CENTRE_AHEAD_OF_REAR_AXLE_M)]
+    look_aheads_m = (float(look_ahead_for(bend_ahead)), *_OTHER_LOOK_AHEADS_M)
+    steering, *path = (ideal_steering(car, 0, each - CENTRE_AHEAD_OF_REAR_AXLE_M) for each in look_aheads_m)
+    numbers = [np.clip(steering / TURN_SHARE, -1, 1), bend_ahead, *path]
     road_along_m, is_right = land.road_in(sight)
     ahead_m = (road_along_m - car.along_m + 10) % track.length_m - 10
     is_own_road = (road_along_m >= 0) & (ahead_m < 40)
@@ -203,10 +207,11 @@ def train_anywhere(output: Path, steps: int = STEPS, seed: int = 0, report: Call
     seed_everything(seed)
     started_s = time.perf_counter()
     network = build_network()
-    learner = _with_lessons(network)
+    learner, device = _with_lessons(network), OneDevice()
+    working = remade(learner, policy=policy_for(None, network, device))
     warm_up_steps = math.ceil(steps / 100)
     rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=_LEARNING_RATE, warmup_steps=warm_up_steps)
-    step = OneDevice().stepper(learner, Muon(rate, weight_decay=0.05), _loss)
+    step = device.stepper(working, Muon(rate, weight_decay=0.05), _loss)
     losses = []
     for number, (inputs, labels) in enumerate(batches(steps, np.random.default_rng(seed)), start=1):
         losses.append(step([inputs], labels))
@@ -214,8 +219,9 @@ def train_anywhere(output: Path, steps: int = STEPS, seed: int = 0, report: Call
             minutes = (time.perf_counter() - started_s) / 60
             report(f"Step {number:,} of {steps:,}: loss {np.mean(losses):.4f}, after {minutes:.1f} minutes.")
             losses.clear()
+    learner.set_weights(working.get_weights())
     training = TrainingRecord("generated worlds", settings={"seed": seed, "steps": steps}, samples_seen=steps * _BATCH)
-    save_model(network, output, ModelInfo("anywhere", PREPROCESSING, PACE_MPH, bend_head_weights(learner), training))
+    save_model(network, output, ModelInfo("anywhere", PREPROCESSING, None, bend_head_weights(learner), training))
     report(f"Wrote {output}")
 
 

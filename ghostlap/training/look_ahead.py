@@ -6,14 +6,16 @@ import numpy as np
 
 from ghostlap.arrays import Floats, Indices
 from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M
-from ghostlap.geometry.car import curvature_per_m, pursuit_curvature, relative_to, steering_for
+from ghostlap.geometry.car import MPS_PER_MPH, TURN_SHARE, curvature_per_m, pursuit_curvature, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
-from ghostlap.pilot.speed import MAX_SIDEWAYS_MPS2
+from ghostlap.pilot.speed import FORESIGHT_M, bend_speed_mph, bends_ahead
 from ghostlap.road.survey import Survey
 
 _BEND_SMOOTHING_M = 3.0
-_FORESIGHT_M = 25
-_PLANNED_BRAKING_MPS2 = 2.5
+# Looking far evens out key presses, and keeps a fast car from weaving. In a tight bend it would cut the corner.
+# Fitted on the built-in jungle, with noisy steering that came 0.1 s late.
+_LOOK_AHEAD_S = 0.9
+_LOOK_AHEAD_RANGE_M = (6.0, 12.0)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class LookAhead:
         return steering_for(pursuit_curvature(*target) / self.yaw_scale[rows])
 
 
+def look_ahead_for(bend_ahead: Floats) -> Floats:
+    """How far ahead of the rear axle to aim, in metres, at the speed that is planned for that bend."""
+    return np.asarray(np.clip(_LOOK_AHEAD_S * bend_speed_mph(bend_ahead) * MPS_PER_MPH, *_LOOK_AHEAD_RANGE_M))
+
+
 def tight_bend_per_m(survey: Survey, line_m: Floats) -> float:
     """The curvature that a tenth of the road exceeds."""
     paths = [_path_by_the_metre(survey, run, line_m) for run in survey.forward_runs if survey.driving[run].any()]
@@ -49,7 +56,7 @@ def look_ahead(survey: Survey, line_m: Floats, distance_m: Floats | float) -> Lo
         here_m, (car_x_m, car_z_m, heading_rad, _) = survey.distance_m[run], survey.poses[run].T
         aim_x_m, aim_z_m = (np.interp(aim_m[run], along_m, axis) for axis in (x_m, z_m))
         right_m[run], ahead_m[run] = relative_to(aim_x_m - car_x_m, aim_z_m - car_z_m, heading_rad)
-        bend_ahead[run] = np.interp(here_m, along_m, _bend_ahead(curvature))
+        bend_ahead[run] = np.interp(here_m, along_m[:-FORESIGHT_M], bends_ahead(steering_for(curvature / TURN_SHARE)))
     yaw_scale = np.array([scale or 1.0 for scale in survey.yaw_scales])[survey.recording.source]
     return LookAhead(right_m, ahead_m, bend_ahead, yaw_scale)
 
@@ -66,7 +73,7 @@ def _path_by_the_metre(survey: Survey, run: slice, line_m: Floats) -> tuple[Floa
     aside_rad = np.arctan(np.diff(right_m, prepend=right_m[0]))
     heading_rad, own_per_m = heading_rad + aside_rad, np.diff(aside_rad, append=aside_rad[-1])
     curvature = smoothed(np.interp(along_m, recorded_m, asked_per_m) + own_per_m, _BEND_SMOOTHING_M)
-    beyond = np.arange(1, _FORESIGHT_M + 1)
+    beyond = np.arange(1, FORESIGHT_M + 1)
     heading_beyond = heading_rad[-1] + curvature[-1] * (beyond - 0.5)
     return (
         np.concatenate([along_m, along_m[-1] + beyond]),
@@ -74,10 +81,3 @@ def _path_by_the_metre(survey: Survey, run: slice, line_m: Floats) -> tuple[Floa
         np.concatenate([z_m, z_m[-1] + np.cumsum(np.cos(heading_beyond))]),
         np.pad(curvature, (0, len(beyond)), mode="edge"),
     )
-
-
-def _bend_ahead(curvature: Floats) -> Floats:
-    squared_mps = np.pad(MAX_SIDEWAYS_MPS2 / (np.abs(curvature) + 1e-6), (0, _FORESIGHT_M), mode="edge")
-    coming = np.lib.stride_tricks.sliding_window_view(squared_mps, _FORESIGHT_M + 1)
-    safe_squared_mps = (coming + 2 * _PLANNED_BRAKING_MPS2 * np.arange(_FORESIGHT_M + 1)).min(axis=1)
-    return steering_for(MAX_SIDEWAYS_MPS2 / safe_squared_mps)
