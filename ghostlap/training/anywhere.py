@@ -9,6 +9,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ from ghostlap.sim.varied.ground import varied_scene
 from ghostlap.sim.varied.land import Land, varied_land
 from ghostlap.sim.varied.look import Look
 from ghostlap.sim.vehicle import Vehicle
-from ghostlap.training.devices import OneDevice, policy_for
+from ghostlap.training.devices import Loss, OneDevice, policy_for
 from ghostlap.training.look_ahead import look_ahead_for
 from ghostlap.training.muon import Muon
 
@@ -70,10 +71,13 @@ _NUMBERS = 2 + len(_OTHER_LOOK_AHEADS_M)
 _NUMBER_WEIGHTS = (1.0, 0.4, 0.2, 0.3, 0.2)
 _ROAD_MAP_SHAPE = (PREPROCESSING.height_px // 4, PREPROCESSING.width_px // 4, 2)
 _ROAD_MAP_WEIGHT = 0.5
-_ROAD_MAP_LAYER = "road_shape"
+ROAD_MAP_LAYER = "road_shape"
 # The camera is mounted a little askew, and must stay so in a mirror image.
 _TO_RAY = PIXEL_TO_RAY @ PREPROCESSING.input_to_frame
 _MIRROR = np.linalg.inv(PREPROCESSING.input_to_frame) @ RAY_TO_PIXEL @ np.diag([-1, 1, 1]) @ _TO_RAY
+
+# A picture and its label.
+Example = tuple[Image, Floats]
 
 
 def build_network() -> keras.Model:
@@ -87,7 +91,7 @@ def build_network() -> keras.Model:
     x = layers.Conv2D(48, 3, strides=2, padding="same", **usual)(x)  # 6 x 20
     x = layers.Conv2D(48, 3, padding="same", **usual)(x)
     x = layers.Conv2D(64, 3, strides=2, padding="same", **usual)(x)  # 3 x 10
-    x = layers.Conv2D(64, 3, padding="same", name=_ROAD_MAP_LAYER, **usual)(x)
+    x = layers.Conv2D(64, 3, padding="same", name=ROAD_MAP_LAYER, **usual)(x)
     x = layers.Dense(96, **usual)(layers.Flatten()(x))
     x = layers.Dense(64, name=FEATURES_LAYER, **usual)(x)
     return keras.Model(picture, layers.Dense(1, kernel_initializer="zeros")(x), name=NETWORK_LAYER)
@@ -98,8 +102,12 @@ def _with_lessons(network: keras.Model) -> keras.Model:
     layers = keras.layers
     driver = with_bend_head(network)
     path = layers.Dense(_NUMBERS - 2, kernel_initializer="zeros")(network.get_layer(FEATURES_LAYER).output)
-    road_map = layers.Conv2DTranspose(2, 4, strides=4)(network.get_layer(_ROAD_MAP_LAYER).output)
-    return keras.Model(network.inputs[0], layers.Concatenate()([driver.outputs[0], path, layers.Flatten()(road_map)]))
+    return keras.Model(network.inputs[0], layers.Concatenate()([driver.outputs[0], path, road_map_head(network)]))
+
+
+def road_map_head(network: keras.Model) -> keras.KerasTensor:
+    road_map = keras.layers.Conv2DTranspose(2, 4, strides=4)(network.get_layer(ROAD_MAP_LAYER).output)
+    return keras.layers.Flatten()(road_map)
 
 
 def _loss(labels: Any, answers: Any) -> Any:
@@ -114,14 +122,19 @@ def _loss(labels: Any, answers: Any) -> Any:
     return of_numbers + _ROAD_MAP_WEIGHT * ops.mean(road_map)
 
 
-def examples(first_world: int, rng: Generator) -> Iterator[tuple[Image, Floats]]:
-    """Pictures and their labels, from one world after another."""
+def scenes(first_world: int, rng: Generator) -> Iterator[tuple[Land, Scene]]:
+    """One for each picture, from one world after another."""
     for seed in itertools.count(first_world):
         land, _ = varied_land(load_track(f"varied:{seed}"))
         for _ in range(_LOOKS_PER_WORLD):
-            scene = varied_scene(land, Look(land, rng))
-            for _ in range(_PICTURES_PER_LOOK):
-                yield _example(land, scene, _scattered_car(land.track, rng), rng)
+            yield from itertools.repeat((land, varied_scene(land, Look(land, rng))), _PICTURES_PER_LOOK)
+
+
+def examples(first_world: int, rng: Generator) -> Iterator[Example]:
+    for land, scene in scenes(first_world, rng):
+        car = _scattered_car(land.track, rng)
+        picture, road_map = picture_and_road_map(land, scene, car, rng)
+        yield picture, np.concatenate([_numbers_of(car), road_map], dtype=np.float32)
 
 
 def _scattered_car(track: Track, rng: Generator) -> Vehicle:
@@ -136,7 +149,15 @@ def _scattered_car(track: Track, rng: Generator) -> Vehicle:
     return car
 
 
-def _example(land: Land, scene: Scene, car: Vehicle, rng: Generator) -> tuple[Image, Floats]:
+def _numbers_of(car: Vehicle) -> list[float]:
+    track = car.track
+    bend_ahead = track.bend_ahead[track.index(car.along_m - CENTRE_AHEAD_OF_REAR_AXLE_M)]
+    look_aheads_m = (float(look_ahead_for(bend_ahead)), *_OTHER_LOOK_AHEADS_M)
+    steering, *path = (ideal_steering(car, 0, each - CENTRE_AHEAD_OF_REAR_AXLE_M) for each in look_aheads_m)
+    return [float(np.clip(steering / TURN_SHARE, -1, 1)), bend_ahead, *path]
+
+
+def picture_and_road_map(land: Land, scene: Scene, car: Vehicle, rng: Generator) -> Example:
     track = land.track
     top = PREPROCESSING.crop_top_px
     # A real car pitches, rolls and bounces on its springs.
@@ -149,25 +170,25 @@ def _example(land: Land, scene: Scene, car: Vehicle, rng: Generator) -> tuple[Im
     _, jpeg = cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])
     picture = cv2.resize(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)), PREPROCESSING.input_shape[1::-1])
 
-    bend_ahead = track.bend_ahead[track.index(car.along_m - CENTRE_AHEAD_OF_REAR_AXLE_M)]
-    look_aheads_m = (float(look_ahead_for(bend_ahead)), *_OTHER_LOOK_AHEADS_M)
-    steering, *path = (ideal_steering(car, 0, each - CENTRE_AHEAD_OF_REAR_AXLE_M) for each in look_aheads_m)
-    numbers = [np.clip(steering / TURN_SHARE, -1, 1), bend_ahead, *path]
     road_along_m, is_right = land.road_in(sight)
     ahead_m = (road_along_m - car.along_m + 10) % track.length_m - 10
     is_own_road = (road_along_m >= 0) & (ahead_m < 40)
     halves = np.dstack([is_own_road & (is_right == side) for side in (0, 1)])
     road_map = cv2.resize(halves.astype(np.float32), _ROAD_MAP_SHAPE[1::-1], interpolation=cv2.INTER_AREA)
-    return picture, np.concatenate([numbers, road_map.ravel()], dtype=np.float32)
+    return picture, np.ravel(road_map)
 
 
-def mirrored(picture: Image, label: Floats) -> tuple[Image, Floats]:
+def mirrored(picture: Image, label: Floats) -> Example:
     numbers = -label[:_NUMBERS]
     # The bend ahead has no side.
     numbers[1] = label[1]
-    road_map = label[_NUMBERS:].reshape(_ROAD_MAP_SHAPE)[:, ::-1, ::-1]
+    picture, road_map = mirrored_view(picture, label[_NUMBERS:])
+    return picture, np.concatenate([numbers, road_map])
+
+
+def mirrored_view(picture: Image, road_map: Floats) -> Example:
     picture = cv2.warpPerspective(picture, _MIRROR, picture.shape[1::-1], borderMode=cv2.BORDER_REPLICATE)
-    return picture, np.concatenate([numbers, road_map.ravel()])
+    return picture, road_map.reshape(_ROAD_MAP_SHAPE)[:, ::-1, ::-1].ravel()
 
 
 def _through_another_camera(picture: Image, rng: Generator) -> Image:
@@ -186,18 +207,49 @@ def _through_another_camera(picture: Image, rng: Generator) -> Image:
     return cv2.LUT(cv2.transform(picture, mixing), np.minimum(levels, 255).astype(np.uint8))
 
 
-def batches(steps: int, rng: Generator) -> Iterator[tuple[Floats, Floats]]:
-    source = examples(FIRST_LEARNED_WORLD + int(rng.integers(10**8)), rng)
-    kept: list[tuple[Image, Floats]] = []
+@dataclass(frozen=True)
+class Lessons:
+    """What a network is to learn from the generated worlds."""
+
+    examples: Callable[[int, Generator], Iterator[Example]]
+    mirrored: Callable[[Image, Floats], Example]
+    with_outputs: Callable[[keras.Model], keras.Model]
+    loss: Loss
+
+
+def _batches(lessons: Lessons, steps: int, rng: Generator) -> Iterator[tuple[Floats, Floats]]:
+    source = lessons.examples(FIRST_LEARNED_WORLD + int(rng.integers(10**8)), rng)
+    kept: list[Example] = []
     # Some of the drawing is done first, so that even the first batches mix many worlds.
     kept += itertools.islice(source, min(steps, _KEPT_PICTURES // 4))
     for _ in range(steps):
         kept += itertools.islice(source, _NEW_PICTURES_PER_STEP)
         del kept[:-_KEPT_PICTURES]
         chosen = [kept[index] for index in rng.integers(len(kept), size=_BATCH)]
-        pictures, labels = zip(*(mirrored(*each) if rng.random() < 0.5 else each for each in chosen), strict=True)
+        chosen = [lessons.mirrored(*each) if rng.random() < 0.5 else each for each in chosen]
+        pictures, labels = zip(*chosen, strict=True)
         inputs = [PREPROCESSING.to_channels(_through_another_camera(picture, rng)) for picture in pictures]
         yield np.array(inputs), np.array(labels)
+
+
+def teach(network: keras.Model, lessons: Lessons, steps: int, seed: int, report: Callable[[str], None]) -> keras.Model:
+    """Returns the network with the lessons' outputs."""
+    started_s = time.perf_counter()
+    learner = lessons.with_outputs(network)
+    device = OneDevice()
+    working = remade(learner, policy=policy_for(None, network, device))
+    warm_up_steps = math.ceil(steps / 100)
+    rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=_LEARNING_RATE, warmup_steps=warm_up_steps)
+    step = device.stepper(working, Muon(rate, weight_decay=0.05), lessons.loss)
+    losses = []
+    for number, (inputs, labels) in enumerate(_batches(lessons, steps, np.random.default_rng(seed)), start=1):
+        losses.append(step([inputs], labels))
+        if number % math.ceil(steps / _REPORTS) == 0:
+            minutes = (time.perf_counter() - started_s) / 60
+            report(f"Step {number:,} of {steps:,}: loss {np.mean(losses):.4f}, after {minutes:.1f} minutes.")
+            losses.clear()
+    learner.set_weights(working.get_weights())
+    return learner
 
 
 def train_anywhere(output: Path, steps: int = STEPS, seed: int = 0, report: Callable[[str], None] = print) -> None:
@@ -205,21 +257,8 @@ def train_anywhere(output: Path, steps: int = STEPS, seed: int = 0, report: Call
     if steps < 1 or not 0 <= seed < 2**32:
         raise GhostlapError("--steps must be 1 or more, and --seed from 0 to 4294967295. Choose other values.")
     seed_everything(seed)
-    started_s = time.perf_counter()
     network = build_network()
-    learner, device = _with_lessons(network), OneDevice()
-    working = remade(learner, policy=policy_for(None, network, device))
-    warm_up_steps = math.ceil(steps / 100)
-    rate = keras.optimizers.schedules.CosineDecay(0.0, steps, warmup_target=_LEARNING_RATE, warmup_steps=warm_up_steps)
-    step = device.stepper(working, Muon(rate, weight_decay=0.05), _loss)
-    losses = []
-    for number, (inputs, labels) in enumerate(batches(steps, np.random.default_rng(seed)), start=1):
-        losses.append(step([inputs], labels))
-        if number % math.ceil(steps / _REPORTS) == 0:
-            minutes = (time.perf_counter() - started_s) / 60
-            report(f"Step {number:,} of {steps:,}: loss {np.mean(losses):.4f}, after {minutes:.1f} minutes.")
-            losses.clear()
-    learner.set_weights(working.get_weights())
+    learner = teach(network, Lessons(examples, mirrored, _with_lessons, _loss), steps, seed, report)
     training = TrainingRecord("generated worlds", settings={"seed": seed, "steps": steps}, samples_seen=steps * _BATCH)
     save_model(network, output, ModelInfo("anywhere", PREPROCESSING, None, bend_head_weights(learner), training))
     report(f"Wrote {output}")
