@@ -1,8 +1,10 @@
 """Saving and loading the model file: a plain Keras model, with a description beside it."""
 
+import json
 import random
 import tempfile
 import traceback
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from ghostlap.networks.adopting import described, refuse_code
 from ghostlap.networks.architecture import NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.fixed_layers import filtered, in_hue_space
+from ghostlap.networks.keras2 import rewrite_for_keras_2, suits_keras_2
 from ghostlap.networks.model_file import INFO_ATTRIBUTE, INFO_MEMBER, ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.onnx_file import count_weights
@@ -68,13 +71,29 @@ def write_model(model: keras.Model, info: ModelInfo | None, path: Path) -> None:
     path.write_bytes(bytes(4 * model.count_params() + len(info.to_json() if info else "") + _SPARE_BYTES))
     path.unlink()
     with_constant_statistics(model).save(path)
-    if info and path.suffix == ".keras":
+    if path.suffix != ".keras":
+        _finish_hdf5(path, info)
+    elif info:
         with zipfile.ZipFile(path, "a") as archive:
             archive.writestr(INFO_MEMBER, info.to_json())
-    elif info:
-        with h5py.File(path, "r+") as file:
-            file.attrs[INFO_ATTRIBUTE] = info.to_json()
     _require_same_steering(model, info, path)
+
+
+def _finish_hdf5(path: Path, info: ModelInfo | None) -> None:
+    with h5py.File(path, "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        if suits_keras_2(config):
+            rewrite_for_keras_2(config)
+            file.attrs["model_config"] = json.dumps(config)
+        if info:
+            file.attrs[INFO_ATTRIBUTE] = info.to_json()
+
+
+def _read_plainly(path: Path) -> keras.Model:
+    with warnings.catch_warnings():
+        # LeakyReLU's slope is stored under the name that Keras 2 knows.
+        warnings.filterwarnings("ignore", "Argument `alpha` is deprecated")
+        return keras.models.load_model(path, compile=False, safe_mode=True)
 
 
 def _require_same_steering(source: keras.Model, info: ModelInfo | None, path: Path) -> None:
@@ -84,7 +103,7 @@ def _require_same_steering(source: keras.Model, info: ModelInfo | None, path: Pa
     # New layers draw their seeds from `random`, which would change a seeded training.
     state = random.getstate()
     try:
-        saved = keras.models.load_model(path, compile=False, safe_mode=True)
+        saved = _read_plainly(path)
     except Exception as error:  # Keras raises many kinds for a file that it cannot read.
         raise GhostlapError(
             f"Keras cannot read the saved network back ({first_line(error)}), so no file was written. {next_step}"
@@ -110,7 +129,7 @@ def load_keras(file: ModelFile) -> keras.Model:
         try:
             if file.keras_reader:
                 return file.keras_reader(copy)
-            model = keras.models.load_model(copy, compile=False, safe_mode=True)
+            model = _read_plainly(copy)
             renew_statistics(model)
             return model
         except Exception as error:  # Keras raises many kinds for a file that it cannot read.
