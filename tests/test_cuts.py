@@ -67,9 +67,9 @@ def test_images_of_one_name_in_two_folders_are_told_apart(ten_rows):
 
 def test_a_cut_does_not_bring_back_the_rest_of_a_crash(tmp_path):
     write_recording(tmp_path, [0.1] * 80, speeds_mph=[25] * 40 + [10] * 40)
-    assert rows_to_leave_out(load_recordings(tmp_path))["left the road"].sum() == 41
+    assert rows_to_leave_out(load_recordings(tmp_path))["crashed"].sum() == 41
     mark(tmp_path, slice(38, 43))
-    assert rows_to_leave_out(load_recordings(tmp_path))["left the road"].sum() == 36
+    assert rows_to_leave_out(load_recordings(tmp_path))["crashed"].sum() == 36
 
 
 def test_kept_rows_are_learned_and_outdate_a_checkpoint(lake_lap, tmp_path):

@@ -23,15 +23,20 @@ _MARGIN_S = 2.0
 _LEAST_OFF_ROAD_S = 0.4
 # These complete "where the person ...".
 LEFT_THE_ROAD = "left the road"
-REASONS = {"stood": RowFlag.STOOD, "reversed": RowFlag.REVERSED, LEFT_THE_ROAD: RowFlag.LEFT_THE_ROAD}
+REASONS = {
+    "stood": RowFlag.STOOD,
+    "reversed": RowFlag.REVERSED,
+    LEFT_THE_ROAD: RowFlag.LEFT_THE_ROAD,
+    "crashed": RowFlag.CRASHED,
+}
 UNCONNECTED = "did not drive on from the row before"
 
 
 def rows_to_leave_out(recording: Recording, look_at_images: bool = True) -> dict[str, Flags]:
-    """For each reason, the rows that it covers. No row has two. Without the images, only crashes leave the road."""
+    """For each reason, the rows that it covers. No row has two. Only the images show who left the road."""
     stood = ~(recording.speed_mph >= MOVING_MPH)
     unconnected = recording.flagged(RowFlag.UNCONNECTED)
-    reversing, astray, off_road = np.zeros((3, len(recording)), bool)
+    reversing, astray, left_the_road, off_road = np.zeros((4, len(recording)), bool)
     if look_at_images:
         # A correction begins near the edge on purpose.
         off_road = _off_the_tarmac(recording) & ~recording.is_correction
@@ -47,9 +52,14 @@ def rows_to_leave_out(recording: Recording, look_at_images: bool = True) -> dict
             interval_s = max(float(np.median(np.diff(recording.time_s[run]))), 0.02)
             reach = round(_LEAST_OFF_ROAD_S / interval_s)
             off_road_s = np.convolve(off_road[run], np.full(2 * reach + 1, interval_s))[reach:][: len(speed_mph)]
-            astray[run] |= off_road[run] & (off_road_s >= _LEAST_OFF_ROAD_S)
-            astray[run] = widened(astray[run], round(_MARGIN_S / interval_s))
-    reasons = dict(zip(REASONS, (stood, reversing, astray & ~stood & ~reversing), strict=True))
+            off_road[run] &= off_road_s >= _LEAST_OFF_ROAD_S
+            astray[run] = widened(astray[run] | off_road[run], round(_MARGIN_S / interval_s))
+            # One mishap has one name. A crash is called so only if the car stayed on the road.
+            for mishap in spans(astray[run]):
+                left_the_road[run][mishap] = off_road[run][mishap].any()
+    forward = ~stood & ~reversing
+    crashed = astray & ~left_the_road
+    reasons = dict(zip(REASONS, (stood, reversing, left_the_road & forward, crashed & forward), strict=True))
     for reason, flag in REASONS.items():
         reasons[reason] = np.where(recording.flagged(RowFlag.REVIEWED), recording.flagged(flag), reasons[reason])
     if unconnected.any():

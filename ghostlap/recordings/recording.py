@@ -41,11 +41,12 @@ class RowFlag(IntFlag):
     # It does not follow on from the row before, because the log was edited or the rows between were cut.
     UNCONNECTED = auto()
     AFTER_CUT = auto()
-    # Its log has cuts, so the next three were settled while the drive was whole.
+    # Its log has cuts, so the next four were settled while the drive was whole.
     REVIEWED = auto()
     STOOD = auto()
     REVERSED = auto()
     LEFT_THE_ROAD = auto()
+    CRASHED = auto()
 
 
 @dataclass(frozen=True)
