@@ -1,6 +1,7 @@
 """Driving by hand, below the page."""
 
 import errno
+import re
 import signal
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.writer import remove_rows
+from ghostlap.reports.driving import RecordedLaps, Saved, hand_ending
 from ghostlap.server.hand_drive import HandDrive
 from ghostlap.server.hand_server import HandServer
 from ghostlap.server.page_server import PageAddress
@@ -37,6 +39,13 @@ def hold(drive, controls, seconds):
         drive.advance(controls._replace(wheel=ideal_steering(drive.car, 0, 8)), 1 / 15)
         if drive.is_paused:
             return
+
+
+def swerve(drive):
+    """Four good seconds, and then full lock until a wheel is at the edge."""
+    hold(drive, THROTTLE, 4)
+    while drive.car.offset_m < 2.5:
+        hold(drive, Controls(steering_key=1), 1 / 15)
 
 
 def saved(drive):
@@ -96,7 +105,7 @@ def test_cruise_holds_its_speed_until_the_brake_and_reversing_is_not_recorded(dr
 def test_leaving_the_road_erases_the_run_up_and_the_drive_goes_on_unbroken(drive):
     hold(drive, THROTTLE, 4)
     hold(drive, Controls(steering_key=1, pedal_key=1), 5)
-    assert "left the road, so the last 3.0 s are erased" in drive.message and abs(drive.car.offset_m) < 0.5
+    assert "left the road. The last 3.0 s led off" in drive.message and abs(drive.car.offset_m) < 0.5
     hold(drive, THROTTLE, 1)
     assert drive.is_paused
     hold(drive, Controls(), 1)
@@ -107,15 +116,58 @@ def test_leaving_the_road_erases_the_run_up_and_the_drive_goes_on_unbroken(drive
 
 @pytest.mark.parametrize(("turned_rad", "velocity_mps"), [(2.0, 5.0), (1.2, 0.4)], ids=["turned back", "creeping"])
 def test_the_run_up_is_erased_though_the_last_moments_were_not_recorded(drive, turned_rad, velocity_mps):
-    hold(drive, THROTTLE, 4)
-    hold(drive, Controls(), 0.5)
+    swerve(drive)
     rows, car = drive.rows, drive.car
     car.place(car.along_m, car.half_width_m - 0.3 * velocity_mps, turned_rad)
     car.velocity_mps = velocity_mps
-    for _ in range(30):
-        drive.advance(Controls(), 1 / 15)
-    assert "the last 3.0 s are erased" in drive.message
+    drive.advance(Controls(), 1 / 15)
+    hold(drive, Controls(), 2)
+    assert "The last 3.0 s led off the road" in drive.message
     assert len(saved(drive)) == rows - 45
+
+
+def back_out(drive):
+    drive.car.velocity_mps = 0
+    hold(drive, Controls(pedal_key=-1), 1)
+
+
+@pytest.mark.parametrize("give_up", [HandDrive.put_back, HandDrive.turn_round, back_out])
+def test_a_swerve_that_is_given_up_is_erased_once(drive, give_up):
+    swerve(drive)
+    rows = drive.rows
+    give_up(drive)
+    assert "The last 3.0 s led off the road, and are erased" in drive.message
+    drive.put_back()
+    recording = saved(drive)
+    assert len(recording) == rows - 45 > 0 and np.abs(recording.steering).max() < 0.2
+
+
+def test_finishing_in_a_swerve_erases_it(drive):
+    swerve(drive)
+    said = []
+    with running(HandServer(drive, PageAddress(), said.append)):
+        pass
+    assert "are erased" in said[-1] and np.abs(saved(drive).steering).max() < 0.2
+
+
+def test_reversing_off_the_road_erases_nothing(drive):
+    hold(drive, THROTTLE, 2)
+    hold(drive, Controls(pedal_key=-1), 3)
+    rows = drive.rows
+    hold(drive, Controls(steering_key=1, pedal_key=-1), 10)
+    assert "You left the road. Nothing is erased" in drive.message and len(saved(drive)) == rows
+
+
+def test_erasing_stops_where_the_car_turned_round(drive):
+    hold(drive, THROTTLE, 2)
+    rows = drive.rows
+    drive.turn_round()
+    drive.resume()
+    hold(drive, THROTTLE, 2)
+    for words in ("Erased the last 1.", "nothing to erase since you turned round"):
+        drive.erase()
+        assert words in drive.message and drive.car.track.name == "lake-reverse"
+    assert len(saved(drive)) == rows
 
 
 def test_the_run_up_does_not_reach_back_past_being_put_back(drive):
@@ -124,9 +176,8 @@ def test_the_run_up_does_not_reach_back_past_being_put_back(drive):
     drive.put_back()
     drive.resume()
     hold(drive, THROTTLE, 1)
-    drive.car.place(drive.car.along_m, 20)
-    hold(drive, THROTTLE, 1)
-    assert "left the road, so" in drive.message and len(saved(drive)) == rows
+    hold(drive, Controls(steering_key=1, pedal_key=1), 5)
+    assert "led off the road" in drive.message and len(saved(drive)) == rows
 
 
 def held(*_, **__):
@@ -185,6 +236,7 @@ def test_putting_back_and_turning_round_each_start_a_new_run(drive):
         hold(drive, THROTTLE, 1.5)
         place, heading_rad = drive.car.centre, drive.car.pose.heading_rad
         action()
+        assert "erased" not in drive.message
         assert drive.car.speed_mph == 0 and drive.car.centre == pytest.approx(place, abs=0.5)
         hold(drive, Controls(), 1)
     assert np.cos(drive.car.pose.heading_rad - heading_rad) == pytest.approx(-1, abs=0.02)
@@ -200,10 +252,21 @@ def test_a_whole_lap_is_enough_and_what_is_missing_is_said(drive, monkeypatch):
         hold(drive, Controls(), 0.1)
         hold(drive, THROTTLE, 45)
         whole = step(server).json()
-    assert half["next_step"] is None
-    assert f"{np.ceil(100 * (1 - half['road_share'])):.0f}% of the road" in half["missing"]
-    assert half["laps"] == pytest.approx(half["road_share"], abs=0.01) and 0.4 < half["laps"] < 0.6
-    assert "train" in whole["next_step"]["commands"][0] and "second lap" in whole["missing"]
+    share = half["road_shares"][0]
+    assert not half["is_enough"] and f"{np.ceil(100 * (1 - share)):.0f}% of the road" in half["missing"]
+    assert half["laps"] == pytest.approx(share, abs=0.01) and 0.4 < half["laps"] < 0.6
+    assert whole["is_enough"] and "second lap" in whole["missing"]
+
+
+@pytest.mark.parametrize(
+    ("share", "commands"), [(0.1, ["record", "train"]), (1, ["review", "train", "record", "train"])]
+)
+def test_the_ending_offers_training_only_on_enough_and_says_how_to_record_more(tmp_path, share, commands):
+    (tmp_path / "laps").mkdir()
+    ending = hand_ending(RecordedLaps(Saved(tmp_path / "laps", 50, 0), share, [share, 0], ["--track", "jungle"]))
+    given = [each for advice in ending.advice for each in advice.commands]
+    assert [re.search("ghostlap ([a-z]+) ", each)[1] for each in given] == commands
+    assert re.search("laps-2.* --driver me --track jungle$", given[-2]) and re.search("laps.* .*laps-2", given[-1])
 
 
 def test_one_page_drives_and_another_watches_until_it_takes_the_throttle(drive, monkeypatch):
@@ -211,6 +274,8 @@ def test_one_page_drives_and_another_watches_until_it_takes_the_throttle(drive, 
     with running(HandServer(drive, PageAddress(), print)) as server:
         step(server, "a", pedal_key=1)
         assert not step(server, "b", steering_key=1).json()["is_driver"]
+        post(server, "action", page="b", action="turn-round")
+        assert not drive.is_paused and drive.car.track.name == "lake"
         assert (drive.command.throttle, drive.command.steering) == (pytest.approx(3 / 15), 0)
         assert step(server, "b", pedal_key=1).json()["is_driver"] and not step(server, "a").json()["is_driver"]
 

@@ -1,5 +1,6 @@
 import re
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -21,6 +22,20 @@ pytestmark = pytest.mark.slow
 # The page's clock moves only when the test moves it, so the car never runs away from a busy machine.
 TESTS_CLOCK = "window.now_ms = 0; performance.now = () => now_ms;"
 FRAME_S = 1 / 25
+
+
+def has_colour(page, id, name):
+    return page.evaluate(
+        """([id, name]) => {
+          const canvas = document.getElementById(id);
+          const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+          const hex = getComputedStyle(canvas).getPropertyValue(`--${name}`);
+          const wanted = hex.match(/\\w\\w/g).map((pair) => parseInt(pair, 16));
+          const isWanted = (at) => wanted.every((level, part) => Math.abs(data[at + part] - level) < 30);
+          return data.some((_, at) => at % 4 === 0 && isWanted(at));
+        }""",
+        [id, name],
+    )
 
 
 @contextmanager
@@ -60,8 +75,53 @@ def test_keys_drive_and_leaving_the_road_is_said(hand):
     assert drive.command == pytest.approx((-0.5, 1))
     while not drive.is_paused:
         let_pass()
-    says(page, "hint", re.compile(r"You left the road, so the last [\d.]+ s are erased"))
+    says(page, "hint", re.compile(r"You left the road. The last [\d.]+ s led off the road, and are erased"))
+    says(page, "hint", "Let go of the throttle")
     says(page, "enough", "Not yet enough")
+
+
+def test_a_tap_leaves_the_hint_and_a_short_drive_is_finished_with_advice(hand):
+    page, drive, let_pass = hand
+    page.keyboard.press("ArrowUp")
+    let_pass(0.2)
+    says(page, "link", "Not recording")
+    expect(page.locator("#hint")).to_be_visible()
+    says(page, "hint", "Hold \u2191")
+    page.keyboard.down("ArrowUp")
+    let_pass(0.8)
+    expect(page.locator("#hint")).to_be_hidden()
+    assert_in_view(page, "#finish", "#map")
+    page.locator("#finish").click()
+    page.evaluate("setInterval(() => { now_ms += 40 }, 40)")
+    says(page, "ending", re.compile("too little to train on.*record .*laps-2.* --driver me"))
+    expect(page.locator("#ending")).not_to_contain_text("To train on it")
+    assert len(load_recordings(drive.writer.folder)) == drive.rows
+
+
+def test_the_map_shows_both_directions_and_a_page_that_watches_changes_nothing(hand, open_page, monkeypatch):
+    monkeypatch.setattr("ghostlap.server.hand_server.DRIVER_IS_GONE_S", 600)
+    page, drive, let_pass = hand
+    for _ in range(2):
+        page.keyboard.down("ArrowUp")
+        let_pass(2.4)
+        page.keyboard.up("ArrowUp")
+        with page.expect_response("**/api/action*"):
+            page.keyboard.press("t")
+        let_pass()
+    # The car's dot would cover so short a drive.
+    drive.car.place(300, 0)
+    let_pass()
+    for way in ("first-way", "other-way"):
+        says(page, way, re.compile("^[12]%$"))
+    eventually(lambda: has_colour(page, "map", "model") and has_colour(page, "map", "blue"))
+    rows = drive.rows
+    watcher = open_page(urlsplit(page.url).port)
+    says(watcher, "link", "Watching")
+    expect(watcher.locator("#erase")).to_be_disabled()
+    watcher.keyboard.press("Backspace")
+    with watcher.expect_response("**/api/step*"):
+        pass
+    assert drive.rows == rows and not any("action" in each for each in watcher.evaluate("sent"))
 
 
 def test_the_mouse_the_buttons_and_a_gamepad_drive(hand):

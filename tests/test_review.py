@@ -11,9 +11,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from pytest import approx
 
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
+from ghostlap.geometry.signals import smoothed
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.recordings.cuts import Mark
@@ -109,9 +111,59 @@ def test_the_largest_differences_come_first_and_leave_out_cut_rows(tmp_path):
     answers = iter(-steering)
     review = Review([write_grey_recording(tmp_path, [20] * 150)], load_model(lambda _: next(answers)))
     review.examine()
-    assert [(row, size > 0) for row, size in review.largest_differences()] == [(100, True), (30, False)]
+    found = review.largest_differences()
+    assert [(each.row, each.model - each.person) for each in found] == [(98, approx(0.1)), (28, approx(-0.05))]
     review.mark(slice(90, 110), Mark.CUT)
-    assert [row for row, _ in review.largest_differences()] == [30]
+    assert [each.row for each in review.largest_differences()] == [28]
+
+
+@needs_shared
+def test_each_difference_is_the_mean_of_its_second_and_its_row_differs_to_that_side():
+    """This lap was driven with keys, so single rows differ to either side."""
+    review = Review([SHARED / "recordings" / "lake_keyboard"])
+    steering = review.recording.steering
+    review.predicted = smoothed(steering, 15)
+    difference = review.predicted - steering
+    found = review.largest_differences()
+    assert len(found) == 10
+    for each in found:
+        assert each.model - each.person == approx(difference[each.first : each.last + 1].mean())
+        assert each.first <= each.row <= each.last and difference[each.row] * (each.model - each.person) > 0
+
+
+def test_a_crash_on_the_road_is_called_a_crash(tmp_path):
+    review = Review([write_grey_recording(tmp_path, [25] * 40 + [10] * 40)])
+    review.examine()
+    assert fates_of(review) == ["learned"] * 20 + ["crashed"] * 41 + ["learned"] * 19
+
+
+def test_a_row_that_cannot_be_learned_is_not_kept(faulty):
+    review = Review([faulty])
+    review.examine()
+    assert review.mark(slice(10, 11), Mark.KEPT) == "Row 11 cannot be kept, because its image is missing or damaged."
+    assert not (review.can_undo or list(faulty.glob("*.json")))
+    assert "The rest are kept" in review.mark(slice(8, 12), Mark.KEPT)
+    assert list(np.flatnonzero(Review([faulty]).marks)) == [8, 9, 11]
+
+
+def test_a_damaged_cuts_file_is_not_written_over_and_is_said_at_the_end(faulty):
+    with reviewing(faulty) as server:
+        (faulty / "driving_log.cuts.json").write_text("{")
+        assert "is damaged" in post(server, "mark", first=1, last=2, action="cut").json()["problem"]
+    assert "is damaged" in server.ending().advice[0].words and (faulty / "driving_log.cuts.json").read_text() == "{"
+
+
+@pytest.mark.parametrize(
+    ("runs_m", "starts_m"),
+    [([500, 100, 600], [0]), ([1200, 100], [0]), ([1200, 1200], [0, 1200]), ([3500], [0, 1600])],
+    ids=["put back", "a little more", "turned round", "many laps"],
+)
+def test_a_map_shows_a_whole_lap_whatever_its_breaks(tmp_path, runs_m, starts_m):
+    """Each row is a metre."""
+    pauses_ms = 1000 * np.repeat(np.arange(len(runs_m)), runs_m)
+    stamps = (stamp_for(1_600_000_000_000 + 100 * row + int(pause)) for row, pause in enumerate(pauses_ms))
+    (tmp_path / "driving_log.csv").write_text("".join(f"IMG/center_{each}.jpg,,,0,1,0,22.37\n" for each in stamps))
+    assert Review([tmp_path]).map_starts() == starts_m
 
 
 def test_a_model_that_fails_is_named_on_the_page(faulty):
@@ -178,7 +230,10 @@ def test_an_undo_never_erases_another_reviews_cuts(faulty, others, undoer):
         with pytest.raises(GhostlapError, match="another program has changed"):
             reviews[0].undo()
     else:
-        reviews[1].undo()
+        # To cut what is cut already is no step.
+        assert reviews[1].can_undo == (others != rows[0])
+        if reviews[1].can_undo:
+            reviews[1].undo()
         assert fates_of(Review([faulty])).count("cut") == 5
     assert set(fates_of(Review([faulty]))[rows[1 - undoer]]) == {"cut"}
 

@@ -202,6 +202,8 @@ class RecordedLaps(NamedTuple):
     laps: float
     # Of the road, in each direction.
     road_shares: list[float]
+    # The words of the options that choose the same track again.
+    options: list[str]
 
     @property
     def is_enough(self) -> bool:
@@ -226,13 +228,20 @@ def hand_ending(recorded: RecordedLaps) -> Ending:
     lost = f" {saved.lost_frames:,} could not be saved." if saved.lost_frames else ""
     title = f"Wrote {saved.frames:,} rows to {saved.folder}, which is {recorded.laps:.2f} laps.{lost}"
     faults = [Advice(saved.erase_problem)] if saved.erase_problem else []
+    more = free_name(saved.folder.resolve() if saved.folder.name in ("", "..") else saved.folder)
+    adding = (command("record", more, "--driver", "me", *recorded.options), command("train", saved.folder, more))
     if not recorded.is_enough:
-        faults.append(Advice(f"That is too little to train on. {recorded.what_is_missing}"))
+        short = Advice(f"That is too little to train on. {recorded.what_is_missing}")
+        again = Advice("Drive a whole lap into a new folder, and then train on both:", adding)
+        return Ending(title, advice=[*faults, short, again], went_well=False)
     review = Advice("To look at it, and cut mistakes:", (command("review", saved.folder),))
-    return Ending(title, advice=[*faults, review, advise_training(saved.folder)], went_well=not faults)
+    again = Advice("Or record more laps into a new folder, and train on both:", adding)
+    return Ending(title, advice=[*faults, review, advise_training(saved.folder), again], went_well=not faults)
 
 
-def review_ending(recordings: Sequence[Path], cut_rows: int, kept_rows: int) -> Ending:
+def review_ending(recordings: Sequence[Path], cut_rows: int, kept_rows: int, problem: str) -> Ending:
+    if problem:
+        return Ending("The cuts cannot be read.", advice=[Advice(problem)], went_well=False)
     title = f"{cut_rows:,} rows are cut, and {kept_rows:,} are marked to keep."
     return Ending(title, advice=[advise_training(*recordings)])
 

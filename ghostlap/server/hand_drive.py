@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ghostlap.arrays import Flags, Image
+from ghostlap.commands import changed_options
 from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
 from ghostlap.pilot import Command
 from ghostlap.pilot.speed import SpeedController
@@ -29,7 +30,12 @@ from ghostlap.sim.track_world import FRAMES_PER_S
 from ghostlap.sim.vehicle import PHYSICS_STEP_S, Vehicle
 
 CRUISE_MPH = 20.0
-ERASED_S, RUN_UP_S = 5, 3
+ERASED_S = 5
+RUN_UP_S = 3
+# A car is swerving if it would put a wheel off the road within this time. A slow car is judged at this speed.
+# That is so in 1% of the scripted keyboard driver's rows on the jungle, and in none on the lake.
+_SWERVE_S = 0.7
+_SWERVE_LEAST_MPS = 6.0
 # The road is cut into pieces of this many points, each of which is recorded or not.
 POINTS_IN_A_PIECE = 4
 # A page that is slower than this sees slow motion.
@@ -43,10 +49,16 @@ class _Row(NamedTuple):
     # Frames since the start, recorded or not.
     tick: int
     car: Vehicle
+    command: Command
     # Of this row and all before it.
     recorded_m: float
-    # When the car was last put back or turned round.
-    placed_tick: int
+
+    @property
+    def is_swerving(self) -> bool:
+        later = _copy_of(self.car)
+        later.velocity_mps = max(later.velocity_mps, _SWERVE_LEAST_MPS)
+        later.advance(Command(self.command.steering, 0.0), _SWERVE_S)
+        return self.car.has_wheel_off_road or later.has_wheel_off_road
 
 
 class _LapWriter(RowQueue):
@@ -73,7 +85,9 @@ class _LapWriter(RowQueue):
 class HandDrive:
     def __init__(self, folder: Path, where: TrackSettings, cruise_mph: float, report: Callable[[str], None]) -> None:
         track = load_track(where.track)
-        self._tracks = (track, track.reversed())
+        self._where = where
+        # The first direction, and the other.
+        self.tracks = (track, track.reversed())
         self._renderer = renderer_for(track, where.light, TRAINING_PITCH_DEG)
         self.writer = _LapWriter(folder, report, self._renderer)
         self.car = Vehicle(track)
@@ -88,9 +102,8 @@ class HandDrive:
         self._cruise_control = SpeedController()
         self._throttle_was_down = False
         self._rows: list[_Row] = []
-        self._rows_in_piece = {each: np.zeros(len(each) // POINTS_IN_A_PIECE, int) for each in self._tracks}
+        self._rows_in_piece = {each: np.zeros(len(each) // POINTS_IN_A_PIECE, int) for each in self.tracks}
         self._started_ms = int(time.time() * 1000)
-        self._placed_tick = 0
         self._begin_tick(0)
 
     @property
@@ -105,11 +118,11 @@ class HandDrive:
     @property
     def recorded_shares(self) -> list[float]:
         """Of the road, in each direction."""
-        return [float(self.recorded_pieces(track).mean()) for track in self._tracks]
+        return [float(self.recorded_pieces(track).mean()) for track in self.tracks]
 
     @property
     def recorded(self) -> RecordedLaps:
-        return RecordedLaps(self.writer.saved, self.laps, self.recorded_shares)
+        return RecordedLaps(self.writer.saved, self.laps, self.recorded_shares, changed_options(self._where))
 
     def recorded_pieces(self, track: Track) -> Flags:
         return self._rows_in_piece[track] > 0
@@ -134,7 +147,7 @@ class HandDrive:
             left_s -= step_s
             self._until_tick_s -= step_s
             if self.car.is_off_road:
-                self._take_back_the_run_up()
+                self._start_again("You left the road.")
             elif self._until_tick_s < 1e-9:
                 self._record_if_moving()
 
@@ -155,19 +168,28 @@ class HandDrive:
             self.resume()
 
     def put_back(self) -> None:
+        erased = self.erase_swerve()
         self._place(Vehicle(self.car.track, self.car.along_m))
-        self.pause("The car is back on its line.")
+        self.pause(f"{erased}The car is back on its line.")
 
     def turn_round(self) -> None:
-        other = self._tracks[self.car.track is self._tracks[0]]
+        erased = self.erase_swerve()
+        other = self.tracks[self.car.track is self.tracks[0]]
         self._place(Vehicle(other, -self.car.along_m % other.length_m))
-        self.pause("The car now faces the other way.")
+        self.pause(f"{erased}The car now faces the other way.")
 
     def erase(self) -> None:
-        if erased_s := self._rewind(ERASED_S * FRAMES_PER_S):
-            self.pause(f"Erased the last {erased_s:.1f} s. The car is back where that began.")
+        if self._rows and self._rows[-1].car.track is self.car.track:
+            self.pause(f"Erased the last {self._rewind(ERASED_S):.1f} s. The car is back where that began.")
         else:
-            self.pause("There is nothing to erase.")
+            self.pause("There is nothing to erase since you turned round." if self._rows else "Nothing is recorded.")
+
+    def erase_swerve(self) -> str:
+        """A swerve that the person did not steer out of would teach leaving the road. Returns what to say, if any."""
+        erased_s = 0.0
+        while self._rows and self._rows[-1].is_swerving:
+            erased_s += self._rewind(RUN_UP_S)
+        return f"The last {erased_s:.1f} s led off the road, and are erased. " if erased_s else ""
 
     def _drive(self, controls: Controls, seconds: float) -> None:
         steering, pedal = self._hands.move(controls, seconds)
@@ -189,39 +211,40 @@ class HandDrive:
             self.pause("This recording is full. To drive on, record into a new folder.")
         elif self.is_recording:
             recorded_m = gained_m + (self._rows[-1].recorded_m if self._rows else 0)
-            row = _Row(self._tick, _copy_of(car), recorded_m, self._placed_tick)
+            row = _Row(self._tick, _copy_of(car), self.command, recorded_m)
             self._rows.append(row)
             self._count(row, +1)
-            self.writer.add(self._time_ms(row), row.car, self.command)
+            self.writer.add(self._time_ms(row), row.car, row.command)
+        elif gained_m < 0 and self._rows and self._rows[-1].is_swerving:
+            self._start_again("You went backward.")
 
-    def _take_back_the_run_up(self) -> None:
-        """The person then drives that piece again, so the hardest bends do not end up missing."""
-        # A car that crept or faced backwards at the end recorded nothing then, so rows are counted and not time.
-        run_up = [row for row in self._rows[-RUN_UP_S * FRAMES_PER_S :] if row.placed_tick == self._placed_tick]
-        if erased_s := self._rewind(len(run_up)):
-            self.pause(f"You left the road, so the last {erased_s:.1f} s are erased. Drive that piece again.")
+    def _start_again(self, cause: str) -> None:
+        """The person drives an erased piece again, so the hardest bends do not end up missing."""
+        if erased := self.erase_swerve():
+            self.pause(f"{cause} {erased}Drive that piece again.")
         else:
             self.put_back()
-            self.pause("You left the road. The car is back on its line.")
+            self.pause(f"{cause} Nothing is erased, and the car is back on its line.")
 
-    def _rewind(self, rows: int) -> float:
-        """Erase that many rows, and go back to the moment of the first. Returns their seconds."""
-        erased = [self._rows.pop() for _ in range(min(rows, self.rows))]
+    def _rewind(self, most_s: int) -> float:
+        """Erase the newest rows, but none from before a break, and go back to that moment. Returns their seconds."""
+        erased = [self._rows.pop()]
+        while len(erased) < most_s * FRAMES_PER_S and self._leads_to(erased[-1]):
+            erased.append(self._rows.pop())
         for row in erased:
             self._count(row, -1)
-        if erased:
-            self.writer.erase([self._time_ms(row) for row in erased])
-            first = erased[-1]
-            # From the row before it, the drive goes on with no break.
-            start = self._rows[-1] if self._rows and self._rows[-1].tick == first.tick - 1 else first
-            self._jump_to(_copy_of(start.car), start.tick)
-            self._placed_tick = start.placed_tick
+        self.writer.erase([self._time_ms(row) for row in erased])
+        start = self._rows[-1] if self._leads_to(erased[-1]) else erased[-1]
+        self._jump_to(_copy_of(start.car), start.tick)
         return len(erased) / FRAMES_PER_S
+
+    def _leads_to(self, row: _Row) -> bool:
+        """Whether the recording goes on to that row with no break."""
+        return bool(self._rows) and self._rows[-1].tick == row.tick - 1
 
     def _place(self, car: Vehicle) -> None:
         """The second that is skipped shows in the recording as a break."""
-        self._placed_tick = self._tick + FRAMES_PER_S
-        self._jump_to(car, self._placed_tick)
+        self._jump_to(car, self._tick + FRAMES_PER_S)
 
     def _jump_to(self, car: Vehicle, tick: int) -> None:
         self.car = car

@@ -4,16 +4,16 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import flask
+import numpy as np
 from flask.typing import ResponseReturnValue
 
 from ghostlap.geometry.camera import TRAINING_PITCH_DEG
 from ghostlap.geometry.car import TOP_SPEED_MPH
-from ghostlap.reports.driving import Ending, advise_training, hand_ending
+from ghostlap.reports.driving import Ending, hand_ending
 from ghostlap.server import web
 from ghostlap.server.hand_drive import POINTS_IN_A_PIECE, HandDrive
 from ghostlap.server.page_server import PageAddress, PageServer, serve_page
@@ -24,6 +24,8 @@ from ghostlap.sim.track_world import FRAMES_PER_S
 
 DRIVER_IS_GONE_S = 1.0
 _SLOWEST_CRUISE_MPH = 5.0
+# On the map, each direction lies so far to its own side, as a share of the track's size.
+_MAP_LANE_SHARE = 0.014
 _STEP = {
     "page": web.is_text,
     "seconds": web.number(0, math.inf),
@@ -35,7 +37,7 @@ _STEP = {
 
 
 def record_by_hand(folder: Path, where: TrackSettings, cruise_mph: float, address: PageAddress) -> None:
-    """Serve the page until an interrupt."""
+    """Serve the page until an interrupt, or until its Finish button is pressed."""
     console = Console()
     drive = HandDrive(folder, where, cruise_mph, console.say)
     with closing(drive.writer):
@@ -59,16 +61,19 @@ class HandServer(PageServer):
             "put-back": drive.put_back,
             "turn-round": drive.turn_round,
             "erase": drive.erase,
+            "finish": self.stop,
         }
         self.app.post("/api/step")(self._step)
         self.app.post("/api/action")(self._act)
-        self.app.get("/api/track")(self._outline)
+        self.app.get("/api/track")(self._outlines)
 
     def ending(self) -> Ending:
         return hand_ending(self.drive.recorded)
 
     def _serve_until_stopped(self) -> None:
         super()._serve_until_stopped()
+        if erased := self.drive.erase_swerve():
+            self._report(erased)
         self.drive.writer.close()
 
     def _step(self) -> ResponseReturnValue:
@@ -86,9 +91,8 @@ class HandServer(PageServer):
 
     def _act(self) -> ResponseReturnValue:
         fields = web.posted({"page": web.is_text, "action": web.one_of(*self._actions)})
-        if fields["page"] != self._driver:
-            self._hand_over(fields["page"])
-        self._actions[fields["action"]]()
+        if fields["page"] == self._driver:
+            self._actions[fields["action"]]()
         return {"is_paused": self.drive.is_paused}
 
     def _hand_over(self, page: str) -> None:
@@ -100,8 +104,10 @@ class HandServer(PageServer):
     def _change_cruise(self, mph: float) -> None:
         self.drive.cruise_mph = min(max(self.drive.cruise_mph + mph, _SLOWEST_CRUISE_MPH), TOP_SPEED_MPH)
 
-    def _outline(self) -> ResponseReturnValue:
-        return flask.jsonify(self.drive.car.track.points[::POINTS_IN_A_PIECE, ::2].round(1).tolist())
+    def _outlines(self) -> ResponseReturnValue:
+        aside_m = _MAP_LANE_SHARE * np.ptp(self.drive.car.track.points, axis=0).max()
+        lanes = [track.points + aside_m * track.right for track in self.drive.tracks]
+        return flask.jsonify([lane[::POINTS_IN_A_PIECE, ::2].round(1).tolist() for lane in lanes])
 
     def _state(self) -> dict[str, Any]:
         drive, car = self.drive, self.drive.car
@@ -119,12 +125,14 @@ class HandServer(PageServer):
             "cruise_mph": drive.cruise_mph,
             "track": car.track.name,
             "place": car.centre,
-            "recorded_pieces": "".join("01"[piece] for piece in drive.recorded_pieces(car.track).tolist()),
+            "recorded_pieces": [
+                "".join("01"[piece] for piece in drive.recorded_pieces(track).tolist()) for track in drive.tracks
+            ],
             "folder": str(drive.writer.folder),
             "rows": drive.writer.saved_frames,
             "seconds": drive.rows / FRAMES_PER_S,
             "laps": drive.laps,
-            "road_share": max(recorded.road_shares),
+            "road_shares": recorded.road_shares,
             "missing": recorded.what_is_missing,
-            "next_step": asdict(advise_training(drive.writer.folder)) if recorded.is_enough else None,
+            "is_enough": recorded.is_enough,
         }

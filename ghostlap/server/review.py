@@ -6,15 +6,16 @@ It opens from the logs alone. Whatever needs the images is worked out afterwards
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
-from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import progress
 from ghostlap.pilot import Model
 from ghostlap.recordings.cuts import (
@@ -44,9 +45,24 @@ FATES = (_LEARNED, _CUT, _KEPT, *REASONS, UNCONNECTED, CONTRADICTED, _BAD_IMAGE)
 MOST_UNDOS = 100
 _ROWS_IN_A_REVISION = 2000
 _MOST_DIFFERENCES = 10
-# A key is pressed in pulses, so the two steerings are compared over about this long.
-_DIFFERENCE_BLUR_S = 0.3
+# A key is pressed in pulses, so the two steerings are compared over this long.
+_DIFFERENCE_S = 1.0
 _DIFFERENCES_APART_S = 3.0
+# The lake is 1,130 m round, and the jungle 1,520 m.
+_SHORT_LAP_M = 1100.0
+_LONG_LAP_M = 1600.0
+
+
+class Difference(NamedTuple):
+    """A second in which the model steers unlike the person."""
+
+    first: int
+    last: int
+    # The row that shows it best.
+    row: int
+    # Their mean steering.
+    person: float
+    model: float
 
 
 class _Part(NamedTuple):
@@ -73,6 +89,9 @@ class Review:
         self.marks = np.zeros(len(self.recording), int)
         self._stamps = self._stamps_of_cuts()
         self._read_marks()
+        # Why the cuts cannot be read any more. Empty if they can.
+        self.cuts_problem = ""
+        self.was_changed_elsewhere = False
         self._reasons = np.zeros(len(self.recording), int)
         self._yaw_scales = np.ones(len(self.recording))
         self.predicted = np.full(len(self.recording), np.nan)
@@ -88,23 +107,40 @@ class Review:
     @property
     def fates(self) -> Indices:
         """For each row, an index into `FATES`."""
-        is_kept = (self.marks == Mark.KEPT) & (self._reasons <= FATES.index(UNCONNECTED))
+        is_kept = (self.marks == Mark.KEPT) & self._can_be_kept
         return np.select([self.marks == Mark.CUT, is_kept], [FATES.index(_CUT), FATES.index(_KEPT)], self._reasons)
+
+    @property
+    def _can_be_kept(self) -> Flags:
+        lacks_speed = np.isnan(self.recording.speed_mph) & (self._reasons > 0)
+        return (self._reasons <= FATES.index(UNCONNECTED)) & ~lacks_speed
 
     @property
     def can_undo(self) -> bool:
         return bool(self._undos)
 
-    def mark(self, rows: slice, mark: Mark) -> None:
+    def mark(self, rows: slice, mark: Mark) -> str:
+        """Returns a sentence on the rows that had to be passed over, if there are any."""
         with changing_cuts():
-            self._catch_up()
+            self.catch_up()
             before = self.marks[rows].copy()
-            self._set_marks(rows, np.full(len(before), mark))
-            self._undos.append((rows, before))
+            is_refused = ~self._can_be_kept[rows] & (mark == Mark.KEPT)
+            after = np.where(is_refused, before, mark)
+            self._set_marks(rows, after)
+            if (after != before).any():
+                self._undos.append((rows, before))
+        if not is_refused.any():
+            return ""
+        first = rows.start + int(is_refused.argmax())
+        causes = {_BAD_IMAGE: "its image is missing or damaged", CONTRADICTED: "its images contradict its steering"}
+        cause = causes.get(FATES[self._reasons[first]], "the log gives no speed for it")
+        others = f" Nor can {is_refused.sum() - 1:,} more." if is_refused.sum() > 1 else ""
+        rest = "" if is_refused.all() else " The rest are kept."
+        return f"Row {first + 1:,} cannot be kept, because {cause}.{others}{rest}"
 
     def undo(self) -> None:
         with changing_cuts():
-            if self._catch_up():
+            if self.catch_up():
                 raise GhostlapError(
                     "Nothing is undone, because another program has changed these cuts since. Use Reset instead."
                 )
@@ -113,15 +149,22 @@ class Review:
             self._set_marks(*self._undos[-1])
             self._undos.pop()
 
-    def _catch_up(self) -> bool:
+    def catch_up(self) -> bool:
         """Whether the cuts were changed elsewhere. If so, to undo an older step could erase that change."""
-        if (stamps := self._stamps_of_cuts()) == self._stamps:
-            return False
-        self._read_marks()
-        self._undos.clear()
-        self._stamps = stamps
-        self.revision += 1
-        return True
+        stamps = self._stamps_of_cuts()
+        has_changed = stamps != self._stamps
+        if has_changed or self.cuts_problem:
+            try:
+                self._read_marks()
+                self.cuts_problem = ""
+            except GhostlapError as error:
+                self.cuts_problem = str(error)
+        if has_changed:
+            self.was_changed_elsewhere = True
+            self._undos.clear()
+            self._stamps = stamps
+            self.revision += 1
+        return has_changed
 
     def _read_marks(self) -> None:
         for part in self.parts:
@@ -130,44 +173,74 @@ class Review:
 
     def _stamps_of_cuts(self) -> list[tuple[Path, int, int, int]]:
         """They change at each writing, even if rows that were already cut are cut again."""
-        statuses = [(path, path.stat()) for part in self.parts for path in cuts_files(part.log.path)]
-        return [(path, status.st_ino, status.st_mtime_ns, status.st_size) for path, status in statuses]
+        stamps = []
+        for path in (path for part in self.parts for path in cuts_files(part.log.path)):
+            with suppress(OSError):
+                status = path.stat()
+                stamps.append((path, status.st_ino, status.st_mtime_ns, status.st_size))
+        return stamps
 
     def _set_marks(self, rows: slice, marks: Indices) -> None:
         parts = [part for part in self.parts if part.rows.start < rows.stop and rows.start < part.rows.stop]
-        if obstacle := next((part.obstacle for part in parts if part.obstacle), None):
+        if obstacle := next((part.obstacle for part in parts if part.obstacle), self.cuts_problem):
             raise GhostlapError(obstacle)
         for part in parts:
             own = range(max(rows.start, part.rows.start), min(rows.stop, part.rows.stop))
             changes = {part.names[row - part.rows.start]: Mark(marks[row - rows.start]) for row in own}
             self.marks[part.rows] = marks_of(part.names, change_cuts(part.log.path, changes))
             self._stamps = self._stamps_of_cuts()
+            self.was_changed_elsewhere = False
             self.revision += 1
 
     def path_m(self) -> Floats:
         """Each row's x and z, from the steering and the speed. It drifts, so a lap does not quite close."""
-        recording = self.recording
-        step_m = np.zeros(len(self.recording))
-        for run in recording.runs():
-            step_m[run][1:] = np.diff(recording.time_s[run]) * recording.speed_mph[run][1:] * MPS_PER_MPH
-        step_m = np.nan_to_num(step_m)
-        heading_rad = np.cumsum(curvature_per_m(np.nan_to_num(recording.steering)) * self._yaw_scales * step_m)
+        step_m = self._step_m()
+        heading_rad = np.cumsum(curvature_per_m(np.nan_to_num(self.recording.steering)) * self._yaw_scales * step_m)
         return np.cumsum(step_m * np.array([np.sin(heading_rad), np.cos(heading_rad)]), axis=1).T
 
-    def largest_differences(self) -> list[tuple[int, float]]:
-        """The rows, among those that are learned, where the model steers most unlike the person, and by how much."""
-        difference = self.predicted - self.recording.steering
+    def map_starts(self) -> list[int]:
+        """The path drifts, so it is shown a lap or two at a time. A new map starts at a break if it can."""
+        along_m = np.cumsum(self._step_m())
+        breaks = {run.start for run in self.recording.runs()}
+        starts = []
+        for part in self.parts:
+            starts.append(part.rows.start)
+            for row in range(part.rows.start, part.rows.stop):
+                least_m = min(along_m[row] - along_m[starts[-1]], along_m[part.rows.stop - 1] - along_m[row])
+                if least_m >= (_SHORT_LAP_M if row in breaks else _LONG_LAP_M):
+                    starts.append(row)
+        return starts
+
+    def _step_m(self) -> Floats:
+        recording = self.recording
+        step_m = np.zeros(len(recording))
+        for run in recording.runs():
+            step_m[run][1:] = np.diff(recording.time_s[run]) * recording.speed_mph[run][1:] * MPS_PER_MPH
+        return np.nan_to_num(step_m)
+
+    def largest_differences(self) -> list[Difference]:
+        """Among the rows that are learned, the largest first."""
+        steering = self.recording.steering
+        difference = self.predicted - steering
         frame_s = frame_time_s(self.recording)
+        length = max(1, round(_DIFFERENCE_S / frame_s))
+        apart = round(_DIFFERENCES_APART_S / frame_s)
         counts = np.isfinite(difference) & np.isin(self.fates, [FATES.index(_LEARNED), FATES.index(_KEPT)])
-        blurred = np.zeros(len(difference))
+        # Of the second that starts at each row.
+        means = np.zeros(len(difference))
         for rows in self.recording.pieces(counts):
-            blurred[rows] = smoothed(difference[rows], _DIFFERENCE_BLUR_S / frame_s)
-        found: list[tuple[int, float]] = []
-        reach = round(_DIFFERENCES_APART_S / frame_s)
-        while len(found) < _MOST_DIFFERENCES and blurred.any():
-            row = int(np.abs(blurred).argmax())
-            found.append((row, float(blurred[row])))
-            blurred[max(0, row - reach) : row + reach + 1] = 0
+            if rows.stop - rows.start >= length:
+                means[rows.start : rows.stop - length + 1] = sliding_window_view(difference[rows], length).mean(axis=1)
+        found: list[Difference] = []
+        while len(found) < _MOST_DIFFERENCES and means.any():
+            first = int(np.abs(means).argmax())
+            rows = slice(first, first + length)
+            # The row that is nearest to the mean, among those that differ to the same side.
+            shares = difference[rows] / means[first]
+            row = first + int(np.where(shares > 0, np.abs(shares - 1), np.inf).argmin())
+            person, model = (float(each[rows].mean()) for each in (steering, self.predicted))
+            found.append(Difference(first, rows.stop - 1, row, person, model))
+            means[max(0, first - apart) : first + apart + 1] = 0
         return found
 
     def examine(self) -> None:

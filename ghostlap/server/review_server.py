@@ -50,8 +50,10 @@ class ReviewServer(PageServer):
         self.app.post("/api/undo")(self._undo)
 
     def ending(self) -> Ending:
-        cut, kept = (int(np.sum(self.review.marks == mark)) for mark in (Mark.CUT, Mark.KEPT))
-        return review_ending(self.review.named_as, cut, kept)
+        review = self.review
+        review.catch_up()
+        cut, kept = (int(np.sum(review.fates == FATES.index(fate))) for fate in ("cut", "kept"))
+        return review_ending(review.named_as, cut, kept, review.cuts_problem)
 
     def _serve_until_stopped(self) -> None:
         self._examiner.start()
@@ -76,12 +78,17 @@ class ReviewServer(PageServer):
 
     def _state(self) -> dict[str, Any]:
         review, work = self.review, self._work
+        review.catch_up()
+        problems = [review.cuts_problem, self._failure, *(part.obstacle for part in review.parts)]
         return {
             "revision": review.revision,
             "work": work and {"label": work[0], "share": work[1]},
             "can_undo": review.can_undo,
-            "problems": list(dict.fromkeys(filter(None, [self._failure, *(part.obstacle for part in review.parts)]))),
-            "can_cut": not all(part.obstacle for part in review.parts),
+            "problems": list(dict.fromkeys(filter(None, problems))),
+            "has_marks": bool(review.marks.any()),
+            "are_cuts_readable": not review.cuts_problem,
+            "was_changed_elsewhere": review.was_changed_elsewhere,
+            "can_cut": not (review.cuts_problem or all(part.obstacle for part in review.parts)),
             "notes": review.notes[:_MOST_NOTES],
         }
 
@@ -93,7 +100,7 @@ class ReviewServer(PageServer):
             "names": recording.names,
             "model": self.review.model and self.review.model.name,
             "fates": FATES,
-            "run_starts": [run.start for run in recording.runs()],
+            "map_starts": self.review.map_starts(),
             "has_path": has_path(recording),
             "time_s": _packed(np.cumsum(np.minimum(np.abs(steps_s), MAX_FRAME_GAP_S))),
             "steering": _packed(recording.steering),
@@ -108,7 +115,7 @@ class ReviewServer(PageServer):
             "path_m": _packed(review.path_m()),
             "predicted": _packed(review.predicted if review.model else []),
             "rows_trained_on": review.rows_trained_on,
-            "differences": review.largest_differences(),
+            "differences": [each._asdict() for each in review.largest_differences()],
         }
 
     def _frame(self) -> ResponseReturnValue:
@@ -137,7 +144,8 @@ class ReviewServer(PageServer):
         row = web.whole_number(0, len(self.review.recording) - 1)
         fields = web.posted({"first": row, "last": row, "action": web.one_of(*_MARKS)})
         first, last = sorted((fields["first"], fields["last"]))
-        self.review.mark(slice(first, last + 1), _MARKS[fields["action"]])
+        if refusal := self.review.mark(slice(first, last + 1), _MARKS[fields["action"]]):
+            raise GhostlapError(refusal)
         return self._state()
 
     def _undo(self) -> ResponseReturnValue:

@@ -101,7 +101,8 @@ export const steeringRange = (values) => {
   return [-reach, reach];
 };
 
-// `ticks` are [time, label]. A line is { points, colour, dashed, range }, and a band is { from_s, to_s, colour }.
+// `ticks` are [time, label]. A band is { from_s, to_s, colour }, and a line is { points, colour, dashed }.
+// A line with its own `range` may have `marks` in a `unit`, which are written on the right.
 export function drawChart(canvas, { from_s, to_s, range, ticks, lines, bands = [], cursor_s }) {
   const { pen, width, height: fullHeight } = freshPen(canvas);
   const height = fullHeight - AXIS_PX;
@@ -145,6 +146,15 @@ export function drawChart(canvas, { from_s, to_s, range, ticks, lines, bands = [
       line.colour,
       1.6,
     );
+  }
+  for (const line of lines) {
+    pen.fillStyle = colour(line.colour);
+    for (const mark of line.marks ?? []) {
+      const label = `${mark} ${line.unit}`;
+      const [left, middle] = [width - pen.measureText(label).width, y(mark, line.range)];
+      pen.clearRect(left - 2, middle - 5, width, 11);
+      pen.fillText(label, left, middle + 4);
+    }
   }
   if (cursor_s !== undefined)
     stroke(

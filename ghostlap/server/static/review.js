@@ -2,7 +2,7 @@
 
 import { onPress } from "./buttons.js";
 import { colour, decodeJpeg, drawPicture, drawWheelPaths } from "./draw.js";
-import { rowOnChart, rowOnMap, showCharts } from "./review_charts.js";
+import { isOnChart, rowOnChart, rowOnMap, showCharts } from "./review_charts.js";
 import {
   fateOf,
   fetchFindings,
@@ -24,16 +24,22 @@ const DRAG_FROM_PX = 5;
 
 let state;
 let row = 0;
+// It is { first, last }. While only one end has been set, `lone` names that end.
 let selection = null;
 let rate = RATES[0];
 // While it plays: the recording's time, and when that was.
 let playing = null;
 let shown = { row: -1, name: "", isDamaged: false };
 let isOutdated = true;
-let nextDifference = 0;
+// Of the difference that was visited last. The list may have changed since, so its place there will not do.
+let visitedSize = Infinity;
 
 const timeOf = (index) => minutes(rows.time_s[index]);
 const dotted = (...parts) => parts.join(" \u00b7 ");
+const isHere = ({ first, last }) => first <= row && row <= last;
+const sizeOf = ({ person, model }) => Math.abs(model - person);
+// Nothing is done to a selection that cannot be seen.
+const isSelectionInView = () => selection && isOnChart(selection, row);
 
 function wordsFor(fate) {
   const reason = fate.startsWith("has ") ? `Skipped: it ${fate}` : `Left out: you ${fate}`;
@@ -43,18 +49,33 @@ function wordsFor(fate) {
 function goTo(index) {
   row = clamp(index, 0, lastRow());
   playing &&= { time_s: rows.time_s[row], at_ms: performance.now() };
-  isOutdated = true;
-}
-
-function select(first, last) {
-  selection = { first: Math.min(first, last), last: Math.max(first, last) };
   enableButtons();
   isOutdated = true;
 }
 
-function visit(stretch) {
-  select(stretch.first, stretch.last);
-  goTo(stretch.first);
+function select(one, other, lone) {
+  selection = { first: Math.min(one, other), last: Math.max(one, other), lone };
+  enableButtons();
+  isOutdated = true;
+}
+
+// The two ends may be set in either order. A whole selection that is in view has that end moved.
+function setEnd(end, otherEnd) {
+  const fits = () => (end === "first" ? row <= selection.last : row >= selection.first);
+  const otherStays = selection?.lone ? selection.lone === otherEnd : isSelectionInView() && fits();
+  if (otherStays) select(row, selection[otherEnd]);
+  else select(row, row, end);
+}
+
+function visit(place) {
+  play(false);
+  select(place.first, place.last);
+  goTo(place.row ?? place.first);
+}
+
+function visitDifference(place) {
+  visitedSize = sizeOf(place);
+  visit(place);
 }
 
 // Showing.
@@ -68,6 +89,15 @@ function showPlaces(id, places, choose) {
       return element("li", "", button);
     }),
   );
+  for (const [index, entry] of [...byId(id).children].entries()) markAsCurrent(entry, isHere(places[index]));
+}
+
+function markAsCurrent(entry, isCurrent) {
+  if (entry.getAttribute("aria-current") === String(isCurrent)) return;
+  entry.setAttribute("aria-current", isCurrent);
+  // `scrollIntoView` would scroll the page too.
+  const { parentElement: list, offsetTop, offsetHeight } = entry;
+  if (isCurrent) list.scrollTop = clamp(list.scrollTop, offsetTop + offsetHeight - list.clientHeight, offsetTop);
 }
 
 function showStretches() {
@@ -84,24 +114,39 @@ function showStretches() {
   showPlaces("stretches", listed, visit);
 }
 
+function showDifferences() {
+  const listed = findings.differences.map((place) => {
+    const words = `${sizeOf(place).toFixed(2)} further ${place.model < place.person ? "left" : "right"}`;
+    return { ...place, colour: "model", words: dotted(timeOf(place.row), words) };
+  });
+  showPlaces("differences", listed, visitDifference);
+}
+
 function showFindings() {
   const total = (colourName) =>
     stretches.filter((stretch) => stretch.colour === colourName).reduce((sum, stretch) => sum + lengthOf(stretch), 0);
-  const [leftOut, cut] = [total("left-out"), total("alarm")];
-  const [learnedRows, leftOutRows, cutRows] = [lastRow() + 1 - leftOut - cut, leftOut, cut].map((n) =>
-    counted(n, "row"),
-  );
-  show("totals", `${learnedRows} learned\n${leftOutRows} left out\n${cutRows} cut`);
-  const differences = findings.differences.map(([index, size]) => ({
-    index,
-    colour: "model",
-    words: dotted(timeOf(index), `It steers ${Math.abs(size).toFixed(2)} further ${size < 0 ? "left" : "right"}`),
-  }));
-  showPlaces("differences", differences, ({ index }) => goTo(index));
+  const [leftOut, cut, kept] = ["left-out", "alarm", "model"].map(total);
+  show("learned-rows", `${counted(lastRow() + 1 - leftOut - cut, "row")} learned`);
+  show("left-out-rows", `${counted(leftOut, "row")} left out`);
+  show("cut-rows", `${counted(cut, "row")} cut`);
+  show("kept-rows", `${counted(kept, "row")} kept`);
   const seen = findings.rows_trained_on;
   show("trained-on", seen ? `It was trained on ${counted(seen, "row")} of these, and does better there.` : "");
   byId("next-stretch").disabled = !stretches.length;
-  byId("next-difference").disabled = !differences.length;
+  byId("next-difference").disabled = !findings.differences.length;
+}
+
+function aboutRow() {
+  const here = findings.differences.find(isHere);
+  if (here) return `Mean of this second: you ${signed(here.person)}, model ${signed(here.model)}`;
+  return fateOf(row) !== "learned" && wordsFor(fateOf(row));
+}
+
+function aboutSelection() {
+  if (!selection) return "To select, drag\nacross the chart";
+  const span = `${timeOf(selection.first)} to ${timeOf(selection.last)}`;
+  if (selection.lone) return `${timeOf(selection.first)}\nNow set the other end`;
+  return `${span}\n${isSelectionInView() ? counted(lengthOf(selection), "row") : "Out of view"}`;
 }
 
 function showRow() {
@@ -110,28 +155,31 @@ function showRow() {
   show("speed", written(rows.speed_mph[row], Math.round, "?"));
   show("steering-now", written(rows.steering[row], signed, ""));
   show("model-now", rows.model ? `Model ${written(findings.predicted[row], signed, "\u2026")}` : "");
-  showIfAny("fate", fateOf(row) !== "learned" && wordsFor(fateOf(row)));
+  showIfAny("fate", aboutRow());
   show("play-label", playing ? "Pause" : "Play");
   show("rate-label", `${rate}\u00d7`);
-  const selected =
-    selection && `${timeOf(selection.first)} to ${timeOf(selection.last)}\n${counted(lengthOf(selection), "row")}`;
-  show("selection", selected ?? "To select, drag\nacross the chart");
+  show("selection", aboutSelection());
   byId("scrub").value = row;
   showStretches();
+  showDifferences();
   showCharts(row, selection);
 }
 
 function enableButtons() {
-  for (const id of ["cut", "keep", "reset"]) byId(id).disabled = !(selection && state.can_cut);
+  for (const id of ["cut", "keep", "reset"]) byId(id).disabled = !(state.can_cut && isSelectionInView());
   byId("undo").disabled = !state.can_undo;
 }
 
 function showState() {
   const { work } = state;
   const hint = shown.isDamaged && "This row's image is missing or damaged.";
-  if (work) showLink(`${work.label}, ${Math.floor(100 * work.share)}%`, "busy", hint);
-  else showLink(state.can_cut ? "Cuts are saved" : "Read only", state.can_cut ? "good" : "busy", hint);
-  show("work", work ? "The images are still being looked at, so more may be marked. You can cut meanwhile." : "");
+  if (!state.are_cuts_readable) showLink("Cuts cannot be read", "bad", hint);
+  else if (work) showLink(`${work.label}, ${Math.floor(100 * work.share)}%`, "busy", hint);
+  else if (!state.can_cut) showLink("Read only", "busy", hint);
+  else showLink(state.has_marks ? "Cuts are saved" : "No cuts", "good", hint);
+  const wasChanged = state.was_changed_elsewhere && state.are_cuts_readable;
+  show("changed", wasChanged ? "The cuts file was changed or deleted elsewhere." : "", "busy");
+  show("work", work ? "More may be marked when the images have been checked." : "");
   enableButtons();
   showWarnings([]);
   showList("problems", state.problems);
@@ -201,7 +249,13 @@ function stepBy(count) {
   goTo(row + count);
 }
 
-const mark = async (action) => take(await post("mark", { ...selection, action }));
+// The selection goes, so a second press does nothing.
+async function mark(action) {
+  const { first, last } = selection;
+  const fresh = await post("mark", { first, last, action });
+  selection = null;
+  await take(fresh);
+}
 
 onPress({
   play: () => play(!playing),
@@ -211,14 +265,17 @@ onPress({
     rate = RATES[(RATES.indexOf(rate) + 1) % RATES.length];
     goTo(row);
   },
-  from: () => select(row, Math.max(row, selection?.last ?? row)),
-  to: () => select(Math.min(row, selection?.first ?? row), row),
+  from: () => setEnd("first", "last"),
+  to: () => setEnd("last", "first"),
   cut: () => mark("cut"),
   keep: () => mark("keep"),
   reset: () => mark("reset"),
   undo: async () => take(await post("undo")),
   "next-stretch": () => visit(stretches.find(({ first }) => first > row) ?? stretches[0]),
-  "next-difference": () => goTo(findings.differences[nextDifference++ % findings.differences.length][0]),
+  "next-difference"() {
+    const { differences } = findings;
+    visitDifference(differences.find((place) => sizeOf(place) < visitedSize) ?? differences[0]);
+  },
 });
 
 byId("scrub").addEventListener("input", (event) => goTo(Number(event.target.value)));

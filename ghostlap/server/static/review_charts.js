@@ -6,8 +6,8 @@ import { byId, clamp, minutes } from "./show.js";
 
 const CHART_SPAN_S = 30;
 const TICK_S = 5;
-// The path drifts, so the map shows at most about two laps of it.
-const MOST_ROWS_ON_MAP = 2500;
+const MOST_POINTS_ON_MAP = 1500;
+const SPEED_AXIS = { range: [0, 35], marks: [10, 20, 30], unit: "mph" };
 
 let chartFrom_s = 0;
 let onMap = { rows: [], place: null };
@@ -32,24 +32,36 @@ function showOverview(selection) {
   if (selection) fill(selection, "text", height - 4);
 }
 
-function showChart(row, selection) {
+const after = (row) => Math.min(row + 1, lastRow());
+
+// The chart turns a page at a time, so that a selection can be dragged on a chart that stands still.
+function turnChartTo(row) {
   const { time_s } = rows;
-  // It turns a page at a time, so that a selection can be dragged on a chart that stands still.
   if (time_s[row] < chartFrom_s || time_s[row] > chartFrom_s + CHART_SPAN_S) {
     chartFrom_s = Math.max(0, time_s[row] - TICK_S);
   }
-  const [from_s, to_s] = [chartFrom_s, chartFrom_s + CHART_SPAN_S];
-  const after = (index) => Math.min(index + 1, lastRow());
+  return [chartFrom_s, chartFrom_s + CHART_SPAN_S];
+}
+
+// Whether any of that span is on the chart that shows that row.
+export function isOnChart({ first, last }, row) {
+  const [from_s, to_s] = turnChartTo(row);
+  return rows.time_s[last] >= from_s && rows.time_s[first] <= to_s;
+}
+
+function showChart(row, selection) {
+  const { time_s } = rows;
+  const [from_s, to_s] = turnChartTo(row);
   const inView = upTo(indexAt(time_s, from_s), after(indexAt(time_s, to_s)) + 1);
   const points = (values) => inView.map((index) => [time_s[index], values[index] ?? NaN]);
   const lines = [
-    { colour: "blue", points: points(rows.speed_mph), range: [0, 35] },
+    { colour: "blue", points: points(rows.speed_mph), ...SPEED_AXIS },
     { colour: "person", points: points(rows.steering) },
     { colour: "model", points: points(findings.predicted) },
   ];
   const range = steeringRange(inView.flatMap((index) => [rows.steering[index], findings.predicted[index]]));
   const bands = [...stretches, ...(selection ? [{ ...selection, colour: "text" }] : [])]
-    .filter(({ first, last }) => last >= inView[0] && first <= inView.at(-1))
+    .filter((span) => isOnChart(span, row))
     .map((span) => ({ from_s: time_s[span.first], to_s: time_s[after(span.last)], colour: span.colour }));
   const steps = upTo(Math.ceil(from_s / TICK_S), Math.floor(to_s / TICK_S) + 1);
   const ticks = steps.map((step) => [TICK_S * step, minutes(TICK_S * step)]);
@@ -57,15 +69,14 @@ function showChart(row, selection) {
 }
 
 function showMap(row) {
-  const run = indexAt(rows.run_starts, row);
-  const [runStart, runStop] = [rows.run_starts[run], rows.run_starts[run + 1] ?? lastRow() + 1];
-  const start = row - ((row - runStart) % MOST_ROWS_ON_MAP);
-  const stop = Math.min(start + MOST_ROWS_ON_MAP, runStop);
+  const map = indexAt(rows.map_starts, row);
+  const [start, stop] = [rows.map_starts[map], rows.map_starts[map + 1] ?? lastRow() + 1];
+  const stride = Math.ceil((stop - start) / MOST_POINTS_ON_MAP);
   const pieces = spansOfFates(start, stop).map((span) => ({
-    points: upTo(span.first, Math.min(span.last + 2, stop)).map(pointOf),
+    points: [...upTo(span.first, span.last + 1, stride), Math.min(span.last + 1, stop - 1)].map(pointOf),
     colour: span.colour,
   }));
-  onMap = { rows: upTo(start, stop), place: drawMap(byId("map"), pieces, pointOf(row)) };
+  onMap = { rows: upTo(start, stop, stride), place: drawMap(byId("map"), pieces, pointOf(row)) };
 }
 
 // It stays within the chart, which would otherwise turn its page under the pointer.

@@ -10,7 +10,8 @@ export let findings;
 // Each is { first, last, fate, colour }, for rows that are not simply learned.
 export let stretches = [];
 
-export const upTo = (start, stop) => Array.from({ length: stop - start }, (_, index) => start + index);
+export const upTo = (start, stop, stride = 1) =>
+  Array.from({ length: Math.ceil((stop - start) / stride) }, (_, index) => start + index * stride);
 export const lastRow = () => rows.time_s.length - 1;
 export const fateOf = (row) => rows.fates[findings.fates[row]];
 export const lengthOf = ({ first, last }) => last - first + 1;
