@@ -32,7 +32,8 @@ def own_samples_per_s(survey: Survey, recipe_name: str) -> tuple[float, float]:
     from ghostlap.networks.backend import keras
     from ghostlap.networks.parts import remade
     from ghostlap.training.devices import OneDevice, policy_for
-    from ghostlap.training.fit import loss_for, schedule_for
+    from ghostlap.training.fit import schedule_for
+    from ghostlap.training.losses import loss_for
     from ghostlap.training.muon import Muon
 
     request, rng = planning.make_request(recipe=recipe_name), np.random.default_rng(0)

@@ -16,7 +16,8 @@ from ghostlap.networks.backend import keras
 from ghostlap.networks.catalogue import ARCHITECTURES, build_network
 from ghostlap.networks.parts import head_of, split_at_frozen
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
-from ghostlap.training.fit import loss_for, schedule_for
+from ghostlap.training.fit import schedule_for
+from ghostlap.training.losses import loss_for
 from ghostlap.training.settings import TrainSettings, names_in
 from tests.helpers import imagenet_weights, pipeline_for
 

@@ -26,7 +26,7 @@ from ghostlap.server import transport
 from ghostlap.sim.wire import FRAGMENT_BYTES, SimulatorWire, fragment
 from ghostlap.training import devices
 from ghostlap.training.devices import OneDevice
-from ghostlap.training.fit import loss_for
+from ghostlap.training.losses import loss_for
 from model import build_model
 from tests.helpers import LAKE_MODEL, ROOT, SHARED, ask, get, needs_shared, road_frame, script, serving
 

@@ -1,21 +1,23 @@
 """The public `train`: it trains, lets the model drive, and writes the page about both."""
 
+import csv
 import html
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ghostlap.api.evaluating import Evaluation, evaluate
 from ghostlap.errors import first_line
 from ghostlap.evaluation.acceleration import AccelerationScores, score_acceleration
-from ghostlap.files import check_output
+from ghostlap.files import check_output, writing
 from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.training_record import TrainingRecord, as_stored
 from ghostlap.own_code import Source
 from ghostlap.pilot import load_model
 from ghostlap.reports.pages import save_page
@@ -27,8 +29,12 @@ from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training import planning
 from ghostlap.training.planning import Laps, Network, Request
 from ghostlap.training.run import Report, Run, train_one_model
+from ghostlap.training.settings import LOSSES, OPTIMISERS, KerasObjects
 from ghostlap.training.split import Split, folds_by_stretches
 from ghostlap.training.tensorflow_errors import explaining_tensorflow_errors
+
+if TYPE_CHECKING:
+    import keras
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,12 +52,33 @@ class TrainResult:
     evaluation: Evaluation | AccelerationScores | None = None
     answers: HeldOutAnswers | None = field(default=None, compare=False)
     plots: tuple[Path, ...] = ()
+    history_file: Path | None = None
     folds: tuple["TrainResult", ...] = ()
     # Against the model that this one replaced.
     progress: Progress | None = None
     # The page's file and its content. None if it could not be drawn.
     page: Path | None = None
     page_content: str | None = None
+
+    @property
+    def history(self) -> dict[str, list[float | None]]:
+        """A value for each epoch, under Keras's names: loss, val_loss, learning_rate and the compiled metrics."""
+        assert self.info.training
+        return self.info.training.keras_history
+
+    def to_dict(self) -> dict[str, Any]:
+        """What train.py prints with --json."""
+        files = {"model": self.path if self.is_saved else None, "history_file": self.history_file, "page": self.page}
+        return {
+            **{name: path and str(path) for name, path in files.items()},
+            "network": self.info.architecture,
+            "interrupted": self.interrupted,
+            "history": self.history,
+            "training": as_stored(self.info.training),
+            "evaluation": self.evaluation and self.evaluation.to_dict(),
+            "better_than_before": self.progress and self.progress.is_better,
+            "folds": [fold.to_dict() for fold in self.folds],
+        }
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -72,6 +99,7 @@ def train(
     model: Network = None,
     augment: Source = None,
     balance: Source = None,
+    callbacks: "Sequence[keras.callbacks.Callback] | None" = None,
     weights: str | os.PathLike[str] | None = None,
     must_resume: bool = False,
     in_full: bool = False,
@@ -82,14 +110,28 @@ def train(
 
     `model` is a `build_model` function, a Keras model (which is trained in place), a network's name, or a model file
     to retrain. `augment` and `balance` are functions like those in augment.py and balance.py. `weights` is a folder
-    with ImageNet weights. The other keywords are train.py's options, such as `epochs=3`.
+    with ImageNet weights. The other keywords are train.py's options, such as `epochs=3`. `loss` and `optimiser` also
+    take what Keras's `compile` takes, and win over a compiled model's. `callbacks` are those of Keras's `fit`.
     `in_full` leaves out the short first try. A run that was stopped goes on from its checkpoint.
     """
+    objects = _keras_objects_from(settings, callbacks)
     request = planning.make_request(
         model, augment, balance, weights=weights, must_resume=must_resume, in_full=in_full, **settings
     )
     check_output(Path(output), *MODEL_SUFFIXES)
-    return train_as_requested(request, laps, Path(output), report)
+    return train_as_requested(replace(request, keras_objects=objects), laps, Path(output), report)
+
+
+def _keras_objects_from(settings: dict[str, Any], callbacks: object) -> KerasObjects:
+    """Takes them out of the settings."""
+    loss = None if settings.get("loss") in (None, *LOSSES) else settings.pop("loss")
+    optimiser = None if settings.get("optimiser") in (None, *OPTIMISERS) else settings.pop("optimiser")
+    if loss is None and optimiser is None and callbacks is None:
+        return KerasObjects()
+    # This starts Keras, which takes seconds.
+    from ghostlap.training.method import keras_objects
+
+    return keras_objects(loss, optimiser, callbacks)
 
 
 def train_as_requested(request: Request, laps: Laps, output: Path, report: Report = print) -> TrainResult:
@@ -143,6 +185,9 @@ def _evaluate_and_plot(run: Run, course: ReplayCourse, report: Report) -> TrainR
     result = TrainResult(run.path, run.info, run.pipeline.held_out, run.record.interrupted, run.is_saved)
     if not run.is_saved:
         return result
+    with _sparing_the_run("The history could not be written", report):
+        result = replace(result, history_file=_save_history(run.record, run.path.with_suffix(".history.csv")))
+        report(f"Wrote {result.history_file}")
     if run.pipeline.split.is_unseen and not result.interrupted:
         evaluation, answers = _evaluate(run, course)
         result = replace(result, evaluation=evaluation, answers=answers)
@@ -150,6 +195,15 @@ def _evaluate_and_plot(run: Run, course: ReplayCourse, report: Report) -> TrainR
         result = replace(result, plots=save_plots(run, result.answers))
         report("Wrote " + " and ".join(map(str, result.plots)))
     return result
+
+
+def _save_history(record: TrainingRecord, path: Path) -> Path:
+    with writing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        table = csv.DictWriter(file, ["epoch", "samples", *record.keras_history])
+        table.writeheader()
+        for number, epoch in enumerate(record.history, start=1):
+            table.writerow({"epoch": number, "samples": epoch.samples} | epoch.logs)
+    return path
 
 
 def _evaluate(run: Run, course: ReplayCourse) -> tuple[Evaluation | AccelerationScores, HeldOutAnswers]:

@@ -1,4 +1,7 @@
 import argparse
+import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +26,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="fail unless a stopped run can go on; repeating its command resumes it anyway",
     )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON, and all else on standard error")
     add_train_options(
         parser, shown={"parent", "arch", "recipe", "epochs", "learning_rate", "batch_size", "seed", "held_out"}
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
+        result = _train(arguments)
+    if arguments.json:
+        print(json.dumps(result.to_dict(), indent=2))
+    return EXIT_INTERRUPTED if result.interrupted else 0
+
+
+def _train(arguments: argparse.Namespace) -> TrainResult:
     # Reading laps takes a while, so the options are checked first.
     request = read_request(arguments, arguments.weights, arguments.resume)
     check_output(arguments.output, *MODEL_SUFFIXES)
@@ -40,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Repeat the command to go on training.{folds}")
     else:
         _print_result(result)
-    return EXIT_INTERRUPTED if result.interrupted else 0
+    return result
 
 
 def _print_result(result: TrainResult) -> None:

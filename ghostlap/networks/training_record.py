@@ -60,6 +60,12 @@ class Epoch:
     samples: int
     training_loss: float
     validation_loss: float
+    # The learning rate, the compiled metrics and what callbacks logged, by Keras's names. None is not a number.
+    others: Mapping[str, float | None] = field(default_factory=dict)
+
+    @property
+    def logs(self) -> dict[str, float | None]:
+        return {"loss": self.training_loss, "val_loss": self.validation_loss, **self.others}
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class TrainingRecord:
     # The settings that the user gave. See `reports.training_commands.repeating_options`.
     options: Mapping[str, Value] | None = None
     # Every setting that had a value. Its `epochs` is the most that the full run might take.
+    # A Keras object stands as the call that makes it, as in "Huber(delta=0.5)".
     settings: Mapping[str, Value] = field(default_factory=dict)
     # The names of the settings that a run with no options and no parent's settings would not have had.
     differing: tuple[str, ...] | None = None
@@ -101,6 +108,28 @@ class TrainingRecord:
         return tuple(name for name, code in self.code.items() if code.is_edited)
 
     @property
+    def keras_history(self) -> dict[str, list[float | None]]:
+        """As Keras's `History.history`."""
+        names = dict.fromkeys(name for epoch in self.history for name in epoch.logs)
+        return {name: [epoch.logs.get(name) for epoch in self.history] for name in names}
+
+    @property
+    def loss_title(self) -> str:
+        loss = self.settings.get("loss", "mse")
+        return str(loss) if is_keras_object(loss) else str(loss).upper()
+
+    @property
+    def optimiser_title(self) -> str:
+        optimiser = self.settings.get("optimiser", "adam")
+        return str(optimiser) if is_keras_object(optimiser) else str(optimiser).capitalize()
+
+    @property
+    def rate_title(self) -> str:
+        """An optimiser with a schedule of its own has no one rate."""
+        rate, schedule = self.settings.get("learning_rate"), self.settings.get("schedule", "constant")
+        return str(schedule) if rate is None else f"{rate}, schedule: {schedule}"
+
+    @property
     def is_first_try(self) -> bool:
         """Whether no full run followed the short first try."""
         return 0 < (self.epochs or 0) <= self.first_try_epochs
@@ -115,6 +144,11 @@ class ImportOrigin:
     decided_by: DecidedBy
     remarks: tuple[str, ...] = ()
     former: Mapping[str, object] = field(default_factory=dict)
+
+
+def is_keras_object(value: Value | None) -> bool:
+    """Whether that value of a setting only describes an object, which a model file cannot hold."""
+    return isinstance(value, str) and value.endswith(")")
 
 
 def as_stored(origin: TrainingRecord | ImportOrigin | None) -> dict[str, object]:

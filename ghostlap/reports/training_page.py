@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ghostlap.arrays import Image
-from ghostlap.networks.training_record import TrainingRecord
+from ghostlap.networks.training_record import TrainingRecord, is_keras_object
 from ghostlap.recordings.images import encode_frame
 from ghostlap.reports import training_plots as plots
 from ghostlap.reports.charts import at_both_widths, for_page
@@ -65,13 +65,15 @@ def _what_it_learned(run: Run) -> dict[str, object]:
     some = np.linspace(0, feed.size - 1, min(feed.size, max(1, most // info.window.steps))).astype(int)
     labels, answers = pipeline.labels_and_answers(feed, run.predict, some)
 
-    loss = pipeline.settings.loss
+    loss = run.record.settings["loss"]
     validation_loss = run.record.validation_loss or 0.0
     miss = math.sqrt(validation_loss) if loss == "mse" else validation_loss
+    if is_keras_object(loss):
+        miss = np.sqrt(np.mean((answers - labels) ** 2))
     miss_of_zero = np.abs(labels).mean() if loss == "mae" else np.sqrt(np.mean(labels**2))
     scale, unit = (info.data_set.full_lock, info.data_set.steering_unit) if info.window.steers else (1.0, "m/s²")
     return {
-        "loss": loss.upper(),
+        "loss": run.record.loss_title,
         "validation_loss": f"{validation_loss:.3g}",
         "typical_miss": f"{abs(scale) * miss:.3f}",
         "miss_of_zero": f"{abs(scale) * miss_of_zero:.3f}",
@@ -121,9 +123,12 @@ def _settings(record: TrainingRecord, settings: TrainSettings) -> list[tuple[str
         "Epochs": f"{record.epochs}, and epoch {record.best_epoch} is saved",
         "First try": record.first_try_epochs and f"{record.first_try_epochs} short epochs. {then}",
         "Samples seen": f"{record.samples_seen:,}, in batches of {settings.batch_size}",
-        "Optimiser": settings.optimiser.capitalize(),
-        "Learning rate": f"{settings.learning_rate:g}, schedule: {settings.schedule}",
-        "Loss": settings.loss.upper(),
+        "Optimiser": record.optimiser_title,
+        "Learning rate": record.rate_title,
+        "Loss": record.loss_title,
+        "Throttle's loss": record.settings.get("throttle_loss"),
+        "Loss weights": record.settings.get("loss_weights"),
+        "Callbacks": record.settings.get("callbacks"),
         "Seed": str(settings.seed),
         "Time": record.seconds and f"{record.seconds:.0f} s",
     }

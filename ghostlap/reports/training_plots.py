@@ -86,8 +86,8 @@ def loss_chart(run: Run, width_px: int = NARROW_PX) -> Figure:
     panel.plot(epochs, validation, ".-", color=MODEL_COLOUR, label=label)
     saved = run.record.best_epoch or len(validation)
     panel.plot(saved, validation[saved - 1], "o", color=ACCENT_COLOUR, label="saved")
-    panel.set(xlabel="epoch", ylabel=f"loss ({run.pipeline.settings.loss.upper()}); lower is better")
-    panel.set_ylim(0, 1.1 * max(*training, *validation) or 1)
+    panel.set(xlabel="epoch", ylabel=f"loss ({run.record.loss_title.partition('(')[0]}); lower is better")
+    panel.set_ylim(1.1 * min(0, *training, *validation), 1.1 * max(*training, *validation) or 1)
     panel.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     add_legend(figure, 3)
     return figure

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,9 +22,14 @@ from ghostlap.training.split import Split
 if TYPE_CHECKING:
     import keras
 
+# A callback's attributes, by their names: numbers, texts and arrays, and lists and dictionaries of those.
+CallbackState = dict[str, Any]
+
 FORMAT_VERSION = 1
 _STOPPING = ("epochs", "patience", "stop_loss")
 _EXAMPLES_HASHED = 48
+# In the JSON, {_ARRAY: 3} stands for the array of that number.
+_ARRAY = "ghostlap array"
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Checkpoint:
     best_weights: list[np.ndarray] = field(default_factory=list)
     # The weights, the optimiser's moments and dropout's random state after the last epoch.
     variables: list[np.ndarray] = field(default_factory=list)
+    callbacks: list[CallbackState] = field(default_factory=list)
 
     @property
     def best_epoch(self) -> int:
@@ -48,20 +54,32 @@ class Checkpoint:
     def first_try_epochs(self) -> int:
         return self.first_try.epochs if self.first_try else 0
 
-    def after(self, result: Epoch, weights: list[np.ndarray], variables: list[np.ndarray]) -> Self:
-        later = replace(self, history=[*self.history, result], variables=[np.array(each) for each in variables])
+    def after(
+        self, result: Epoch, weights: list[np.ndarray], variables: list[np.ndarray], callbacks: list[CallbackState]
+    ) -> Self:
+        copies = [np.array(each) for each in variables]
+        later = replace(self, history=[*self.history, result], variables=copies, callbacks=callbacks)
         return replace(later, best_weights=weights) if later.best_epoch == len(later.history) else later
 
     def save(self, path: Path) -> None:
+        arrays = [*self.best_weights, *self.variables]
+
+        def set_aside(array: np.ndarray) -> dict[str, int]:
+            arrays.append(array)
+            return {_ARRAY: len(arrays) - 1}
+
         header = {
             "version": FORMAT_VERSION,
             "ids": [self.data_id, self.code_id],
             "history": [astuple(epoch) for epoch in self.history],
             "weights": len(self.best_weights),
+            "variables": len(self.variables),
+            "callbacks": self.callbacks,
             "first_try": self.first_try and (self.first_try.epochs, self.first_try.samples_per_epoch),
         }
+        text = json.dumps(header, default=set_aside)
         with replacing(path) as scratch:
-            np.savez(scratch, np.array(json.dumps(header)), *self.best_weights, *self.variables)
+            np.savez(scratch, np.array(text), *arrays)
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
@@ -69,13 +87,14 @@ class Checkpoint:
         try:
             with np.load(path, allow_pickle=False) as saved:
                 text, *arrays = (saved[f"arr_{index}"] for index in range(len(saved.files)))
-            header = json.loads(str(text))
+            header = json.loads(str(text), object_hook=lambda it: arrays[it[_ARRAY]][()] if _ARRAY in it else it)
             if header["version"] != FORMAT_VERSION:
                 return None
             data, code = header["ids"]
             history = [Epoch(*epoch) for epoch in header["history"]]
             first_try = FirstTry(*map(int, header["first_try"])) if header.get("first_try") else None
-            return cls(data, code, first_try, history, arrays[: header["weights"]], arrays[header["weights"] :])
+            weights, variables = arrays[: header["weights"]], arrays[header["weights"] :][: header.get("variables")]
+            return cls(data, code, first_try, history, weights, variables, header.get("callbacks", []))
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
             return None
 
@@ -118,12 +137,12 @@ def data_id(pipeline: Pipeline, parent: SourceFile | None) -> str:
     return digest.hexdigest()
 
 
-def code_id(pipeline: Pipeline, network: "keras.Model", record: TrainingRecord) -> str:
+def code_id(pipeline: Pipeline, network: "keras.Model", record: TrainingRecord, method_fingerprint: str) -> str:
     """Changes with the user's files, and with what their code does, since a notebook's functions have no file."""
     # Keras numbers its layers and objects, and the numbers depend on what else this process has built.
     layout = re.sub(r'_\d+_*"|"shared_object_id": \d+', '"', json.dumps(network.get_config(), default=str))
     file_hashes = [code.file and code.file.sha256 for code in record.code.values()]
-    digest = hashlib.sha256(json.dumps([layout, file_hashes]).encode())
+    digest = hashlib.sha256((json.dumps([layout, file_hashes]) + method_fingerprint).encode())
     rng = pipeline.rng_for(0)
     # Not the run's own split, which shifts a little if Ctrl-C has replaced the model that is being retrained.
     feed = replace(pipeline, split=Split.of_all(len(pipeline.survey.recording))).training_feed(rng)

@@ -19,10 +19,11 @@ from ghostlap.errors import GhostlapError, first_line
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.quiet import native_logs_hidden
+from ghostlap.training.losses import Loss
 
 Step = Callable[[list[Floats], Floats], float]
-# From the labels and the answers, as tensors of whichever backend Keras uses.
-Loss = Callable[[Any, Any], Any]
+# Is told the labels and the answers of each step.
+Watch = Callable[[Floats, Floats], None]
 FULL, MIXED, BFLOAT = "float32", "mixed_float16", "mixed_bfloat16"
 IN_WORDS = {FULL: "full precision", MIXED: "mixed precision", BFLOAT: "mixed precision (bfloat16)"}
 # Only networks of these layers were measured to gain.
@@ -40,15 +41,28 @@ class OneDevice:
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Loss) -> Step:
+    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Loss, watch: Watch | None = None) -> Step:
+        is_eager = network.run_eagerly
         if keras.backend.backend() == "tensorflow":
             # For `predict`. On a GPU, Keras would compile it anew for each size of batch.
             network.jit_compile = False
-            return _traced_once(_gradient_step(network, optimiser, loss))
+            gradient_step = _gradient_step(network, optimiser, loss)
+            run = gradient_step if is_eager else _traced_once(gradient_step)
+
+            def own_step(inputs: list[Floats], labels: Floats) -> float:
+                value, answers = run(inputs, labels)
+                if watch:
+                    watch(labels, np.asarray(answers, np.float32))
+                return float(value)
+
+            return own_step
         # JAX has no fast way but to compile.
-        network.compile(optimiser, loss, jit_compile=keras.backend.backend() == "jax", auto_scale_loss=False)
+        is_compiled = keras.backend.backend() == "jax" and not is_eager
+        network.compile(optimiser, loss, run_eagerly=is_eager, jit_compile=is_compiled, auto_scale_loss=False)
 
         def step(inputs: list[Floats], labels: Floats) -> float:
+            if watch:
+                watch(labels, self.predict(network, inputs))
             network.reset_metrics()
             return float(network.train_on_batch(as_input(inputs), labels))
 
@@ -82,7 +96,7 @@ class OneDevice:
 def _gradient_step(
     network: keras.Model, optimiser: keras.Optimizer, loss: Loss, replicas: int = 1
 ) -> Callable[[list[Any], Any], Any]:
-    """From a batch to its loss, as Keras's own step computes it, in less time.
+    """From a batch to its loss and its answers, as Keras's own step computes them, in less time.
 
     The optimiser adds the replicas' gradients up, so each has its share of the loss.
     """
@@ -101,7 +115,7 @@ def _gradient_step(
             value = (loss(labels, answers) + penalties) / replicas
             scaled = optimiser.scale_loss(value)
         optimiser.apply(tape.gradient(scaled, network.trainable_weights), network.trainable_weights)
-        return value
+        return value, answers
 
     return step
 
@@ -118,7 +132,7 @@ def _replacing_activation(network: keras.Model, usual: Any, other: Any) -> Itera
             layer.activation = usual
 
 
-def _traced_once(step: Callable[[list[Any], Any], Any]) -> Step:
+def _traced_once(step: Callable[[list[Any], Any], Any]) -> Callable[[list[Any], Any], Any]:
     """For batches of any size, so that an epoch's short last one does not cost a second trace."""
     tf = importlib.import_module("tensorflow")
 
@@ -127,7 +141,7 @@ def _traced_once(step: Callable[[list[Any], Any], Any]) -> Step:
         *inputs, labels = (tf.TensorSpec((None, *shape)) for shape in shapes)
         return tf.function(step, autograph=False).get_concrete_function(inputs, labels)
 
-    return lambda inputs, labels: float(graph(*(each.shape[1:] for each in (*inputs, labels)))(inputs, labels))
+    return lambda inputs, labels: graph(*(each.shape[1:] for each in (*inputs, labels)))(inputs, labels)
 
 
 class Distributed(OneDevice):
@@ -151,10 +165,10 @@ class Distributed(OneDevice):
     def scope(self) -> AbstractContextManager[Any]:
         return self._strategy.scope()
 
-    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Loss) -> Step:
+    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Loss, watch: Watch | None = None) -> Step:
         tf, strategy = self._tf, self._strategy
         replica_step = _gradient_step(network, optimiser, loss, self.replicas)
-        whole_step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, batch), axis=None))
+        whole_step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, batch)[0], axis=None))
 
         def step(inputs: list[Floats], labels: Floats) -> float:
             def part(context: Any) -> Any:
@@ -163,6 +177,8 @@ class Distributed(OneDevice):
                     lambda values: tf.constant(values[own :: self._own_replicas]), (inputs, labels)
                 )
 
+            if watch:
+                watch(labels, self.predict(network, inputs))
             return self._together(
                 lambda: float(whole_step(strategy.experimental_distribute_values_from_function(part)))
             )

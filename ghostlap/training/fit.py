@@ -1,45 +1,55 @@
-"""The training loop, with its loss and its learning rate."""
+"""The training loop, with its learning rate."""
 
 import math
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
+from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.backend import keras
 from ghostlap.networks.parts import remade, split_at_frozen
 from ghostlap.networks.training_record import Epoch
+from ghostlap.training.callbacks import Callbacks, Logs, Snapshots, model_for_callbacks, rate_of
 from ghostlap.training.checkpoint import Checkpoint
-from ghostlap.training.devices import FULL, MIXED, Loss, OneDevice, policy_for
+from ghostlap.training.devices import FULL, MIXED, OneDevice, policy_for
 from ghostlap.training.feature_cache import FeatureCache
-from ghostlap.training.muon import Muon
-from ghostlap.training.pipeline import Pipeline
+from ghostlap.training.losses import loss_for, measured_loss
+from ghostlap.training.method import Method, Schedule
+from ghostlap.training.pipeline import Feed, Pipeline
 from ghostlap.training.recipe import FirstTry
 from ghostlap.training.settings import TrainSettings
 
-# In the loss, against 1 for the output that drives.
-_AUXILIARY_WEIGHTS = {"bend_ahead": 0.3, "speed": 0.1, "torque": 0.01}
 _WARM_UP_SHARE = 0.03
 # The paper's epochs 30, 90 and 150 of 160.
 _STEP_SHARES = (30 / 160, 90 / 160, 150 / 160)
 
 
+class Fitted(NamedTuple):
+    # The last one.
+    checkpoint: Checkpoint
+    # The epoch whose weights the network is left with, counted from 1.
+    kept_epoch: int
+    # By Ctrl-C.
+    interrupted: bool
+    # Whether a callback took the learning rate out of the schedule's hands.
+    left_the_schedule: bool
+
+
 def fit(
     network: keras.Model,
     pipeline: Pipeline,
+    method: Method,
     checkpoint: Checkpoint,
     checkpoint_file: Path | None,
+    snapshots: Snapshots,
     devices: OneDevice,
     report: Callable[[str], None],
-) -> tuple[Checkpoint, bool]:
-    """Train on from the checkpoint. With patience the network is left with its best weights, and else with its last.
-
-    Returns the last checkpoint, and whether Ctrl-C ended the run.
-    """
+) -> Fitted:
+    """Train on from the checkpoint. With patience the network is left with its best weights, and else with its last."""
     settings = pipeline.settings
     first_try, short_epochs = checkpoint.first_try, checkpoint.first_try_epochs
     policy = policy_for(settings.precision, network, devices)
@@ -57,49 +67,76 @@ def fit(
             first_feed = cache.fill(first_feed, pipeline.rng_for(0), report)
             validation = cache.fill(validation, pipeline.rng_for(0), report)
 
+        metrics: Logs = {}
+
+        def measure(labels: Floats, answers: Floats) -> None:
+            metrics.update(callbacks.measure(pipeline.driving_output(labels), pipeline.driving_output(answers)))
+
+        whole_batch = settings.batch_size * devices.replicas
+        rate = method.own_schedule or whole_schedule(settings, first_try, first_feed.size, whole_batch)
+        # A callback can set the rate only if the optimiser holds it as a number.
+        followed = rate if method.callbacks and isinstance(rate, Schedule) else None
         with devices.scope():
-            schedule = whole_schedule(settings, first_try, first_feed.size, settings.batch_size * devices.replicas)
-            optimiser = (Muon if settings.optimiser == "muon" else keras.optimizers.Adam)(schedule)
+            optimiser = method.new_optimiser(settings.learning_rate if followed else rate)
             optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if policy == MIXED else optimiser
-            step = devices.stepper(trained_part, optimiser, loss_for(settings.loss, pipeline.window.outputs))
+            loss = loss_for(method.loss, pipeline.window.outputs, method.other_losses, method.loss_weights)
+            trained_part.run_eagerly = method.run_eagerly
+            step = devices.stepper(trained_part, optimiser, loss, measure if method.metrics else None)
             optimiser.build(trained_part.trainable_variables)
         variables = [*trained_part.variables, *optimiser.variables]
+        shown = model_for_callbacks(working, network, snapshots)
+        length = {"epochs": short_epochs + settings.epochs, "steps": math.ceil(first_feed.size / whole_batch)}
+        callbacks = Callbacks(shown, method, optimiser, followed, **length)
+        callbacks.begin(checkpoint.callbacks)
         _restore(variables, checkpoint)
 
-        def run_epoch(number: int, title: str) -> Epoch:
+        def train_epoch(number: int, title: str) -> tuple[int, Logs]:
+            """The number of samples, and the logs."""
             rng = pipeline.rng_for(number)
             feed = first_feed if backbones else pipeline.training_feed(rng)
             if first_try and number <= short_epochs:
                 feed = feed._replace(size=min(feed.size, first_try.samples_per_epoch))
             order = devices.share(rng.permutation(feed.size) if backbones else np.arange(feed.size))
-            batch_size = settings.batch_size * devices.replicas // devices.workers
-            total_loss = 0.0
+            batches = feed.batches(whole_batch // devices.workers, devices.own_rng(rng), order)
+            total_loss, done = 0.0, 0
+            shown.reset_metrics()
+            callbacks.on_epoch_begin(number - 1)
             with tqdm(total=len(order), desc=title, unit=" samples", leave=False, disable=None) as bar:
-                for inputs, labels in feed.batches(batch_size, devices.own_rng(rng), order):
+                for index, (inputs, labels) in enumerate(batches):
+                    callbacks.on_train_batch_begin(index)
                     total_loss += step(inputs, labels) * len(labels)
+                    done += len(labels)
+                    callbacks.on_train_batch_end(index, {"loss": total_loss / done} | metrics)
                     bar.update(len(labels))
-            labels, answers = pipeline.labels_and_answers(validation, partial(devices.predict, trained_part))
-            validation_loss = devices.mean(float(_main_loss(settings.loss, answers - labels, np)))
-            return Epoch(feed.size, total_loss / len(order), validation_loss)
+                    if shown.stop_training:
+                        break
+            return feed.size * done // len(order), {"loss": total_loss / done} | metrics
 
         interrupted = False
         try:
-            while not (reason := _reason_to_stop(checkpoint, settings)):
+            while not (reason := _reason_to_stop(checkpoint, settings, shown.stop_training)):
                 number = len(checkpoint.history) + 1
                 if first_try and number == short_epochs + 1:
                     report("That short first try does not steer well enough on the held-out road, so training goes on.")
                 title = f"Epoch {number}/{short_epochs if number <= short_epochs else short_epochs + settings.epochs}"
-                epoch = run_epoch(number, title)
-                if not math.isfinite(epoch.training_loss + epoch.validation_loss):
+                samples, logs = train_epoch(number, title)
+                logs |= _validate(trained_part, validation, pipeline, method, callbacks, devices)
+                if not math.isfinite(logs["loss"] + logs["val_loss"]):
                     if number == 1:
                         raise GhostlapError("Training diverged: the loss is not a number. Lower --learning-rate.")
                     reason = "the loss is no longer a number; lower --learning-rate"
                     break
 
-                checkpoint = checkpoint.after(epoch, trained_part.get_weights(), [each.numpy() for each in variables])
+                others = {"learning_rate": rate_of(optimiser)} | callbacks.end_epoch(number - 1, logs)
+                others = {name: value for name, value in others.items() if name not in ("loss", "val_loss")}
+                epoch = Epoch(samples, logs["loss"], logs["val_loss"], others)
+                values = [each.numpy() for each in variables]
+                checkpoint = checkpoint.after(epoch, trained_part.get_weights(), values, callbacks.states())
                 if checkpoint_file:
                     checkpoint.save(checkpoint_file)
                 losses = f"training loss {epoch.training_loss:.4g}, validation loss {epoch.validation_loss:.4g}"
+                for name in filter(lambda name: others.get(f"val_{name}") is not None, metrics):
+                    losses += f", validation {name} {others[f'val_{name}']:.4g}"
                 is_best = settings.patience and checkpoint.best_epoch == number
                 report(f"{title}: {losses}{', best so far' if is_best else ''}")
             report(f"Stopped: {reason}.")
@@ -111,12 +148,40 @@ def fit(
             interrupted = True
             report("Interrupted. Saving the model as it has trained so far.")
 
+    _restore(variables, checkpoint)
+    optimiser.finalize_variable_values(trained_part.trainable_variables)
+    # Without early stopping, the last. A few held-out bends can give a half-trained network the lowest loss.
+    kept_epoch = len(checkpoint.history)
     if settings.patience:
+        kept_epoch = checkpoint.best_epoch
         trained_part.set_weights(checkpoint.best_weights)
-    else:
-        _restore(variables, checkpoint)
+    callbacks.on_train_end(checkpoint.history[-1].logs)
+    if (restored := callbacks.epoch_of_the_weights()) not in (None, kept_epoch):
+        report(f"A callback has put back the weights of epoch {restored}.")
     network.set_weights(working.get_weights())
-    return checkpoint, interrupted
+    return Fitted(checkpoint, restored or kept_epoch, interrupted, callbacks.have_set_the_rate)
+
+
+def _validate(
+    network: keras.Model, feed: Feed, pipeline: Pipeline, method: Method, callbacks: Callbacks, devices: OneDevice
+) -> Logs:
+    """The loss and the metrics of the output that drives."""
+    pairs, total_loss, done = [], 0.0, 0
+    callbacks.model.reset_metrics()
+    callbacks.on_test_begin()
+    for index, (inputs, all_labels) in enumerate(feed.batches(pipeline.settings.batch_size, pipeline.rng_for(0))):
+        callbacks.on_test_batch_begin(index)
+        labels, answers = map(pipeline.driving_output, (all_labels, devices.predict(network, inputs)))
+        pairs.append((labels, answers))
+        total_loss += measured_loss(method.loss, labels, answers) * len(labels)
+        done += len(labels)
+        logs = {"loss": total_loss / done} | callbacks.measure(labels, answers)
+        callbacks.on_test_batch_end(index, logs)
+    # Keras takes the mean over the batches, which would make an RMSE too small.
+    loss = logs["loss"] if method.own_loss else measured_loss(method.loss, *np.concatenate(pairs, axis=1))
+    logs["loss"] = devices.mean(loss)
+    callbacks.on_test_end(logs)
+    return {f"val_{name}": value for name, value in logs.items()}
 
 
 def _report_missed_stop_loss(checkpoint: Checkpoint, settings: TrainSettings, report: Callable[[str], None]) -> None:
@@ -133,10 +198,12 @@ def _restore(variables: list[keras.Variable], checkpoint: Checkpoint) -> None:
         variable.assign(value)
 
 
-def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings) -> str | None:
+def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings, by_callback: bool) -> str | None:
     history, first_try = checkpoint.history, checkpoint.first_try
     if not history:
         return None
+    if by_callback:
+        return "a callback ended the training"
     if settings.stop_loss is not None and history[-1].validation_loss <= settings.stop_loss:
         return f"the validation loss reached {settings.stop_loss:g}"
     if first_try and len(history) == first_try.epochs and history[-1].validation_loss <= first_try.good_loss:
@@ -156,7 +223,7 @@ def whole_schedule(settings: TrainSettings, first_try: FirstTry | None, epoch_si
     return _Restarting(schedule_for(settings, steps), steps, full)
 
 
-class _Restarting(keras.optimizers.schedules.LearningRateSchedule):
+class _Restarting(Schedule):
     """One schedule for so many steps, and then another from its start."""
 
     def __init__(self, first: Any, steps: int, second: Any) -> None:
@@ -179,28 +246,3 @@ def schedule_for(settings: TrainSettings, steps: int) -> Any:
         boundaries = [int(share * steps) for share in _STEP_SHARES]
         return schedules.PiecewiseConstantDecay(boundaries, [rate, rate / 10, rate / 100, rate / 1000])
     return rate
-
-
-def loss_for(kind: str, outputs: tuple[str, ...]) -> Loss:
-    """`kind` applies to the first output. Labels that are NaN teach nothing."""
-    ops = keras.ops
-
-    def loss(labels: Any, predicted: Any) -> Any:
-        known = ops.cast(ops.logical_not(ops.isnan(labels)), "float32")
-        errors = (ops.cast(predicted, "float32") - ops.nan_to_num(labels)) * known
-        total = _main_loss(kind, errors[..., 0], ops)
-        for number, name in enumerate(outputs[1:], start=1):
-            size = ops.abs(errors[..., number])
-            smooth_l1 = ops.where(size < 1, size * size / 2, size - 0.5)
-            total += _AUXILIARY_WEIGHTS.get(name, 0) * ops.mean(size * size if name == "bend_ahead" else smooth_l1)
-        return total
-
-    return loss
-
-
-def _main_loss(kind: str, errors: Any, ops: Any) -> Any:
-    """`ops` is NumPy or `keras.ops`."""
-    if kind == "mae":
-        return ops.mean(ops.abs(errors))
-    squared = ops.mean(ops.square(errors))
-    return ops.sqrt(squared + 1e-12) if kind == "rmse" else squared

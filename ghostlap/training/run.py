@@ -1,10 +1,11 @@
 """One training run: plan the pipeline, build the network, fit it, and save it with the record of the run."""
 
+import hashlib
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ghostlap.errors import BrokenInstall, GhostlapError
+from ghostlap.files import replacing
 from ghostlap.networks import adopting
 from ghostlap.networks.architecture import FEATURES_LAYER
 from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE
@@ -25,11 +27,13 @@ from ghostlap.training import planning
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id, resumed_or
 from ghostlap.training.pipeline import Pipeline, Predict
 from ghostlap.training.planning import Request
-from ghostlap.training.settings import as_options
+from ghostlap.training.settings import KerasObjects, as_options, objects_of
 from ghostlap.training.split import Split
 
 if TYPE_CHECKING:
     import keras
+
+    from ghostlap.training.method import Method
 
 Report = Callable[[str], None]
 
@@ -59,14 +63,24 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
     # Keras takes seconds to import, so the quick refusals have come first.
     from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
     from ghostlap.networks.saving import save_model
+    from ghostlap.training.callbacks import Snapshots
     from ghostlap.training.devices import IN_WORDS, find_devices, policy_for
     from ghostlap.training.fit import fit
+    from ghostlap.training.method import choose_method
 
     devices = find_devices()
     started_s = time.perf_counter()
-    network, pipeline, _ = planning.make_network(request, pipeline, weights)
+    network, pipeline, source = planning.make_network(request, pipeline, weights)
     info = planning.describe(request, pipeline)
     report(f"Network: {network.count_params():,} weights. It sees {pipeline.preprocessing.in_words}.")
+    given = request.given | request.stopping
+    method = choose_method(pipeline.settings, given, request.keras_objects, source, pipeline.window.outputs, report)
+    record = _record_before_training(request, pipeline, method, output)
+    pipeline = replace(pipeline, resolved=pipeline.resolved._replace(settings=method.settings))
+    record = replace(record, validation_id=_validation_id(pipeline, method))
+    if (source and source.compiled) or request.keras_objects != KerasObjects():
+        report(f"Loss: {record.loss_title}. Optimiser: {record.optimiser_title}. Learning rate: {record.rate_title}.")
+    _report_objects_not_kept(request, record, report)
 
     # What trains is the learner: the network's own layers, and perhaps a second output that foresees bends.
     # That output's few weights are saved in the description, so that the model file has only the steering.
@@ -79,18 +93,34 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
     if request.build_model:
         _check_it_can_be_saved(network, info, output.suffix)
 
-    record = _record_before_training(request, pipeline, output)
-    fresh = Checkpoint(
-        data_id(pipeline, record.parent), code_id(pipeline, learner, record), planning.first_try_for(request, pipeline)
-    )
+    # The loss at which a first try is good enough is a mean squared error.
+    first_try = planning.first_try_for(request, pipeline) if method.loss == "mse" else None
+    code = code_id(pipeline, learner, record, method.fingerprint)
+    fresh = Checkpoint(data_id(pipeline, record.parent), code, first_try)
     start = resumed_or(fresh, checkpoint_path(output), request.must_resume, report)
     # In a cluster every worker gets this far and trains, but only the chief writes files.
     devices.check_agreement(_mark_of(start, record))
     is_chief = devices.worker == 0
-    end, interrupted = fit(learner, pipeline, start, checkpoint_path(output) if is_chief else None, devices, report)
 
-    # Without early stopping, the last. A few held-out bends can give a half-trained network the lowest loss.
-    kept_epoch = end.best_epoch if pipeline.settings.patience else len(end.history)
+    def described(record: TrainingRecord) -> ModelInfo:
+        return replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=record)
+
+    def write_snapshot(path: Path) -> None:
+        # A callback writes one file again and again, so the earlier ones are not kept.
+        if is_chief:
+            with replacing(path) as scratch:
+                save_model(network, scratch, described(record))
+
+    snapshots = Snapshots(network, source or network, write_snapshot)
+    file = checkpoint_path(output) if is_chief else None
+    end, kept_epoch, interrupted, left_the_schedule = fit(
+        learner, pipeline, method, start, file, snapshots, devices, report
+    )
+
+    if left_the_schedule:
+        schedule = f"a callback (in place of {record.settings['schedule']})"
+        record = replace(record, settings={**record.settings, "schedule": schedule})
+        report(f"The learning rate was set by {schedule}.")
     record = replace(
         record,
         history=tuple(end.history),
@@ -102,7 +132,7 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
         seconds=None if start.history else round(time.perf_counter() - started_s, 1),
         interrupted=interrupted,
     )
-    info = replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=record)
+    info = described(record)
     if is_chief:
         save_model(network, output, info)
         if not interrupted:
@@ -129,6 +159,16 @@ def _report_plan(request: Request, pipeline: Pipeline, report: Report) -> None:
         report("From here on it learns and drives with a plain resize, without its author's blur or averaging.")
 
 
+def _report_objects_not_kept(request: Request, record: TrainingRecord, report: Report) -> None:
+    earlier = request.parent_info and request.parent_info.training
+    for name, value in objects_of(earlier).items() if earlier else ():
+        if name not in (record.options or {}):
+            report(
+                f"Not kept: the {name} {value}, because a model file holds no code. This run has "
+                f"{record.settings[name]}. To keep it, give it to ghostlap.train."
+            )
+
+
 def _check_it_can_be_saved(network: "keras.Model", info: ModelInfo, suffix: str) -> None:
     """Save, load and compile the untrained network, so that no training is lost on one that cannot be used."""
     from ghostlap.networks.saving import save_model
@@ -148,7 +188,8 @@ def _check_it_can_be_saved(network: "keras.Model", info: ModelInfo, suffix: str)
             ) from error
 
 
-def _record_before_training(request: Request, pipeline: Pipeline, output: Path) -> TrainingRecord:
+def _record_before_training(request: Request, pipeline: Pipeline, method: "Method", output: Path) -> TrainingRecord:
+    """`pipeline` still has the settings that were planned before the network was built."""
     recording, settings = pipeline.survey.recording, pipeline.settings
     assert settings.recipe
     # A program names its network, and asks for the full run, in other ways than train.py does.
@@ -159,6 +200,12 @@ def _record_before_training(request: Request, pipeline: Pipeline, output: Path) 
         differing["arch"] = None
     if request.in_full and "folds" not in options:
         options["epochs"] = settings.epochs
+    as_run = method.as_recorded
+    differing |= {name: None for name, value in as_run.items() if value != getattr(settings, name, None)}
+    objects = request.keras_objects
+    stand_for = {"loss": objects.loss, "callbacks": objects.callbacks}
+    stand_for |= dict.fromkeys(("optimiser", "learning_rate", "schedule"), objects.optimiser)
+    options |= {name: value for name, value in as_run.items() if stand_for.get(name)}
     rows = np.bincount(recording.source, minlength=len(recording.names)).tolist()
     functions = filter(None, (request.build_model, request.augment, request.balance))
     return TrainingRecord(
@@ -167,11 +214,16 @@ def _record_before_training(request: Request, pipeline: Pipeline, output: Path) 
         parent=_parent_file(request, output),
         code={function.name: _code_of(function) for function in functions},
         options=options,
-        settings={name: value for name, value in asdict(settings).items() if value is not None},
+        settings=as_run,
         differing=tuple(differing),
         is_mirrored=pipeline.recipe.mirrors_any,
-        validation_id=pipeline.validation_id,
     )
+
+
+def _validation_id(pipeline: Pipeline, method: "Method") -> str:
+    if method.own_loss is None:
+        return pipeline.validation_id
+    return hashlib.sha256((pipeline.validation_id + method.own_loss.fingerprint).encode()).hexdigest()[:16]
 
 
 def _code_of(function: OwnFunction) -> Code:

@@ -10,7 +10,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.networks.architecture import Architecture, Preset
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from ghostlap.networks.papers import AS_RECORDED
-from ghostlap.networks.training_record import TrainingRecord
+from ghostlap.networks.training_record import TrainingRecord, is_keras_object
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import COLOURS
 from ghostlap.settings import Settings, option_name, setting
@@ -23,6 +23,8 @@ Given = dict[str, Any]
 
 VIEWPOINTS, CLASSIC = RECIPES = ("viewpoints", "classic")
 DEFAULT_PRESET = "default"
+LOSSES = ("mse", "rmse", "mae")
+OPTIMISERS = ("muon", "adam")
 _PRESETS = (DEFAULT_PRESET, *sorted({name for each in ARCHITECTURES.values() for name in each.papers}))
 _INPUT_SIDES_PX = range(32, 513)
 _LEARNING_RATES = {VIEWPOINTS: {"muon": 3e-3, "adam": 1e-3}, CLASSIC: {"muon": 2e-3, "adam": 1e-3}}
@@ -59,14 +61,14 @@ class FitSettings(Settings):
     stop_loss: float | None = setting(None, "stop once the validation loss is this low", (0, 4))
     seed: int = setting(0, "the same seed gives the same model", (0, 2**32 - 1))
     batch_size: int = setting(32, "samples in each step", (1, 2048))
-    optimiser: str = setting("muon", "the classic recipe has adam", choices=("muon", "adam"))
+    optimiser: str = setting("muon", "the classic recipe has adam", choices=OPTIMISERS)
     learning_rate: float | None = setting(
         None, "the step size (default: 0.003; 0.001 with --from or adam; 0.002 for muon in classic)", (1e-7, 1)
     )
     schedule: str = setting(
         "cosine", "of the learning rate; the classic recipe has constant", choices=("cosine", "constant", "steps")
     )
-    loss: str = setting("mse", "what training makes small", choices=("mse", "rmse", "mae"))
+    loss: str = setting("mse", "what training makes small", choices=LOSSES)
     dropout: float | None = setting(None, "passed to build_model; the classic recipe has 0.3", (0, 0.9))
     activation: str | None = None
     held_out: float = setting(0.2, "share of the rows kept for validation", (0.01, 0.5))
@@ -230,9 +232,17 @@ def inherited_from(parent: TrainingRecord | None, given: Given) -> Preset:
     if parent is None or parent.recipe not in RECIPES:
         return {}
     names = names_in(TrainSettings) - _NOT_INHERITED - given.keys()
-    if "optimiser" in given and given["optimiser"] != parent.settings.get("optimiser"):
+    names -= objects_of(parent).keys()
+    optimiser = parent.settings.get("optimiser")
+    if given.get("optimiser", optimiser) != optimiser or is_keras_object(optimiser):
         names.discard("learning_rate")
     return {name: value for name, value in parent.settings.items() if name in names} | {"recipe": parent.recipe}
+
+
+def objects_of(run: TrainingRecord) -> dict[str, str]:
+    """The settings for which it had Keras objects. Retraining cannot keep them."""
+    values = {name: run.settings.get(name) for name in ("loss", "optimiser", "schedule")}
+    return {name: str(value) for name, value in values.items() if is_keras_object(value)}
 
 
 class Resolved(NamedTuple):
