@@ -97,6 +97,12 @@ def test_the_usual_compile_is_the_same_as_its_options_and_an_option_wins(run):
     assert sum("replaces the compiled" in line for line in lines) == 2
 
 
+def test_a_compiled_model_trains_with_no_options(run):
+    record = run(small("adam", "mse"), report=fail_at("Epoch 1", KeyboardInterrupt), **dict.fromkeys(BRIEF)).record
+    assert method_of(record) == ("mse", "adam", 0.001, "constant")
+    assert record.keras_history["learning_rate"] == pytest.approx([0.001])
+
+
 def test_keras_objects_reach_the_page_the_history_and_its_file(lake_survey, run, tmp_path):
     class Halving(optimizers.schedules.LearningRateSchedule):
         def __call__(self, step):
@@ -218,6 +224,22 @@ def test_the_usual_callbacks_do_their_work_and_resume_exactly(run, tmp_path, lak
         assert np.array_equal(*(weights(tmp_path / name) for name in files))
 
 
+def test_a_callback_finds_the_users_own_model_up_to_date(run):
+    model, spy, seen = small()((66, 200, 3)), Spy(), []
+    looking = callbacks.LambdaCallback(on_epoch_end=lambda *_: seen.append(model.get_weights()[0]))
+    run(model, callbacks=[spy, looking], precision="mixed")
+    assert np.array_equal(seen, [each[0] for each in spy._weights]) and not np.array_equal(*seen)
+
+
+def test_a_callback_that_compiles_again_is_not_ignored(run):
+    class Switching(callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            self.model.compile("sgd", "mse")
+
+    with pytest.raises(GhostlapError, match="once for each stage"):
+        run(small(), callbacks=[Switching()])
+
+
 def test_a_run_with_an_edited_loss_is_not_resumed(run):
     def weighted(factor):
         return lambda labels, answers: factor * (answers - labels) ** 2
@@ -228,6 +250,7 @@ def test_a_run_with_an_edited_loss_is_not_resumed(run):
         run(small(), objects=(weighted(2), None), must_resume=True)
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_both_curves(run, tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     import tensorflow as tf

@@ -65,6 +65,7 @@ class Callbacks(keras.callbacks.CallbackList):
         self, model: keras.Model, method: Method, optimiser: keras.Optimizer, schedule: Schedule | None, **params: int
     ) -> None:
         """`schedule` is followed from here, if the optimiser has been given a rate that callbacks can set."""
+        self._optimiser = optimiser
         self._has_metrics = bool(method.metrics)
         loss = method.own_loss.function if method.own_loss else {"rmse": _rmse}.get(method.settings.loss, method.loss)
         model.compile(optimiser, loss, metrics=list(method.metrics) or None, jit_compile=False, auto_scale_loss=False)
@@ -109,6 +110,11 @@ class Callbacks(keras.callbacks.CallbackList):
     def end_epoch(self, index: int, logs: Logs) -> dict[str, float | None]:
         """The numbers in the logs, with those that callbacks have added. JSON has None for one that is not finite."""
         self.on_epoch_end(index, logs)
+        if self.model.optimizer is not self._optimiser:
+            raise GhostlapError(
+                "A callback has compiled the model again, and a run cannot change its optimiser. "
+                "Call train once for each stage, with the same Keras model."
+            )
         scalars = {name: float(each) for name, each in self._witness.logs.items() if isinstance(each, numbers.Real)}
         return {name: value if math.isfinite(value) else None for name, value in scalars.items()}
 

@@ -127,6 +127,9 @@ def fit(
                     reason = "the loss is no longer a number; lower --learning-rate"
                     break
 
+                if method.callbacks:
+                    # A callback may look at the user's own model, and not at `self.model`.
+                    network.set_weights(working.get_weights())
                 others = {"learning_rate": rate_of(optimiser)} | callbacks.end_epoch(number - 1, logs)
                 others = {name: value for name, value in others.items() if name not in ("loss", "val_loss")}
                 epoch = Epoch(samples, logs["loss"], logs["val_loss"], others)
@@ -217,7 +220,7 @@ def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings, by_callback
 
 def whole_schedule(settings: TrainSettings, first_try: FirstTry | None, epoch_size: int, batch_size: int) -> Any:
     full = schedule_for(settings, settings.epochs * math.ceil(epoch_size / batch_size))
-    if first_try is None:
+    if first_try is None or settings.schedule == "constant":
         return full
     steps = first_try.epochs * math.ceil(first_try.samples_per_epoch / batch_size)
     return _Restarting(schedule_for(settings, steps), steps, full)
