@@ -22,7 +22,7 @@ def main() -> None:
             archive.writestr(f"{track}/steering.json", json.dumps(examples.steering[rows].tolist()))
             for number, row in enumerate(rows.tolist()):
                 for camera in Camera:
-                    [(frame, _)] = examples.lead_up(row, camera, np.zeros(1))
+                    [(frame, *_)] = examples.lead_up(row, camera, np.zeros(1))
                     archive.writestr(f"{track}/{number}-{camera.name.lower()}.jpg", encode_frame(frame))
 
 

@@ -43,12 +43,11 @@ def generator(recording: Recording) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 def main(path: str, samples: int) -> None:
     # TensorFlow was imported above with its own defaults, so ghostlap's settings for it come too late to act.
     keras.ops.conv(np.zeros((1, 3, 3, 1), "f"), np.zeros((1, 1, 1, 1), "f"))
-    from ghostlap.networks.architecture import Plan
-    from ghostlap.networks.catalogue import build_network
+    from model import build_model
 
     recording, model = (
         load_recordings(path),
-        build_network("pilotnet", Plan((66, 200, 3), dropout=0.3, activation="relu")),
+        build_model((66, 200, 3), dropout=0.3, activation="relu"),
     )
     model.compile("adam", "mse")
     step_ends_s: list[float] = []

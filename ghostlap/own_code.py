@@ -48,11 +48,19 @@ class OwnFunction:
         keywords = {name: it for name, it in optional.items() if self.takes(name)}
         try:
             return function(*arguments, **keywords)
+        except GhostlapError:
+            raise
         except Exception as error:  # The user's code may raise anything.
             raise self._located(error) from error
 
     def takes(self, keyword: str) -> bool:
         return self._keywords is None or keyword in self._keywords
+
+    def constant(self, name: str, default: Any) -> Any:
+        """What its file defines beside it. A file that lacks the name is not run, since it may start Keras."""
+        if self.file:
+            return self._names.get(name, default) if name.encode() in self.file.read_bytes() else default
+        return getattr(self._source, "__globals__", {}).get(name, default)
 
     @cached_property
     def _keywords(self) -> set[str] | None:
@@ -63,15 +71,18 @@ class OwnFunction:
     def _function(self) -> Callable[..., Any]:
         if callable(self._source):
             return self._source
+        if not callable(function := self._names.get(self.name)):
+            raise GhostlapError(f"{self.file} has no function {self.name}. Add `def {self.name}(...)` to it.")
+        return function
+
+    @cached_property
+    def _names(self) -> dict[str, Any]:
         assert self.file
         try:
             with _importing_from(self.file.parent):
-                function = runpy.run_path(str(self.file)).get(self.name)
+                return runpy.run_path(str(self.file))
         except Exception as error:
             raise self._located(error) from error
-        if not callable(function):
-            raise GhostlapError(f"{self.file} has no function {self.name}. Add `def {self.name}(...)` to it.")
-        return function
 
     def _located(self, error: Exception) -> GhostlapError:
         """The error, at the last line of the user's own file that it went through."""

@@ -13,6 +13,7 @@ Result = TypeVar("Result")
 _MOST_THREADS = 4
 QUIET_S = 0.5
 _listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
+_in_order = ContextVar("in_order", default=False)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
@@ -50,6 +51,8 @@ def map_in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], chunk: int = 64, label: str | None = None
 ) -> list[Result]:
     """For work that is mostly OpenCV, JPEG or LiteRT calls, which let other threads run."""
+    if _in_order.get():
+        return [work(item) for item in progress(items, label, "done", len(items))]
     abandoned = threading.Event()
     pool = ThreadPoolExecutor(
         min(os.cpu_count() or 1, _MOST_THREADS), initializer=_abandoned.set, initargs=(abandoned,)
@@ -62,6 +65,16 @@ def map_in_threads(
         # On Ctrl-C, do not wait for the whole queue.
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def in_order(is_needed: bool) -> Iterator[None]:
+    """If it is needed, `map_in_threads` takes one item after another, on this thread, while the block runs."""
+    token = _in_order.set(is_needed)
+    try:
+        yield
+    finally:
+        _in_order.reset(token)
 
 
 def stop_if_abandoned() -> None:

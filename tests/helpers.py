@@ -16,6 +16,8 @@ import requests
 
 from ghostlap.commands import child_command, child_environment
 from ghostlap.errors import GhostlapError
+from ghostlap.networks import adopting
+from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.networks.imagenet import find_weights
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.recordings.images import encode_frame
@@ -46,6 +48,11 @@ NO_AUGMENTATION = dict.fromkeys(
     ),
     0,
 )
+
+
+def built(name, shape=(66, 200, 3), **options):
+    """A network of the catalogue with no ImageNet weights, and its window."""
+    return adopting.adopt(ARCHITECTURES[name].build_model(shape, weights=None, **options), shape)
 
 
 def pipeline_for(laps, **options):

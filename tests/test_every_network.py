@@ -10,12 +10,13 @@ from ghostlap import train
 from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.networks.architecture import as_input
 from ghostlap.networks.catalogue import ARCHITECTURES
+from ghostlap.networks.imagenet import REPOSITORIES
 from ghostlap.networks.saving import with_preprocessing
 from ghostlap.pilot import PilotSettings, load_model
 from ghostlap.recordings import load_recordings
-from ghostlap.samples.streams import Moment, stream_input
+from ghostlap.samples.streams import Moment
 from ghostlap.sim.wire import SimulatorWire
-from tests.helpers import NO_AUGMENTATION, ask, imagenet_weights, serving
+from tests.helpers import NO_AUGMENTATION, ask, built, imagenet_weights, serving
 
 DRIVEN_ROWS = 10
 
@@ -25,8 +26,9 @@ DRIVEN_ROWS = 10
 def test_it_learns_is_saved_and_drives_as_in_batch(name, settling, tmp_path, monkeypatch):
     architecture, recording, path = ARCHITECTURES[name], load_recordings(settling), tmp_path / "model.h5"
     saved = keep_what_is_saved(monkeypatch)
-    weights = architecture.backbone and imagenet_weights(architecture.backbone)
-    result = train(recording, path, weights=weights, **small_task(architecture))
+    for backbone in REPOSITORIES if architecture.backbone else ():
+        imagenet_weights(backbone)
+    result = train(recording, path, **small_task(architecture))
     assert result.answers.mse < result.answers.straight_mse / 3
     assert result.page and ("<h2>Attention" in result.page_content) == ("transformer" in name)
 
@@ -60,28 +62,26 @@ def answers_in_batch(network, info, recording):
         return np.array(with_preprocessing(network, info.preprocessing)(frames))[:, 0]
     window, prepare = info.window, info.preprocessing
 
-    def seen(name, row):
-        rows = np.maximum(0, np.arange(row - window.lags, row + 1))
+    def seen(last):
+        rows = np.maximum(0, np.arange(last - window.span, last) + 1)
         moments = [
-            Moment(each / 10, prepare.crop_and_resize(recording.frame(each)), recording.states(each)) for each in rows
+            Moment(row / 10, prepare.crop_and_resize(recording.frame(row)), recording.states(row)) for row in rows
         ]
-        return stream_input(name, moments, prepare, window.interval_s)
+        return window.inputs(moments, prepare)
 
-    whole_windows = [
-        np.float32([[seen(name, last - back) for back in reversed(range(window.steps))] for last in range(DRIVEN_ROWS)])
-        for name in window.streams
-    ]
-    return np.array(network(as_input(whole_windows)))[:, -1, 0]
+    batch = list(map(np.float32, zip(*map(seen, range(DRIVEN_ROWS)), strict=True)))
+    return np.reshape(network(as_input(batch)), (DRIVEN_ROWS, -1, len(window.outputs)))[:, -1, 0]
 
 
 def small_task(architecture):
-    steps, steers = architecture.window.steps, architecture.window.target == "steering"
-    as_recorded = (NO_AUGMENTATION if architecture.window.has_pictures else {}) | ({"trim": 0} if steers else {})
+    _, window = built(architecture.name, (64, 64, 3))
+    steps, steers = window.steps, window.steers
+    as_recorded = (NO_AUGMENTATION if window.has_pictures else {}) | ({"trim": 0} if steers else {})
     return as_recorded | {
         "model": architecture.name,
         "side_cameras": "off",
         "batch_size": 8,
-        "dropout": 0.0,
+        "dropout": 0.0 if architecture.build_model.takes("dropout") else None,
         "schedule": "cosine",
         "learning_rate": 0.02 if architecture.name == "accel-mlp" else None if steers else 0.003,
         "input_size": "32x32" if architecture.backbone else "64x64",

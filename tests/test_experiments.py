@@ -7,9 +7,6 @@ import pytest
 from ghostlap.cli import run_command
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.importing import open_model
-from ghostlap.networks.architecture import Plan
-from ghostlap.networks.architectures import transformer
-from ghostlap.networks.catalogue import ARCHITECTURES, build_network
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.saving import save_model
@@ -18,7 +15,7 @@ from ghostlap.recordings import load_recordings
 from ghostlap.reports.attention_maps import attention_maps
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.training.split import folds_by_stretches
-from tests.helpers import LAKE_MODEL, SEQUENCE_MODEL
+from tests.helpers import LAKE_MODEL, SEQUENCE_MODEL, built
 
 
 def test_four_folds_hold_out_every_row_once_and_keep_their_distance(lake_survey):
@@ -59,9 +56,9 @@ def test_compare_trains_one_model_takes_another_and_drives_both(lake_lap, tmp_pa
 
 
 def test_attention_is_drawn_for_transformers_only(laps, tmp_path, monkeypatch):
-    monkeypatch.setattr(transformer.imagenet, "resnet18", lambda picture: keras.layers.Conv2D(8, 4, 4)(picture))
-    window, preprocessing = ARCHITECTURES["transformer"].window, Preprocessing(height_px=32, width_px=32)
-    network = build_network("transformer", Plan(preprocessing.input_shape, window))
+    monkeypatch.setattr("ghostlap.networks.imagenet.resnet18", lambda *_: keras.layers.Conv2D(8, 4, 4))
+    preprocessing = Preprocessing(height_px=32, width_px=32)
+    network, window = built("transformer", preprocessing.input_shape)
     save_model(network, tmp_path / "model.keras", ModelInfo("transformer", preprocessing, window=window))
     recording = load_recordings(laps)
     pictures = [

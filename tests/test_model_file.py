@@ -1,7 +1,6 @@
 import json
 import os
 import random
-import re
 import shutil
 import subprocess
 import sys
@@ -20,11 +19,9 @@ from ghostlap.errors import BrokenInstall, GhostlapError
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing import open_model
 from ghostlap.networks import guards
-from ghostlap.networks.architecture import Plan
 from ghostlap.networks.backend import keras
 from ghostlap.networks.compiling import compile_model
-from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.saving import load_keras, save_model, with_preprocessing
+from ghostlap.networks.saving import load_keras, with_preprocessing
 from ghostlap.pilot import load_model
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from tests.helpers import ROOT, SEQUENCE_MODEL, SHARED, TINY_MODEL, needs_shared, road_frame, run_script, script
@@ -107,7 +104,7 @@ def test_format_2_opens_whole(suffix):
 @pytest.mark.parametrize("version", STEERED)
 def test_older_files_steer_as_they_did(version, suffix):
     follow = pilot.load_model(TINY_MODEL.with_name(f"format-{version}-steers{suffix}")).follow()
-    answers = np.array([follow(road_frame(bend), 0.0) for bend in (-0.6, 0, 0.6)])
+    answers = np.array([follow(road_frame(bend), 0.0)[:2] for bend in (-0.6, 0, 0.6)])
     assert answers == pytest.approx(np.array(STEERED[version]), abs=1e-4)
 
 
@@ -361,18 +358,6 @@ def test_vast_weights_and_tensors_are_refused_under_a_memory_cap(tmp_path):
     assert "more weights than the file holds" in refusal_under_a_memory_cap("drive", weights, "--port", 0)
     assert "more weights than the file holds" in refusal_under_a_memory_cap("model", weights)
     assert "values at once" in refusal_under_a_memory_cap("model", tensors, "--import", "-o", tmp_path / "out.h5")
-
-
-def test_the_manuals_template_for_a_network_builds_and_drives(tmp_path):
-    manual, template = (ROOT / "docs" / "networks.md").read_text(encoding="utf-8"), {}
-    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[-1], template)
-    [architecture], preprocessing = template["ARCHITECTURES"], Preprocessing()
-    network = architecture.build(Plan(preprocessing.input_shape, architecture.window))
-    save_model(network, tmp_path / "model.h5", ModelInfo("mine", preprocessing, window=architecture.window))
-    window = np.float32([[preprocessing.prepare(road_frame(0.3))] * 4])
-    assert load_model(tmp_path / "model.h5")(road_frame(0.3)) == pytest.approx(
-        float(network(window)[0, -1, 0]), abs=1e-4
-    )
 
 
 def test_model_summarises_a_network_and_a_file(capsys):

@@ -1,6 +1,7 @@
 """What is particular to each network."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,21 +12,15 @@ from safetensors.numpy import load_file, save_file
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.networks import imagenet
-from ghostlap.networks.architecture import Plan
-from ghostlap.networks.backend import keras
-from ghostlap.networks.catalogue import ARCHITECTURES, build_network
-from ghostlap.networks.parts import head_of, split_at_frozen
+from ghostlap.networks.catalogue import ARCHITECTURES
+from ghostlap.networks.parts import split_at_frozen, split_in_time
 from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
 from ghostlap.training.fit import schedule_for
 from ghostlap.training.losses import loss_for
 from ghostlap.training.settings import TrainSettings, names_in
-from tests.helpers import imagenet_weights, pipeline_for
+from tests.helpers import built, imagenet_weights, pipeline_for
 
 MILITARY_UNIFORM = 652
-
-
-def built(name, shape=(66, 200, 3), **options):
-    return build_network(name, Plan(shape, ARCHITECTURES[name].window, **options))
 
 
 def size(weights):
@@ -36,29 +31,28 @@ def size(weights):
     ("name", "count"), [("pilotnet", 252_219), ("pilotnet-32", 196_699), ("pilotnet-16", 166_859), ("accel-mlp", 137)]
 )
 def test_parameter_counts(name, count):
-    assert built(name).count_params() == count
+    assert built(name)[0].count_params() == count
 
 
 def test_vgg16_trains_its_last_block_only():
-    network = built("vgg16")
+    network, _ = built("vgg16")
     assert size(network.non_trainable_weights) == 7_635_264
     assert size(weight for weight in network.trainable_weights if "timm" in weight.path) == 7_079_424
 
 
 def test_a_resnet_is_frozen_unless_it_is_to_be_trained():
-    frozen, trained = (built("transformer", (32, 32, 3), train_backbone=choice) for choice in (False, True))
+    frozen, trained = (built("transformer", (32, 32, 3), train_backbone=choice)[0] for choice in (False, True))
     assert size(trained.trainable_weights) - size(frozen.trainable_weights) == 11_176_512
     assert split_at_frozen(trained) is None
     assert size(split_at_frozen(frozen)[1].trainable_weights) == size(frozen.trainable_weights)
 
 
 def test_the_flow_branch_attends_by_the_rgb_features_and_no_step_sees_ahead():
-    window = ARCHITECTURES["flow-transformer"].window
-    network = built("flow-transformer", (32, 32, 3))
+    _, head = split_in_time(*built("flow-transformer", (32, 32, 3)))
     features = np.random.default_rng(0).normal(size=(1, 5, 1024)).astype(np.float32).repeat(3, axis=0)
     features[1, :, 512:] = features[0, :, :511:-1]
     features[2, :, :512] = features[0, :, 511::-1]
-    outputs = np.array(head_of(network, window)(features))
+    outputs = np.array(head(features))
     steering, flow_attention = outputs[:, 0], outputs[:, 2:52].reshape(3, 2, 5, 5)
     assert np.allclose(flow_attention[1], flow_attention[0], atol=1e-5) and abs(steering[1] - steering[0]) > 1e-3
     assert np.abs(flow_attention[2] - flow_attention[0]).max() > 1e-3
@@ -66,17 +60,15 @@ def test_the_flow_branch_attends_by_the_rgb_features_and_no_step_sees_ahead():
 
 
 def test_frame_diff_has_no_dropout_or_batch_norm():
-    text = built("frame-diff", dropout=0.5).to_json()
+    text = built("frame-diff", dropout=0.5)[0].to_json()
     assert "Dropout" not in text and "BatchNormalization" not in text
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backbone", imagenet.REPOSITORIES)
 def test_a_backbone_knows_a_uniform_when_it_sees_one(backbone):
-    path, picture = imagenet_weights(backbone), keras.Input((224, 224, 3))
-    maps = imagenet.vgg16_blocks(picture, slice(5)) if backbone == "vgg16" else getattr(imagenet, backbone)(picture)
-    model = keras.Model(picture, maps)
-    imagenet.load_weights(model, backbone, path)
+    path = imagenet_weights(backbone)
+    model = getattr(imagenet, backbone)((224, 224, 3), path)
     with cbook.get_sample_data("grace_hopper.jpg") as file:
         photo = np.array(Image.open(file).resize((224, 224)))
     # A batch of two, because oneDNN takes minutes over a batch of one.
@@ -128,8 +120,8 @@ def test_a_chosen_colour_keeps_the_fitted_crop(lake_survey):
 def test_every_preset_names_real_settings():
     known = names_in(TrainSettings)
     for architecture in ARCHITECTURES.values():
-        assert architecture.papers or architecture.name == "pilotnet-lstm"
-        for preset in (architecture.default, *architecture.papers.values()):
+        assert "paper" in architecture.presets or architecture.name == "pilotnet-lstm"
+        for preset in architecture.presets.values():
             assert set(preset) <= known
 
 
@@ -143,5 +135,5 @@ def test_losses(kind, main):
 def test_the_list_shows_every_network(capsys):
     assert run_command("model", ["--list"]) == 0
     lines = capsys.readouterr().out.splitlines()[1:]
-    assert [line.split()[0] for line in lines] == list(ARCHITECTURES) and len(lines) == 17
-    assert any("196,699" in line and "picture, 66x200" in line for line in lines)
+    assert [line.split()[0] for line in lines[:-1:2]] == list(ARCHITECTURES) and len(ARCHITECTURES) == 17
+    assert any("196,699" in line and "picture, 66x200" in below for line, below in pairwise(lines))

@@ -77,7 +77,7 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_it_is_saved_as_built_in_layers_that_answer_alike(name, tmp_path):
     make, scales = NETWORKS[name]
-    network = adopting.adopt(model := make(), SHAPE)
+    network, _ = adopting.adopt(model := make(), SHAPE)
     assert adopting.scales_by_itself(network) == scales
     marked = adopting.with_features_marked(network)
     adopting.refuse_code(marked, ".h5")
@@ -94,8 +94,8 @@ def test_it_is_saved_as_built_in_layers_that_answer_alike(name, tmp_path):
         (lambda _: between(OwnWeights()), "needs your Python code"),
         (lambda _: between(NoiseInTraining()), "needs your Python code"),
         (lambda _: between(last=layers.Lambda(lambda x: ops.sin(x) * 2)), "-o model.keras"),
-        (lambda _: between(last=layers.Dense(2)), r"End it with Dense\(1\)"),
-        (lambda _: keras.Sequential([keras.Input((5,)), layers.Dense(1)]), "must take one picture"),
+        (lambda _: between(last=layers.Dense(3)), r"End it with Dense\(1\)"),
+        (lambda _: keras.Sequential([keras.Input((5,)), layers.Dense(1)]), "can take one picture"),
         (lambda _: keras.Sequential([keras.Input(SHAPE), layers.Activation(lambda x: x), *body()]), "not trained"),
         (lambda _: None, "not a Keras model"),
     ],

@@ -12,18 +12,23 @@ from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.pilot import Model, Pilot, PilotSettings, load_model
 from ghostlap.pilot.history import History
 from ghostlap.pilot.runtimes import SequenceRuntime
-from ghostlap.pilot.throttle import CRAWL_MPH
 from ghostlap.recordings import load_recordings
-from ghostlap.samples.labels import following_acceleration
+from ghostlap.samples.labels import CRAWL_MPH, following_acceleration
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import flow_picture
 from ghostlap.samples.windows import Window, interval_for
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.wire import SimulatorWire
+from ghostlap.training import sequences
 from tests.helpers import NO_AUGMENTATION, SEQUENCE_MODEL, ask, grey_jpeg, pipeline_for, serving
 
-WINDOW = Window(("picture", "flow"), steps=4)
+
+def each_step(streams=("picture",), steps=5, **others):
+    return Window(streams, steps, timed_streams=streams, answers_each_step=True, **others)
+
+
+WINDOW = each_step(("picture", "flow"), steps=4)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +37,7 @@ def recording(laps):
 
 
 def windows_of(laps, window, **options):
-    return replace(pipeline_for(laps, arch="pilotnet-lstm", **options), window=window)
+    return sequences.pipeline_for(window, pipeline_for(laps, **options), options)
 
 
 def grey(level):
@@ -90,7 +95,7 @@ def test_flow_shows_direction_as_hue_and_a_mirrored_window_flows_the_other_way(r
 
 
 def test_moved_views_of_a_window_lie_on_one_path(lake_survey):
-    pipeline, rng = windows_of(lake_survey, Window(steps=5, interval_s=1 / 15)), np.random.default_rng(0)
+    pipeline, rng = windows_of(lake_survey, each_step(interval_s=1 / 15)), np.random.default_rng(0)
     last = pipeline.training_samples(rng).select(slice(10))
     rows = pipeline.window.rows(lake_survey.recording, lake_survey.driving, last.row)
     moments = pipeline.recipe.leading_up_to(last, rows, rng)
@@ -131,7 +136,7 @@ def test_live_windows_span_the_same_time_at_any_rate_and_each_frame_is_encoded_o
 def test_motion_is_scaled_to_the_training_interval_at_any_rate(rate_hz):
     window = Window(("differences",), interval_s=0.068)
     history = History(lambda _, given: given.reshape(-1, 2)[0], window, Preprocessing(height_px=2, width_px=2))
-    differences = [history.step(grey(step * 240 // rate_hz), step / rate_hz) for step in range(rate_hz)]
+    differences = [history.step(grey(step * 240 // rate_hz), step / rate_hz, None) for step in range(rate_hz)]
     assert differences[-1] * 32 == pytest.approx([240 * 0.068] * 2, abs=0.01)
 
 
@@ -139,7 +144,7 @@ def test_motion_is_scaled_to_the_training_interval_at_any_rate(rate_hz):
 def test_one_epochs_windows_cover_the_rows(recording, step_s):
     timed = replace(recording, time_s=np.arange(120) * step_s, steering=np.linspace(0.1, 0.9, 120))
     rng = np.random.default_rng(0)
-    feed = windows_of(timed, Window(steps=5), side_cameras="off", trim=0, **NO_AUGMENTATION).training_feed(rng)
+    feed = windows_of(timed, each_step(), side_cameras="off", trim=0, **NO_AUGMENTATION).training_feed(rng)
     assert feed.size == 24 and len(np.unique(feed.batch(np.arange(24), rng)[1].round(4))) > 100
 
 
@@ -195,5 +200,5 @@ def test_by_default_a_tapped_throttle_is_learned_as_its_mean(recording, tmp_path
     still = np.repeat(recording.image_paths[:1], 120, axis=0)
     tapped = replace(recording, speed_mph=20 + np.cumsum(taps - taps.mean()), image_paths=still)
     train(tapped, tmp_path / "m.h5", arch="accel-cnn", batch_size=16, dropout=0)
-    acceleration_mps2 = load_model(tmp_path / "m.h5").new_history().step(tapped.frame(0), 0.0)[0]
+    acceleration_mps2 = load_model(tmp_path / "m.h5").new_history().step(tapped.frame(0), 0.0, None)[0]
     assert abs(acceleration_mps2) < 0.2 < abs(np.median(taps - taps.mean())) * 10 * MPS_PER_MPH

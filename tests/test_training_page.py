@@ -7,15 +7,13 @@ import pytest
 
 from ghostlap import train
 from ghostlap.importing import open_model
-from ghostlap.networks.architecture import Plan
-from ghostlap.networks.catalogue import ARCHITECTURES, build_network
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.saving import load_network
 from ghostlap.reports import training_plots as plots
 from ghostlap.reports.charts import WIDE_PX
 from ghostlap.reports.network_diagram import MOST_ROWS, blocks_of
 from ghostlap.training import planning
-from tests.helpers import LAKE_MODEL
+from tests.helpers import LAKE_MODEL, built
 from tests.reports import text_of, tiny_network
 
 # In bfloat16, which some processors get, the validation loss is not quite that of the saved 32-bit network.
@@ -98,7 +96,7 @@ def test_a_failure_to_draw_costs_neither_the_model_nor_its_verdict(laps, tmp_pat
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["pilotnet", "pilotnet-lstm", "accel-fusion"])
 def test_the_diagram_has_every_weight_and_no_loose_end(name):
-    network = build_network(name, Plan((66, 200, 3), ARCHITECTURES[name].window))
+    network, _ = built(name)
     blocks = blocks_of(network)
     assert sum(block.weights for block in blocks) == network.count_params()
     assert {row for block in blocks for row in block.sources} == set(range(len(blocks) - 1))

@@ -11,6 +11,7 @@ from ghostlap.evaluation.assessment import NVIDIA_LIMIT_M, Assessment, ReplaySet
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.scores import SWEEP_M, Scores
 from ghostlap.files import check_output
+from ghostlap.parallel import in_order
 from ghostlap.pilot import AnyModel, BadOutput, Model, load_model
 from ghostlap.recordings import Recording
 from ghostlap.recordings.load import Paths, load_recordings
@@ -124,7 +125,8 @@ def evaluate_on(
     model: Model, course: Course, conditions: Conditions, replay: ReplaySettings, *, sweep: bool
 ) -> Evaluation:
     try:
-        return Evaluation.of(assess(model, course, conditions, replay, sweep=sweep))
+        with in_order(model.runtime.has_one_memory):
+            return Evaluation.of(assess(model, course, conditions, replay, sweep=sweep))
     except BadOutput as error:
         raise GhostlapError(f"{model.name} cannot be scored: on some frame, {error}. Train it again.") from error
 

@@ -13,15 +13,14 @@ from ghostlap.importing import open_model, require_raw_frame
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.reading import checked_file, import_suffixes, read_stored
 from ghostlap.networks import adopting
-from ghostlap.networks.architecture import Architecture, Plan
-from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
+from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, DEFAULT_PRESET, Architecture
+from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_file import ONNX_SUFFIX
 from ghostlap.networks.onnx_file import count_weights
-from ghostlap.own_code import OwnFunction
+from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.samples.preprocessing import Preprocessing
-from ghostlap.samples.streams import STREAMS
-from ghostlap.training.planning import preprocessing_for
-from ghostlap.training.settings import TrainSettings
+from ghostlap.training.planning import make_request, preprocessing_for
+from ghostlap.training.settings import TrainSettings, preset_for
 
 _EXPORT_SUFFIXES = {"litert": ".tflite", "keras": ".keras", "onnx": ONNX_SUFFIX}
 
@@ -63,30 +62,30 @@ def run(arguments: argparse.Namespace) -> None:
         _summarise(name, read_import_options(arguments).lambdas)
 
 
-def _default_plan(architecture: Architecture) -> Plan:
-    preprocessing = preprocessing_for(architecture, TrainSettings(**architecture.default), Preprocessing())
-    return Plan(preprocessing.input_shape, architecture.window)
+def _untrained(architecture: Architecture) -> "tuple[keras.Model, str]":
+    """With its default settings and no ImageNet weights, and what it takes and gives."""
+    settings = TrainSettings(**preset_for(architecture, DEFAULT_PRESET, SIMULATOR))
+    usual = preprocessing_for(settings, Preprocessing())
+    weights = {"weights": None} if architecture.backbone else {}
+    source = adopting.build(architecture.build_model, usual.input_shape, **weights)
+    network, window = adopting.adopt(source, usual.input_shape)
+    size = ", {}x{}".format(*adopting.suited_to(network, usual).input_shape) if window.has_pictures else ""
+    return network, f"{window.in_words}{size} -> {', '.join(window.outputs)}"
 
 
 def _list() -> None:
-    print(f"{'Name':17}{'Parameters':>11}  {'Input':42}Purpose")
+    print(f"{'Name':17}{'Parameters':>11}  Purpose, input and output")
     for name, architecture in ARCHITECTURES.items():
-        plan = _default_plan(architecture)
-        size = "" if plan.window.streams == ("state",) else ", {}x{}".format(*plan.picture_shape)
-        steps = f", {plan.window.steps} steps" if plan.window.steps > 1 else ""
-        given = " and ".join(STREAMS[stream].words for stream in plan.window.streams) + size + steps
-        print(f"{name:17}{build_network(name, plan).count_params():11,}  {given:42}{architecture.purpose}")
+        network, words = _untrained(architecture)
+        print(f"{name:17}{network.count_params():11,}  {architecture.purpose}\n{'':30}{words}")
+    print(f"To edit one: {command('new', 'FOLDER', '--arch', 'NAME')}")
 
 
 def _summarise(name: str, lambdas: Mapping[str, str]) -> None:
-    if name in ARCHITECTURES:
-        print(f"{name}, untrained")
-        build_network(name, _default_plan(ARCHITECTURES[name])).summary()
-        return
-    if name.endswith(".py"):
-        shape = Preprocessing().input_shape
-        network = adopting.adopt(adopting.build(OwnFunction("build_model", name), shape), shape)
-        print(f"{Path(name).name}, untrained")
+    if name in ARCHITECTURES or name.endswith(".py"):
+        architecture = make_request(name).architecture
+        network, words = _untrained(architecture)
+        print(f"{Path(name).name}, untrained: {words}")
         network.summary()
         return
     file = checked_file(read_stored(Path(name)), lambdas)

@@ -1,9 +1,10 @@
 import argparse
 from pathlib import Path
 
-from ghostlap.commands import python_command
+from ghostlap.commands import command, python_command
 from ghostlap.errors import GhostlapError
 from ghostlap.files import writing
+from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from ghostlap.own_code import FILES, STARTER_FOLDER
 
 _NAMES = (*FILES.values(), "train.py", "drive.py")
@@ -11,14 +12,20 @@ _NAMES = (*FILES.values(), "train.py", "drive.py")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="it is made if it does not exist")
+    parser.add_argument("--arch", default=DEFAULT_ARCHITECTURE, metavar="NAME", help="the network to copy as model.py")
 
 
 def run(arguments: argparse.Namespace) -> None:
     folder = arguments.folder
+    if arguments.arch not in ARCHITECTURES:
+        raise GhostlapError(f"{arguments.arch} is not a network's name. See: {command('model', '--list')}")
     if taken := [name for name in _NAMES if (folder / name).exists()]:
         raise GhostlapError(f"{folder} already has {', '.join(taken)}, and nothing was changed. Choose another folder.")
-    for name in _NAMES:
+    sources = {name: STARTER_FOLDER / name for name in _NAMES}
+    if isinstance(network := ARCHITECTURES[arguments.arch].source, Path):
+        sources[FILES["build_model"]] = network
+    for name, source in sources.items():
         with writing(folder / name) as scratch:
-            scratch.write_bytes((STARTER_FOLDER / name).read_bytes())
+            scratch.write_bytes(source.read_bytes())
     print(f"Wrote {', '.join(_NAMES)} in {folder}. The first three are yours to edit.")
     print(f"Next: {python_command(folder / 'train.py', 'YOUR_LAPS')}")

@@ -136,7 +136,8 @@ def _steering_in_order(model: Model, recording: Recording) -> Floats:
 
     def answers(run: slice) -> list[float]:
         predict = model.follow()
-        return [predict(recording.frame(row), recording.time_s[row]).steering for row in range(run.start, run.stop)]
+        rows, time_s, speed_mph = range(run.start, run.stop), recording.time_s, recording.speed_mph
+        return [predict(recording.frame(row), time_s[row], speed_mph[row]).steering for row in rows]
 
     return np.concatenate(map_in_threads(answers, recording.runs(), chunk=1))
 

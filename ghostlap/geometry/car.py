@@ -23,6 +23,8 @@ GRIP_MPS2 = 8.0
 MPS_PER_MPH = 0.44704
 TOP_SPEED_MPH = 30.0
 FULL_THROTTLE_MPS2 = 5.7
+# A coasting car loses this share of its speed each second.
+DRAG_PER_S = 0.1
 # This much negative throttle brakes as hard as full throttle drives.
 BRAKE_EQUAL_TO_FULL_THROTTLE = 0.025
 # At or below this speed, negative throttle means reverse.

@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 from weakref import WeakKeyDictionary
 
-import cv2
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
-from ghostlap.errors import GhostlapError, first_line
+from ghostlap.errors import GhostlapError
+from ghostlap.networks import imagenet
 from ghostlap.networks.architecture import FEATURES_LAYER, NETWORK_LAYER
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.parts import calls_of, is_backbone, rewired, steps_in
 from ghostlap.networks.probes import RoadTest, answers_of, check_steering
+from ghostlap.networks.signature import PictureShape, picture_shape_of, signature_of
 from ghostlap.own_code import OwnFunction
-from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.recordings.recording import state_at
+from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
+from ghostlap.samples.streams import STREAMS, Moment
+from ghostlap.samples.windows import Window
 
 _DEEPEST_NESTING = 10
-_NARROWEST_FEATURES = 32
+# Bends are foreseen from a layer of the first width, or failing that of the second.
+_FEATURE_WIDTHS = (32, 8)
+_ONE_STEP = "one_step"
+_CHECKED_MPH = 20.0
 _ACTIVATIONS = ("relu", "tanh", "sigmoid", "hard_tanh", "elu", "silu", "gelu", "softsign", "exponential")
 _MERGES = ("Add", "Subtract", "Multiply", "Maximum", "Minimum", "Concatenate")
 # A network that shrinks the step from black to white below this expects the camera's own 0 to 255.
@@ -41,14 +50,14 @@ _STATE_THE_PICTURE = (
 # What the Keras models of this process were trained on.
 _trained: WeakKeyDictionary[keras.Model, ModelInfo] = WeakKeyDictionary()
 # The picture and the pace of each data set whose batches have been read, perhaps by a loop of the user's own.
-_served: dict[Preprocessing, ModelInfo] = {}
+_served: dict[tuple[Preprocessing, Window], ModelInfo] = {}
 _log = logging.getLogger(__name__)
 
 # One number, or one for each channel.
 _Factor = float | list[float]
 
 
-def build(build_model: OwnFunction, picture_shape: tuple[int, int, int], **choices: object) -> keras.Model:
+def build(build_model: OwnFunction, picture_shape: PictureShape, **choices: object) -> keras.Model:
     # Keras is started here, quietly, so that a fault in the installation is not blamed on the user's file.
     model_class = keras.Model
     model = build_model(picture_shape, **choices)
@@ -57,65 +66,75 @@ def build(build_model: OwnFunction, picture_shape: tuple[int, int, int], **choic
     return model
 
 
-def adopt(model: keras.Model, picture_shape: tuple[int, int, int]) -> keras.Model:
-    """The same network, with the same weights, as one flat graph of built-in layers.
+def adopt(model: keras.Model, picture_shape: PictureShape) -> tuple[keras.Model, Window]:
+    """The same network, with the same weights, as one flat graph of built-in layers, and what it takes and gives.
 
     A model that does not state its input's size gets `picture_shape`.
     """
-    picture = keras.Input(input_shape_of(model) or picture_shape, name="picture")
-    try:
-        outputs = keras.tree.flatten(model(picture))
-    except Exception as error:  # The user's layers may raise anything.
-        raise GhostlapError(
-            f"The network cannot take a picture of shape {picture.shape[1:]} ({first_line(error)}). "
-            "Begin it with keras.Input(input_shape)."
-        ) from error
-    if (shapes := [tuple(tensor.shape[1:]) for tensor in outputs]) not in ([(1,)], [()]):
-        raise GhostlapError(f"The network's output has the shape {str(shapes)[1:-1]}. End it with Dense(1).")
-    network = keras.Model(picture, outputs[0] if shapes == [(1,)] else keras.layers.Reshape((1,))(outputs[0]))
+    signature = signature_of(model, picture_shape)
+    network = _flattened(signature.network)
+    network.name = NETWORK_LAYER
+    return network, signature.window
+
+
+def _flattened(network: keras.Model) -> keras.Model:
     for _ in range(_DEEPEST_NESTING):
         before = network
-        network = _rewired(before, _built_in)
-        if network.operations[1:] == before.operations[1:]:
+        network = _with_free_names(before, _built_in)
+        if network.operations[len(network.inputs) :] == before.operations[len(network.inputs) :]:
             break
     return network
 
 
-def input_shape_of(model: keras.Model) -> tuple[int, int, int] | None:
-    shapes = [tuple(tensor.shape[1:]) for tensor in getattr(model, "inputs", None) or ()]
-    if shapes and (len(shapes) > 1 or len(shapes[0]) != 3 or shapes[0][2] not in (1, 3)):
-        raise GhostlapError(
-            f"The network's input has the shape {str(shapes)[1:-1]}. It must take one picture: "
-            "begin it with keras.Input(input_shape)."
-        )
-    return cast(tuple[int, int, int], shapes[0]) if shapes and None not in shapes[0] else None
+def _picture_shape(network: keras.Model, usual_shape: PictureShape) -> PictureShape:
+    return picture_shape_of([(given.name, given.shape[1:]) for given in network.inputs], usual_shape)
 
 
 def scales_by_itself(network: keras.Model) -> bool:
     """Whether it begins with a step such as x / 255 - 0.5."""
-    taken: dict[keras.Operation, tuple[Any, ...]] = {}
-
-    def note(step: keras.Operation, *given: Any, **options: Any) -> Any:
-        taken.setdefault(step, given)
-        return step(*given, **options)
-
-    copy = _rewired(network, note)
-    sizes = {step: sum(math.prod(weight.shape) for weight in getattr(step, "weights", ())) for step in taken}
-    first = next((step for step, size in sizes.items() if size > _MOST_COLOUR_WEIGHTS), None)
-    if first is None or (scaled := keras.tree.flatten(taken[first])[0]) is copy.inputs[0]:
+    if not (pictures := [given for given in network.inputs if given.name in ("picture", "clip")]):
         return False
-    black, white = np.zeros((2, 1, *copy.inputs[0].shape[1:]), np.float32)
-    answers = _as_array(keras.Model(copy.inputs[0], scaled)(np.concatenate([black, white + 255])))
-    return bool(0 < np.abs(answers[1] - answers[0]).max() < _SCALED_RANGE)
+    black = np.zeros((1, *pictures[0].shape[1:]), np.float32)
+    seen = _first_seen(network, pictures[0].name, np.concatenate([black, black + 255]))
+    return bool(0 < np.abs(seen[1] - seen[0]).max() < _SCALED_RANGE)
+
+
+def _first_seen(network: keras.Model, stream: str, values: Floats) -> Floats:
+    """Those values of one input, as they reach the first layer that learns from them."""
+    copy, calls = calls_of(network)
+    first = next(
+        (call for call in calls if call.streams == {stream} and _size_of(call.step) > _MOST_COLOUR_WEIGHTS), None
+    )
+    if first is None:
+        return values
+    [given] = (each for each in copy.inputs if each.name == stream)
+    if first.inputs[0] is not given:
+        values = _as_array(keras.Model(given, first.inputs[0])(values))
+    if isinstance(first.step, keras.layers.TimeDistributed) and not is_backbone(first.step):
+        return _first_seen(_one_step_of(first.step, values.shape[2:]), _ONE_STEP, values[:, 0])
+    return values
+
+
+def _size_of(step: keras.Operation) -> int:
+    return sum(math.prod(weight.shape) for weight in getattr(step, "weights", ()))
+
+
+def _one_step_of(layer: keras.layers.TimeDistributed, shape: tuple[int, ...]) -> keras.Model:
+    given = keras.Input(shape, name=_ONE_STEP)
+    return _flattened(keras.Model(given, layer.layer(given)))
 
 
 def suited_to(network: keras.Model, preprocessing: Preprocessing, given: frozenset[str] = frozenset()) -> Preprocessing:
     """The preparation less what the network does by itself. The settings in `given` stay as the user chose them."""
-    height_px, width_px, channels = network.inputs[0].shape[1:]
+    height_px, width_px, channels = _picture_shape(network, preprocessing.input_shape)
     changes: dict[str, Any] = {}
     if (height_px, width_px) == preprocessing.frame_shape[:2] and "input_size" not in given:
         changes |= {"crop_top_px": 0, "crop_bottom_px": 0}
-    if scales_by_itself(network):
+    if imagenet.is_in(network):
+        if "colour" in given and preprocessing.colour != IMAGENET["colour"]:
+            raise GhostlapError("The network has ImageNet weights, which need RGB. Drop --colour.")
+        changes |= IMAGENET
+    elif scales_by_itself(network):
         changes |= _AS_IT_IS
     if channels == 1:
         changes["colour"] = "grey"
@@ -131,30 +150,31 @@ def suited_to(network: keras.Model, preprocessing: Preprocessing, given: frozens
 
 def with_features_marked(network: keras.Model) -> keras.Model:
     """Name the place from which bends are foreseen: the last layer that is still wide enough to know of them."""
-    wide = []
-
-    def note(step: keras.Operation, *given: Any, **options: Any) -> Any:
-        result = step(*given, **options)
-        if getattr(result, "ndim", None) in (2, 4) and result.shape[-1] >= _NARROWEST_FEATURES:
-            wide.append(step)
-        return result
+    _, calls = calls_of(network)
+    # A network that answers at each step foresees at each step too.
+    time_axis = network.outputs[0].shape[1:-1]
+    widths = {
+        number: call.outputs[0].shape[-1]
+        for number, call in enumerate(calls)
+        if call.outputs[0].shape[1:-1][: len(time_axis)] == time_axis
+        and any(STREAMS[stream].is_picture for stream in call.streams)
+    }
+    wide = (number for least in _FEATURE_WIDTHS for number in reversed(widths) if (widths[number] or 0) >= least)
+    chosen, numbers = next(wide, None), itertools.count()
 
     def mark(step: keras.Operation, *given: Any, **options: Any) -> Any:
         result = step(*given, **options)
-        if wide and step is wide[-1]:
-            wide.pop()
-            if step not in wide:
-                wide.clear()
-                return keras.layers.Identity(name=FEATURES_LAYER)(result)
-        return result
+        if next(numbers) != chosen:
+            return result
+        features, *others = keras.tree.flatten(result)
+        return keras.tree.pack_sequence_as(result, [keras.layers.Identity(name=FEATURES_LAYER)(features), *others])
 
-    _rewired(network, note)
-    return _rewired(network, mark)
+    return rewired(network, mark)
 
 
 def refuse_code(network: keras.Model, suffix: str) -> None:
     """Refuse a step that a model file with this suffix cannot hold."""
-    for step in network.operations:
+    for step in steps_in(network):
         if _is_built_in(step):
             continue
         if isinstance(step, keras.Layer) or not _is_from_keras(step):
@@ -178,49 +198,64 @@ def remember(info: ModelInfo, model: keras.Model) -> None:
 
 def note_served(info: ModelInfo) -> None:
     """Nothing says which model learns from these batches, so none is credited with their frames."""
-    paces_mph = [each.pace_mph for each in (info, _served.get(info.preprocessing)) if each and each.pace_mph]
-    _served[info.preprocessing] = replace(
-        info, trained_frames=info.trained_frames[:0], pace_mph=min(paces_mph, default=None)
-    )
+    key = (info.preprocessing, info.window)
+    paces_mph = [each.pace_mph for each in (info, _served.get(key)) if each and each.pace_mph]
+    _served[key] = replace(info, trained_frames=info.trained_frames[:0], pace_mph=min(paces_mph, default=None))
+
+
+def can_learn_from(model: keras.Model, info: ModelInfo) -> bool:
+    """Whether it takes and gives what the samples that are so described hold."""
+    shape = info.preprocessing.input_shape
+    network, window, *_ = signature_of(model, shape)
+    # An output that had no labels is stored under another name.
+    stored = replace(info.window, interval_s=window.interval_s, outputs=window.outputs)
+    return (_picture_shape(network, shape), window, len(window.outputs)) == (shape, stored, len(info.window.outputs))
 
 
 def described(model: keras.Model) -> tuple[keras.Model, ModelInfo]:
     """A Keras model as a network for a model file, with what is known of it."""
     info = _trained.get(model)
-    network = adopt(model, (info.preprocessing if info else Preprocessing()).input_shape)
+    if info and not can_learn_from(model, info):
+        raise GhostlapError(
+            "This model's inputs or outputs are not those of the data set that it was fitted on. Fit it on "
+            "ghostlap.dataset(laps, model=model)."
+        )
+    network, window = adopt(model, (info.preprocessing if info else Preprocessing()).input_shape)
     if info is None:
-        info = _likeliest(network)
-        _check_unstated(network, info.preprocessing)
+        info = _likeliest(model, network, window)
+        _check_unstated(network, info)
     if info.preprocessing.gain != (1.0,) and scales_by_itself(network):
         _log.warning("This network scales pictures that were already scaled. Use dataset(laps, model=model).")
     return with_features_marked(network) if info.bend_head else network, info
 
 
-def _likeliest(network: keras.Model) -> ModelInfo:
-    shape = tuple(network.inputs[0].shape[1:])
-    served = [info for picture, info in _served.items() if picture.input_shape == shape]
+def _likeliest(model: keras.Model, network: keras.Model, window: Window) -> ModelInfo:
+    served = {info.preprocessing: info for info in _served.values() if can_learn_from(model, info)}
     if len(served) > 1:
         raise GhostlapError(
             f"You have used several data sets that prepare their pictures differently. {_STATE_THE_PICTURE}"
         )
     if served:
-        return served[0]
+        return served.popitem()[1]
     preprocessing = suited_to(network, Preprocessing(stretched=True))
-    if shape == preprocessing.frame_shape:
+    if preprocessing.input_shape == preprocessing.frame_shape:
         preprocessing = replace(preprocessing, **_AS_IT_IS)
-    return ModelInfo("your own", preprocessing, trained_elsewhere=True)
+    return ModelInfo("your own", preprocessing, trained_elsewhere=True, window=window)
 
 
-def _check_unstated(network: keras.Model, preprocessing: Preprocessing) -> None:
+def _check_unstated(network: keras.Model, info: ModelInfo) -> None:
     """Name the picture, and refuse it if the steering with it fails the check that an import's must pass."""
-    height_px, width_px, _ = preprocessing.frame_shape
+    preprocessing, window = info.preprocessing, info.window
 
-    def prepared(frame: Image) -> Floats:
-        return preprocessing.prepare(cv2.resize(frame, (width_px, height_px)))
+    def steering(frames: list[Image]) -> Floats:
+        # A window is filled with the one frame, as it is when a drive begins.
+        moments = (Moment(0.0, preprocessing.crop_and_resize(frame), state_at(_CHECKED_MPH)) for frame in frames)
+        examples = (window.inputs([moment] * window.span, preprocessing) for moment in moments)
+        answers = answers_of(network, [np.array(values, np.float32) for values in zip(*examples, strict=True)])
+        return answers.reshape(len(frames), -1, len(window.outputs))[:, -1, 0]
 
     def answer(test: RoadTest) -> Floats:
-        batches = (np.array(list(map(prepared, row)), np.float32) for row in test.frames)
-        return np.array([answers_of(network, [batch]).ravel() for batch in batches])
+        return np.array(list(map(steering, test.frames)))
 
     is_raw_frame = preprocessing.input_shape == preprocessing.frame_shape and preprocessing.gain == (1.0,)
     objection = check_steering(answer, is_raw_frame, None).objection
@@ -234,27 +269,27 @@ def _check_unstated(network: keras.Model, preprocessing: Preprocessing) -> None:
     )
 
 
-def _rewired(network: keras.Model, call: Callable[..., Any]) -> keras.Model:
-    """The network with each step replaced by `call(step, *inputs)`. It shares the layers that `call` keeps."""
-    names = {FEATURES_LAYER, "picture"}
+def _with_free_names(network: keras.Model, call: Callable[..., Any]) -> keras.Model:
+    """As `rewired` does it. Two nested models may have used the same name."""
+    names = {FEATURES_LAYER, *(given.name for given in network.inputs)}
+    named: set[keras.Operation] = set()
 
-    def with_a_free_name(step: keras.Operation) -> keras.Operation:
-        # Two nested models may have used the same name.
-        while step.name in names:
+    def renaming(step: keras.Operation, *given: Any, **options: Any) -> Any:
+        while step.name in names and step not in named:
             step.name += "_"
         names.add(step.name)
-        return step
+        named.add(step)
+        return call(step, *given, **options)
 
-    picture = keras.Input(network.inputs[0].shape[1:], name="picture")
-    copy = keras.models.clone_model(network, picture, clone_function=with_a_free_name, call_function=call)
-    copy.name = NETWORK_LAYER
-    return copy
+    return rewired(network, renaming)
 
 
 def _built_in(step: keras.Operation, *given: Any, **options: Any) -> Any:
     """The step's output, from built-in layers if any do the same, or else from the steps inside it."""
-    if _is_built_in(step) and not isinstance(step, keras.Model):
+    if all(map(_is_built_in, steps_in(step))) and (is_backbone(step) or not isinstance(step, keras.Model)):
         return step(*given, **options)
+    if isinstance(step, keras.layers.TimeDistributed):
+        return keras.layers.TimeDistributed(_one_step_of(step, given[0].shape[2:]))(*given, **options)
     if not getattr(step, "weights", None) and (twin := _from_a_twin(step, given, options)) is not None:
         return twin
     # A layer's own weights would be lost if it were opened up, and so would a nested model's `training=False`.
@@ -324,6 +359,12 @@ def _candidates(probes: list[Floats], wanted: Floats) -> Iterator[keras.Layer]:
         yield from map(layers.Activation, _ACTIVATIONS)
     elif wanted.size == given.size:
         yield layers.Reshape(wanted.shape[1:])
+    elif wanted.shape == given[:, 0].shape:
+        # The newest step of a window, or all of its steps pooled.
+        steps = given.shape[1]
+        newest = [layers.Reshape((steps, -1)), layers.Cropping1D((steps - 1, 0)), layers.Reshape(wanted.shape[1:])]
+        yield keras.Sequential(newest)
+        yield from (layers.GlobalAveragePooling1D(), layers.GlobalMaxPooling1D())
     elif given.ndim == 4 and wanted.ndim == 2:
         yield from (layers.GlobalAveragePooling2D(), layers.GlobalMaxPooling2D())
     elif given.ndim == wanted.ndim == 4:

@@ -1,14 +1,14 @@
 """A second, small output that foresees bends.
 
 Its weights are kept in the model's description and not in its Keras graph, so that to plain Keras the model has
-one output, the steering.
+only the outputs that its author gave it.
 """
 
 from typing import Any
 
 import numpy as np
 
-from ghostlap.networks.architecture import FEATURES_LAYER
+from ghostlap.networks.architecture import FEATURES_LAYER, as_input
 from ghostlap.networks.backend import keras
 
 _HEAD_LAYER = "bend_ahead"
@@ -16,15 +16,17 @@ _TOO_GENTLE_COUNTS = 1.7
 
 
 def with_bend_head(network: keras.Model, weights: tuple[float, ...] | None = None) -> keras.Model:
-    """A model that shares the network's layers and gives (steering, bend ahead)."""
+    """A model that shares the network's layers and gives its outputs, followed by the bend ahead."""
     head = keras.layers.Dense(1, kernel_initializer="zeros", name=_HEAD_LAYER)
     features = network.get_layer(FEATURES_LAYER).output
-    if features.ndim == 4:
-        features = keras.layers.GlobalAveragePooling2D()(features)
-    both = keras.layers.Concatenate()([network.outputs[0], head(features)])
+    [answers] = network.outputs
+    if features.ndim > answers.ndim:
+        # The mean over the places in the picture, and over the steps if it answers only once.
+        features = keras.ops.mean(keras.layers.Reshape((*answers.shape[1:-1], -1, features.shape[-1]))(features), -2)
+    both = keras.layers.Concatenate()([answers, head(features)])
     if weights is not None:
         head.set_weights([np.array(weights[:-1])[:, None], np.array(weights[-1:])])
-    return keras.Model(network.inputs[0], both)
+    return keras.Model(as_input(network.inputs), both)
 
 
 def careful(misses: Any) -> Any:

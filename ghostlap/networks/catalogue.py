@@ -1,34 +1,52 @@
-"""The networks that `--arch` can name: those that the files in `architectures/` declare."""
+"""The networks that `--arch` can name: model.py, and the files like it in `architectures/`."""
 
-from __future__ import annotations
+import ast
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-import importlib
-import pkgutil
-
-from ghostlap.errors import GhostlapError, first_line
-from ghostlap.networks import architectures
-from ghostlap.networks.architecture import Architecture, Plan
-from ghostlap.networks.lazy import keras
+from ghostlap.errors import GhostlapError
+from ghostlap.networks import papers
+from ghostlap.networks.papers import Preset
+from ghostlap.own_code import OwnFunction, Source
 
 DEFAULT_ARCHITECTURE = "pilotnet"
+DEFAULT_PRESET = "default"
 
 
-def _discover() -> dict[str, Architecture]:
-    files = pkgutil.iter_modules(architectures.__path__, architectures.__name__ + ".")
-    found: list[Architecture] = [each for file in files for each in importlib.import_module(file.name).ARCHITECTURES]
-    found.sort(key=lambda each: (each.window.target != "steering", not each.window.is_single_frame))
-    return {each.name: each for each in found}
+@dataclass(frozen=True)
+class Architecture:
+    """A `build_model` function, whether it is the user's or the catalogue's."""
+
+    name: str
+    source: Source = None
+
+    @cached_property
+    def build_model(self) -> OwnFunction:
+        return OwnFunction("build_model", self.source)
+
+    @cached_property
+    def presets(self) -> dict[str, Preset]:
+        """Those in its file's PRESETS. A file that has none trains as PilotNet does."""
+        presets = self.build_model.constant("PRESETS", papers.PILOTNET)
+        if not (isinstance(presets, dict) and all(isinstance(preset, dict) for preset in presets.values())):
+            raise GhostlapError(
+                f"The PRESETS beside {self.build_model.title} are not settings by name. "
+                'Write them like this: PRESETS = {"default": {"epochs": 10}}'
+            )
+        return {DEFAULT_PRESET: {}} | presets
+
+    @property
+    def backbone(self) -> bool:
+        """Whether it has ImageNet layers, for which --weights and --backbone are meant."""
+        return self.build_model.takes("weights") and self.build_model.takes("train_backbone")
+
+    @property
+    def purpose(self) -> str:
+        if not isinstance(self.source, Path):
+            return "The default: NVIDIA's network, in model.py."
+        return str(ast.get_docstring(ast.parse(self.source.read_bytes()))).splitlines()[0]
 
 
-ARCHITECTURES = _discover()
-
-
-def build_network(name: str, plan: Plan) -> keras.Model:
-    """An untrained Keras model that takes prepared inputs. A backbone is all zeros until its weights are loaded."""
-    try:
-        return ARCHITECTURES[name].build(plan)
-    except ValueError as error:
-        height, width, _ = plan.picture_shape
-        raise GhostlapError(
-            f"{name} cannot be built for pictures of {height}x{width} ({first_line(error)}). Raise --input-size."
-        ) from error
+_FILES = {path.stem.replace("_", "-"): path for path in Path(__file__).with_name("architectures").glob("[!_]*.py")}
+ARCHITECTURES = {name: Architecture(name, _FILES.get(name)) for name in (DEFAULT_ARCHITECTURE, *sorted(_FILES))}

@@ -7,7 +7,7 @@ import random
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,13 +18,13 @@ from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, explaining_broken_install, first_line
 from ghostlap.files import cannot_write
 from ghostlap.networks import guards
-from ghostlap.networks.architecture import HEAD_LAYER, NETWORK_LAYER, as_input
+from ghostlap.networks.architecture import NETWORK_LAYER, as_input
 from ghostlap.networks.backend import keras
 from ghostlap.networks.bend_head import with_bend_head
-from ghostlap.networks.litert import NETWORK, WHOLE, LiteRtNetwork, Parts
+from ghostlap.networks.litert import HEAD, NETWORK, WHOLE, LiteRtNetwork, Parts
 from ghostlap.networks.model_file import WHICH_OUTPUT, ModelFile, Shape, blaming
 from ghostlap.networks.model_info import ModelInfo
-from ghostlap.networks.parts import encoder_of, head_of, remade
+from ghostlap.networks.parts import remade, split_in_time
 from ghostlap.networks.probes import input_shapes, probes_for
 from ghostlap.networks.quantise import quantised_versions
 from ghostlap.networks.quiet import native_logs_hidden
@@ -50,7 +50,7 @@ class Traced(NamedTuple):
     model: keras.Model
     graph: tf.types.experimental.ConcreteFunction
     probes: list[list[Floats]]
-    # One row for each probe.
+    # The outputs that drive, with one row for each probe.
     expected: Floats
 
     @property
@@ -70,7 +70,8 @@ def trace_file(file: ModelFile) -> Traced:
         shapes = input_shapes(model, file.info)
         graph = _trace(model, shapes)
         probes = probes_for(shapes, file.info)
-        expected = np.concatenate([graph(*probe) for probe in probes])
+        # Of a network that answers at each step, only the last answer drives.
+        expected = np.array([np.reshape(graph(*probe), (-1, len(file.window.outputs)))[-1] for probe in probes])
         if not np.isfinite(expected).all():
             raise GhostlapError("its output is not a number. Its training diverged, or a layer divides by zero.")
     return Traced(model, graph, probes, expected)
@@ -82,11 +83,12 @@ def compile_model(file: ModelFile, for_driving: bool = True) -> Parts:
         traced = trace_file(file)
         with blaming(file.path):
             if not file.window.is_single_frame:
-                return _compile_in_parts(traced, file.window)
+                bend_head = file.info.bend_head if file.info and for_driving else None
+                return _compile_in_parts(traced, file.window, bend_head)
             if for_driving:
                 return _compile_for_driving(traced, file.info)
             compiled, network = _convert(traced.graph)
-            _require_agreement(_steering(network, traced.frames), np.ravel(traced.expected))
+            _require_agreement(_answers(network, traced.frames, traced), traced.expected)
             return {WHOLE: compiled}
 
 
@@ -104,10 +106,10 @@ def _compile_for_driving(traced: Traced, info: ModelInfo | None) -> Parts:
             with_bend_head(bare, info.bend_head) if info.bend_head else bare, [info.preprocessing.input_shape]
         )
     compiled, network = _convert(graph)
-    exact = _steering(network, examples)
-    _require_agreement(exact[: len(traced.probes)], np.ravel(traced.expected))
+    exact = _answers(network, examples, traced)
+    _require_agreement(exact[: len(traced.probes)], traced.expected)
     for quantised in quantised_versions(compiled):
-        if np.abs(_steering(LiteRtNetwork(quantised), examples) - exact).max() <= QUANTISING_TOLERANCE:
+        if np.abs(_answers(LiteRtNetwork(quantised), examples, traced) - exact).max() <= QUANTISING_TOLERANCE:
             return {part: quantised}
     return {part: compiled}
 
@@ -118,8 +120,9 @@ def _harshened(frame: Floats) -> Floats:
     return np.clip(100 + 1.6 * (frame[:, ::-1] - 100) + grain, 0, 255).astype(np.float32)
 
 
-def _steering(network: LiteRtNetwork, examples: list[Floats]) -> Floats:
-    return np.array([network.run(example)[0] for example in examples])
+def _answers(network: LiteRtNetwork, examples: Iterable[Floats], traced: Traced) -> Floats:
+    """Without the bend ahead or the attention, which the model in the file does not give."""
+    return np.array([network.run(example)[: traced.expected.shape[1]] for example in examples])
 
 
 def _require_agreement(actual: Floats, expected: Floats) -> None:
@@ -164,17 +167,18 @@ def compile_all_outputs(file: ModelFile) -> bytes:
             return next(quantised_versions(compiled), compiled)
 
 
-def _compile_in_parts(traced: Traced, window: Window) -> Parts:
+def _compile_in_parts(traced: Traced, window: Window, bend_head: tuple[float, ...] | None) -> Parts:
     """An encoder for each stream, and the head, which answers for the last step."""
+    encoders, head = split_in_time(with_bend_head(traced.model, bend_head) if bend_head else traced.model, window)
     parts = {}
     features = []
-    for stream, windows in zip(window.streams, zip(*traced.probes, strict=True), strict=True):
-        parts[stream], encoder = _convert(_trace(encoder_of(traced.model, stream), [windows[0].shape[2:]]))
-        features.append([[encoder.run(step) for step in steps] for [steps] in windows])
-    side_by_side = np.concatenate(features, axis=2)
-    parts[HEAD_LAYER], head = _convert(_trace(head_of(traced.model, window), [side_by_side.shape[1:]]))
-    actual = np.array([head.run(steps)[: len(window.outputs)] for steps in side_by_side])
-    _require_agreement(actual, traced.expected[:, -1])
+    for stream, encoder, batches in zip(window.streams, encoders, zip(*traced.probes, strict=True), strict=True):
+        shape = encoder.input_shape[1:]
+        parts[stream], compiled = _convert(_trace(encoder, [shape]))
+        windows = (np.broadcast_to(example, (window.steps, *shape)) for [example] in batches)
+        features.append([list(map(compiled.run, steps)) for steps in windows])
+    parts[HEAD], compiled = _convert(_trace(head, [head.input_shape[1:]]))
+    _require_agreement(_answers(compiled, np.concatenate(features, axis=2), traced), traced.expected)
     return parts
 
 

@@ -17,10 +17,12 @@ from ghostlap.networks.model_file import ModelFile, blaming
 from ghostlap.networks.saving import write_model
 
 _ONNX_OPSET = 17
+# For an export that only other programs can drive.
+_DESCRIPTION_KEY = "ghostlap_description"
 
 
 def export_litert(file: ModelFile, path: Path) -> list[Path]:
-    """One file from the raw frame to the steering. A sequence model has one for each encoder, and one for its head."""
+    """One file from the raw frame to the outputs. Any other model has one for each encoder, and one for its head."""
     parts = with_tensorflow("ghostlap.networks.compiling:compile_model", file, False)
     paths = {name: path if name == WHOLE else path.with_suffix(f".{name}{path.suffix}") for name in parts}
     for name, target in paths.items():
@@ -30,39 +32,50 @@ def export_litert(file: ModelFile, path: Path) -> list[Path]:
 
 
 def export_onnx(file: ModelFile, path: Path) -> list[Path]:
-    """From the raw frame to the steering, with the model's description."""
-    if not file.window.is_single_frame:
-        raise GhostlapError(f"{file.path} is not a model of single frames, as ONNX needs. Export it to LiteRT.")
-    onnx_file.library("onnxruntime")
-    content, frames, expected = with_tensorflow(f"{__name__}:_as_onnx", file)
+    """It takes what the Keras file takes, and has an output for each value. The model's description goes with it."""
+    onnxruntime = onnx_file.library("onnxruntime")
+    content, probes, expected = with_tensorflow(f"{__name__}:_as_onnx", file)
+    window = file.window
+    is_drivable = window.is_single_frame and len(window.outputs) == 1
     if file.info:
-        content = onnx_file.with_metadata(content, {onnx_file.INFO_KEY: replace(file.info, bend_head=None).to_json()})
+        key = onnx_file.INFO_KEY if is_drivable else _DESCRIPTION_KEY
+        content = onnx_file.with_metadata(content, {key: replace(file.info, bend_head=None).to_json()})
     try:
-        network = onnx_file.OnnxNetwork(onnx_file.checked_graph(content, frames.shape[1:]).content)
-    except GhostlapError as error:
+        if is_drivable:
+            onnx_file.checked_graph(content, probes[0]["frame"].shape[1:])
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        actual = [np.ravel(session.run(list(window.outputs), probe)) for probe in probes]
+    except Exception as error:  # ONNX Runtime has no common error type.
         raise GhostlapError(f"ONNX cannot hold every layer of {file.path}. Export it to LiteRT instead.") from error
-    if not np.allclose(np.ravel([network.run(frame) for frame in frames]), expected, TOLERANCE, TOLERANCE):
+    if not np.allclose(actual, expected, TOLERANCE, TOLERANCE):
         raise GhostlapError(f"As ONNX, {file.path} gives other outputs. Export it to LiteRT instead.")
     with writing(path) as scratch:
         scratch.write_bytes(content)
     return [path]
 
 
-def _as_onnx(file: ModelFile) -> tuple[bytes, Floats, Floats]:
-    """The graph, and frames of a road with Keras's steering for them. Call it through `with_tensorflow`."""
+def _as_onnx(file: ModelFile) -> tuple[bytes, list[dict[str, Floats]], Floats]:
+    """The graph, and inputs by name with Keras's outputs for them. Call it through `with_tensorflow`."""
     tf2onnx = onnx_file.library("tf2onnx")
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    window = file.window
+    names = ("frame",) if window.is_single_frame else window.streams
+
+    def by_name(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        newest = tf.reshape(traced.graph(*inputs), (-1, len(window.outputs)))[-1:]
+        return {name: newest[:, number : number + 1] for number, name in enumerate(window.outputs)}
+
     with leaving_no_trace():
         traced = trace_file(file)
-        frames = np.array(traced.frames)
-        signature = [tf.TensorSpec((1, *frames.shape[1:]), name="frame")]
+        signature = [tf.TensorSpec(batch.shape, name=name) for name, batch in zip(names, traced.probes[0], strict=True)]
         with blaming(file.path):
             try:
-                function = tf.function(lambda frame: {"steering": traced.graph(frame)}, signature, autograph=False)
+                function = tf.function(by_name, signature, autograph=False)
                 graph, _ = tf2onnx.convert.from_function(function, signature, opset=_ONNX_OPSET)
             except Exception as error:  # The converter has no common error type.
                 raise GhostlapError(f"ONNX cannot hold it ({first_line(error)}). Export it to LiteRT.") from error
-    return graph.SerializeToString(), frames, np.ravel(traced.expected)
+    probes = [dict(zip(names, probe, strict=True)) for probe in traced.probes]
+    return graph.SerializeToString(), probes, traced.expected
 
 
 def export_keras(file: ModelFile, path: Path) -> list[Path]:

@@ -2,45 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ghostlap.errors import GhostlapError, first_line
-from ghostlap.networks.architecture import Preset
+from ghostlap.networks.architecture import BACKBONE_ENDING
 from ghostlap.networks.lazy import keras
+from ghostlap.networks.parts import steps_in
 
 REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k", "vgg16": "timm/vgg16.tv_in1k"}
 WEIGHTS_NAME = "model.safetensors"
-# Small pictures and a frozen backbone, which is what two cores can train.
-FROZEN: Preset = {"input_size": "64x128", "optimiser": "adam", "learning_rate": 1e-3}
 # A layer with this prefix is named after its key in the weights file.
 _PREFIX = "timm-"
 _VGG16_BLOCKS = [(64, [0, 2]), (128, [5, 7]), (256, [10, 12, 14]), (512, [17, 19, 21]), (512, [24, 26, 28])]
 
-
-def vgg16_blocks(features: keras.KerasTensor, blocks: slice) -> keras.KerasTensor:
-    for filters, numbers in _VGG16_BLOCKS[blocks]:
-        for number in numbers:
-            features = _convolution(features, filters, 3, 1, f"features.{number}", activation="relu")
-        features = keras.layers.MaxPooling2D()(features)
-    return features
+# As in keras.applications: "imagenet" downloads them, a path says where they are, and None loads none.
+Weights = str | Path | None
 
 
-def resnet18(picture: keras.KerasTensor) -> keras.KerasTensor:
-    return _resnet(picture, (2, 2, 2, 2), bottleneck=False)
+def resnet18(input_shape: tuple[int, ...], weights: Weights = "imagenet", trainable: bool = False) -> keras.Model:
+    return _backbone(
+        "resnet18", partial(_resnet, depths=(2, 2, 2, 2), bottleneck=False), input_shape, weights, trainable
+    )
 
 
-def resnet50(picture: keras.KerasTensor) -> keras.KerasTensor:
-    return _resnet(picture, (3, 4, 6, 3), bottleneck=True)
+def resnet50(input_shape: tuple[int, ...], weights: Weights = "imagenet", trainable: bool = False) -> keras.Model:
+    return _backbone(
+        "resnet50", partial(_resnet, depths=(3, 4, 6, 3), bottleneck=True), input_shape, weights, trainable
+    )
 
 
-def flat_features(maps: keras.KerasTensor, count: int, dropout: float) -> keras.KerasTensor:
+def vgg16(
+    input_shape: tuple[int, ...], weights: Weights = "imagenet", trainable: bool = False, blocks: range = range(5)
+) -> keras.Model:
+    def maps_of(features: keras.KerasTensor) -> keras.KerasTensor:
+        for filters, numbers in (_VGG16_BLOCKS[block] for block in blocks):
+            for number in numbers:
+                features = _convolution(features, filters, 3, 1, f"features.{number}", activation="relu")
+            features = keras.layers.MaxPooling2D()(features)
+        return features
+
+    model = _backbone("vgg16", maps_of, input_shape, weights, trainable)
+    model.name = f"vgg16_to_block_{blocks.stop}{BACKBONE_ENDING}"
+    return model
+
+
+def is_in(network: keras.Model) -> bool:
+    return any(step.name.startswith(_PREFIX) for step in steps_in(network))
+
+
+def _backbone(
+    name: str, maps_of: Callable[..., Any], input_shape: tuple[int, ...], weights: Weights, trainable: bool
+) -> keras.Model:
+    path = weights and find_weights(name, None if weights == "imagenet" else Path(weights))
+    picture = keras.Input(input_shape)
+    model = keras.Model(picture, maps_of(picture), name=name + BACKBONE_ENDING)
+    if path:
+        _load_weights(model, name, path)
+    model.trainable = trainable
+    return model
+
+
+def flat_features(maps_shape: tuple[int, ...], count: int, dropout: float) -> keras.Model:
     """ImageNet's own head averages the maps, which loses where things are. This thins them and keeps their places."""
     layers = keras.layers
+    maps = keras.Input(maps_shape)
     thin = layers.Conv2D(128, 1, use_bias=False)(layers.BatchNormalization(momentum=0.9)(maps))
     flat = layers.Dropout(dropout)(layers.Flatten()(layers.ReLU()(layers.BatchNormalization(momentum=0.9)(thin))))
-    return layers.Dense(count, activation="relu", name="features")(flat)
+    return keras.Model(maps, layers.Dense(count, activation="relu")(flat))
 
 
 def _resnet(picture: keras.KerasTensor, depths: tuple[int, ...], bottleneck: bool) -> keras.KerasTensor:
@@ -116,13 +147,13 @@ def find_weights(backbone: str, place: Path | None) -> Path:
         ) from error
 
 
-def load_weights(network: keras.Model, backbone: str, path: Path) -> None:
+def _load_weights(network: keras.Model, backbone: str, path: Path) -> None:
     """Fill every layer of the network that is named after a key of the file."""
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(path, "numpy") as file:
-            for layer in _layers_in(network):
+            for layer in network.layers:
                 if layer.name.startswith(_PREFIX):
                     key = layer.name.removeprefix(_PREFIX).replace("-", ".")
                     parts = ("weight", "bias", "running_mean", "running_var")[: len(layer.weights)]
@@ -132,9 +163,3 @@ def load_weights(network: keras.Model, backbone: str, path: Path) -> None:
         raise GhostlapError(
             f"{path} is not the weights of {REPOSITORIES[backbone]} ({first_line(error)}). Download that file again."
         ) from error
-
-
-def _layers_in(model: keras.Model) -> Iterator[keras.Layer]:
-    for layer in model.layers:
-        inner = getattr(layer, "layer", layer)
-        yield from _layers_in(inner) if isinstance(inner, keras.Model) else [inner]

@@ -9,10 +9,11 @@ from ghostlap.arrays import Floats
 from ghostlap.networks.quiet import native_logs_hidden
 
 # A compiled model of single frames has one part: `WHOLE` takes the raw frame, and `NETWORK` the prepared picture.
-# A sequence model has an encoder for each stream, and the head.
+# Any other model has an encoder for each stream, and the head.
 Parts = dict[str, bytes]
 WHOLE = "whole"
 NETWORK = "network"
+HEAD = "head"
 
 
 class LiteRtNetwork(threading.local):

@@ -38,6 +38,11 @@ class ModelInfo:
     data_set: DataSet = SIMULATOR
     imported_from: ImportOrigin | None = None
 
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The network's outputs, and then the bend head's."""
+        return (*self.window.outputs, "bend_ahead") if self.bend_head else self.window.outputs
+
     def has_learned(self, recording: Recording) -> Flags:
         """For each row."""
         return np.isin(recording.fingerprint, self.trained_frames)
@@ -72,7 +77,6 @@ class ModelInfo:
             )
         if saved["format_version"] == 1:
             saved |= {"trained_elsewhere": False, "window": asdict(SINGLE_FRAME), "data_set": SIMULATOR.name}
-        window = saved["window"]
         architecture = str(saved["architecture"])
         origin = from_stored(dict(saved["training"]), saved["format_version"], architecture)
         return cls(
@@ -84,8 +88,6 @@ class ModelInfo:
             imported_from=origin if isinstance(origin, ImportOrigin) else None,
             trained_frames=np.frombuffer(base64.b64decode(saved["trained_frames"]), "<u8"),
             trained_elsewhere=bool(saved["trained_elsewhere"]),
-            window=Window(
-                tuple(window["streams"]), int(window["steps"]), tuple(window["outputs"]), window["interval_s"]
-            ),
+            window=Window.from_saved(saved["window"]),
             data_set=DATA_SETS[saved["data_set"]],
         )

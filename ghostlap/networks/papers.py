@@ -1,6 +1,9 @@
 """How each paper trained. docs/networks.md says which values are ghostlap's, where a paper gives none."""
 
-from ghostlap.networks.architecture import Preset
+from typing import Any
+
+# Values of training settings, by their field names.
+Preset = dict[str, Any]
 
 # Every row once, with its recorded label.
 AS_RECORDED: Preset = {
@@ -12,7 +15,8 @@ AS_RECORDED: Preset = {
     "trim": 0.0,
 }
 # A picture that is mirrored or shifted has no other acceleration, so that would teach nothing.
-ACCELERATION: Preset = AS_RECORDED | {"shift_share": 0.0}
+# The loss is not the paper's MAE. That learns the median, which for a tapped key is coasting, so the car would crawl.
+ACCELERATION: Preset = AS_RECORDED | {"recipe": "classic", "shift_share": 0.0, "schedule": "cosine", "epochs": 12}
 _UNAUGMENTED: Preset = dict.fromkeys(
     ("shift_share", "brightness", "shadow_share", "rotation_deg", "vertical_shift_px", "blur_share"), 0.0
 )
@@ -35,3 +39,5 @@ TRANSFORMER: Preset = _ADAM | {
 
 # "Waymo Driverless Car Data Analysis and Driving Modeling using CNN and LSTM"
 WAYMO: Preset = _ADAM | _UNAUGMENTED | {"loss": "mae", "learning_rate": 1e-3, "epochs": 100, "input_size": "160x240"}
+
+PILOTNET = {"paper": TRANSFER_LEARNING, "transformer-paper": TRANSFORMER | {"input_size": "120x320"}}

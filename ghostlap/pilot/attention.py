@@ -49,7 +49,7 @@ class Attention:
         }
         self._deepest_first = [by_size[size] for size in sorted(by_size)]
         if not self._deepest_first:
-            raise GhostlapError(f"{model.name} has no convolutions, so it has no attention to draw.")
+            raise GhostlapError(f"{model.name} has no convolutions on single frames, so it has no attention to draw.")
 
     def __call__(self, frame: Image) -> Image:
         """A grey picture of the frame's size, brightest where the network looks."""

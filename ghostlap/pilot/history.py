@@ -1,4 +1,4 @@
-"""A sequence model, live: each frame is encoded once, and its features are kept for the windows that follow."""
+"""A model with a window, live: each frame is encoded once, and its features are kept for the windows that follow."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -6,15 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
-from ghostlap.networks.architecture import HEAD_LAYER
-from ghostlap.recordings.recording import MAX_FRAME_GAP_S, state_at
+from ghostlap.networks.litert import HEAD
+from ghostlap.recordings.recording import MAX_FRAME_GAP_S
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.streams import Moment, stream_input
 from ghostlap.samples.windows import Window
 
 # Frames that come faster are answered, but not kept. This bounds the memory.
 _MOST_KEPT_PER_INTERVAL = 64
-_NO_STATE = state_at(0.0)
 
 
 class History:
@@ -28,7 +27,7 @@ class History:
         self._times_s: list[float] = []
         self._past: list[tuple[Moment, Floats]] = []
 
-    def step(self, frame: Image, time_s: float, state: Floats = _NO_STATE) -> Floats:
+    def step(self, frame: Image, time_s: float, state: Floats) -> Floats:
         """The window's outputs, followed by the attention of a network that has any."""
         window = self._window
         times_s = self._times_s
@@ -49,7 +48,7 @@ class History:
             self._past.append((now, features))
             too_old = max(0, min(bisect_left(times_s, time_s - self._reach_s) - 1, len(times_s) - window.lags))
             del times_s[:too_old], self._past[:too_old]
-        return self._run(HEAD_LAYER, np.array([*before, features]))
+        return self._run(HEAD, np.array([*before, features]))
 
     def _earlier(self, time_s: float, count: int, distinct: bool = False) -> list[tuple[Moment, Floats]]:
         """What is nearest to each of that many intervals ago, oldest first. Nothing, if there is no past.

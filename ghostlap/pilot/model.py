@@ -1,5 +1,6 @@
 """Any model, ready to answer frames."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,12 @@ from ghostlap.networks.model_info import ModelInfo
 from ghostlap.pilot.history import History
 from ghostlap.pilot.runtimes import Follower, Prediction, Runtime, note_call
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
-from ghostlap.samples.windows import SINGLE_FRAME, Window
+from ghostlap.samples.windows import Window
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Call it with a raw RGB frame to get the steering. Several threads may."""
+    """Call it with a raw RGB frame, and the speed if it takes that, to get the steering. Several threads may."""
 
     name: str
     runtime: Runtime
@@ -29,11 +30,13 @@ class Model:
     trainable_file: Path | None = None
     # The user's own files that it came from.
     sources: tuple[Path, ...] = ()
-    # With this, any bend that it foresees is ignored.
+    # With this, any bend that it foresees and any pedal that it asks for are ignored.
     steering_only: bool = False
 
-    def __call__(self, frame: Image) -> float:
-        prediction = self.follow()(frame, 0.0)
+    def __call__(self, frame: Image, speed_mph: float = math.nan) -> float:
+        if not self.window.steers:
+            require_steering(self)
+        prediction = self.follow()(frame, 0.0, speed_mph)
         note_call(self.ceiling_mph, prediction)
         return prediction.steering
 
@@ -45,7 +48,7 @@ class Model:
 
     @property
     def window(self) -> Window:
-        return self.info.window if self.info else SINGLE_FRAME
+        return self.info.window if self.info else self.runtime.window
 
     @property
     def pace_mph(self) -> float | None:
@@ -53,9 +56,11 @@ class Model:
 
     @property
     def ceiling_mph(self) -> float | None:
-        """Its pace. A model that foresees bends needs none, and may go as fast as the car can."""
-        foresees = self.info and not self.steering_only and (self.info.bend_head or "bend_ahead" in self.window.outputs)
-        return self.pace_mph or (TOP_SPEED_MPH if foresees else None)
+        """Its pace. A model that works the pedals needs none, nor does one that foresees bends and states none."""
+        answers = self.info.answers if self.info and not self.steering_only else ()
+        if "throttle" in answers or ("bend_ahead" in answers and not self.pace_mph):
+            return TOP_SPEED_MPH
+        return self.pace_mph
 
     @property
     def data_set(self) -> DataSet | None:
@@ -66,7 +71,7 @@ class Model:
         """Start a drive. A sequence model remembers the frames that this follower has been given."""
         predict = self.runtime.follow()
         if self.steering_only:
-            return lambda frame, time_s: Prediction(predict(frame, time_s).steering)
+            return lambda *shown: Prediction(predict(*shown).steering)
         return predict
 
     def new_history(self) -> History:

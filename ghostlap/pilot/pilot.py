@@ -7,8 +7,9 @@ from ghostlap.arrays import Image
 from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.pilot.loading import AnyModel, load_model
 from ghostlap.pilot.model import Model, require_steering
-from ghostlap.pilot.speed import USUAL_CORNERING_MPS2, LowPass, Situation, SpeedController, bend_speed_mph
-from ghostlap.pilot.throttle import LearnedSpeed
+from ghostlap.pilot.runtimes import Prediction
+from ghostlap.pilot.speed import USUAL_CORNERING_MPS2, LowPass, bend_speed_mph
+from ghostlap.pilot.throttle import Pedals
 from ghostlap.settings import Settings, setting
 
 # For a model that neither foresees bends nor says how fast its laps were.
@@ -62,34 +63,36 @@ class Pilot:
 
     def reset(self) -> None:
         self._predict = self.model.follow()
-        self._learned_speed = LearnedSpeed(self._throttle_model) if self._throttle_model else None
+        self._predict_pedals = self._throttle_model.follow() if self._throttle_model else None
         self._bend = LowPass()
-        self._pedals = SpeedController()
+        self._pedals = Pedals()
         self._last_time_s: float | None = None
         self._steering = LowPass()
-        self.target_mph = 0.0
+
+    @property
+    def target_mph(self) -> float:
+        return self._pedals.target_mph
 
     def step(self, frame: Image, speed_mph: float, time_s: float, person: float | None = None) -> Command:
         """`person` is the steering of someone who has taken over. It replaces the model's, with no smoothing."""
         if person is None:
-            wanted, bend_ahead = self._predict(frame, time_s)
+            asked = self._predict(frame, time_s, speed_mph)
             smoothing_s = self.settings.smoothing_s
         else:
-            wanted, bend_ahead = person, None
+            asked = Prediction(person)
             smoothing_s = 0.0
             # A sequence model starts afresh when it gets the wheel back.
             self._predict = self.model.follow()
         elapsed_s = self._advance(time_s)
-        steering = self._steering.update(wanted, elapsed_s, smoothing_s)
+        steering = self._steering.update(asked.steering, elapsed_s, smoothing_s)
 
         cruise_mph = 0.0 if self.halted else self.settings.cruise_mph(self.model)
         # The car also slows for the turn that it is making, foreseen or not.
-        bend = self._bend.update(max(abs(wanted), bend_ahead or 0.0), elapsed_s, _BEND_TIME_CONSTANT_S)
-        self.target_mph = min(cruise_mph, float(bend_speed_mph(bend, self.settings.cornering_mps2)))
-        if self._learned_speed:
-            now = Situation(frame, speed_mph, time_s, elapsed_s, self.target_mph)
-            self.target_mph = self._learned_speed.target_mph(now, self._pedals)
-        return Command(steering, self._pedals.throttle(self.target_mph, speed_mph, elapsed_s))
+        bend = self._bend.update(max(abs(asked.steering), asked.bend_ahead or 0.0), elapsed_s, _BEND_TIME_CONSTANT_S)
+        limit_mph = min(cruise_mph, float(bend_speed_mph(bend, self.settings.cornering_mps2)))
+        if self._predict_pedals:
+            asked = self._predict_pedals(frame, time_s, speed_mph)
+        return Command(steering, self._pedals.throttle(asked, limit_mph, speed_mph, elapsed_s))
 
     def coast(self) -> Command:
         """Hold the wheel and lift off, for a frame that cannot be used."""
@@ -97,8 +100,7 @@ class Pilot:
 
     def stop(self, speed_mph: float, time_s: float) -> Command:
         """Brake as far as the simulator safely allows, then roll to a halt."""
-        self.target_mph = 0.0
-        return Command(0.0, self._pedals.throttle(0.0, speed_mph, self._advance(time_s)))
+        return Command(0.0, self._pedals.throttle(Prediction(0.0), 0.0, speed_mph, self._advance(time_s)))
 
     def _advance(self, time_s: float) -> float:
         elapsed_s = 0.0 if self._last_time_s is None else time_s - self._last_time_s

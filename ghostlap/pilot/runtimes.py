@@ -1,17 +1,21 @@
 """What computes a model's answers: LiteRT, ONNX Runtime, or the user's own function."""
 
+import inspect
 import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import NamedTuple, SupportsFloat
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.geometry.camera import FRAME_SHAPE
+from ghostlap.geometry.car import TOP_SPEED_MPH
 from ghostlap.importing.steps import stated_recipe
 from ghostlap.networks.litert import NETWORK, WHOLE, LiteRtNetwork, Parts
 from ghostlap.networks.model_file import WHICH_OUTPUT, ModelFile, blaming
@@ -19,23 +23,32 @@ from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.onnx_file import OnnxNetwork
 from ghostlap.pilot.history import History
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
+from ghostlap.recordings.recording import state_at
+from ghostlap.samples.labels import CRAWL_MPH
+from ghostlap.samples.windows import SINGLE_FRAME, Window
 
 # A tanh that is given values 255 times too large answers beyond this.
 _SATURATED = 0.999
+_NEEDS_SPEED = "takes the car's speed, and got none. Use laps that have speeds, or call it as model(frame, speed_mph)."
 
 
 class Prediction(NamedTuple):
     steering: float
-    # The most steering that the road ahead will take. None from a model that does not foresee it.
+    # The rest are None from a model that does not give them. First, the most steering that the road ahead will take.
     bend_ahead: float | None = None
+    # From -1, which brakes as hard as full throttle drives, to 1.
+    throttle: float | None = None
+    acceleration_mps2: float | None = None
 
 
 class BadOutput(GhostlapError):
     """The model gave no usable output for this frame."""
 
 
-# From one car's raw RGB frames, each with its time in seconds, to the answers.
-Follower = Callable[[Image, float], Prediction]
+class Follower(Protocol):
+    """From one car's raw RGB frames, in order, to the answers. A speed that is not known is NaN."""
+
+    def __call__(self, frame: Image, time_s: float, speed_mph: float = math.nan, /) -> Prediction: ...
 
 
 class Runtime(ABC):
@@ -45,7 +58,10 @@ class Runtime(ABC):
     kind = "a network"
     # Empty unless LiteRT runs it.
     parts: Mapping[str, bytes] = {}
-    # These two count only for a model with no description. A data set of None suits any.
+    # Whether it can follow only one car at a time.
+    has_one_memory = False
+    # These three count only for a model with no description. A data set of None suits any.
+    window = SINGLE_FRAME
     data_set: DataSet | None = SIMULATOR
     pace_mph: float | None = None
 
@@ -61,20 +77,21 @@ class _SingleFrameRuntime(Runtime):
     def __init__(self, file: ModelFile) -> None:
         self._name = file.path.name
         self._frame_shape = file.info.preprocessing.frame_shape if file.info else FRAME_SHAPE
+        self._names = file.info.answers if file.info else SINGLE_FRAME.outputs
 
     def follow(self) -> Follower:
         return self._predict
 
     @abstractmethod
     def _outputs(self, frame: Image) -> Floats:
-        """The steering, and then the bend ahead if it is foreseen."""
+        """The steering comes first."""
 
-    def _predict(self, frame: Image, _: float) -> Prediction:
+    def _predict(self, frame: Image, _: float, speed_mph: float = math.nan) -> Prediction:
         if np.shape(frame) != self._frame_shape:
             raise GhostlapError(
                 f"{self._name} takes one raw RGB frame of shape {self._frame_shape}, not {np.shape(frame)}."
             )
-        return _in_range(*self._outputs(np.asarray(frame)).tolist())
+        return _prediction_of(self._names, self._outputs(np.asarray(frame)), speed_mph)
 
 
 class LiteRtRuntime(_SingleFrameRuntime):
@@ -98,12 +115,13 @@ class SequenceRuntime(Runtime):
         self._networks = {name: LiteRtNetwork(compiled) for name, compiled in parts.items()}
 
     def follow(self) -> Follower:
-        window = self._info.window
+        needs_speed, names = self._info.window.needs_speed, self._info.answers
         history = self.new_history()
 
-        def predict(frame: Image, time_s: float) -> Prediction:
-            outputs = dict(zip(window.outputs, history.step(frame, time_s).tolist(), strict=False))
-            return _in_range(outputs[window.target], outputs.get("bend_ahead"))
+        def predict(frame: Image, time_s: float, speed_mph: float = math.nan) -> Prediction:
+            if needs_speed and math.isnan(speed_mph):
+                raise GhostlapError(f"This network {_NEEDS_SPEED}")
+            return _prediction_of(names, history.step(frame, time_s, state_at(speed_mph)), speed_mph)
 
         return predict
 
@@ -164,45 +182,95 @@ class FunctionRuntime(Runtime):
     kind = "a function"
     data_set = None
     name = "your function"
+    # It may remember frames. So where frames are scored singly, it is shown a few earlier ones first.
+    has_one_memory = True
+    window = Window(steps=5, timed_streams=("picture",))
 
-    def __init__(self, steer: Callable[[Image], SupportsFloat]) -> None:
-        self._steer = steer
-        # The user's code may keep state, or use a library that is not safe in threads.
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._takes_speed = False
+        # A function that is written in C may have no signature.
+        with suppress(ValueError):
+            self._takes_speed = "speed_mph" in inspect.signature(function).parameters
+        # The user's code may use a library that is not safe in threads.
         self._one_at_a_time = threading.Lock()
 
     def follow(self) -> Follower:
-        return self._predict
+        is_new_drive = True
 
-    def _predict(self, frame: Image, _: float) -> Prediction:
+        def predict(frame: Image, _: float, speed_mph: float = math.nan) -> Prediction:
+            nonlocal is_new_drive
+            if is_new_drive and callable(reset := getattr(self._function, "reset", None)):
+                self._run(reset, "Its reset must take no arguments.")
+            is_new_drive = False
+            return self._predict(frame, speed_mph)
+
+        return predict
+
+    def _predict(self, frame: Image, speed_mph: float) -> Prediction:
+        if self._takes_speed and math.isnan(speed_mph):
+            raise GhostlapError(f"{self.name} {_NEEDS_SPEED}")
+        speed = {"speed_mph": float(speed_mph)} if self._takes_speed else {}
         # A copy, which the user's code may change.
-        frame = np.array(frame)
+        answer, calls = self._run(
+            partial(self._function, np.array(frame), **speed),
+            f"It must take one RGB frame of shape {np.shape(frame)}, and may take a parameter named speed_mph.",
+        )
+        try:
+            steering, throttle = _one_or_two_numbers(answer)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise GhostlapError(
+                f"{self.name} returned {str(answer)[:60]!r}. It must return one number, the steering from -1 to 1, "
+                "or the pair (steering, throttle)."
+            ) from error
+        own_pace_mph = self.pace_mph if throttle is None else TOP_SPEED_MPH
+        self.pace_mph = min((call.pace_mph for call in calls if call.pace_mph), default=own_pace_mph)
+        bends = [call.prediction.bend_ahead for call in calls if call.prediction.bend_ahead is not None]
+        return _in_range(Prediction(steering, max(bends, default=None), throttle))
+
+    def _run(self, function: Callable[[], Any], advice: str) -> tuple[Any, list[_Call]]:
         calls: list[_Call] = []
         with self._one_at_a_time:
             token = _calls.set(calls)
             try:
-                answer = self._steer(frame)
+                return function(), calls
             except Exception as error:
                 # The user's own traceback stays attached, since it is their code to mend.
                 raise GhostlapError(
-                    f"{self.name} raised {type(error).__name__}: {first_line(error)}. "
-                    f"It must take one RGB frame of shape {frame.shape}, and return the steering."
+                    f"{self.name} raised {type(error).__name__}: {first_line(error)}. {advice}"
                 ) from error
             finally:
                 _calls.reset(token)
-        try:
-            steering = float(answer.item() if isinstance(answer, np.ndarray) else answer)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise GhostlapError(
-                f"{self.name} returned {str(answer)[:60]!r}. It must return one number, the steering from -1 to 1."
-            ) from error
-        self.pace_mph = min((call.pace_mph for call in calls if call.pace_mph), default=self.pace_mph)
-        bends = [call.prediction.bend_ahead for call in calls if call.prediction.bend_ahead is not None]
-        return _in_range(steering, max(bends, default=None))
 
 
-def _in_range(steering: float, bend_ahead: float | None = None) -> Prediction:
-    if not math.isfinite(total := steering + (bend_ahead or 0)):
+def _one_or_two_numbers(answer: Any) -> tuple[float, float | None]:
+    """They may be tensors of any library, alone or in a pair."""
+    if not isinstance(answer, tuple | list):
+        answer = answer.reshape(-1) if hasattr(answer, "reshape") else np.ravel(answer)
+    first, *others = (float(each.item() if hasattr(each, "item") else each) for each in answer)
+    [second] = others or [None]
+    return first, second
+
+
+def _prediction_of(names: tuple[str, ...], values: Floats, speed_mph: float) -> Prediction:
+    """From a network's outputs."""
+    named = dict(zip(names, values.tolist(), strict=False))
+    throttle = named.get("throttle")
+    if throttle is not None and speed_mph < CRAWL_MPH:
+        # On a hill, or where it cannot tell its speed, a network might otherwise stand for ever.
+        throttle = max(throttle, 1 - speed_mph / CRAWL_MPH)
+    return _in_range(
+        Prediction(named.get("steering", 0.0), named.get("bend_ahead"), throttle, named.get("acceleration"))
+    )
+
+
+def _in_range(prediction: Prediction) -> Prediction:
+    steering, bend_ahead, throttle, acceleration_mps2 = prediction
+    if not math.isfinite(total := sum(filter(None, prediction))):
         raise BadOutput(f"the model's output is {total}")
-    if bend_ahead is not None:
-        bend_ahead = min(max(bend_ahead, 0.0), 1.0)
-    return Prediction(min(max(steering, -1.0), 1.0), bend_ahead)
+    return Prediction(
+        min(max(steering, -1.0), 1.0),
+        bend_ahead and min(max(bend_ahead, 0.0), 1.0),
+        throttle and min(max(throttle, -1.0), 1.0),
+        acceleration_mps2,
+    )

@@ -4,11 +4,11 @@ A bend is given as the steering that it takes, without its side.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ghostlap.arrays import Floats, Image
+from ghostlap.arrays import Floats
 from ghostlap.geometry.car import (
     BRAKE_EQUAL_TO_FULL_THROTTLE,
     FULL_THROTTLE_MPS2,
@@ -74,11 +74,14 @@ class SpeedController:
         """Drop the throttle that has built up, which would carry the car past its target."""
         self._integral = min(self._integral, 0.0)
 
-    def throttle(self, target_mph: float, speed_mph: float, elapsed_s: float) -> float:
-        """The pedal, from a light brake (slightly negative) to full throttle (1)."""
+    def throttle(self, target_mph: float, speed_mph: float, elapsed_s: float, most_effort: float = 1.0) -> float:
+        """The pedal, from a light brake (slightly negative) to full throttle (1).
+
+        An effort runs from -1, which brakes as hard as full throttle drives, to 1.
+        """
         brake_floor_mph = REVERSE_BELOW_MPH + _BRAKE_MARGIN_MPH + BRAKING_MPH_PER_S * _FRAMES_TO_REACT * elapsed_s
         least_effort = -1.0 if speed_mph > brake_floor_mph else 0.0
-        most_effort = 1.0 if target_mph > 0 else 0.0
+        most_effort = max(most_effort if target_mph > 0 else min(most_effort, 0.0), least_effort)
         error_mph = target_mph - speed_mph
         effort = _GAIN_PER_MPH * error_mph + self._integral
         # Anti-windup: the integral stands still while it could only push against a limit.
@@ -103,15 +106,6 @@ class SpeedController:
             self._brake_may_be_stuck = stuck = False
         self._standing_s = self._standing_s + elapsed_s if stuck else 0.0
         return self._standing_s > _STUCK_AFTER_S
-
-
-class Situation(NamedTuple):
-    frame: Image
-    speed_mph: float
-    time_s: float
-    # Since the frame before.
-    elapsed_s: float
-    cruise_mph: float
 
 
 class LowPass:

@@ -166,14 +166,14 @@ class Recording:
     def frame(self, row: int, camera: int = Camera.CENTRE) -> Image:
         return read_frame(self.image_paths[row, camera], self.data_set)
 
-    def lead_up(self, row: int, camera: int, offsets_s: Floats) -> list[tuple[Image, float]]:
-        """That row's frame and time, after those of the rows back to the first offset or to a pause."""
+    def lead_up(self, row: int, camera: int, offsets_s: Floats) -> list[tuple[Image, float, float]]:
+        """That row's frame, time and speed, after those of the rows back to the first offset or to a pause."""
         first, time_s = row, self.time_s
         while first and time_s[first] > time_s[row] + offsets_s[0] and self.image_paths[first - 1, camera]:
             if not 0 < time_s[first] - time_s[first - 1] <= MAX_FRAME_GAP_S or self._starts_afresh(first):
                 break
             first -= 1
-        return [(self.frame(each, camera), time_s[each]) for each in range(first, row + 1)]
+        return [(self.frame(each, camera), time_s[each], self.speed_mph[each]) for each in range(first, row + 1)]
 
     def states(self, rows: Indices | int) -> Floats:
         return self.signals["state"][rows] if "state" in self.signals else state_at(self.speed_mph[rows])

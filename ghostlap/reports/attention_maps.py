@@ -7,6 +7,7 @@ from ghostlap.arrays import Image
 from ghostlap.geometry.camera import Camera
 from ghostlap.pilot import Model
 from ghostlap.pilot.attention import Attention, highlighted
+from ghostlap.recordings.recording import state_at
 from ghostlap.sim.course import Examples
 
 # Of the recorded steering.
@@ -16,7 +17,7 @@ _SHOWN_PERCENTILES = {"left": 2, "straight": 50, "right": 98}
 def attention_maps(model: Model, examples: Examples) -> Figure | None:
     """None for a network with no attention layers."""
     window = model.window
-    if window.steps == 1:
+    if window.steps == 1 or model.info is None:
         return None
     by_steering = np.argsort(examples.steering, kind="stable")
     figure = Figure(figsize=(9.7, 5), layout="constrained")
@@ -26,24 +27,26 @@ def attention_maps(model: Model, examples: Examples) -> Figure | None:
         row = by_steering[len(by_steering) * percentile // 100]
         history = model.new_history()
         frames = examples.lead_up(row, Camera.CENTRE, window.offsets_s)
-        outputs = [history.step(frame, time_s) for frame, time_s in frames][-1]
-        matrices = outputs[len(window.outputs) :].reshape(-1, window.steps, window.steps)
+        outputs = [history.step(frame, time_s, state_at(speed_mph)) for frame, time_s, speed_mph in frames][-1]
+        matrices = outputs[len(model.info.answers) :].reshape(-1, window.steps, window.steps)
         if not len(matrices):
             return None
         band.suptitle(f"Going {name}: recorded {examples.steering[row]:+.2f}, predicted {outputs[0]:+.2f}", size=11)
         widths = [2] * window.steps + [1] * len(matrices)
         panels = band.subplots(1, len(widths), width_ratios=widths)
         looks = Attention(model)
-        ago_s = np.array([time_s - frames[-1][1] for _, time_s in frames])
+        ago_s = np.array([time_s - frames[-1][1] for _, time_s, _ in frames])
         for panel, offset_s, weight in zip(
             panels, window.offsets_s[window.lags :], matrices[:, -1].mean(axis=0), strict=False
         ):
             frame = frames[np.abs(ago_s - offset_s).argmin()][0]
             panel.imshow(highlighted(frame, _above_its_middle(looks(frame))))
             panel.set_title(f"{offset_s:.1f} s: {weight:.0%}", size=9)
-        layers = len(matrices) // len(window.streams)
-        titles = [f"{stream}\nlayer {number + 1}" for stream in sorted(window.streams) for number in range(layers)]
-        for panel, matrix, title in zip(panels[window.steps :], matrices, titles, strict=True):
+        # The layers are sorted by name, and those of the flow transformer are named after their streams.
+        branches = ["flow\n", "picture\n"] if model.info.architecture == "flow-transformer" else [""]
+        layers = -(-len(matrices) // len(branches))
+        titles = [f"{branch}layer {number + 1}" for branch in branches for number in range(layers)]
+        for panel, matrix, title in zip(panels[window.steps :], matrices, titles, strict=False):
             panel.imshow(matrix, vmin=0, vmax=1)
             panel.set_title(title, size=9)
         for panel in panels:

@@ -3,9 +3,14 @@
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats
-from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.geometry.car import DRAG_PER_S, FULL_THROTTLE_MPS2, MPS_PER_MPH
 from ghostlap.recordings import Recording
 from ghostlap.samples.windows import NOMINAL_INTERVAL_S, rows_at
+
+# A standing car looks like one that should go on standing, and on the track there is nothing to wait for.
+CRAWL_MPH = 7.0
+# Chosen: long enough to even out the taps of a key, and to bear a late answer.
+_CATCH_UP_S = 1.0
 
 
 def following_acceleration(recording: Recording, among: Flags) -> Floats:
@@ -20,6 +25,21 @@ def following_acceleration(recording: Recording, among: Flags) -> Floats:
     acceleration = np.full(len(recording), np.nan)
     acceleration[rows] = gained_mps / np.where(apart_s > 0, apart_s, np.nan)
     return acceleration
+
+
+def coming_speed_mph(recording: Recording, among: Flags) -> Floats:
+    """The person's speed a second after each of those rows, but at least a crawl. NaN for the other rows."""
+    rows = np.flatnonzero(among)
+    later = rows_at(recording, among, rows, np.array([_CATCH_UP_S]))[:, 0]
+    coming_mph = np.full(len(recording), np.nan)
+    coming_mph[rows] = np.maximum(recording.speed_mph[later], CRAWL_MPH)
+    return coming_mph
+
+
+def throttle_toward(coming_mph: Floats, speed_mph: Floats) -> Floats:
+    """The pedal that takes a car at that speed to the coming one in a second, on level road. Negative brakes."""
+    needed_mph_per_s = (coming_mph - speed_mph) / _CATCH_UP_S + DRAG_PER_S * coming_mph
+    return np.clip(needed_mph_per_s * MPS_PER_MPH / FULL_THROTTLE_MPS2, -1, 1)
 
 
 def smooth_steering(recording: Recording, deviation_s: float) -> Floats:

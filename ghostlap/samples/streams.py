@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
+from ghostlap.geometry.car import MPS_PER_MPH, TOP_SPEED_MPH
 from ghostlap.recordings.recording import STATE_SIZE
 from ghostlap.samples.preprocessing import Preprocessing
 
@@ -81,6 +82,11 @@ def _differences(moments: Sequence[Moment], _: Preprocessing, interval_s: float)
     return np.stack(changes, axis=2).astype(np.float32)
 
 
+def _speed(moments: Sequence[Moment], *_: object) -> Floats:
+    """As a share of the car's top speed."""
+    return moments[-1].state[:1] / (TOP_SPEED_MPH * MPS_PER_MPH)
+
+
 class Stream(NamedTuple):
     words: str
     # How many earlier moments it needs.
@@ -88,6 +94,8 @@ class Stream(NamedTuple):
     # From a picture's shape.
     shape: Callable[[tuple[int, int, int]], tuple[int, ...]]
     make: Callable[[Sequence[Moment], Preprocessing, float], Floats]
+    # The others tell of the car's motion.
+    is_picture: bool = True
 
 
 STREAMS = {
@@ -96,7 +104,8 @@ STREAMS = {
     "flow": Stream("flow", 1, lambda picture: picture, _flow),
     "mean_flow": Stream("mean of 3 flows", len(_FLOW_WEIGHTS), lambda picture: picture, _mean_flow),
     "differences": Stream("2 frame differences", 2, lambda picture: (*picture[:2], 2), _differences),
-    "state": Stream(f"{STATE_SIZE} features", 0, lambda _: (STATE_SIZE,), lambda moments, *_: moments[-1].state),
+    "state": Stream(f"{STATE_SIZE} features", 0, lambda _: (STATE_SIZE,), lambda moments, *_: moments[-1].state, False),
+    "speed": Stream("speed", 0, lambda _: (1,), _speed, False),
 }
 
 

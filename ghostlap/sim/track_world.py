@@ -8,6 +8,7 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.geometry.camera import Camera
+from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.pilot import Command
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.images import decode_frame, encode_frame
@@ -146,9 +147,10 @@ class TrackExamples:
     def steering(self) -> Floats:
         return self._track.lane_steering[self._indices]
 
-    def lead_up(self, row: int, camera: int, offsets_s: Floats) -> list[tuple[Image, float]]:
+    def lead_up(self, row: int, camera: int, offsets_s: Floats) -> list[tuple[Image, float, float]]:
         along_m = self._track.along_m[self._indices[row]]
-        return [(self._frame(along_m + _EXAMPLES_MPS * time_s, camera), time_s) for time_s in offsets_s.tolist()]
+        speed_mph = _EXAMPLES_MPS / MPS_PER_MPH
+        return [(self._frame(along_m + _EXAMPLES_MPS * at_s, camera), at_s, speed_mph) for at_s in offsets_s.tolist()]
 
     def _frame(self, along_m: float, camera: int) -> Image:
         car = Vehicle(self._track, along_m % self._track.length_m)

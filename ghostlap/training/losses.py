@@ -9,12 +9,13 @@ import numpy as np
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError, first_line
 from ghostlap.networks.backend import keras
+from ghostlap.networks.bend_head import careful
 
 # From the labels and the answers, as tensors of whichever backend Keras uses.
 Loss = Callable[[Any, Any], Any]
 
 # In the loss, against 1 for the output that drives.
-_AUXILIARY_WEIGHTS = {"bend_ahead": 0.3, "speed": 0.1, "torque": 0.01}
+_AUXILIARY_WEIGHTS = {"bend_ahead": 0.3, "throttle": 0.1, "speed": 0.1, "torque": 0.01}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def loss_for(
         predicted = ops.cast(predicted, "float32") * known
         total = 0.0
         for number, name in enumerate(outputs):
-            kind = chosen.get(name) or ("mse" if name == "bend_ahead" else "smooth_l1")
+            kind = chosen.get(name) or ("careful" if name == "bend_ahead" else "smooth_l1")
             total += weights.get(name, 0) * _of_one_output(kind, labels[..., number], predicted[..., number], ops)
         return total
 
@@ -75,7 +76,7 @@ def _of_one_output(kind: str | OwnLoss, labels: Any, answers: Any, ops: Any) -> 
     """`ops` is NumPy or `keras.ops`."""
     if isinstance(kind, OwnLoss):
         return kind(labels[..., None], answers[..., None])
-    errors = answers - labels
+    errors = careful(answers - labels) if kind == "careful" else answers - labels
     if kind == "mae":
         return ops.mean(ops.abs(errors))
     if kind == "smooth_l1":

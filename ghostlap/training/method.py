@@ -169,7 +169,8 @@ def _by_output(argument: Any, model: keras.Model | None, outputs: tuple[str, ...
         return dict.fromkeys(own, argument)
     in_model = list(getattr(model, "output_names", None) or own)
     # Names that ghostlap does not know stand for its own, in their order.
-    meaning = dict(zip(in_model, in_model if set(in_model) <= set(own) else own, strict=False))
+    unknown, free = [name for name in in_model if name not in own], [name for name in own if name not in in_model]
+    meaning = dict(zip(unknown, free, strict=False))
     pairs = argument.items() if isinstance(argument, dict) else zip(in_model, argument, strict=False)
     found = {own[0] if len(own) == 1 else meaning.get(name, name): value for name, value in pairs}
     if len(found) < len(argument) or not found.keys() <= set(own):

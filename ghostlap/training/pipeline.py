@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,15 +15,13 @@ from ghostlap.arrays import Flags, Floats, Image, Indices
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M
 from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
-from ghostlap.networks.architecture import Architecture, Preset
 from ghostlap.own_code import OwnFunction
-from ghostlap.recordings import Recording
 from ghostlap.road.survey import Survey
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training.recipe import Recipe, Samples
-from ghostlap.training.settings import AugmentSettings, BalanceSettings, Given, Resolved, TrainSettings
+from ghostlap.training.settings import AugmentSettings, BalanceSettings, Resolved, TrainSettings
 from ghostlap.training.split import Split
 
 _BATCHES_AHEAD = 3
@@ -63,11 +61,7 @@ class Feed(NamedTuple):
 
 @dataclass(frozen=True)
 class Pipeline:
-    """For a network that steers by one picture. `sequences.py` has the other kinds."""
-
-    # Settings that this kind of network needs, and why it cannot have the viewpoints recipe.
-    preset: ClassVar[Preset] = {}
-    why_only_classic: ClassVar[str | None] = None
+    """For a network that steers by one picture. `sequences.py` has the other kind."""
 
     survey: Survey
     split: Split
@@ -77,14 +71,6 @@ class Pipeline:
     window: Window
     balance: OwnFunction
     augment: OwnFunction
-
-    @classmethod
-    def check(cls, recording: Recording, architecture: Architecture, given: Given) -> None:
-        """Refuse data and options that this kind of network cannot use."""
-        if np.isnan(recording.steering).any():
-            raise GhostlapError(
-                f"There is no steering in {recording.data_set.title}. Choose an accel network with --arch."
-            )
 
     @property
     def settings(self) -> TrainSettings:

@@ -1,7 +1,7 @@
 """Everything that is decided before training.
 
 `make_request` checks what the user asked for. With the laps, `plan_pipeline` then chooses the recipe, the settings and
-the pictures, and `make_network` builds the network for them.
+the pictures. `make_network` builds the network for them, and fits the pipeline to what that network takes and gives.
 """
 
 import os
@@ -16,27 +16,27 @@ import numpy as np
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.importing import open_model
-from ghostlap.networks import adopting, imagenet
-from ghostlap.networks.architecture import Architecture, Plan, Preset
-from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, build_network
+from ghostlap.networks import adopting
+from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, DEFAULT_PRESET, Architecture
 from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile
 from ghostlap.networks.model_info import ModelInfo
+from ghostlap.networks.papers import Preset
+from ghostlap.networks.parts import remade
 from ghostlap.own_code import OwnFunction, Source
 from ghostlap.pilot import load_model
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.road.route import CONTRADICTED
 from ghostlap.road.survey import Survey, make_survey
-from ghostlap.samples.preprocessing import IMAGENET, Preprocessing
-from ghostlap.samples.windows import interval_for
+from ghostlap.samples.preprocessing import Preprocessing
+from ghostlap.samples.windows import Window, interval_for
 from ghostlap.settings import option_name
 from ghostlap.training.classic import Classic
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.recipe import FirstTry, Recipe
-from ghostlap.training.sequences import pipeline_class
+from ghostlap.training.sequences import pipeline_for
 from ghostlap.training.settings import (
     CLASSIC,
-    DEFAULT_PRESET,
     VIEWPOINTS,
     AugmentSettings,
     BalanceSettings,
@@ -78,8 +78,7 @@ class Request:
     augment: OwnFunction
     balance: OwnFunction
     given: Given
-    # The network comes from one of these, or else from the architecture.
-    build_model: OwnFunction | None = None
+    # The network comes from this file, or else from the architecture.
     parent: ModelFile | None = None
     # The user's Keras model, which `build_model` returns and which is trained in place.
     keras_model: "keras.Model | None" = None
@@ -91,6 +90,12 @@ class Request:
     # When to stop, for the last run of a cross-validation.
     stopping: Preset = field(default_factory=dict)
     keras_objects: KerasObjects = field(default_factory=KerasObjects)
+
+    @property
+    def build_model(self) -> OwnFunction | None:
+        """The user's own, which model.py is. None for a parent, and for a paper's network."""
+        is_papers = self.architecture.source and self.architecture in ARCHITECTURES.values()
+        return None if self.parent or is_papers else self.architecture.build_model
 
     @property
     def parent_info(self) -> ModelInfo | None:
@@ -140,20 +145,17 @@ def _as_plain(value: Any) -> Any:
 
 
 def _with_network(request: Request, network: Network, may_be_parent: bool) -> Request:
-    own = replace(request.architecture, name=YOUR_OWN)
     if "keras" in sys.modules and isinstance(network, sys.modules["keras"].Model):
-        build_model = OwnFunction("build_model", lambda _: network)
-        return replace(request, architecture=own, build_model=build_model, keras_model=network)
+        return replace(request, architecture=Architecture(YOUR_OWN, lambda _: network), keras_model=network)
     if not isinstance(network, str | os.PathLike):
-        return replace(request, architecture=own, build_model=OwnFunction("build_model", network))
-    if network == DEFAULT_ARCHITECTURE:
-        return replace(request, build_model=OwnFunction("build_model"))
+        return replace(request, architecture=Architecture(YOUR_OWN, network))
     if isinstance(network, str) and network in ARCHITECTURES:
-        return replace(request, architecture=ARCHITECTURES[network])
+        # A new one, since the file may have been edited since it was last read.
+        return replace(request, architecture=replace(ARCHITECTURES[network]))
     path = Path(network)
     if path.suffix == ".py":
-        architecture = request.architecture if path.name == "model.py" else replace(own, name=path.name)
-        return replace(request, architecture=architecture, build_model=OwnFunction("build_model", path))
+        name = DEFAULT_ARCHITECTURE if path.name == "model.py" else path.name
+        return replace(request, architecture=Architecture(name, path))
     if may_be_parent and (path.suffix in MODEL_SUFFIXES or path.is_file()):
         return _with_parent(request, path)
     raise GhostlapError(f"{network} is neither a network's name nor a .py file. See: {command('model', '--list')}")
@@ -170,8 +172,8 @@ def _with_parent(request: Request, path: Path) -> Request:
         raise GhostlapError(f"--from keeps the network of {path} as it is. Drop --backbone and --preset.")
     # An imported network is in no catalogue, and trains as the default one does.
     architecture = ARCHITECTURES.get(info.architecture, request.architecture)
-    architecture = replace(architecture, name=info.architecture, backbone=None, window=info.window)
-    if preprocessing_for(architecture, asked, info.preprocessing) != info.preprocessing:
+    architecture = replace(architecture, name=info.architecture)
+    if preprocessing_for(asked, info.preprocessing) != info.preprocessing:
         raise GhostlapError(f"{path} learned with another crop, size or colour space. Drop those options, or --from.")
     retraining = replace(request, architecture=architecture, parent=parent)
     try:
@@ -183,15 +185,13 @@ def _with_parent(request: Request, path: Path) -> Request:
 
 def _refuse_unused_options(request: Request) -> None:
     architecture, given = request.architecture, request.given
-    if not architecture.backbone and given.get("backbone") == "trained":
+    if given.get("backbone") == "trained" and not architecture.backbone:
         raise GhostlapError(f"{architecture.name} has no ImageNet layers. Drop --backbone, or choose another --arch.")
-    if not architecture.backbone and request.weights:
+    if request.weights and (request.parent or not architecture.backbone):
         raise GhostlapError("This run loads no ImageNet weights. Drop --weights, or choose another --arch.")
-    if architecture.backbone and given.get("colour", IMAGENET["colour"]) != IMAGENET["colour"]:
-        raise GhostlapError(f"{architecture.name} has ImageNet weights, which need RGB. Drop --colour.")
     if "folds" in given and (request.parent or request.must_resume or "held_out" in given or request.keras_model):
         raise GhostlapError("--folds builds each model afresh, on its own split. Drop --from, --resume and --held-out.")
-    preset_for(architecture, given.get("preset", DEFAULT_PRESET), SIMULATOR)
+    check_given(preset_for(architecture, given.get("preset", DEFAULT_PRESET), SIMULATOR))
     _require_keywords(request.augment, names_in(AugmentSettings) & given.keys())
     _require_keywords(request.balance, names_in(BalanceSettings) & given.keys())
 
@@ -228,7 +228,10 @@ def preview(request: Request, recording: Recording) -> Pipeline:
         split = usual_split(request, recording)
     except GhostlapError:
         split = Split.of_all(len(recording))
-    return plan_pipeline(request, make_survey(recording), split)
+    pipeline = plan_pipeline(request, make_survey(recording), split)
+    if request.architecture.name == DEFAULT_ARCHITECTURE:
+        return pipeline_for(pipeline.window, pipeline, request.given)
+    return make_network(request, pipeline, is_pretrained=False).pipeline
 
 
 def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) -> Pipeline:
@@ -238,21 +241,17 @@ def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) 
         raise GhostlapError(
             f"That model learned from {parent.data_set.title}, not {recording.data_set.title}. Drop --from."
         )
-    # A network that sees several moments, or learns acceleration, has a kind of pipeline of its own.
-    window = parent.window if parent else replace(request.architecture.window, interval_s=interval_for(recording))
-    kind = pipeline_class(window)
-    kind.check(recording, request.architecture, given)
 
     # The recipe comes first, because the other settings' defaults depend on it.
     preset = preset_for(request.architecture, given.get("preset", DEFAULT_PRESET), recording.data_set)
     wanted = wanted_recipe(given) or (None if request.inherited else preset.get("recipe"))
-    why_classic = kind.why_only_classic or why_no_viewpoints(survey, split)
+    why_classic = why_no_viewpoints(survey, split)
     if why_classic:
         _check_classic_will_do(why_classic, wanted, parent)
     resolved = resolve(
         recipe=CLASSIC if why_classic else wanted or request.inherited.get("recipe", VIEWPOINTS),
         usual_recipe=CLASSIC if why_classic else VIEWPOINTS,
-        preset=preset | kind.preset,
+        preset=preset,
         inherited=request.inherited if parent else None,
         given=given | request.stopping,
     )
@@ -263,8 +262,8 @@ def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) 
         recipe = Viewpoints(survey, settings)
     else:
         split = split if wanted else _without_contradicted_steering(split, survey)
-        if recording.data_set != SIMULATOR or kind.why_only_classic:
-            remark = f", on the recorded {window.target}."
+        if recording.data_set != SIMULATOR:
+            remark = ", on the recorded labels."
         else:
             remark = f", because {why_classic}" if why_classic and not wanted else "."
         recipe = Classic(recording, settings, f"Recipe: {CLASSIC}{remark}")
@@ -279,16 +278,15 @@ def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) 
         preprocessing = replace(parent.preprocessing, blur_px=1, by_area=False, colour_first=False)
     else:
         usual = recipe.pictures(Preprocessing.for_data(recording.data_set))
-        preprocessing = preprocessing_for(request.architecture, settings, usual)
-    pipeline = kind(survey, split, resolved, recipe, preprocessing, window, request.balance, request.augment)
-    # A new network gets only the outputs that these samples have labels for.
-    return pipeline if parent else pipeline.with_outputs(filter(pipeline.has_labels_for, window.outputs))
+        preprocessing = preprocessing_for(settings, usual)
+    window = Window(interval_s=interval_for(recording))
+    return Pipeline(survey, split, resolved, recipe, preprocessing, window, request.balance, request.augment)
 
 
 def _check_classic_will_do(why_classic: str, wanted: str | None, parent: ModelInfo | None) -> None:
     if wanted == VIEWPOINTS:
         raise GhostlapError(f"The {VIEWPOINTS} recipe cannot be used: {why_classic} Or use --recipe {CLASSIC}.")
-    if not wanted and parent and (parent.bend_head or "bend_ahead" in parent.window.outputs):
+    if not wanted and parent and "bend_ahead" in parent.answers:
         raise GhostlapError(
             f"These laps alone would spoil the model, because {why_classic} Name the laps that it learned from as well."
         )
@@ -304,9 +302,8 @@ def _without_contradicted_steering(split: Split, survey: Survey) -> Split:
     return split
 
 
-def preprocessing_for(architecture: Architecture, settings: TrainSettings, usual: Preprocessing) -> Preprocessing:
+def preprocessing_for(settings: TrainSettings, usual: Preprocessing) -> Preprocessing:
     changes = settings.values_for(PictureSettings)
-    changes |= IMAGENET if architecture.backbone else {}
     if changes.pop("input_size", None) and settings.input_px:
         changes["height_px"], changes["width_px"] = settings.input_px
     return replace(usual, **changes)
@@ -331,38 +328,37 @@ class Built(NamedTuple):
     source: "keras.Model | None" = None
 
 
-def make_network(request: Request, pipeline: Pipeline, weights: Path | None = None) -> Built:
-    """This starts Keras."""
+def make_network(request: Request, pipeline: Pipeline, is_pretrained: bool = True) -> Built:
+    """This starts Keras. Unless it `is_pretrained`, no ImageNet weights are fetched."""
     from ghostlap.networks.backend import seed_everything
-    from ghostlap.networks.parts import remade
     from ghostlap.networks.saving import load_network
 
-    settings = pipeline.settings
+    settings, architecture = pipeline.settings, request.architecture
     shape = pipeline.preprocessing.input_shape
     seed_everything(settings.seed)
     if request.parent:
+        pipeline = pipeline_for(request.parent.window, pipeline, request.given)
         # Compiling checks that the file asks for no vast memory.
         load_model(request.parent.path)
         return Built(remade(load_network(request.parent), request.given.get("dropout")), pipeline)
     choices = {name: value for name in ("activation", "dropout") if (value := getattr(settings, name)) is not None}
-    if request.build_model:
-        _require_keywords(request.build_model, choices.keys() & request.given.keys())
-        source = adopting.build(request.build_model, shape, **choices)
-        network = adopting.adopt(source, shape)
-        preprocessing = adopting.suited_to(network, pipeline.preprocessing, frozenset(request.given))
-        return Built(adopting.with_features_marked(network), replace(pipeline, preprocessing=preprocessing), source)
-    plan = Plan(shape, pipeline.window, train_backbone=settings.backbone == "trained", **choices)
-    network = build_network(request.architecture.name, plan)
-    if request.architecture.backbone and weights:
-        imagenet.load_weights(network, request.architecture.backbone, weights)
-    return Built(network, pipeline)
+    _require_keywords(architecture.build_model, choices.keys() & request.given.keys())
+    if architecture.backbone:
+        choices["train_backbone"] = settings.backbone == "trained"
+        choices |= {"weights": request.weights} if request.weights or not is_pretrained else {}
+    source = adopting.build(architecture.build_model, shape, **choices)
+    network, window = adopting.adopt(source, shape)
+    preprocessing = adopting.suited_to(network, pipeline.preprocessing, frozenset(request.given))
+    window = replace(window, interval_s=pipeline.window.interval_s)
+    pipeline = pipeline_for(window, replace(pipeline, preprocessing=preprocessing), request.given)
+    return Built(adopting.with_features_marked(network), pipeline, source)
 
 
 def describe(request: Request, pipeline: Pipeline) -> ModelInfo:
     """What the model file will say, but for the record of its training."""
     recording, parent = pipeline.survey.recording, request.parent_info
     frames = recording.fingerprint[pipeline.split.training]
-    # An inherited output that these samples have no labels for will drift, and must not be believed.
+    # An output that these samples have no labels for learns nothing, and must not be believed.
     outputs = tuple(name if pipeline.has_labels_for(name) else "unused" for name in pipeline.window.outputs)
     return ModelInfo(
         request.architecture.name,

@@ -17,7 +17,6 @@ from ghostlap.files import replacing
 from ghostlap.networks import adopting
 from ghostlap.networks.architecture import FEATURES_LAYER
 from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE
-from ghostlap.networks.imagenet import find_weights
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.training_record import Code, RecordingSize, SourceFile, TrainingRecord
 from ghostlap.own_code import OwnFunction
@@ -55,8 +54,6 @@ class Run:
 
 
 def train_one_model(request: Request, survey: Survey, output: Path, report: Report, split: Split | None = None) -> Run:
-    backbone = request.architecture.backbone
-    weights = find_weights(backbone, request.weights) if backbone else None
     pipeline = planning.plan_pipeline(request, survey, split)
     _report_plan(request, pipeline, report)
 
@@ -70,9 +67,12 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
 
     devices = find_devices()
     started_s = time.perf_counter()
-    network, pipeline, source = planning.make_network(request, pipeline, weights)
+    network, pipeline, source = planning.make_network(request, pipeline)
     info = planning.describe(request, pipeline)
-    report(f"Network: {network.count_params():,} weights. It sees {pipeline.preprocessing.in_words}.")
+    sees = f" It sees {pipeline.preprocessing.in_words}." if info.window.has_pictures else ""
+    report(f"Network: {network.count_params():,} weights.{sees}")
+    if not info.window.is_single_frame or info.window.works_the_pedals:
+        report(f"  Inputs and outputs: {pipeline.window.in_words} -> {', '.join(pipeline.window.outputs)}.")
     given = request.given | request.stopping
     method = choose_method(pipeline.settings, given, request.keras_objects, source, pipeline.window.outputs, report)
     record = _record_before_training(request, pipeline, method, output)
@@ -83,12 +83,12 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
     _report_objects_not_kept(request, record, report)
 
     # What trains is the learner: the network's own layers, and perhaps a second output that foresees bends.
-    # That output's few weights are saved in the description, so that the model file has only the steering.
+    # That output's few weights are saved in the description, so that the model file has only its own outputs.
     learner = network
     if pipeline.has_labels_for("bend_ahead") and any(layer.name == FEATURES_LAYER for layer in network.layers):
         learner = with_bend_head(network, request.parent_info.bend_head if request.parent_info else None)
         info = replace(info, bend_head=bend_head_weights(learner))
-        pipeline = pipeline.with_outputs(("steering", "bend_ahead"))
+        pipeline = pipeline.with_outputs((*pipeline.window.outputs, "bend_ahead"))
     report(f"Device: {devices.name}, in {IN_WORDS[policy_for(pipeline.settings.precision, learner, devices)]}.")
     if request.build_model:
         _check_it_can_be_saved(network, info, output.suffix)

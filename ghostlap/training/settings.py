@@ -7,9 +7,8 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ghostlap.errors import GhostlapError
-from ghostlap.networks.architecture import Architecture, Preset
-from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
-from ghostlap.networks.papers import AS_RECORDED
+from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE, DEFAULT_PRESET, Architecture
+from ghostlap.networks.papers import AS_RECORDED, Preset
 from ghostlap.networks.training_record import TrainingRecord, is_keras_object
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import COLOURS
@@ -22,10 +21,8 @@ if TYPE_CHECKING:
 Given = dict[str, Any]
 
 VIEWPOINTS, CLASSIC = RECIPES = ("viewpoints", "classic")
-DEFAULT_PRESET = "default"
 LOSSES = ("mse", "rmse", "mae")
 OPTIMISERS = ("muon", "adam")
-_PRESETS = (DEFAULT_PRESET, *sorted({name for each in ARCHITECTURES.values() for name in each.papers}))
 _INPUT_SIDES_PX = range(32, 513)
 _LEARNING_RATES = {VIEWPOINTS: {"muon": 3e-3, "adam": 1e-3}, CLASSIC: {"muon": 2e-3, "adam": 1e-3}}
 # Where the classic recipe differs from the defaults below, and from those in the user's three files.
@@ -46,9 +43,7 @@ _CLASSIC_DEFAULTS: Preset = {
 @dataclass(frozen=True)
 class FitSettings(Settings):
     arch: str = setting(DEFAULT_ARCHITECTURE, "the network: a name from model.py --list, or your own .py file")
-    preset: str = setting(
-        DEFAULT_PRESET, "settings that suit a laptop, or those of the network's paper", choices=_PRESETS
-    )
+    preset: str = setting(DEFAULT_PRESET, "default suits a laptop; paper trains the network as its paper did")
     recipe: str | None = setting(None, "how samples are made (default: viewpoints, if the laps allow)", choices=RECIPES)
     epochs: int = setting(
         6,
@@ -212,7 +207,7 @@ def _selecting(group: type[Settings], given: Given) -> str:
 
 
 def preset_for(architecture: Architecture, name: str, data_set: DataSet) -> Preset:
-    presets = {DEFAULT_PRESET: architecture.default} | architecture.papers
+    presets = architecture.presets
     if name not in presets:
         raise GhostlapError(f"{architecture.name} has no preset {name!r}. Choose one of: {', '.join(presets)}.")
     # A real car's wheel is not tapped like a key, so its zeros and its small angles need no balancing.

@@ -1,1 +1,1 @@
-"""One file for each family of networks. Whatever a file lists in `ARCHITECTURES` becomes a choice of `--arch`."""
+"""Each file here is like model.py. Its name is a choice of `--arch`, and `ghostlap new --arch NAME` copies it."""

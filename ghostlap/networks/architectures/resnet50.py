@@ -1,40 +1,33 @@
-"""ImageNet's ResNet50, on one frame and on a sequence."""
+"""ImageNet ResNet50 and a dense head.
 
-from __future__ import annotations
+From "Self-Driving Car Steering Angle Prediction: Let Transformer Be a Car Again".
+"""
 
-from functools import partial
 from typing import Any
 
 from ghostlap.networks import imagenet, papers
-from ghostlap.networks.architecture import Architecture, Plan, dense_stack, lstm_stack, single_frame, windowed
-from ghostlap.networks.lazy import keras
-from ghostlap.samples.windows import Window
+
+PRESETS = {
+    # Small pictures and a frozen backbone, which is what two cores can train.
+    "default": {"input_size": "64x128", "optimiser": "adam", "learning_rate": 1e-3},
+    "paper": papers.TRANSFORMER,
+}
 
 
-def _resnet50(plan: Plan) -> keras.Model:
-    def features_of(maps: keras.KerasTensor) -> keras.KerasTensor:
-        return dense_stack(imagenet.flat_features(maps, 512, plan.dropout), [256, 64], "relu")
+def build_model(
+    input_shape: tuple[int, int, int],
+    dropout: float = 0.0,
+    weights: imagenet.Weights = "imagenet",
+    train_backbone: bool = False,
+) -> Any:
+    import keras
+    from keras import layers
 
-    return single_frame(plan, features_of, backbone=imagenet.resnet50)
-
-
-def _cnn_lstm(plan: Plan) -> keras.Model:
-    return windowed(
-        plan,
-        [partial(imagenet.flat_features, count=512, dropout=plan.dropout)],
-        lambda streams: dense_stack(lstm_stack(streams[0], [256, 256]), [128, 64], "relu"),
-        {"picture": imagenet.resnet50},
-    )
-
-
-_SHARED: dict[str, Any] = {"backbone": "resnet50", "default": imagenet.FROZEN, "papers": {"paper": papers.TRANSFORMER}}
-ARCHITECTURES = [
-    Architecture("resnet50", "ImageNet ResNet50 and a dense head", _resnet50, **_SHARED),
-    Architecture(
-        "cnn-lstm",
-        "ResNet50, then two LSTMs",
-        _cnn_lstm,
-        Window(steps=5, outputs=("steering", "bend_ahead")),
-        **_SHARED,
-    ),
-]
+    usual = {"activation": "relu", "kernel_initializer": "he_normal"}
+    picture = keras.Input(input_shape)
+    x = imagenet.resnet50(input_shape, weights, train_backbone)(picture)
+    x = imagenet.flat_features(x.shape[1:], 512, dropout)(x)
+    x = layers.Dense(256, **usual)(x)
+    x = layers.Dense(64, **usual)(x)
+    steering = layers.Dense(1, kernel_initializer=keras.initializers.RandomNormal(stddev=0.02), name="steering")(x)
+    return keras.Model(picture, steering)

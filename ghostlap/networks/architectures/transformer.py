@@ -1,69 +1,41 @@
-"""The transformers of "Self-Driving Car Steering Angle Prediction: Let Transformer Be a Car Again"."""
+"""ResNet18, then attention over time.
 
-from __future__ import annotations
+From "Self-Driving Car Steering Angle Prediction: Let Transformer Be a Car Again".
+"""
 
-from functools import partial
 from typing import Any
 
 from ghostlap.networks import imagenet, papers
-from ghostlap.networks.architecture import Architecture, Plan, dense_stack, windowed
-from ghostlap.networks.lazy import keras
-from ghostlap.samples.windows import Window
 
-_WIDTH = 512
-_HEADS = 4
-_LAYERS = 2
-
-
-def _with_positions(features: keras.KerasTensor) -> keras.KerasTensor:
-    """The same projection at every step, and a learned bias for each."""
-    return keras.layers.EinsumDense("btf,fw->btw", (features.shape[1], _WIDTH), bias_axes="tw")(features)
-
-
-def _encoder_layer(guide: keras.KerasTensor, features: keras.KerasTensor, name: str) -> keras.KerasTensor:
-    """Queries and keys come from `guide`, and values from `features`."""
-    layers = keras.layers
-    values = layers.LayerNormalization()(features)
-    keys = values if guide is features else layers.LayerNormalization()(guide)
-    attention = layers.MultiHeadAttention(_HEADS, _WIDTH // _HEADS, name=name)
-    attended, _ = attention(keys, values, keys, use_causal_mask=True, return_attention_scores=True)
-    features = layers.Add()([features, attended])
-    hidden = layers.Dense(_WIDTH, activation="relu")(layers.LayerNormalization()(features))
-    return layers.Add()([features, layers.Dense(_WIDTH, kernel_initializer="zeros")(hidden)])
-
-
-def _build(plan: Plan) -> keras.Model:
-    streams = plan.window.streams
-
-    def head(encoded: list[keras.KerasTensor]) -> keras.KerasTensor:
-        branches = [_with_positions(features) for features in encoded]
-        for number in range(1, _LAYERS + 1):
-            branches = [
-                _encoder_layer(branches[0], features, f"{stream}_attention_{number}")
-                for stream, features in zip(streams, branches, strict=True)
-            ]
-        branches = [keras.layers.LayerNormalization()(features) for features in branches]
-        fused = (
-            dense_stack(keras.layers.Concatenate()(branches), [_WIDTH], "relu") if len(branches) > 1 else branches[0]
-        )
-        return dense_stack(fused, [128], "relu")
-
-    encoder = partial(imagenet.flat_features, count=_WIDTH, dropout=plan.dropout)
-    return windowed(plan, [encoder] * len(streams), head, dict.fromkeys(streams, imagenet.resnet18))
-
-
-_SHARED: dict[str, Any] = {
-    "backbone": "resnet18",
-    "default": imagenet.FROZEN | {"learning_rate": 3e-4},
-    "papers": {"paper": papers.TRANSFORMER},
+PRESETS = {
+    # Small pictures and a frozen backbone, which is what two cores can train.
+    "default": {"input_size": "64x128", "optimiser": "adam", "learning_rate": 3e-4},
+    "paper": papers.TRANSFORMER,
 }
-ARCHITECTURES = [
-    Architecture("transformer", "ResNet18, then attention over time", _build, Window(steps=5), **_SHARED),
-    Architecture(
-        "flow-transformer",
-        "The same, with a branch for optical flow",
-        _build,
-        Window(("picture", "flow"), 5, ("steering", "speed")),
-        **_SHARED,
-    ),
-]
+
+
+def build_model(
+    input_shape: tuple[int, int, int],
+    dropout: float = 0.0,
+    weights: imagenet.Weights = "imagenet",
+    train_backbone: bool = False,
+) -> Any:
+    import keras
+    from keras import layers
+
+    pictures = keras.Input((5, *input_shape))
+    x = layers.TimeDistributed(imagenet.resnet18(input_shape, weights, train_backbone))(pictures)
+    x = layers.TimeDistributed(imagenet.flat_features(x.shape[2:], 512, dropout))(x)
+    # The same projection at every step, and a learned bias for each.
+    x = layers.EinsumDense("btf,fw->btw", (5, 512), bias_axes="tw")(x)
+    for number in (1, 2):
+        values = layers.LayerNormalization()(x)
+        attention = layers.MultiHeadAttention(4, 128, name=f"picture_attention_{number}")
+        # No step sees a later one. The scores are drawn on the training page.
+        attended, _ = attention(values, values, use_causal_mask=True, return_attention_scores=True)
+        x = layers.Add()([x, attended])
+        hidden = layers.Dense(512, activation="relu")(layers.LayerNormalization()(x))
+        x = layers.Add()([x, layers.Dense(512, kernel_initializer="zeros")(hidden)])
+    x = layers.Dense(128, activation="relu", kernel_initializer="he_normal")(layers.LayerNormalization()(x))
+    steering = layers.Dense(1, kernel_initializer=keras.initializers.RandomNormal(stddev=0.02), name="steering")(x)
+    return keras.Model(pictures, steering)
