@@ -23,7 +23,8 @@ from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing import ImportOptions, open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.projects import model_candidates, the_model_in, weights_digest
-from ghostlap.importing.steps import in_words, stated_recipe, states_the_picture
+from ghostlap.importing.search import Trial, candidates
+from ghostlap.importing.steps import ScriptRecipe, stated_recipe, states_the_picture
 from ghostlap.importing.their_networks import TheirKeras
 from ghostlap.networks.backend import keras
 from ghostlap.networks.litert import LiteRtNetwork
@@ -36,9 +37,14 @@ from ghostlap.sim.replay import ReplayCourse
 from ghostlap.sim.wire import SimulatorWire
 from tests.by_hand import forward
 from tests.helpers import LAKE_MODEL, SHARED, ask, drive_process, needs_shared, road_frame
+from tests.scripts import drive_script, write_files
 
 MODELS, LAKE = SHARED / "models", SHARED / "recordings" / "lake_udacity"
 NAOKI = MODELS / "naoki" / "model.h5"
+
+
+def in_words(preprocessing):
+    return str(ScriptRecipe(preprocessing))
 
 
 def prepared(frame, rows, size=(200, 66), colours=None, blur=False, method=cv2.INTER_LINEAR):
@@ -274,16 +280,80 @@ def test_one_of_several_outputs_steers_with_its_scale_and_offset(laps, tmp_path)
 
 def test_a_guess_that_is_not_clear_is_not_written(laps, tmp_path, monkeypatch):
     """With the noise, many recipes follow the road equally well, and no two steer alike."""
-    path, lines = linear_model(tmp_path / "theirs.h5", road_kernel(16, 32, [6, 6, 6])), []
+    path = linear_model(tmp_path / "theirs.h5", road_kernel(16, 32, [6, 6, 6]))
     outputs = TheirKeras.outputs
 
     def noisy(network, picture):
         return outputs(network, picture) + np.random.default_rng(zlib.crc32(picture.tobytes())).normal(0, 0.2)
 
     monkeypatch.setattr(TheirKeras, "outputs", noisy)
-    with pytest.raises(GhostlapError, match="no recipe clearly wins"):
-        import_model(path, tmp_path / "out.h5", recording=load_recordings(laps), report=lines.append)
-    assert "steers otherwise" in "".join(lines) and not (tmp_path / "out.h5").exists()
+    with pytest.raises(GhostlapError, match="no recipe clearly wins") as refusal:
+        import_model(path, tmp_path / "out.h5", recording=load_recordings(laps))
+    assert str(refusal.value).count(command("drive", path, "--preprocess")) > 1 and not (tmp_path / "out.h5").exists()
+
+
+def test_a_common_recipe_never_beats_one_that_fits_clearly_better():
+    answers = np.random.default_rng(0).normal(0, 0.2, (3, 500))
+    common, rare = Trial("common", answers[0], 0.74, 0, 1), Trial("rare", answers[1], 0.81, -6, 1)
+    assert [each.recipe for each in candidates([common, rare])] == ["rare", "common"]
+    assert [each.recipe for each in candidates([common._replace(fit=0.5), rare])] == ["rare"]
+
+
+@pytest.mark.parametrize(("correlation", "count"), [(0.82, 2), (0.92, 2), (0.98, 1)])
+def test_recipes_steer_alike_only_if_they_correlate_closely(correlation, count):
+    first, noise = np.random.default_rng(0).normal(0, 0.2, (2, 5000))
+    second = correlation * first + np.sqrt(1 - correlation**2) * noise
+    assert len(candidates([Trial("a", first, 0.8, 0, 1), Trial("b", second, 0.8, -1, 1)])) == count
+
+
+SCRIPT = drive_script(
+    "x = cv2.resize(np.asarray(image)[60:135], (16, 8))[None]", "s = np.clip(model.predict(x)[0][0] * 0.5, -0.1, 0.1)"
+)
+
+
+@pytest.mark.slow
+def test_a_project_drives_as_it_lies(theirs, tmp_path):
+    write_files(tmp_path / "project", {"Test Simulation.py": SCRIPT.replace("model.h5", "saved/best.h5")})
+    (tmp_path / "project" / "saved").mkdir()
+    shutil.copy(theirs, tmp_path / "project" / "saved" / "best.h5")
+    shutil.copy(LAKE_MODEL, tmp_path / "project" / "model.h5")
+    jpegs = [encode_frame(road_frame(offset)) for offset in (0.03, 0.6)]
+    with drive_process(tmp_path / "project") as (_, port), SimulatorWire(port) as wire:
+        steering = [ask(wire, jpeg).steering for jpeg in jpegs]
+    answers = [forward(theirs, prepared(decode_frame(each), (60, 135), (16, 8)), lambda x: x / 255) for each in jpegs]
+    assert steering == pytest.approx(np.clip(np.multiply(answers, 0.5), -0.1, 0.1), abs=2e-4)
+    assert abs(answers[0]) < 0.2 < abs(answers[1])
+
+
+def test_the_script_is_read_again_when_it_changes_and_stated_steps_win(theirs, capsys):
+    def steps(stated=None):
+        return open_model(theirs, ImportOptions(preprocess=stated), print).info.imported_from.preprocess
+
+    write_files(theirs.parent, {"drive.py": SCRIPT})
+    assert steps() == "crop 60:135, rgb, resize 8x16, y/2, clip -0.1:0.1"
+    assert re.search(r"crop 60:135 +drive.py, line 17", capsys.readouterr().out)
+    write_files(theirs.parent, {"drive.py": SCRIPT.replace("60:135", "70:140").replace("* 0.5", "* speed")})
+    with pytest.raises(GhostlapError, match=r"cannot follow .* speed` in drive.py, line 18"):
+        steps()
+    assert steps("y*2") == "crop 70:140, rgb, resize 8x16, y*2"
+    assert steps("crop 50:140") == "crop 50:140, rgb, resize 8x16"
+
+
+def test_a_raw_frame_model_is_checked_against_its_script(tmp_path, capsys):
+    path = linear_model(tmp_path / "model.h5", road_kernel(160, 320, [0, 0, 15]))
+    write_files(tmp_path, {"drive.py": drive_script("x = np.asarray(image)[None]")})
+    assert not open_model(path, report=print).info and "gives the model the raw frame" in capsys.readouterr().out
+    write_files(tmp_path, {"drive.py": drive_script("x = np.asarray(image)[None] / 255")})
+    assert open_model(path).info.preprocessing.gain == (1 / 255,)
+
+
+@pytest.mark.slow
+@needs_shared
+def test_an_old_model_gets_the_yuv_of_its_time(tmp_path):
+    shutil.copy(NAOKI, tmp_path)
+    lines = "x = cv2.cvtColor(cv2.resize(np.asarray(image)[60:-25], (200, 66)), cv2.COLOR_RGB2YUV)[None]"
+    write_files(tmp_path, {"drive.py": drive_script(lines)})
+    assert import_model(tmp_path, tmp_path / "out.h5").preprocessing.colour == "old-yuv"
 
 
 @pytest.mark.slow
@@ -306,12 +376,14 @@ RECIPES = [
     "crop 60:140, bgr-hls, resize 40x80, x/255",
     "crop 70:140, resize 64x64, hsv, channel 2",
     "crop 60:135, rgb, resize 66x200, imagenet",
+    "crop 60:135, rgb, resize 40x100, pil-cubic, mean 1 2 3, std 50 60 70",
+    "ycbcr, resize 64x64, nearest, blur 5",
 ]
 
 
 @pytest.mark.parametrize("steps", RECIPES)
 def test_a_recipe_can_be_typed_back_and_its_layers_do_what_opencv_does(steps):
-    recipe = stated_recipe(text := f"{steps}, output 1, y*2.5-1.25", None)
+    recipe = stated_recipe(text := f"{steps}, output 1, y*2.5-1.25, clip -0.5:0.6", None)
     assert str(recipe) == text
     frame, preprocessing = np.random.default_rng(0).integers(0, 256, (160, 320, 3), np.uint8), recipe.preprocessing
     in_file = with_preprocessing(keras.layers.Identity(), preprocessing)(np.float32([frame]))[0]

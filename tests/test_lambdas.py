@@ -16,15 +16,16 @@ from hypothesis import strategies as st
 
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.arithmetic import NotPlain, read_arithmetic
-from ghostlap.importing.bytecode import read_function
-from ghostlap.importing.code_layers import replace_code
+from ghostlap.importing.code_layers import read_function, replace_code
 from ghostlap.importing.importer import import_model
+from ghostlap.importing.sources import Sources
 from ghostlap.importing.stand_ins import StandIn
 from ghostlap.importing.steps import read_steps, stated_recipe
 from ghostlap.networks.backend import keras
 from ghostlap.networks.compiling import tf
 from ghostlap.pilot import load_model
 from tests.lambdas import FOLLOWED, NOT_FOLLOWED, as_keras_saves, defined
+from tests.scripts import write_files
 
 OLD = Path(__file__).parent / "data" / "old_keras"
 FUNCTIONS = json.loads((OLD / "functions.json").read_text())
@@ -150,6 +151,38 @@ def test_what_is_read_from_text_or_bytecode_is_what_the_function_does(expression
         with contextlib.suppress(NotPlain):
             scale, offset = read()
             assert [scale * x + offset for x in (3.0, 170.0)] == pytest.approx([function(3.0), function(170.0)])
+
+
+HELPERS = """
+import tensorflow
+from sizes import *
+
+def shrink(x, enlarge=False):
+    if enlarge:
+        return x
+    return tensorflow.image.resize(x, (HEIGHT, WIDTH))
+"""
+
+
+@pytest.mark.parametrize("kind", ["a lambda", "a function that branches", "a name"])
+def test_the_authors_helper_is_found_in_the_project(kind, tmp_path):
+    branching = {}
+    exec(compile("def shrink(x):\n    return x if x else None", "C:\\ann\\network.py", "exec"), branching)
+    saved = {
+        "a lambda": as_keras_saves(defined("f = lambda x: shrink(x)")),
+        "a function that branches": as_keras_saves(branching["shrink"]),
+        "a name": {"module": "builtins", "class_name": "function", "config": "shrink"},
+    }[kind]
+    model = tmp_path / "saved" / "model.h5"
+    with pytest.raises(NotPlain):
+        read_function(saved, {}, sources=Sources(model))
+    write_files(tmp_path, {"network.py": HELPERS, "sizes.py": "HEIGHT, WIDTH = 5, 8"})
+    expected = read_function(as_keras_saves(lambda x: tf.image.resize(x, (5, 8))), {})
+    assert read_function(saved, {}, sources=Sources(model)) == expected
+    if kind != "a function that branches":
+        write_files(tmp_path, {"other.py": HELPERS.replace("HEIGHT,", "6,")})
+        with pytest.raises(NotPlain):
+            read_function(saved, {}, sources=Sources(model))
 
 
 def test_a_hint_names_what_is_unknown_and_cannot_be_pasted_as_an_answer():

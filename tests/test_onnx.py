@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ghostlap
 from ghostlap.cli import run_command
@@ -14,6 +15,7 @@ from ghostlap.importing.projects import weights_digest
 from ghostlap.networks.backend import keras
 from ghostlap.networks.saving import count_parameters
 from tests.helpers import LAKE_MODEL, SEQUENCE_MODEL, road_frame
+from tests.scripts import drive_script, write_files
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -65,6 +67,20 @@ def test_one_that_needs_its_frames_scaled_does_not_drive_unscaled(tmp_path):
     nodes = [node("ReduceMean", ["x"], ["y"])]
     with pytest.raises(GhostlapError, match="full lock on plain frames"):
         ghostlap.load_model(write(tmp_path / "model.onnx", nodes, [1, 3, 160, 320], {}))
+
+
+def test_a_pytorch_script_beside_it_gives_its_steps(tmp_path):
+    theirs = follower(tmp_path / "model.onnx", 16, 32, True, 1)
+    picture = "x = T.Compose([T.Resize((16, 32)), T.ToTensor()])(image).unsqueeze(0)"
+    script = drive_script(
+        picture, "s = torch.clamp(model(x), -0.2, 0.2).item()", "import torch, torchvision.transforms as T"
+    )
+    write_files(tmp_path, {"drive.py": script.replace("model.h5", "model.pth")})
+    model = ghostlap.load_model(theirs)
+    frame = road_frame(0.05)
+    blue = np.asarray(Image.fromarray(frame).resize((32, 16), Image.Resampling.BILINEAR))[6:, :, 2] / 255
+    assert model(frame) == pytest.approx(np.sum(blue * np.linspace(-1, 1, 32)) * 14 / (16 * 32), abs=1e-4)
+    assert 0.01 < model(frame) < model(road_frame(0.6)) == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize("channels_first", [True, False])

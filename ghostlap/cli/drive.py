@@ -16,7 +16,9 @@ with hidden("requests"):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, nargs="?", metavar="MODEL", help="a model file, such as model.h5")
+    parser.add_argument(
+        "model", type=Path, nargs="?", metavar="MODEL", help="a model file, such as model.h5, or a project's folder"
+    )
     parser.add_argument(
         "image_folder", type=Path, nargs="?", metavar="IMAGE_FOLDER", help="save the run's frames and log here"
     )

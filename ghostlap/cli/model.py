@@ -11,7 +11,8 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import check_output
 from ghostlap.importing import open_model, require_raw_frame
 from ghostlap.importing.importer import import_model
-from ghostlap.importing.reading import checked_file, import_suffixes, read_stored
+from ghostlap.importing.projects import read_model
+from ghostlap.importing.reading import checked_file, import_suffixes
 from ghostlap.networks import adopting
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE, DEFAULT_PRESET, Architecture
 from ghostlap.networks.lazy import keras
@@ -88,7 +89,7 @@ def _summarise(name: str, lambdas: Mapping[str, str]) -> None:
         print(f"{Path(name).name}, untrained: {words}")
         network.summary()
         return
-    file = checked_file(read_stored(Path(name)), lambdas)
+    file = checked_file(read_model(Path(name)), lambdas)
     if file.is_onnx:
         print(f"{name} is an ONNX model with {count_weights(file.content):,} weights.")
     else:
@@ -99,7 +100,8 @@ def _summarise(name: str, lambdas: Mapping[str, str]) -> None:
 
 
 def _import(source: Path, arguments: argparse.Namespace) -> None:
-    output = arguments.output or Path(f"{source.stem}.imported{import_suffixes(read_stored(source))[0]}")
+    stored = read_model(source)
+    output = arguments.output or Path(f"{stored.path.stem}.imported{import_suffixes(stored)[0]}")
     info = import_model(
         source,
         output,

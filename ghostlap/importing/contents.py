@@ -89,6 +89,8 @@ class StoredModel(NamedTuple):
     suffix: str = ""
     # The `ModelInfo` of a Keras file that ghostlap wrote, as JSON.
     info: str | None = None
+    # The folder of its project, if the user named that.
+    project: Path | None = None
 
     def checked_config(self) -> Any:
         if self.config is None or len(self.config) > guards.MAX_CONFIG_BYTES:

@@ -1,4 +1,4 @@
-"""Opening any model file. Someone else's is imported on the way, if the options say how, and kept in the cache."""
+"""Opening any model. Someone else's is imported on the way, as its script or the options say, and kept in the cache."""
 
 import hashlib
 import json
@@ -10,14 +10,16 @@ from pathlib import Path
 from ghostlap.cache import Cache
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
-from ghostlap.importing.reading import checked_file, import_suffixes, read_stored
-from ghostlap.importing.steps import stated_shape
+from ghostlap.importing.projects import read_model, script_of
+from ghostlap.importing.reading import checked_file, import_suffixes
+from ghostlap.importing.scripts import Script
+from ghostlap.importing.steps import RAW_FRAME, ScriptRecipe, stated_shape
 from ghostlap.networks.child import with_tensorflow
 from ghostlap.networks.model_file import ONNX_SUFFIX, ModelFile
 from ghostlap.recordings import load_recordings
 
 # Raise this when the same options would give another import.
-_IMPORT_VERSION = 4
+_IMPORT_VERSION = 5
 _IMPORTS = Cache("imported", most_entries=50)
 
 
@@ -51,27 +53,36 @@ def open_model(
     *,
     for_training: bool = False,
 ) -> ModelFile:
-    """With options, the result is the model's import. Only a Keras file that ghostlap wrote opens `for_training`."""
-    stored = read_stored(Path(path))
+    """`path` may be a project's folder. With options or a script, the result is the model's import.
+
+    Only a Keras file that ghostlap wrote opens `for_training`.
+    """
+    stored = read_model(Path(path))
     if for_training and stored.suffix == ONNX_SUFFIX:
         raise GhostlapError(f"{path} is an ONNX model, which can drive but cannot be trained. Use a Keras model.")
     if for_training and not stored.info:
         importing = command("model", stored.path, "--import")
         raise GhostlapError(f"{path} was not made by ghostlap. Import it first: {importing}")
     file = checked_file(stored, options.lambdas, stated_shape(options.preprocess))
-    if not options:
+    script = script_of(stored, file, options.preprocess)
+    if not options and (not script or script.recipe == ScriptRecipe(RAW_FRAME)):
+        for line in script.lines if script else ():
+            report(line)
         return file
-    imported = open_model(_cached_import(file, options, report))
+    imported = open_model(_cached_import(file, stored.project, script, options, report))
     origin = imported.info and imported.info.imported_from
     assert origin
     for line in origin.remarks:
         report(line)
-    report(f'Using {path} with --preprocess "{origin.preprocess}".')
+    report(f'Using {stored.path} with --preprocess "{origin.preprocess}".')
     return replace(imported, sources=file.sources)
 
 
-def _cached_import(file: ModelFile, options: ImportOptions, report: Callable[[str], None]) -> Path:
+def _cached_import(
+    file: ModelFile, project: Path | None, script: Script | None, options: ImportOptions, report: Callable[[str], None]
+) -> Path:
     stated = [_IMPORT_VERSION, file.path.stem, file.sha256, options.preprocess, dict(options.lambdas)]
+    stated += script.lines if script else []
     digest = hashlib.sha256(json.dumps(stated).encode())
     if options.recording:
         recording = load_recordings(Path(options.recording))
@@ -80,7 +91,7 @@ def _cached_import(file: ModelFile, options: ImportOptions, report: Callable[[st
     name = f"{file.path.stem.lstrip('.') or 'model'}{import_suffixes(file)[0]}"
 
     def fill(folder: Path) -> None:
-        lines, error = with_tensorflow(f"{__name__}:_import", file.path, folder / name, options)
+        lines, error = with_tensorflow(f"{__name__}:_import", file.path, project, folder / name, options)
         if error:
             for line in lines:
                 report(line)
@@ -89,8 +100,10 @@ def _cached_import(file: ModelFile, options: ImportOptions, report: Callable[[st
     return _IMPORTS.folder(digest.hexdigest()[:24], fill) / name
 
 
-def _import(source: Path, output: Path, options: ImportOptions) -> tuple[list[str], GhostlapError | None]:
-    """A search that fails has a ranking to show as well as its error."""
+def _import(
+    source: Path, project: Path | None, output: Path, options: ImportOptions
+) -> tuple[list[str], GhostlapError | None]:
+    """An import that fails has its lines to show as well as its error."""
     from ghostlap.importing.importer import import_model
 
     lines: list[str] = []
@@ -98,6 +111,7 @@ def _import(source: Path, output: Path, options: ImportOptions) -> tuple[list[st
         import_model(
             source,
             output,
+            project=project,
             recording=load_recordings(Path(options.recording)) if options.recording else None,
             preprocess=options.preprocess,
             lambdas=options.lambdas,

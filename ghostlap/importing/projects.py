@@ -1,4 +1,4 @@
-"""Finding the model in anybody's project folder, and knowing copies of it again."""
+"""Finding the model and its script in anybody's project folder, and knowing copies of the model again."""
 
 import hashlib
 import io
@@ -14,18 +14,41 @@ from ghostlap.errors import GhostlapError
 from ghostlap.importing.contents import StoredModel
 from ghostlap.importing.reading import read_stored
 from ghostlap.importing.saved_model import GRAPH_FILE
-from ghostlap.networks.model_file import ONNX_SUFFIX, blaming
+from ghostlap.importing.scripts import Script, models_named, read_script
+from ghostlap.importing.sources import SKIPPED_FOLDERS, USABLE_SUFFIXES, Sources
+from ghostlap.importing.steps import states_the_picture, states_the_steering
+from ghostlap.importing.upgrading import old_keras_version
+from ghostlap.networks.model_file import ONNX_SUFFIX, ModelFile, blaming
 from ghostlap.networks.onnx_file import weights_of
 
 MAX_FILES_LOOKED_AT = 200_000
-_USABLE_SUFFIXES = (".h5", ".hdf5", ".hd5", ".keras", ".onnx")
 _PYTORCH_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar")
 # Opening one of these gives a message that says what it is.
 _OTHER_SUFFIXES = (*_PYTORCH_SUFFIXES, ".ckpt", ".ckpt.tar", ".meta", ".tflite", ".pb", ".pkl", ".safetensors")
-MODEL_ENDINGS = _USABLE_SUFFIXES + _OTHER_SUFFIXES
-_SKIPPED_FOLDERS = {"__MACOSX", "IMG", "previous", "site-packages"}
+MODEL_ENDINGS = USABLE_SUFFIXES + _OTHER_SUFFIXES
 # A tensor with no more values than this may only mix or normalise the colours.
 _MOST_COLOUR_WEIGHTS = 16
+
+
+def read_model(path: Path, project: Path | None = None) -> StoredModel:
+    """Of a model's file, or of the folder of a whole project."""
+    if path.is_dir() and not (path / GRAPH_FILE).exists() and model_candidates(path):
+        path, project = the_model_in(path), path
+    return read_stored(path)._replace(project=project)
+
+
+def script_of(stored: StoredModel, file: ModelFile, preprocess: str | None) -> Script | None:
+    """None if the model needs none, because it describes itself or its picture is stated, or if it has none."""
+    if file.info or states_the_picture(preprocess):
+        return None
+    with blaming(stored.path):
+        return read_script(
+            Sources(stored.path, stored.project),
+            stored.path,
+            file.input_shape if file.shape_is_stored else None,
+            is_old=old_keras_version(stored) is not None,
+            picture_only=states_the_steering(preprocess),
+        )
 
 
 def model_files(folder: Path) -> list[Path]:
@@ -47,7 +70,7 @@ def model_candidates(folder: Path) -> list[Path]:
 
 
 def _is_usable(path: Path) -> bool:
-    return path.suffix.lower() in _USABLE_SUFFIXES or path.name == GRAPH_FILE
+    return path.suffix.lower() in USABLE_SUFFIXES or path.name == GRAPH_FILE
 
 
 def _may_be_export(path: Path, pytorch: Path) -> bool:
@@ -62,7 +85,7 @@ def _stem(path: Path) -> str:
 def _files_in(folder: Path) -> Iterator[Path]:
     count = 0
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS]
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in SKIPPED_FOLDERS]
         if (count := count + len(names) + 1) > MAX_FILES_LOOKED_AT:
             raise GhostlapError(f"{folder} holds over {MAX_FILES_LOOKED_AT:,} files. Name the model file itself.")
         paths = (Path(parent, name) for name in names if not name.startswith("."))
@@ -75,10 +98,12 @@ def _unlikeliness(path: Path) -> tuple[bool, int]:
 
 
 def the_model_in(folder: Path) -> Path:
-    """The likeliest, unless another with other weights is just as likely."""
+    """The one that the drive script loads, or else the likeliest, unless a different one is just as likely."""
     candidates = model_candidates(folder)
     if not candidates:
         raise GhostlapError(f"{folder} holds no model file. Add one, such as model.h5.")
+    named = models_named(Sources(candidates[0], folder)) if len(candidates) > 1 else set()
+    candidates = [path for path in candidates if _stem(path) in named] or candidates
     likeliest = [path for path in candidates if _unlikeliness(path) == _unlikeliness(candidates[0])]
     # If none can be read, choosing among them would not help. Opening the first says what would.
     if len(likeliest) == 1 or not _is_usable(likeliest[0]):

@@ -66,8 +66,8 @@ def require_raw_frame(file: ModelFile) -> None:
     if file.input_shape != FRAME_SHAPE:
         output = f"imported{import_suffixes(file)[0]}"
         raise GhostlapError(
-            f"{file.path} takes pictures of shape {file.input_shape}, and does not say how they were made from the "
-            "frame. State that with --preprocess, or have it found: "
+            f"{file.path} takes pictures of shape {file.input_shape}, and no drive script beside it says how they were "
+            "made from the frame. State that with --preprocess, or have it found: "
             + command("model", file.path, "--import", "--recording", "YOUR_LAPS", "-o", output)
         )
 

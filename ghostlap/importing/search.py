@@ -1,12 +1,11 @@
 """Finding the preprocessing that a model learned with, by trying the known recipes on frames of a road.
 
-The recipe that follows the road best is often not the author's, if only by a little. So each recipe gets a chance of
-being the author's: from how well it follows, how plausible the size of its steering is, and how common it is.
+The recipe that follows the road best is often not the author's, if only by a little. So of those that fit about as well
+as the best, the likeliest wins: by its fit, the size of its steering, and how common it is.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -14,18 +13,22 @@ import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_SHAPE, FRAME_WIDTH_PX
-from ghostlap.importing.steps import ScriptRecipe, stated_recipe
+from ghostlap.importing.steps import RAW_FRAME, ScriptRecipe, stated_recipe
 from ghostlap.importing.their_networks import TheirNetwork
 from ghostlap.networks.model_file import Shape
 from ghostlap.networks.probes import RoadTest
 from ghostlap.parallel import map_in_threads
 from ghostlap.samples.preprocessing import HUE_SPACES, IMAGENET, Preprocessing
 
-# The numbers of the search were tuned on the 14 public models of benchmarks.public_models.
-# The chances are cautious: on public models, the winner is right more often than they say.
-CLEAR_CHANCE = 0.7
-# Recipes whose steering differs by less, as a share of its spread, drive alike. That is a correlation of 0.9.
-_ALIKE_WITHIN = 0.45
+# The numbers of the search were fitted to the public models of benchmarks.public_models, and to five more.
+# No author's recipe fitted worse than the best one by more than this.
+_CLEARLY_WORSE_FIT = 0.04
+# Recipes whose steering differs by less, as a share of its spread, drive alike. They correlate at 0.94 or more.
+_ALIKE_WITHIN = 0.33
+# A recipe whose merit is this near the winner's is at least a fifth as likely.
+_CLOSE_MERIT = 1.5
+# How far the spread of the steering may be from the recording's before the script must have scaled it.
+_SPREAD_RATIOS = (0.2, 4.0)
 # A fit that is better by this makes a recipe e times as likely.
 _FIT_STEP = 0.018
 # Models with their own recipes stray this far from the recording: in the logarithm of their spread, and in their mean.
@@ -33,16 +36,12 @@ _SPREAD_DEVIATION = 0.45
 _MEAN_DEVIATION = 0.08
 # A few scripts scale or shift the output, so no spread or mean rules a recipe out.
 _LEAST_LIKELIHOOD = 0.003
-# The author's recipe may be none of the known ones. So a rare recipe needs more than a barely believable fit.
-_UNKNOWN_SHARE = 0.005
-_RESAMPLINGS = 50
 # The first round tries this many crops, on one row in this many. Its best go on, and their leaders try every crop.
 _FIRST_CROPS = 2
 _FIRST_ROUND_STEP = 4
 _SHORTLIST = 8
 _LEADERS = 3
 
-RAW_FRAME = stated_recipe("none", FRAME_SHAPE).preprocessing
 # The preprocessing that public projects use, and about how often they do. The shares are estimates, not counts.
 # The first row kept and the first not kept.
 _CROPS = {
@@ -133,7 +132,11 @@ class _KnownRecipes:
             return _COURSE_SHARE
         crop = self._crops[it.kept[0].start, it.kept[0].stop] / sum(self._crops.values())
         share = crop * _COLOURS[self._shape[2]][it.colour, it.channel] * _SCALES[it.gain, it.bias]
-        return share * (_AREA_SHARE if it.by_area else 1) * (1 - _RAW_FRAME_SHARE if self._shape == FRAME_SHAPE else 1)
+        return (
+            share
+            * (_AREA_SHARE if it.resampling == "area" else 1)
+            * (1 - _RAW_FRAME_SHARE if self._shape == FRAME_SHAPE else 1)
+        )
 
 
 class Trial(NamedTuple):
@@ -143,57 +146,42 @@ class Trial(NamedTuple):
     fit: float
     # The logarithm of all else that speaks for it.
     plausibility: float
+    # The spread of its steering, over that of the steering that the frames call for.
+    spread_ratio: float
 
     @property
     def merit(self) -> float:
         return self.fit / _FIT_STEP + self.plausibility
 
-
-def _difference(answers: Floats, others: Floats) -> float:
-    """As a share of the spread of the first."""
-    return float(np.sqrt(np.mean((others - answers) ** 2)) / (answers.std() + 1e-12))
-
-
-@dataclass(frozen=True)
-class Ranking:
-    test: RoadTest
-    trials: list[Trial]
-    recipes_tried: int
-
-    @cached_property
-    def chances(self) -> Floats:
-        """Of each trial. The rows are drawn again and again, so that luck in the choice of frames counts as doubt."""
-        rows = len(self.test.road)
-        draws = np.random.default_rng(0).integers(rows, size=(_RESAMPLINGS, rows))
-        merits = np.array(
-            [[self.test.fit(it.answers, draw) / _FIT_STEP + it.plausibility for it in self.trials] for draw in draws]
-        )
-        unknown = self.test.believable_fit / _FIT_STEP + np.log(_UNKNOWN_SHARE)
-        totals = np.logaddexp(np.logaddexp.reduce(merits, axis=1, keepdims=True), unknown)
-        return np.asarray(np.exp(merits - totals).mean(axis=0))
-
-    @cached_property
-    def in_order(self) -> list[tuple[Trial, float]]:
-        return sorted(zip(self.trials, self.chances.tolist(), strict=True), key=lambda pair: -pair[1])
-
     @property
-    def winner(self) -> Trial:
-        return self.in_order[0][0]
+    def is_in_scale(self) -> bool:
+        return _SPREAD_RATIOS[0] < self.spread_ratio < _SPREAD_RATIOS[1]
 
-    def certainty(self, trial: Trial) -> float:
-        """The chance that the author's recipe steers like this one."""
-        return sum(chance for other, chance in self.in_order if steer_alike(trial, other))
-
-
-def steer_alike(trial: Trial, other: Trial) -> bool:
-    return trial is other or _difference(trial.answers, other.answers) <= _ALIKE_WITHIN
+    def steers_like(self, other: "Trial") -> bool:
+        return bool(np.sqrt(np.mean((other.answers - self.answers) ** 2)) <= _ALIKE_WITHIN * self.answers.std())
 
 
-def search(networks: Sequence[TheirNetwork], test: RoadTest, stated: ScriptRecipe, progress: bool = False) -> Ranking:
-    """The networks are one model with each input shape that it may have. Only the output of `stated` is used."""
-    searches = [_Search(network, stated, progress) for network in networks]
-    trials = [trial for each in searches for trial in each.run(test)]
-    return Ranking(test, trials, sum(len(each.tried) for each in searches))
+def candidates(trials: Iterable[Trial]) -> list[Trial]:
+    """The winner, and then those that may as well be the author's. No two of them steer alike."""
+    trials = sorted(trials, key=lambda it: -it.merit)
+    best = max(trials, key=lambda it: (it.is_in_scale, it.fit))
+    winner = next(it for it in trials if it.fit > best.fit - _CLEARLY_WORSE_FIT)
+    found = [winner]
+    for trial in trials:
+        is_close = trial is best or trial.merit > winner.merit - _CLOSE_MERIT
+        if is_close and not any(each.steers_like(trial) for each in found):
+            found.append(trial)
+    return found
+
+
+def search(
+    networks: Sequence[TheirNetwork], test: RoadTest, stated: ScriptRecipe, progress: bool = False
+) -> list[Trial]:
+    """The `candidates`. The networks are one model with each input shape that it may have.
+
+    Only the output of `stated` is used.
+    """
+    return candidates(trial for network in networks for trial in _Search(network, stated, progress).run(test))
 
 
 class _Search:
@@ -202,7 +190,6 @@ class _Search:
         self._stated = stated
         self._progress = progress
         self._known = _KnownRecipes(network.shape)
-        self.tried: set[Preprocessing] = set()
 
     def run(self, test: RoadTest) -> list[Trial]:
         """Trying every mixture would take minutes. Colour and scale matter most, so they are settled first."""
@@ -221,7 +208,7 @@ class _Search:
         ]
         best, *_ = self._best_after((known.cropped(each, rows) for each in rivals), test, trials)
         if best.input_shape[:2] != (best.kept_rows, best.kept_columns):
-            self._best_after([replace(best, by_area=True)], test, trials)
+            self._best_after([replace(best, resampling="area")], test, trials)
         return list(trials.values())
 
     def _best_after(
@@ -234,22 +221,17 @@ class _Search:
 
         def best_trial(each: Preprocessing) -> Trial:
             answers = test.outputs(self._network.outputs, each)
-            recipes = (ScriptRecipe(each, output, self._stated.line) for output in choices)
+            recipes = (self._stated._replace(preprocessing=each, output=output) for output in choices)
             return max((self._trial(it, it.steering(answers), test) for it in recipes), key=lambda it: it.merit)
 
         label = "Trying recipes" if self._progress else None
         trials.update(zip(new, map_in_threads(best_trial, new, chunk=1, label=label), strict=True))
-        self.tried.update(new)
         return sorted(trials, key=lambda each: -trials[each].merit)
 
     def _trial(self, recipe: ScriptRecipe, answers: Floats, test: RoadTest) -> Trial:
         answers = answers if np.isfinite(answers).all() else np.zeros_like(answers)
-        likelihoods = np.exp(-(np.array(_strangeness(answers, test)) ** 2) / 2) + _LEAST_LIKELIHOOD
+        ratio = float((answers.std() + 1e-12) / test.wanted.std())
+        deviations = np.array([np.log(ratio) / _SPREAD_DEVIATION, (answers - test.wanted).mean() / _MEAN_DEVIATION])
+        likelihoods = np.exp(-(deviations**2) / 2) + _LEAST_LIKELIHOOD
         plausibility = np.log(likelihoods).sum() + np.log(self._known.share(recipe.preprocessing))
-        return Trial(recipe, answers, test.fit(answers), float(plausibility))
-
-
-def _strangeness(answers: Floats, test: RoadTest) -> tuple[float, float]:
-    """How many deviations their spread and their mean are from those of the steering that the frames call for."""
-    spread = np.log((answers.std() + 1e-12) / test.wanted.std())
-    return float(spread / _SPREAD_DEVIATION), float((answers.mean() - test.wanted.mean()) / _MEAN_DEVIATION)
+        return Trial(recipe, answers, test.fit(answers), float(plausibility), ratio)

@@ -1,7 +1,7 @@
 """Built-in layers in the place of a Lambda.
 
 They depend on the size of their input, and some have fixed weights, which the file lacks. So a `StandIn` with no
-weights holds the place while the file loads, and is then replaced. Its program comes from `tracing`.
+weights holds the place while the file loads, and is then replaced. Its program is a list of the steps in `tensors`.
 """
 
 import json
@@ -12,13 +12,21 @@ from typing import Any
 import numpy as np
 
 from ghostlap.arrays import Floats
+from ghostlap.importing.tensors import WHOLE_AXIS, spelled_out
 from ghostlap.networks.backend import keras
 from ghostlap.networks.fixed_layers import arctangent, filtered, in_hue_space, mixed
 from ghostlap.networks.parts import renew_statistics
 
 layers = keras.layers
 _LONGEST_AXIS = 2048
-_WHOLE_AXIS = [None, None, None]
+# Each of TensorFlow's resamplings, as its method and its grid.
+_RESAMPLINGS = {
+    "linear": ("linear", "centres"),
+    "pil-nearest": ("nearest", "centres"),
+    **{f"tf-{method}": (method, "centres") for method in ("cubic", "area")},
+    **{f"tf1-{method}": (method, "corners") for method in ("linear", "nearest", "cubic", "area")},
+    **{f"tf1-{method}-aligned": (method, "ends") for method in ("linear", "nearest", "cubic", "area")},
+}
 _MERGES = {"+": layers.Add, "-": layers.Subtract, "*": layers.Multiply}
 
 
@@ -75,11 +83,8 @@ def _without_stand_ins(model: keras.Model) -> keras.Model:
 
 
 def _index(tensor: keras.KerasTensor, subscripts: list[Any]) -> keras.KerasTensor:
-    """Each is a number, a slice as a list of three, None for a new axis, or "..."."""
-    unnamed = len(tensor.shape) - sum(each not in (None, "...") for each in subscripts)
-    place = subscripts.index("...") if "..." in subscripts else len(subscripts)
-    batch, *subscripts = subscripts[:place] + [_WHOLE_AXIS] * unnamed + subscripts[place + 1 :]
-    if batch != _WHOLE_AXIS or unnamed < 0:
+    batch, *subscripts = spelled_out(subscripts, len(tensor.shape))
+    if batch != WHOLE_AXIS:
         raise ValueError("a subscript does not fit the picture")
     shape = []
     axis = 0
@@ -145,11 +150,11 @@ def _sum(tensor: keras.KerasTensor, axes: list[int], keep: bool, mean: bool) -> 
     return _reshaped(tensor, [size for axis, size in enumerate(tensor.shape) if axis and (keep or axis not in axes)])
 
 
-def _resize(picture: keras.KerasTensor, size: list[int], method: str, grid: str) -> keras.KerasTensor:
-    if (method, grid) == ("bilinear", "centres"):
+def _resize(picture: keras.KerasTensor, size: list[int], method: str) -> keras.KerasTensor:
+    if method == "linear":
         return layers.Resizing(*size)(picture)
     sides = zip(picture.shape[1:3], size, strict=True)
-    rows, columns = (_resizing(_bounded(old), _bounded(new), method, grid) for old, new in sides)
+    rows, columns = (_resizing(_bounded(old), _bounded(new), *_RESAMPLINGS[method]) for old, new in sides)
     return filtered(picture, rows, columns)
 
 
@@ -168,7 +173,7 @@ def _resizing(before: int, after: int, method: str, grid: str) -> Floats:
         weights = np.clip(np.minimum(places + scale, sources + 1) - np.maximum(places, sources), 0, None)
     elif method == "nearest":
         weights = sources == np.floor(places + (0.5 if grid == "ends" else 0))
-    elif method == "bilinear":
+    elif method == "linear":
         weights = np.clip(1 - distances, 0, None)
     else:
         a = -0.5 if half else -0.75
@@ -181,7 +186,11 @@ def _resizing(before: int, after: int, method: str, grid: str) -> Floats:
     return np.asarray(matrix / matrix.sum(axis=1, keepdims=True))
 
 
-def _clip(tensor: keras.KerasTensor, least: float, most: float) -> keras.KerasTensor:
+def _mix(tensor: keras.KerasTensor, matrix: list[list[float]], offset: list[float] | None = None) -> keras.KerasTensor:
+    return layers.Rescaling(1.0, offset)(mixed(tensor, matrix)) if any(offset or ()) else mixed(tensor, matrix)
+
+
+def clipped(tensor: keras.KerasTensor, least: float, most: float) -> keras.KerasTensor:
     above_least = layers.ReLU(max_value=most - least)(layers.Rescaling(1.0, -least)(tensor))
     return layers.Rescaling(1.0, least)(above_least)
 
@@ -194,14 +203,14 @@ def _standardise(picture: keras.KerasTensor) -> keras.KerasTensor:
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "activate": lambda tensor, function: layers.Activation(str(function))(tensor),
     "arctangent": arctangent,
-    "clip": _clip,
+    "clip": clipped,
     "hue space": in_hue_space,
     "index": _index,
     "join": lambda *tensors, axis: layers.Concatenate(_axis(axis, len(tensors[0].shape)))(list(tensors)),
     "merge": lambda *tensors, symbol: _MERGES[symbol]()(list(tensors)),
-    "mix": lambda tensor, matrix: mixed(tensor, matrix),
+    "mix": _mix,
     "new axis": _new_axis,
-    "reshape": _reshaped,
+    "reshape": lambda tensor, shape: _reshaped(tensor, shape[1:]),
     "resize": _resize,
     "scale": lambda tensor, scale, offset: layers.Rescaling(scale, offset)(tensor),
     "standardise": _standardise,

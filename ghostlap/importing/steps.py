@@ -1,42 +1,46 @@
-"""The words in which a user states what an author's script did, for `--preprocess` and `--lambda`."""
+"""The words for what an author's script did: those of `--preprocess` and `--lambda`, and those that are printed."""
 
 import re
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ghostlap.arrays import Floats
 from ghostlap.errors import GhostlapError
-from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
 from ghostlap.importing.arithmetic import Affine, NotPlain, read_arithmetic
-from ghostlap.samples.preprocessing import ALL_COLOURS, HUE_SPACES, IMAGENET, Preprocessing
+from ghostlap.importing.tensors import FEWEST_KEPT_PX, WHOLE_AXIS, Layer, Picture
+from ghostlap.samples.preprocessing import ALL_COLOURS, HUE_SPACES, IMAGENET, MIXINGS, RESAMPLINGS, Preprocessing
 
 # It has no numbers, so that nobody takes it for the answer.
 FORM = "crop TOP:BOTTOM, COLOUR, resize HEIGHTxWIDTH, x/NUMBER"
 _WORDS = (
-    f"crop TOP:BOTTOM, columns LEFT:RIGHT, resize HEIGHTxWIDTH, area, blur 3, {', '.join(ALL_COLOURS)}, channel N, "
-    "arithmetic on x, imagenet, output N, arithmetic on y, unchecked, none"
+    f"crop TOP:BOTTOM, columns LEFT:RIGHT, resize HEIGHTxWIDTH, {', '.join(RESAMPLINGS)}, blur 3, "
+    f"{', '.join(ALL_COLOURS)}, channel N, arithmetic on x, mean A B C, std A B C, imagenet, output N, "
+    "arithmetic on y, clip LEAST:MOST, unchecked, none"
 )
 _ENDS = r"[ =]*(-?\d{1,3})?:(-?\d{1,3})?"
+_NUMBER = r"(-?\d{1,9}(?:\.\d{1,20})?(?:e-\d\d?)?)"
 _PATTERNS = {
     "crop": f"crop{_ENDS}",
     "columns": f"columns{_ENDS}",
     "resize": r"resize[ =]*([1-9]\d{0,2})x([1-9]\d{0,2})",
     "blur": r"blur[ =]*([3579])?",
     "channel": r"channel[ =]*([012])",
+    "mean": f"mean +{_NUMBER} +{_NUMBER} +{_NUMBER}",
+    "std": f"std +{_NUMBER} +{_NUMBER} +{_NUMBER}",
     "output": r"output[ =]*(\d{1,3})",
-    "area": "area",
+    "clip": f"clip[ =]*{_NUMBER}:{_NUMBER}",
     "imagenet": "imagenet",
     "unchecked": "unchecked",
 }
-_OF_THE_OUTPUT = {"output", "steering", "unchecked"}
-_ORDER = (("blur", "resize"), ("colour", "channel"), ("colour", "scale"), ("colour", "imagenet"))
-_FEWEST_KEPT_PX = 16
+_OF_THE_OUTPUT = {"output", "steering", "clip", "unchecked"}
+_AFTER_THE_COLOUR = {"channel", "scale", "mean", "std", "imagenet"}
+RAW_FRAME = Picture().preprocessing()
+_Tensor = TypeVar("_Tensor", Layer, Picture)
 
 
 class Step(NamedTuple):
-    # A key of `_PATTERNS`, "colour", "scale" or "steering".
+    # A key of `_PATTERNS`, "resampling", "colour", "scale" or "steering".
     kind: str
     value: Any
 
@@ -45,19 +49,51 @@ class ScriptRecipe(NamedTuple):
     """All that the script did around the model."""
 
     preprocessing: Preprocessing
-    # Which of several outputs steers, and what turns it into the steering.
+    # Which of several outputs steers, what turns it into the steering, and the least and the most of that.
     output: int | None = None
     line: Affine = Affine()
+    clip: tuple[float, float] | None = None
 
     def steering(self, outputs: Floats) -> Floats:
         """The outputs lie along the last axis."""
-        return np.asarray(outputs[..., self.output or 0] * self.line.scale + self.line.offset)
+        steering = outputs[..., self.output or 0] * self.line.scale + self.line.offset
+        return np.asarray(np.clip(steering, *self.clip) if self.clip else steering)
+
+    @property
+    def words(self) -> dict[str, str]:
+        """By the kind of step, in their order."""
+        it = self.preprocessing
+        rows, columns = it.kept
+        is_resized = it.input_shape[:2] != (it.kept_rows, it.kept_columns)
+        colour = {"colour": it.colour, "channel": it.channel is not None and f"channel {it.channel}"}
+        blur = {"blur": it.blur_px > 1 and f"blur {it.blur_px}"}
+        method = "" if it.resampling == "linear" else f", {it.resampling}"
+        resize = {"resize": is_resized and f"resize {it.height_px}x{it.width_px}{method}"}
+        filters = resize | blur if it.blur_last else blur | resize
+        words = {
+            "crop": it.kept_rows < it.frame_height_px and f"crop {rows.start}:{rows.stop}",
+            "columns": it.kept_columns < it.frame_width_px and f"columns {columns.start}:{columns.stop}",
+            **(filters | colour if it.colour in HUE_SPACES and not it.colour_first else colour | filters),
+            "scale": _scale_in_words(it),
+            "output": self.output is not None and f"output {self.output}",
+            "steering": self.line != Affine() and self.line.in_words("y"),
+            "clip": self.clip and "clip {:.6g}:{:.6g}".format(*self.clip),
+        }
+        return {kind: str(word) for kind, word in words.items() if word}
 
     def __str__(self) -> str:
         """What `stated_recipe` reads back."""
-        output = [] if self.output is None else [f"output {self.output}"]
-        line = [] if self.line == Affine() else [self.line.in_words("y")]
-        return ", ".join([in_words(self.preprocessing), *output, *line])
+        return ", ".join(self.words.values())
+
+
+def _scale_in_words(it: Preprocessing) -> str:
+    if (it.gain, it.bias) == (IMAGENET["gain"], IMAGENET["bias"]):
+        return "imagenet"
+    if len(it.gain) == 1:
+        scale = Affine(it.gain[0], it.bias[0])
+        return "" if scale == Affine() else scale.in_words()
+    means = " ".join(f"{0 - bias / gain:.6g}" for gain, bias in zip(it.gain, it.bias, strict=True))
+    return f"mean {means}, std {' '.join(f'{1 / gain:.6g}' for gain in it.gain)}"
 
 
 def read_steps(text: str) -> list[Step]:
@@ -71,9 +107,11 @@ def _words_in(text: str) -> list[str]:
 def _read_step(word: str) -> Step:
     if word in ALL_COLOURS:
         return Step("colour", word)
+    if word in RESAMPLINGS:
+        return Step("resampling", word)
     for kind, pattern in _PATTERNS.items():
         if found := re.fullmatch(pattern, word):
-            numbers = tuple(number and int(number) for number in found.groups())
+            numbers = tuple(each and (float if _NUMBER in pattern else int)(each) for each in found.groups())
             return Step(kind, numbers[0] if len(numbers) == 1 else numbers)
     try:
         if "y" in word and "x" not in word:
@@ -84,10 +122,14 @@ def _read_step(word: str) -> Step:
 
 
 def states_the_picture(text: str | None) -> bool:
-    """It may state only the output, and leave the picture to be searched for. `none` states the raw frame."""
+    """It may state only the output, and leave the picture to the script or the search. `none` states the raw frame."""
     if not text:
         return False
     return "none" in _words_in(text) or any(step.kind not in _OF_THE_OUTPUT for step in read_steps(text))
+
+
+def states_the_steering(text: str | None) -> bool:
+    return any(step.kind in ("output", "steering", "clip") for step in read_steps(text or "none"))
 
 
 def is_unchecked(text: str) -> bool:
@@ -101,81 +143,74 @@ def stated_shape(text: str | None) -> tuple[int, ...]:
 
 def stated_recipe(text: str, input_shape: tuple[int, ...] | None = None) -> ScriptRecipe:
     """With no `resize` step, the size is the model's own, or else that of the crop."""
-    stated = _each_kind_once(read_steps(text))
-    kinds = list(stated)
-    for earlier, later in _ORDER:
-        if {earlier, later} <= set(kinds) and kinds.index(earlier) > kinds.index(later):
-            raise GhostlapError(
-                f"--preprocess has its {earlier} step after its {later} step. State the nearest with {earlier} first."
-            )
-    size = stated.get("resize") or input_shape
-    top, bottom, height = _cropped(stated, "crop", FRAME_HEIGHT_PX, size[0] if size else None)
-    left, right, width = _cropped(stated, "columns", FRAME_WIDTH_PX, size[1] if size else None)
-    colour = stated.get("colour", "rgb")
-    scale = stated.get("scale", Affine())
-    if "channel" in stated and "grey" in colour:
-        raise GhostlapError("A grey picture has only one channel. Drop the channel step from --preprocess.")
-    before_colour = kinds[: kinds.index("colour")] if "colour" in kinds else []
-    preprocessing = Preprocessing(
-        top,
-        bottom,
-        colour,
-        height,
-        width,
-        gain=(scale.scale,),
-        bias=(scale.offset,),
-        blur_px=stated["blur"] or 3 if "blur" in stated else 1,
-        by_area="area" in stated,
-        crop_left_px=left,
-        crop_right_px=right,
-        channel=stated.get("channel"),
-        colour_first=colour in HUE_SPACES and not {"resize", "area", "blur"} & set(before_colour),
-    )
+    steps = read_steps(text)
+    _require_sense(steps)
+    stated = dict(steps)
     if "imagenet" in stated:
-        if scale.in_words() not in ("x", "x/255") or preprocessing.input_shape[2] != 3:
-            raise GhostlapError("imagenet scales three channels from 0 to 255 by itself. Drop the other steps on x.")
-        preprocessing = replace(preprocessing, gain=IMAGENET["gain"], bias=IMAGENET["bias"])
-    return ScriptRecipe(preprocessing, stated.get("output"), stated.get("steering", Affine()))
+        steps = [step for step in steps if step.kind != "scale"]
+    if input_shape and "resize" not in stated:
+        steps.sort(key=lambda step: step.kind not in ("crop", "columns"))
+        filters = [place + 1 for place, step in enumerate(steps) if step.kind in ("blur", "resampling")]
+        steps.insert(max(filters, default=len(steps)), Step("resize", input_shape[:2]))
+    picture = Picture(axes="1hwc")
+    line = Affine()
+    for step in steps:
+        if step.kind == "steering":
+            line = step.value.after(line)
+        elif step.kind not in (*_OF_THE_OUTPUT, "resampling"):
+            try:
+                picture = after_step(picture, step, stated.get("resampling", "linear"))
+                picture.preprocessing()
+            except (NotPlain, ArithmeticError, ValueError) as error:
+                raise GhostlapError(
+                    f"The {step.kind} step of --preprocess does not fit the picture. A crop keeps {FEWEST_KEPT_PX} "
+                    "pixels or more, mean and std need three channels, and a hue space goes before both the blur and "
+                    "the resize, or after both."
+                ) from error
+    return ScriptRecipe(picture.preprocessing(), stated.get("output"), line, stated.get("clip"))
 
 
-def _each_kind_once(steps: list[Step]) -> dict[str, Any]:
-    """Arithmetic may take several steps."""
-    stated: dict[str, Any] = {}
-    for kind, value in steps:
-        if kind in stated and not isinstance(value, Affine):
-            raise GhostlapError(f"--preprocess has two {kind} steps. Give each kind of step once.")
-        stated[kind] = value.after(stated[kind]) if kind in stated else value
-    return stated
+def _require_sense(steps: list[Step]) -> None:
+    kinds = [step.kind for step in steps]
+    stated = dict(steps)
+    if twice := [kind for kind in stated if kinds.count(kind) > 1 and kind not in ("scale", "steering")]:
+        raise GhostlapError(f"--preprocess has two {twice[0]} steps. Give each kind of step once.")
+    if "colour" in kinds and (early := _AFTER_THE_COLOUR & set(kinds[: kinds.index("colour")])):
+        raise GhostlapError(f"--preprocess has its colour after its {min(early)} step. State the colour first.")
+    if "channel" in stated and "grey" in stated.get("colour", ""):
+        raise GhostlapError("A grey picture has only one channel. Drop the channel step from --preprocess.")
+    if "imagenet" in stated and [step.value.in_words() for step in steps if step.kind == "scale"] not in (
+        [],
+        ["x/255"],
+    ):
+        raise GhostlapError("imagenet scales three channels from 0 to 255 by itself. Drop the other steps on x.")
+    if "clip" in stated and (stated["clip"][0] >= stated["clip"][1] or "steering" in kinds[kinds.index("clip") :]):
+        raise GhostlapError("The clip step takes the least steering and then the most. It follows the arithmetic on y.")
 
 
-def _cropped(stated: dict[str, Any], kind: str, side_px: int, resized_px: int | None) -> tuple[int, int, int]:
-    """Along one axis: the frame's pixels to cut off at each end, and the size of the result."""
-    kinds = list(stated)
-    is_after_resize = kind in stated and "resize" in kinds[: kinds.index(kind)]
-    whole_px = resized_px if is_after_resize and resized_px else side_px
-    kept = range(whole_px)[slice(*stated.get(kind, (None,)))]
-    start, stop = (round(end * side_px / whole_px) for end in (kept.start, kept.stop))
-    if stop - start < _FEWEST_KEPT_PX:
-        raise GhostlapError(
-            f"The {kind} step keeps under {_FEWEST_KEPT_PX} pixels. Name the first one kept and the first not kept."
-        )
-    return start, side_px - stop, len(kept) if is_after_resize or not resized_px else resized_px
-
-
-def in_words(preprocessing: Preprocessing) -> str:
-    it = preprocessing
-    scale = Affine(preprocessing.gain[0], preprocessing.bias[0])
-    rows, columns = it.kept
-    colour = {it.colour: True, f"channel {it.channel}": it.channel is not None}
-    filters = {
-        f"blur {it.blur_px}": it.blur_px > 1,
-        f"resize {it.height_px}x{it.width_px}": (it.height_px, it.width_px) != (it.kept_rows, it.kept_columns),
-        "area": it.by_area,
-    }
-    words = {
-        f"crop {rows.start}:{rows.stop}": it.kept_rows < it.frame_height_px,
-        f"columns {columns.start}:{columns.stop}": it.kept_columns < it.frame_width_px,
-        **(filters | colour if it.colour in HUE_SPACES and not it.colour_first else colour | filters),
-        "imagenet" if it.gain == IMAGENET["gain"] else scale.in_words(): scale != Affine(),
-    }
-    return ", ".join(word for word, applies in words.items() if applies)
+def after_step(tensor: _Tensor, step: Step, resampling: str = "linear") -> _Tensor:
+    """The tensor is a batch of pictures, with the channels last."""
+    match step:
+        case Step("crop", (start, stop)):
+            return tensor.then("index", subscripts=[WHOLE_AXIS, [start, stop, None]])
+        case Step("columns", (start, stop)):
+            return tensor.then("index", subscripts=[WHOLE_AXIS, WHOLE_AXIS, [start, stop, None]])
+        case Step("channel", number):
+            return tensor.then("index", subscripts=["...", [number, number + 1, None]])
+        case Step("resize", size):
+            return tensor.then("resize", size=list(size), method=resampling)
+        case Step("blur", side_px):
+            return tensor.then("blur", side_px=side_px or 3)
+        case Step("colour", space) if space in HUE_SPACES:
+            return tensor.then("hue space", space=space)
+        case Step("colour", space):
+            return tensor.then("mix", matrix=MIXINGS[space][0].tolist(), offset=MIXINGS[space][1])
+        case Step("scale", line):
+            return tensor.then("scale", **line._asdict())
+        case Step("mean", means):
+            return tensor.then("scale", scale=[1.0] * 3, offset=[-each for each in means])
+        case Step("std", deviations):
+            return tensor.then("scale", scale=[1 / each for each in deviations], offset=[0.0] * 3)
+        case Step("imagenet", _):
+            return tensor.then("scale", scale=IMAGENET["gain"], offset=IMAGENET["bias"])
+    raise NotPlain

@@ -39,6 +39,7 @@ class TheirKeras:
         return self._compiled.run(picture.transpose(2, 0, 1) if self._channels_first else picture)
 
     def save(self, path: Path, info: ModelInfo, recipe: ScriptRecipe) -> None:
+        from ghostlap.importing.stand_ins import clipped
         from ghostlap.networks.fixed_layers import mixed
         from ghostlap.networks.saving import joined_outputs, save_model
 
@@ -50,6 +51,8 @@ class TheirKeras:
             steering = mixed(steering, np.eye(1, self.output_count, recipe.output or 0))
         if recipe.line != Affine():
             steering = keras.layers.Rescaling(*recipe.line)(steering)
+        if recipe.clip:
+            steering = clipped(steering, *recipe.clip)
         save_model(keras.Model(picture, steering, name=NETWORK_LAYER), path, info)
 
 

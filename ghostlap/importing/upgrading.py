@@ -11,6 +11,7 @@ from typing import Any
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.code_layers import CODE_LAYERS, MAX_CODE_LAYERS, Entry, replace_code
 from ghostlap.importing.contents import StoredModel
+from ghostlap.importing.sources import Sources
 from ghostlap.networks.guards import dicts_in, refuse_code
 from ghostlap.networks.lazy import h5py, keras
 from ghostlap.networks.model_file import CONFIG_MEMBER, WEIGHTS_MEMBER, ModelFile, Shape, zip_of
@@ -54,8 +55,8 @@ def upgraded(stored: StoredModel, lambdas: Mapping[str, str], assumed_shape: Sha
     # Only Keras 3 has `batch_shape` and writes a layer's dtype as a policy.
     is_keras_3 = any("batch_shape" in each or each.get("class_name") == "DTypePolicy" for each in entries)
     shape = _completed(stored_shape, assumed_shape)
-    is_tensorflow_1 = not is_keras_3 and _is_tensorflow_1(config, stored)
-    _upgrade_config(config, is_keras_3, is_tensorflow_1, lambdas, shape)
+    is_tensorflow_1 = not is_keras_3 and old_keras_version(stored) is not None
+    _upgrade_config(config, is_keras_3, is_tensorflow_1, lambdas, shape, Sources(stored.path, stored.project))
     refuse_code(config)
     if stored.suffix == ".keras":
         content = zip_of({CONFIG_MEMBER: json.dumps(config).encode(), WEIGHTS_MEMBER: stored.weights})
@@ -84,11 +85,14 @@ def _read_upgraded(path: Path) -> "keras.Model":
     return read_with_stand_ins(path)
 
 
-def _is_tensorflow_1(config: Entry, stored: StoredModel) -> bool:
-    """Keras alone ran on nothing later until 2.3. The copy inside TensorFlow ends its version with -tf."""
+def old_keras_version(stored: StoredModel) -> tuple[int, int] | None:
+    """None unless it is of TensorFlow 1's time, which ended with Keras 2.2. The copy in TensorFlow ends with -tf."""
+    if stored.suffix != ".h5":
+        return None
     with h5py.File(io.BytesIO(stored.weights)) as file:
-        version = _text(config.get("keras_version") or file.attrs.get("keras_version", "1.0.0"))
-    return stored.suffix == ".h5" and bool(re.fullmatch(r"([01]\.\d+|2\.[012])\.\d+", version))
+        version = _text(stored.checked_config().get("keras_version") or file.attrs.get("keras_version", "1.0.0"))
+    found = re.fullmatch(r"(\d)\.(\d\d?)\.\d+", version)
+    return numbers if found and (numbers := (int(found[1]), int(found[2]))) < (2, 3) else None
 
 
 def _completed(stored: tuple[int | None, ...] | None, assumed: Shape) -> Shape:
@@ -101,7 +105,12 @@ def _completed(stored: tuple[int | None, ...] | None, assumed: Shape) -> Shape:
 
 
 def _upgrade_config(
-    model: Entry, is_keras_3: bool, is_tensorflow_1: bool, stated: Mapping[str, str], input_shape: Shape
+    model: Entry,
+    is_keras_3: bool,
+    is_tensorflow_1: bool,
+    stated: Mapping[str, str],
+    input_shape: Shape,
+    sources: Sources,
 ) -> None:
     """`stated` says, by name, what layers do. `input_shape` is written in as the model's own."""
     layers = list(_layers_of(model))
@@ -115,7 +124,7 @@ def _upgrade_config(
     for entry in [*layers, model]:
         config = entry["config"]
         if entry["class_name"] in CODE_LAYERS or config.get("name") in stated:
-            replace_code(entry, stated.get(config["name"]), is_tensorflow_1)
+            replace_code(entry, stated.get(config["name"]), is_tensorflow_1, sources)
         elif entry["class_name"] == "InputLayer":
             if "batch_input_shape" in config:
                 entry["config"] = {"name": config["name"], "batch_shape": config["batch_input_shape"]}

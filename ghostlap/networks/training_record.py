@@ -16,7 +16,7 @@ from ghostlap.errors import GhostlapError
 
 # The value of one setting.
 Value = str | int | float
-DecidedBy = Literal["stated", "searched", "raw frame"]
+DecidedBy = Literal["stated", "script", "searched", "raw frame"]
 _Kind = TypeVar("_Kind")
 
 # How the SHA-256 of every released model.py, augment.py and balance.py begins, with Unix and with Windows line ends.

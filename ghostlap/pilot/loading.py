@@ -36,7 +36,7 @@ _INFO = "info.json"
 _SUFFIX = "suffix.txt"
 _KERAS_MODEL_NAME = "your Keras model"
 
-# A model file's path, a Keras model, a function from a raw RGB frame to the steering, or a loaded model.
+# A model file or a project's folder, a Keras model, a function from a raw RGB frame to the steering, or a loaded model.
 AnyModel = str | os.PathLike[str] | Callable[..., Any]
 
 
@@ -98,7 +98,7 @@ def _load_file(
     if not file.shape_is_stored:
         report(f"{file.path} stores no input size, so it gets the raw frame. If it needs another, use --preprocess.")
     return Model(
-        path.name,
+        path.name or path.resolve().name,
         _runtime_of(file, entry, report),
         file.info,
         named_as=(path, *options.words),

@@ -28,9 +28,10 @@ COLOURS = {
     "grey": (_LUMA[None], (0,)),
 }
 # Only imported models have these. "bgr-" is what a script gets by converting an RGB frame as if it were BGR.
-_MIXINGS = COLOURS | {
+MIXINGS = COLOURS | {
     "bgr-grey": (_LUMA[None, ::-1], (0,)),
     "ycrcb": (np.array([_LUMA, 0.713 * ([1, 0, 0] - _LUMA), 0.564 * ([0, 0, 1] - _LUMA)]), (0, 128, 128)),
+    "ycbcr": (np.array([_LUMA, 0.564 * ([0, 0, 1] - _LUMA), 0.713 * ([1, 0, 0] - _LUMA)]), (0, 128, 128)),
 }
 # As OpenCV has them for bytes: the hue runs to 180, and the others to 255.
 HUE_SPACES = {
@@ -39,7 +40,17 @@ HUE_SPACES = {
     "bgr-hsv": cv2.COLOR_BGR2HSV,
     "bgr-hls": cv2.COLOR_BGR2HLS,
 }
-ALL_COLOURS = (*_MIXINGS, *HUE_SPACES)
+ALL_COLOURS = (*MIXINGS, *HUE_SPACES)
+# OpenCV's, and then Pillow's, which smooth as they shrink. Each has its library's number for it.
+_OPENCV_RESAMPLINGS = {
+    "linear": cv2.INTER_LINEAR,
+    "area": cv2.INTER_AREA,
+    "nearest": cv2.INTER_NEAREST,
+    "cubic": cv2.INTER_CUBIC,
+    "lanczos4": cv2.INTER_LANCZOS4,
+}
+_PILLOW_RESAMPLINGS = {"pil-nearest": 0, "pil-lanczos": 1, "pil-linear": 2, "pil-cubic": 3}
+RESAMPLINGS = (*_OPENCV_RESAMPLINGS, *_PILLOW_RESAMPLINGS)
 CENTRED = {"gain": (1 / 255,), "bias": (-0.5,)}
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 IMAGENET: dict[str, Any] = {
@@ -66,9 +77,11 @@ class Preprocessing(Settings):
     bias: tuple[float, ...] = CENTRED["bias"]
     frame_height_px: int = FRAME_HEIGHT_PX
     frame_width_px: int = FRAME_WIDTH_PX
-    # Only imported models have the rest. First the side of a Gaussian kernel, and whether to resize by averaging.
+    # Only imported models have the rest. First the side of a Gaussian kernel, and whether it follows the resize.
     blur_px: int = 1
-    by_area: bool = False
+    blur_last: bool = False
+    # One of `RESAMPLINGS`.
+    resampling: str = "linear"
     crop_left_px: int = 0
     crop_right_px: int = 0
     # The one channel of the colour space that is kept.
@@ -78,6 +91,8 @@ class Preprocessing(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.resampling not in RESAMPLINGS:
+            raise GhostlapError(f"The resampling must be one of {', '.join(RESAMPLINGS)}.")
         if self.kept_rows < _MIN_ROWS:
             raise GhostlapError(f"--crop-top and --crop-bottom leave under {_MIN_ROWS} rows. Crop less.")
         if not all(0 < side <= MAX_SIDE_PX for side in (*self.input_shape, *self.frame_shape, self.kept_columns)):
@@ -91,6 +106,8 @@ class Preprocessing(Settings):
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> Self:
         values: dict[str, Any] = {name: tuple(it) if isinstance(it, list) else it for name, it in saved.items()}
+        if values.pop("by_area", False):
+            values["resampling"] = "area"
         return cls(**values)
 
     @property
@@ -131,7 +148,7 @@ class Preprocessing(Settings):
     @cached_property
     def colour_matrix(self) -> Floats:
         """The map from (R, G, B, 1), or from a hue space's channels and 1, to the network's channels, one row each."""
-        mixing, offset = _MIXINGS["rgb" if self.colour in HUE_SPACES else self.colour]
+        mixing, offset = MIXINGS["rgb" if self.colour in HUE_SPACES else self.colour]
         gain = np.array(self.gain)
         stretch = np.where(offset, 12, 4)[:, None] if self.stretched else 1
         matrix = (stretch * np.column_stack([mixing * gain[:, None], offset * gain + self.bias])).astype(np.float32)
@@ -140,14 +157,14 @@ class Preprocessing(Settings):
     @cached_property
     def axis_filters(self) -> tuple[Floats, Floats] | None:
         """Blurring and resizing as a matrix for the rows and one for the columns. None for a plain resize."""
-        if self.blur_px == 1 and not self.by_area:
+        if self.blur_px == 1 and self.resampling == "linear":
             return None
         # OpenCV averages otherwise along both axes when either of them grows.
-        growth = 2 if self.by_area and (self.height_px > self.kept_rows or self.width_px > self.kept_columns) else 1
+        grows = self.height_px > self.kept_rows or self.width_px > self.kept_columns
+        growth = 2 if self.resampling == "area" and grows else 1
 
         def along(before: int, after: int) -> Floats:
-            blurred = cv2.GaussianBlur(np.eye(before, dtype=np.float32), (1, self.blur_px), 0)
-            resized = cv2.resize(blurred, (before * growth, after), interpolation=self._interpolation)
+            resized = self._filtered(np.eye(before, dtype=np.float32), (1, self.blur_px), (before * growth, after))
             return np.asarray(resized, np.float32)[:, ::growth]
 
         return along(self.kept_rows, self.height_px), along(self.kept_columns, self.width_px)
@@ -171,13 +188,20 @@ class Preprocessing(Settings):
         return self._mixed(self._in_hue_space(resized))
 
     def _resized(self, road: np.ndarray) -> np.ndarray:
-        if self.blur_px > 1:
-            road = cv2.GaussianBlur(np.ascontiguousarray(road), (self.blur_px, self.blur_px), 0)
-        return cv2.resize(road, (self.width_px, self.height_px), interpolation=self._interpolation)
+        return self._filtered(road, (self.blur_px, self.blur_px), (self.width_px, self.height_px))
 
-    @property
-    def _interpolation(self) -> int:
-        return cv2.INTER_AREA if self.by_area else cv2.INTER_LINEAR
+    def _filtered(self, picture: np.ndarray, kernel_px: tuple[int, int], size_px: tuple[int, int]) -> np.ndarray:
+        """Both sizes have the width first."""
+        if self.blur_px > 1 and not self.blur_last:
+            picture = cv2.GaussianBlur(np.ascontiguousarray(picture), kernel_px, 0)
+        if self.resampling in _OPENCV_RESAMPLINGS:
+            picture = cv2.resize(picture, size_px, interpolation=_OPENCV_RESAMPLINGS[self.resampling])
+        else:
+            from PIL.Image import fromarray
+
+            method = _PILLOW_RESAMPLINGS[self.resampling]
+            picture = cv2.merge([np.asarray(fromarray(each).resize(size_px, method)) for each in cv2.split(picture)])
+        return cv2.GaussianBlur(picture, kernel_px, 0) if self.blur_last else picture
 
     def _in_hue_space(self, picture: Image) -> Image:
         if self.colour not in HUE_SPACES:

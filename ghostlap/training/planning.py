@@ -275,7 +275,9 @@ def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) 
 
     if parent:
         # Training pictures are drawn by one warp, with no blur, and the model learns them so.
-        preprocessing = replace(parent.preprocessing, blur_px=1, by_area=False, colour_first=False)
+        preprocessing = replace(
+            parent.preprocessing, blur_px=1, blur_last=False, resampling="linear", colour_first=False
+        )
     else:
         usual = recipe.pictures(Preprocessing.for_data(recording.data_set))
         preprocessing = preprocessing_for(settings, usual)
