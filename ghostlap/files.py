@@ -24,6 +24,8 @@ _UNFINISHED = re.compile(r"ghostlap-unfinished-(\d{1,9})-[0-9a-f]{8}(\.\w+)?")
 # On Windows, a virus scanner or OneDrive holds a file for a moment after it changes.
 _RETRY_PAUSES_S = (0.05, 0.2, 0.5, 1.0)
 _log = logging.getLogger(__name__)
+# The files that this run has replaced, each with the time that stands in the name of its kept copy.
+_replaced_at: dict[Path, str] = {}
 
 
 def cache_folder() -> Path:
@@ -124,17 +126,24 @@ def replace_patiently(scratch: Path, target: Path) -> None:
 
 
 def _keep_previous(path: Path, scratch: Path) -> None:
-    written_at = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(path.stat().st_mtime))
-    kept = free_name(path.parent / PREVIOUS_FOLDER / f"{written_at}_{path.name}")
+    kept = free_name(path.parent / PREVIOUS_FOLDER / f"{_time_of_this_run(path)}_{path.name}")
     try:
         with replacing(kept) as copy:
             shutil.copyfile(path, copy)
         with suppress(OSError):
-            shutil.copymode(path, kept)
+            shutil.copystat(path, kept)
     except GhostlapError as error:
         problem = f"the earlier one cannot be copied into {kept.parent}. Move the earlier one away"
         raise _rescued(scratch, path, problem) from error
     _log.warning("The earlier %s is kept as %s", path.name, kept)
+
+
+def _time_of_this_run(replaced: Path) -> str:
+    """One for all of its files. A run replaces a file once, so in a notebook a second time begins the next run."""
+    if replaced in _replaced_at:
+        _replaced_at.clear()
+    now = time.strftime("%Y-%m-%d_%H-%M-%S")
+    return _replaced_at.setdefault(replaced, next(iter(_replaced_at.values()), now))
 
 
 def _rescued(scratch: Path, path: Path, problem: str) -> GhostlapError:

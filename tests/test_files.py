@@ -30,6 +30,17 @@ def test_every_earlier_output_is_kept_in_one_folder_and_the_user_is_told(tmp_pat
     assert sorted(path.name for path in tmp_path.iterdir()) == ["previous", "report.html"]
 
 
+def test_the_kept_files_of_one_run_share_a_time_and_the_next_run_has_its_own(tmp_path, monkeypatch):
+    seconds = iter(range(100))
+    monkeypatch.setattr(files.time, "strftime", lambda *_: f"{next(seconds):02}")
+    names = ("model.h5", "model.loss.png", "model.report.html")
+    for run in ("first", "second", "third", "fourth"):
+        for name in names:
+            write(tmp_path / name, run)
+    kept = {(path.name.partition("_")[0], path.read_text()) for path in (tmp_path / "previous").iterdir()}
+    assert len(kept) == len(dict(kept)) == 3
+
+
 @posix_only
 def test_replacing_keeps_the_mode_and_writes_through_a_link(tmp_path):
     real, link = tmp_path / "store" / "model.h5", tmp_path / "model.h5"
