@@ -132,13 +132,18 @@ def test_a_report_and_a_film_keep_the_earlier_ones(laps, tmp_path):
 def test_the_film_shows_the_reports_drive_whatever_the_limit_and_the_model_do(lake_survey, tmp_path, monkeypatch):
     captions, rng = [], np.random.default_rng(0)
     monkeypatch.setattr(
-        "ghostlap.reports.films.annotated", lambda frame, *_, caption: captions.append(caption) or frame
+        "ghostlap.reports.films.annotated",
+        lambda frame, *_, caption, title: captions.append(f"{title}: {caption}") or frame,
     )
     result = evaluate(lambda _: rng.normal(0.1, 0.3), part_of(lake_survey, 20, 110), limit_m=0.5)
     result.film(tmp_path / "drive.mp4")
     failures = len(result.drive.exits)
     assert 0 < failures < result.at_limit.interventions
     assert len(captions) == len(result.drive.trace.steering) and captions[-1].endswith(f"failures so far: {failures}")
+    assert captions[0].startswith(f"{result.model.name} on a replay of lake: ")
+    exits = [result.drive.exits[0]._replace(is_sure=False), *result.drive.exits[1:]]
+    replace(result, drive=replace(result.drive, exits=exits)).film(tmp_path / "unsure.mp4")
+    assert any(caption.endswith("failures so far: 1 (1 unsure; number 1 was unsure)") for caption in captions)
 
 
 @pytest.fixture

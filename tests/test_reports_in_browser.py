@@ -83,12 +83,12 @@ def test_a_page_fits_a_phone_and_a_laptop_with_legible_charts(tab, pages, kind):
         assert tab.locator(".verdict .tag").first.inner_text() == kind
 
 
-def test_names_stay_text_and_a_command_is_copied_whole_from_one_line(tab, pages):
+def test_names_stay_text_and_a_command_is_shown_whole_and_copied_as_one_line(tab, pages):
     tab.set_viewport_size({"width": 390, "height": 800})
     tab.goto(pages["Fail"].as_uri())
     assert tab.inner_text("h1") == NAME and tab.title().startswith(NAME) and "<b>new</b>" in tab.inner_text(".verdict")
     command = tab.locator(".next pre")
-    assert command.evaluate("each => each.clientHeight < 50 && each.scrollWidth > each.clientWidth")
+    assert command.evaluate("each => each.clientHeight > 50 && each.scrollWidth <= each.clientWidth")
     command.click()
     assert tab.evaluate("getSelection().toString()").strip() == CURE
 
@@ -99,6 +99,15 @@ def test_later_failures_open_with_a_click(tab, pages, failed):
     tab.locator("summary", has_text="more").click()
     numbers = tab.locator(".failure:visible .number").all_inner_texts()
     assert numbers == [str(number + 1) for number in range(len(failed.drive.exits))]
+
+
+def test_printing_shows_the_closed_sections(tab, pages):
+    tab.goto(pages["Fail"].as_uri())
+    hidden = "[...document.querySelectorAll('.failure, table')].filter(each => !each.checkVisibility()).length"
+    assert tab.evaluate(hidden) > 0
+    # Not every browser can be told to pretend that it prints, so the rules for paper are applied to the screen.
+    tab.set_content(pages["Fail"].read_text(encoding="utf-8").replace("@media print", "@media screen"))
+    assert tab.evaluate(hidden) == 0
 
 
 def test_in_a_dark_notebook_it_is_legible_and_changes_nothing_else(tab, failed):

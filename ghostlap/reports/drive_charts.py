@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,11 +32,12 @@ _FRAMES_PER_PX = 1.5
 _ROOM_STEPS_M = (0, 0.5, 1, 2, 3)
 _ROOM_COLOURS = (ACCENT_COLOUR, "#f2b134", "#7fc0d8", MODEL_COLOUR)
 _BADGE_POINTS = 19
-# Where a number may stand, in badge widths from its place: a near ring of spots, and a far one.
+# Where a number may stand, in badge widths from its place: rings of spots, the nearest first.
 _BADGE_RINGS = [
     radius * np.array([(math.sin(turn), math.cos(turn)) for turn in np.arange(count) * 2 * math.pi / count])
-    for radius, count in ((0.9, 8), (1.9, 16))
+    for radius, count in ((0.9, 12), (1.5, 16), (2.2, 24))
 ]
+_LINE_POINTS = 10
 # More failures than fit along a strip at this spacing get more strips.
 _PX_PER_FAILURE = 40
 
@@ -130,43 +132,54 @@ def _number_failures(
     which: Iterable[int],
     path: list[Floats],
 ) -> None:
-    """Each number stands beside its place, clear of the other numbers and as far from the car's path as it can."""
-    badge_px = _BADGE_POINTS * panel.figure.dpi / 72
-    taken: list[Floats] = []
-    inside = panel.bbox.padded(-badge_px / 3)
-    path_px = panel.transData.transform(np.column_stack(path))
+    """Each number stands beside its place, as far from the car's path as it can.
 
-    def free_spots(place_px: Floats, ring: Floats) -> list[Floats]:
-        spots_px = [spot for spot in place_px + badge_px * ring if inside.contains(*spot)]
-        return [spot for spot in spots_px if all(math.dist(spot, other) >= badge_px for other in taken)]
+    It covers no other number or its line, no failure's dot, and not the start. With no such spot, it is left out.
+    """
+    badge_px = _BADGE_POINTS * panel.figure.dpi / 72
+    inside = panel.bbox.padded(-badge_px / 4)
+    path_px = panel.transData.transform(np.column_stack(path))
+    badges_px = np.empty((0, 2))
+    marks_px = np.vstack([path_px[:1], panel.transData.transform(np.reshape(places, (-1, 2)))])
+
+    def is_free(place_px: Floats, spot_px: Floats) -> bool:
+        line_px = np.linspace(place_px, spot_px, _LINE_POINTS)
+        return (
+            inside.contains(*spot_px)
+            and _nearest_px(spot_px, badges_px) >= badge_px
+            and _nearest_px(spot_px, marks_px) >= 0.6 * badge_px
+            and _nearest_px(line_px, badges_px) >= 0.5 * badge_px
+        )
 
     for index in which:
         is_sure = exits[index].is_sure
         colour = ACCENT_COLOUR if is_sure else _UNSURE_COLOUR
         place_px = panel.transData.transform(places[index])
-        panel.plot(*places[index], "o", color=colour, markersize=4, scalex=False, scaley=False, clip_on=False)
+        draw = partial(panel.plot, color=colour, scalex=False, scaley=False, clip_on=False)
+        draw(*places[index], "o", markersize=4)
         rings = _BADGE_RINGS if index < MOST_PICTURES else []
-        if not (spots_px := next(filter(None, (free_spots(place_px, ring) for ring in rings)), None)):
+        free = ([spot for spot in place_px + badge_px * ring if is_free(place_px, spot)] for ring in rings)
+        if not (spots_px := next(filter(None, free), None)):
             continue
-        taken.append(max(spots_px, key=lambda spot: np.nanmin(np.hypot(*(path_px - spot).T))))
+        spot_px = max(spots_px, key=lambda spot: _nearest_px(spot, path_px))
+        badges_px = np.vstack([badges_px, spot_px])
+        marks_px = np.vstack([marks_px, np.linspace(place_px, spot_px, _LINE_POINTS)])
+        spot = panel.transData.inverted().transform(spot_px).tolist()
+        draw(*zip(places[index], spot, strict=True), linewidth=0.8)
         panel.annotate(
             str(index + 1),
             places[index],
-            panel.transData.inverted().transform(taken[-1]).tolist(),
+            spot,
             color="white" if is_sure else colour,
             size=9,
             weight="bold",
             ha="center",
             va="center",
             bbox={"boxstyle": "circle,pad=0.18", "facecolor": colour if is_sure else "white", "edgecolor": colour},
-            # With no patch to clip against, the line is drawn much sooner. The badge hides its end.
-            arrowprops={
-                "arrowstyle": "-",
-                "color": colour,
-                "linewidth": 0.8,
-                "shrinkA": 0,
-                "shrinkB": 0,
-                "patchA": None,
-            },
             annotation_clip=False,
         )
+
+
+def _nearest_px(points_px: Floats, others_px: Floats) -> float:
+    apart_px = np.linalg.norm(points_px.reshape(-1, 1, 2) - others_px, axis=2)
+    return float(np.nanmin(apart_px, initial=np.inf))

@@ -6,17 +6,21 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
 import cv2
 import numpy as np
+import PIL.Image
+from PIL import ImageDraw, ImageFont
 from tqdm import tqdm
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.assessment import Assessment
 from ghostlap.evaluation.closed_loop import play_back
+from ghostlap.evaluation.drive import Drive
 from ghostlap.files import writing
 from ghostlap.geometry.camera import AUTONOMOUS_PITCH_DEG
 from ghostlap.geometry.path import wheel_paths_px
@@ -85,7 +89,12 @@ def filming(path: Path, fps: int, enlarged: bool) -> Iterator[Callable[[Image, f
 
 
 def annotated(
-    frame: Image, steering: dict[str, float], pitch_deg: float, attention: Image | None = None, caption: str = ""
+    frame: Image,
+    steering: dict[str, float],
+    pitch_deg: float,
+    attention: Image | None = None,
+    caption: str = "",
+    title: str = "",
 ) -> Image:
     """An enlarged frame, with the path of each of "model" and "person" that `steering` has."""
     if attention is not None:
@@ -95,30 +104,56 @@ def annotated(
         paths = np.rint((wheel_paths_px(value, pitch_deg) + 0.5) * _SCALE).astype(np.int32)
         cv2.polylines(picture, list(paths), False, _COLOURS[who], 3, cv2.LINE_AA)
         _label(picture, f"{who} {value:+.2f}", 12 + 170 * line, 28, _COLOURS[who])
-    if caption:
-        _label(picture, caption, 12, picture.shape[0] - 14, (255, 255, 255))
+    for line, text in enumerate(filter(None, (caption, title))):
+        _label(picture, text, 12, picture.shape[0] - 14 - 32 * line, (255, 255, 255))
     return picture
 
 
 def _label(picture: Image, text: str, left_px: int, base_px: int, colour: tuple[int, int, int]) -> None:
-    (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.65, 1)
-    cv2.rectangle(picture, (left_px - 6, base_px - height - 6), (left_px + width + 6, base_px + 8), (16, 20, 26), -1)
-    cv2.putText(picture, text, (left_px, base_px), cv2.FONT_HERSHEY_SIMPLEX, 0.65, colour, 1, cv2.LINE_AA)
+    lettering = _lettering(text, colour)
+    place = picture[base_px + 8 - len(lettering) : base_px + 8, left_px - 6 :][:, : lettering.shape[1]]
+    place[:] = lettering[:, : place.shape[1]]
+
+
+@lru_cache(maxsize=256)
+def _lettering(text: str, colour: tuple[int, int, int]) -> Image:
+    """Pillow draws it, since OpenCV 4 has no letters beyond English, and a model's name may."""
+    font = _font()
+    text = "".join(letter if letter.isprintable() else "?" for letter in text)
+    strip = PIL.Image.new("RGB", (math.ceil(font.getlength(text)) + 12, 28), (16, 20, 26))
+    ImageDraw.Draw(strip).text((6, 20), text, colour, font, anchor="ls")
+    return np.asarray(strip)
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    # Matplotlib is slow to import, and a plain film has no letters.
+    import matplotlib
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 18)
 
 
 def film_drive(evaluation: Assessment, path: Path) -> Film:
     drive, course = evaluation.drive, evaluation.course
     assert drive
+    title = f"{Path(evaluation.model.name).name} on {course.name}"
     with filming(path, FRAMES_PER_S, enlarged=True) as show:
         for number, step in enumerate(play_back(drive, course, evaluation.conditions)):
             at = step.position
-            failures = sum(each.step < number for each in drive.exits)
-            caption = f"{at.distance_m:.0f} m, {at.speed_mph:.0f} mph, failures so far: {failures}"
+            caption = f"{at.distance_m:.0f} m, {at.speed_mph:.0f} mph, {_failures_before(number, drive)}"
             if course.survey:
                 caption = f"Synthesised view, {caption}"
             steering = {"model": step.command.steering}
-            show(annotated(step.frame, steering, AUTONOMOUS_PITCH_DEG, caption=caption), step.seconds)
+            show(annotated(step.frame, steering, AUTONOMOUS_PITCH_DEG, caption=caption, title=title), step.seconds)
     return Film(path)
+
+
+def _failures_before(step: int, drive: Drive) -> str:
+    exits = [each for each in drive.exits if each.step < step]
+    words = f"failures so far: {len(exits)}"
+    if unsure := sum(not each.is_sure for each in exits):
+        words += f" ({unsure} unsure; number {len(exits)} was {'sure' if exits[-1].is_sure else 'unsure'})"
+    return words
 
 
 def film_shots(shots: list[Shot], path: Path, style: FilmStyle) -> list[str]:
@@ -127,6 +162,7 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle) -> list[str]:
         raise GhostlapError("These frames' names carry no time, so --real-time cannot pace them. Use --fps.")
     attention = Attention(style.model) if style.attention and style.model else None
     predict = style.model and style.model.follow()
+    title = Path(style.model.name).name if style.model else ""
     problems = []
     with filming(path, style.fps, style.steering or style.attention) as show:
         for number, shot in enumerate(tqdm(shots, unit=" frames", leave=False)):
@@ -140,7 +176,7 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle) -> list[str]:
                 steering = shot.steering | ({"model": predict(picture, time_s).steering} if predict else {})
                 speed = "" if math.isnan(shot.speed_mph) else f"{shot.speed_mph:.0f} mph"
                 looks = attention(picture) if attention else None
-                picture = annotated(picture, steering if style.steering else {}, style.pitch_deg, looks, speed)
+                picture = annotated(picture, steering if style.steering else {}, style.pitch_deg, looks, speed, title)
             until_s = shots[min(number + 1, len(shots) - 1)].time_s or 0
             lasts_s = min(max(until_s - (shot.time_s or 0), 0), MAX_FRAME_GAP_S)
             # H.264 needs an even width.
