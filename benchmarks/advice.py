@@ -18,8 +18,9 @@ from benchmarks.experiments import trained
 from benchmarks.model_set import TRAINED, model_path, survey_of
 from ghostlap import Pilot, evaluate, load_model
 from ghostlap.arrays import Image
+from ghostlap.commands import changed_options
 from ghostlap.evaluation.closed_loop import Conditions
-from ghostlap.pilot import Model, PilotSettings
+from ghostlap.pilot import Model
 from ghostlap.sim.replay import ReplayCourse
 
 
@@ -60,7 +61,7 @@ def model_for(folder: Path, name: str, recording: str, options: str) -> Model:
 
 def driven(model: Model, course: ReplayCourse, track: str, conditions: Conditions) -> tuple[Any, str]:
     result = evaluate(model, course, **vars(conditions))
-    pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
+    pilot = Pilot(model, conditions.for_pilot)
 
     def step(frame: Image, speed_mph: float, time_s: float) -> tuple[float, float]:
         return pilot.step(cv2.convertScaleAbs(frame, alpha=1 - conditions.darkness), speed_mph, time_s)
@@ -68,7 +69,7 @@ def driven(model: Model, course: ReplayCourse, track: str, conditions: Condition
     lap = importlib.import_module("reference_tracks").drive_lap(track, step)
     assert result.scores
     replay = f"replay {result.scores.interventions}, weaving {result.scores.weaving_deg:.1f}"
-    return result.verdict, f"{replay}; reference {lap['interventions']}, in lane {lap['right_lane_share']}"
+    return result, f"{replay}; reference {lap['interventions']}, in lane {lap['right_lane_share']}"
 
 
 def main() -> None:
@@ -84,7 +85,8 @@ def main() -> None:
         if spoil := case.spoil:
             spoilt = load_model(lambda frame, spoil=spoil, good=good: spoil(good(frame)))
             model = replace(spoilt, named_as=("spoilt.h5",))
-        verdict, before = driven(model, course, track, conditions)
+        result, before = driven(model, course, track, conditions)
+        verdict = result.verdict
         if not verdict.findings:
             print(f"{label}: no finding; {before}", flush=True)
             continue
@@ -96,8 +98,8 @@ def main() -> None:
             options = shlex.join(words[words.index("train") + 2 : words.index("-o") if "-o" in words else None])
             model = model_for(folder, f"{case.model}-cured", case.recording, options)
         else:
-            options = shlex.join(words[words.index("--speed") :][:2]) if "--speed" in words else ""
-            conditions = Conditions(speed_mph=float(options.split()[1]) if options else None)
+            conditions = next((cause.cure for cause in result.causes[:1] if cause.cure), Conditions())
+            options = shlex.join(changed_options(conditions))
         if (key := (model.name, case.recording, conditions)) not in cured:
             cured[key] = driven(model, course, track, conditions)[1]
         print(f"{label}: {verdict.findings[0].fault} [{options}]. Before: {before}. After: {cured[key]}", flush=True)

@@ -152,23 +152,44 @@ def test_a_twitchy_model_is_given_a_speed_at_which_it_is_calm(good, lake_survey)
     twitchy = spoilt(good, lambda _, steering: usual + 5 * (steering - usual), straights)
     verdict = evaluate(twitchy, straights).verdict
     assert {finding.fault for finding in verdict.findings} & {"weaves", "too-fast"}
-    option, speed_mph = shlex.split(verdict.next_command)[-2:]
-    slower = evaluate(twitchy, straights, speed_mph=int(speed_mph)).verdict
-    assert option == "--speed" and slower.will_drive and "weaves" not in [each.fault for each in slower.findings]
+    option, value = shlex.split(verdict.next_command)[-2:]
+    keyword = {"--speed": "speed_mph", "--cornering": "cornering_mps2"}[option]
+    slower = evaluate(twitchy, straights, **{keyword: float(value)}).verdict
+    assert slower.will_drive and "weaves" not in [each.fault for each in slower.findings]
+
+
+def blind_in_shadow(frame, steering):
+    return steering if frame[90:130].mean() > 60 else 0.3
 
 
 @pytest.mark.slow
-def test_a_model_that_is_blind_in_dim_light_fails_in_shadow(good, lake_survey):
+def test_a_model_that_is_blind_in_shadow_passes_only_with_the_recorded_graphics(good, lake_survey):
     bends = part_of(lake_survey, 480, 880, AsALap)
-    blind = spoilt(good, lambda frame, steering: steering if frame.mean() > 75 else 0.0)
-    assert faults(blind, bends) == faults(blind, bends, darkness=0.7) == ["shadow"]
+    blind = spoilt(good, blind_in_shadow)
+    assert faults(blind, bends, darkness=0.7) == ["shadow"]
+    verdict = evaluate(blind, bends).verdict
+    assert verdict.will_drive and verdict.headline.startswith("It should drive, but perhaps only with the recorded")
+    assert [finding.fault for finding in verdict.findings] == ["shadow"] and words_after("drive", verdict.next_command)
+
+
+@pytest.mark.slow
+def test_a_speed_beyond_the_grip_is_named_with_an_option_that_cures_it():
+    model, jungle = ROOT / "models" / "jungle.h5", TrackCourse(TrackSettings("jungle", laps=0.2))
+    jungle.lap_m = 0
+    racing = evaluate(model, jungle, speed_mph=30, cornering_mps2=10)
+    [finding] = (each for each in racing.verdict.findings if each.fault == "grip")
+    assert f"more grip than the car has: {racing.scores.sideways_mps2:.1f}" in finding.cause
+    assert words_after("drive", racing.verdict.next_command)[-4:] == ["--speed", "30", "--cornering", "10"]
+    *_, speed_mph, option, cornering_mps2 = shlex.split(finding.command)
+    assert (speed_mph, option) == ("30", "--cornering")
+    assert "grip" not in faults(model, jungle, speed_mph=30, cornering_mps2=float(cornering_mps2))
 
 
 def shadow_cure(good, lake_survey, **run):
-    """The command for a model that was retrained with --from, and is blind in dim light."""
+    """The command for a model that was retrained with --from, and is blind in shadow."""
     bends = part_of(lake_survey, 480, 880, AsALap)
     run |= {"parent": SourceFile("my model.h5", ""), "differing": tuple(run["settings"])}
-    blind = spoilt(good, lambda frame, steering: steering if frame.mean() > 75 else 0.0, bends, **run)
+    blind = spoilt(good, blind_in_shadow, bends, **run)
     [finding] = evaluate(blind, bends).verdict.findings
     assert finding.fault == "shadow"
     return finding.command
@@ -188,23 +209,22 @@ def test_light_that_the_parent_took_away_is_given_back_once(good, lake_survey):
     line = shadow_cure(good, lake_survey, options={}, settings=dict.fromkeys(usual, 0.0))
     for name, value in usual.items():
         assert float(words_after("--" + name.replace("_", "-"), line)[0]) == value
-    assert "review" in shlex.split(shadow_cure(good, lake_survey, options=usual, settings=usual))
+    assert shadow_cure(good, lake_survey, options=usual, settings=usual) is None
 
 
 @pytest.mark.slow
-def test_an_emptied_augment_is_not_default_training_and_keeps_the_shadow_warning(good, lake_survey, tmp_path):
+def test_default_training_is_tried_among_shadows_too_and_the_advice_depends_on_its_augment(good, lake_survey, tmp_path):
     bends = part_of(lake_survey, 480, 880, AsALap)
     (tmp_path / "train.py").touch()
     (tmp_path / "augment.py").write_text("def augment(image, steering, rng):\n    return image, steering\n")
 
     def findings(file):
         code = {"augment": Code.of("augment", SourceFile(file.name, hashlib.sha256(file.read_bytes()).hexdigest()))}
-        blind = spoilt(
-            good, lambda frame, steering: steering if frame.mean() > 75 else 0.0, bends, options={}, code=code
-        )
+        blind = spoilt(good, blind_in_shadow, bends, options={}, code=code)
         return evaluate(blind, bends).verdict.findings
 
-    assert findings(ROOT / "augment.py") == []
+    [finding] = findings(ROOT / "augment.py")
+    assert finding.fault == "shadow" and "graphics that you recorded with" in finding.next_step
     [finding] = findings(tmp_path / "augment.py")
     assert finding.fault == "shadow" and "your own augment vary the light" in finding.next_step
     assert "train.py" in shlex.split(finding.command)

@@ -13,7 +13,7 @@ from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.pilot import load_model
-from ghostlap.sim.perturbations import KINDS, Perturbation
+from ghostlap.sim.perturbations import KINDS, Perturbation, shadows
 from ghostlap.sim.track import TrackSettings, expand_track_names
 from ghostlap.sim.track_world import TrackCourse
 from tests.helpers import LAKE_MODEL, TINY_MODEL, road_frame
@@ -32,6 +32,17 @@ def test_each_kind_is_repeatable_and_grows_with_its_strength(kind):
     changes = [np.abs(spoil(frame, strength, 7).astype(int) - FRAME).mean() for strength in (0, 0.3, 1)]
     assert changes[0] < 0.01 < changes[1] < changes[2]
     assert np.array_equal(spoil(frame, 0.5, 7), spoil(frame, 0.5, 7)) and np.array_equal(frame, FRAME)
+
+
+def test_shadows_lie_on_the_ground_come_nearer_and_leave_what_is_dark_already():
+    road, shade = (np.full((160, 320, 3), level, np.uint8) for level in (150, 40))
+    frames = np.array([shadows(road, 0.4, number) for number in range(0, 320, 4)])
+    assert (frames[:, :55] == 150).all() and np.array_equal(shadows(shade, 1, 0), shade)
+    assert (frames[:, 130, 160, 0] < 100).mean() == pytest.approx(0.4, abs=0.08)
+    red, _, blue = frames[:, 130].min(axis=(0, 1))
+    assert red < blue < 60
+    # Rows 81 and 99 show the ground 7 m and 4 m ahead, and each of these frames is 3 m after the one before.
+    assert np.corrcoef(frames[:-1, 81, 160, 0], frames[1:, 99, 160, 0])[0, 1] > 0.9
 
 
 @given(st.lists(st.tuples(st.sampled_from(list(KINDS)), st.integers(0, 100)), min_size=1, max_size=3))

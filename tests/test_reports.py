@@ -14,6 +14,7 @@ from ghostlap import evaluate
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.open_loop import OpenLoop
 from ghostlap.evaluation.scores import Margin
+from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.recordings.images import decode_frame
 from ghostlap.reports import readings
 from ghostlap.reports.charts import NARROW_PX, WIDE_PX
@@ -40,10 +41,10 @@ def printed(evaluation, capsys):
     return capsys.readouterr().out.strip().splitlines()
 
 
-def test_the_terminal_has_the_verdict_four_figures_and_commands_in_one_piece(failed, capsys):
+def test_the_terminal_has_the_verdict_six_figures_and_commands_in_one_piece(failed, capsys):
     lines = printed(failed, capsys)
     assert lines[0] == failed.verdict.headline and lines[-1] == f"Next: {CURE}" and f"    {OTHER_CURE}" in lines
-    assert len([line for line in lines if re.match(r"  \w.*   \d", line)]) == 4
+    assert len([line for line in lines if re.match(r"  \w.*   \d", line)]) == 6
     text = "\n".join(lines)
     assert text.count(CURE) == text.lower().count("autonomy") == 1 and "MSE" not in text and "MAE" not in text
 
@@ -62,13 +63,25 @@ def test_without_a_next_command_there_is_no_next(failed, capsys):
 def test_every_condition_is_on_the_terminal_and_the_page(failed, capsys):
     changed = replace(
         failed,
-        conditions=Conditions(speed_mph=17, delay_s=0.25, darkness=0.3, start_offset_m=1.5, smoothing_s=0.4),
+        conditions=Conditions(17, cornering_mps2=9, delay_s=0.25, darkness=0.3, start_offset_m=1.5, smoothing_s=0.4),
         limit_m=2.5,
         strays={2.5: replace(failed.scores, interventions=77)},
     )
     for text in (" ".join(printed(changed, capsys)), text_of(changed._repr_html_())):
-        assert "speed 17 mph, delay 0.25 s, darkness 30%, start offset 1.5 m, smoothing 0.4 s, limit 2.5 m" in text
+        assert "speed limit 17 mph, cornering 9 m/s^2, delay 0.25 s, darkness 30%, start offset 1.5 m," in text
+        assert "smoothing 0.4 s, limit 2.5 m" in text
         assert re.search(r"Over 2.5 m from the line +77 times", text)
+
+
+def test_the_lap_time_the_mean_speed_and_the_sideways_acceleration_agree_with_the_track(capsys):
+    lap = evaluate(LAKE_MODEL, "lake", speed_mph=20)
+    track, scores = lap.course.track, lap.scores
+    assert lap.lap_time_s * scores.mean_speed_mph * MPS_PER_MPH == pytest.approx(track.length_m, abs=1)
+    sharpest_mps2 = (20 * MPS_PER_MPH) ** 2 * np.percentile(np.abs(track.curvature_per_m), 99)
+    assert scores.sideways_mps2 == pytest.approx(sharpest_mps2, rel=0.35)
+    for text in (" ".join(printed(lap, capsys)), text_of(lap._repr_html_())):
+        assert re.search(rf"Lap time +{lap.lap_time_s:.1f} s, at a mean of {scores.mean_speed_mph:.1f} mph", text)
+        assert re.search(rf"Sideways acceleration +{scores.sideways_mps2:.1f} m/s", text)
 
 
 def test_the_page_states_the_model_the_date_and_the_overlap_beside_the_verdict(failed, page):
@@ -122,6 +135,23 @@ def test_the_charts_number_the_failures_alike_and_apart(failed, width_px):
     }
     centres_px = [badge.axes.transData.transform(badge.xyann) for badge in badges]
     assert min(itertools.starmap(math.dist, itertools.combinations(centres_px, 2))) > 20
+
+
+@pytest.mark.parametrize("width_px", [NARROW_PX, WIDE_PX, None])
+def test_in_a_crowd_no_number_covers_another_or_its_dot_or_its_line(failed, width_px):
+    first = failed.drive.exits[1]
+    places = [{name: getattr(first.position, name) + 4 * n for name in ("distance_m", "x_m")} for n in range(30)]
+    drive = replace(failed.drive, exits=[first._replace(position=first.position._replace(**at)) for at in places])
+    figure = road_chart(drive, width_px) if width_px else map_chart(drive)
+    figure.draw_without_rendering()
+    badges = [badge for panel in figure.axes for badge in panel.texts]
+    assert len(badges) > 10
+    for badge, other in itertools.permutations(badges, 2):
+        box, other_box = (each.get_bbox_patch().get_window_extent() for each in (badge, other))
+        centre_px = box.get_points().mean(axis=0)
+        assert math.dist(centre_px, other_box.get_points().mean(axis=0)) >= (box.width + other_box.width) / 2
+        line_px = np.linspace(*other.axes.transData.transform([other.xy, other.xyann]), 50)
+        assert np.linalg.norm(line_px - centre_px, axis=1).min() > 0.45 * box.width
 
 
 def test_every_figure_has_a_meaning_and_a_range_and_a_good_model_is_within_them(lake_survey, failed, page):

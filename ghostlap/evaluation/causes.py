@@ -1,5 +1,6 @@
 """Why a model fails, or may. Each cause is tested, if need be by driving again."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -9,17 +10,21 @@ import numpy as np
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.open_loop import LEAST_FRAMES_TO_JUDGE, OpenLoop
-from ghostlap.evaluation.scores import SWEEP_M, score
+from ghostlap.evaluation.scores import SWEEP_M, is_beyond_grip, score
 from ghostlap.evaluation.verdict import Outcome, is_lost
+from ghostlap.geometry.car import GRIP_MPS2
 from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import Model
 from ghostlap.sim.course import Course
+from ghostlap.sim.perturbations import Perturbation
 
-# A model that passed gets short extra drives, with the delay of a slow laptop and in dim light.
-PROBE_M = 300.0
+# A model that passed gets two extra drives: a short one with the delay of a slow laptop, and a lap among shadows.
+_PROBE_M = 300.0
 _PROBE_DELAY_S = 0.1
-_PROBE_DARKNESS = 0.6
+# Fitted so that the models which lap the reference tracks with shadows are mostly not warned of. See docs/results.md.
+_PROBE_SHADOWS = ("shadows", 0.6)
+_FAILS_IN_SHADOW_FROM_EXITS = 2
 _WEAVING_LIMIT_DEG = 2.5
 _FLAT_SHARE = 0.2
 _PULL_STEERING = 0.05
@@ -32,6 +37,7 @@ FEW_SAMPLES = 20_000
 # Two recordings can share a few frames, and a model that learned these laps has seen most of them.
 _LEARNED_SHARE = 0.3
 _SLOWER_SHARE = 0.6
+_GRIP_TO_USE = 0.9
 
 
 class Fault(StrEnum):
@@ -48,6 +54,7 @@ class Fault(StrEnum):
     WRONG_LANE = "wrong-lane"
     WEAVES = "weaves"
     SHADOW = "shadow"
+    GRIP = "grip"
 
 
 class Cause(NamedTuple):
@@ -56,11 +63,10 @@ class Cause(NamedTuple):
     fault: Fault
     # The flat answer, the pull, or what it steers back by.
     steering: float = 0.0
-    # The speed that cures it, and the delay with which that was found.
-    speed_mph: int = 0
-    delay_s: float = 0.0
-    # In the extra drive in dim light.
-    interventions: int = 0
+    # Slower driving that cures it.
+    cure: Conditions | None = None
+    # Those that the shadows of the extra drive added.
+    exits: int = 0
     samples_seen: int = 0
     is_first_try: bool = False
     # Whether it fails all along the road.
@@ -87,17 +93,27 @@ class Trial:
     def slower_mph(self, share: float) -> int:
         return max(1, round(float(np.percentile(self.drive.trace.speed_mph, 90)) * share))
 
+    def ways_to_slow(self, share: float) -> list[Conditions]:
+        """To about that share of its speed: first only in the bends, which costs less time, and then everywhere."""
+        cornering_mps2 = max(1.0, math.floor(2 * self.conditions.cornering_mps2 * share**2) / 2)
+        return [
+            replace(self.conditions, cornering_mps2=cornering_mps2),
+            replace(self.conditions, speed_mph=self.slower_mph(share)),
+        ]
+
 
 def find_causes(trial: Trial, outcome: Outcome) -> list[Cause]:
     """The first is the one to cure first."""
     if outcome is Outcome.PASS:
-        return _warnings(trial)
+        return _warnings(trial) + _beyond_grip(trial)
     if outcome is Outcome.NEEDS_START_OFFSET:
         return []
     seen = open_loop_causes(trial.open_loop)
     flat = [cause for cause in seen if cause.fault is Fault.FLAT]
-    if flat or not trial.drive.interventions:
+    if flat:
         return flat
+    if not trial.drive.interventions:
+        return [] if trial.drive.exits else _beyond_grip(trial)
     # A model that keeps to a line of its own seems to pull. A true pull leaves the road on one side.
     right_share = np.mean([each.position.offset_m > 0 for each in trial.drive.exits])
     if max(right_share, 1 - right_share) < _ONE_SIDED_SHARE:
@@ -182,10 +198,20 @@ def _unlearned_road(trial: Trial) -> Cause | None:
 
 
 def _too_fast(trial: Trial) -> Cause | None:
-    slower_mph = trial.slower_mph(_SLOWER_SHARE)
-    if is_lost(trial.drive) or not _is_cured_by(trial, replace(trial.conditions, speed_mph=slower_mph)):
+    if is_lost(trial.drive):
         return None
-    return Cause(Fault.TOO_FAST, speed_mph=slower_mph)
+    cure = next((slower for slower in trial.ways_to_slow(_SLOWER_SHARE) if _is_cured_by(trial, slower)), None)
+    return Cause(Fault.TOO_FAST, cure=cure) if cure else None
+
+
+def _beyond_grip(trial: Trial) -> list[Cause]:
+    """A model that does not foresee the bends brakes too late for any cornering limit, so the cure is tried."""
+    asked_mps2 = score(trial.drive).sideways_mps2
+    if not is_beyond_grip(asked_mps2):
+        return []
+    in_bends, everywhere = trial.ways_to_slow(math.sqrt(_GRIP_TO_USE * GRIP_MPS2 / asked_mps2))
+    [then] = trial.again([in_bends], SWEEP_M)
+    return [Cause(Fault.GRIP, cure=everywhere if is_beyond_grip(score(then).sideways_mps2) else in_bends)]
 
 
 def _hard_places(trial: Trial) -> Cause:
@@ -205,27 +231,36 @@ def _is_cured_by(trial: Trial, conditions: Conditions) -> bool:
 
 def _warnings(trial: Trial) -> list[Cause]:
     late = replace(trial.conditions, delay_s=max(trial.conditions.delay_s, _PROBE_DELAY_S))
-    dim = replace(trial.conditions, darkness=max(trial.conditions.darkness, _PROBE_DARKNESS))
-    delayed, dimmed = trial.again([late, dim], PROBE_M)
+    [delayed] = trial.again([late], _PROBE_M)
+    [shaded] = trial.again([_among_shadows(trial.conditions)], SWEEP_M)
     causes = []
     if score(trial.drive).in_lane < 0.5:
         causes.append(Cause(Fault.WRONG_LANE))
     if weaves := _weaves(trial, late, score(delayed).weaving_deg):
         causes.append(weaves)
-    if len(dimmed.interventions) >= 2 and not _has_learned_other_light(trial.model):
-        causes.append(Cause(Fault.SHADOW, interventions=len(dimmed.interventions)))
+    # Unsure exits count too, since the same views gave none without the shadows.
+    exits = len(shaded.exits) - sum(each.position.distance_m <= shaded.distance_m for each in trial.drive.exits)
+    if exits >= _FAILS_IN_SHADOW_FROM_EXITS:
+        causes.append(Cause(Fault.SHADOW, exits=exits))
     return causes
+
+
+def _among_shadows(conditions: Conditions) -> Conditions:
+    chosen = conditions.perturb or Perturbation()
+    if "shadows" in dict(chosen.strengths):
+        return conditions
+    return replace(conditions, perturb=replace(chosen, strengths=(_PROBE_SHADOWS, *chosen.strengths)))
 
 
 def _weaves(trial: Trial, late: Conditions, weaving_deg: float) -> Cause | None:
     if weaving_deg <= _WEAVING_LIMIT_DEG:
         return None
     speeds_mph = [trial.slower_mph(share) for share in (0.5, 0.75)]
-    drives = trial.again([replace(late, speed_mph=mph) for mph in speeds_mph], PROBE_M)
+    drives = trial.again([replace(late, speed_mph=mph) for mph in speeds_mph], _PROBE_M)
     slower_deg = [score(drive).weaving_deg for drive in drives]
-    # A winding road swings the car at any speed. Weaving is what comes with speed.
+    # Bends swing the car at any speed. Weaving is what comes with speed.
     calm_deg = max(_WEAVING_LIMIT_DEG, 1.5 * slower_deg[0])
     if weaving_deg <= calm_deg:
         return None
     calm_mph = max(mph for mph, deg in zip(speeds_mph, slower_deg, strict=True) if deg <= calm_deg)
-    return Cause(Fault.WEAVES, speed_mph=calm_mph, delay_s=late.delay_s)
+    return Cause(Fault.WEAVES, cure=replace(late, speed_mph=calm_mph))

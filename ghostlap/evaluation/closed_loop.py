@@ -28,7 +28,13 @@ _PUSH_EVERY_M = 100.0
 @dataclass(frozen=True)
 class Conditions(Settings):
     speed_mph: float | None = setting(
-        None, "the speed on the straight (default: the model's own)", (1, 100), flag="--speed"
+        None, "the highest speed (default: the model's own limit)", (1, 100), flag="--speed"
+    )
+    cornering_mps2: float = setting(
+        PilotSettings.cornering_mps2,
+        "the sideways acceleration to plan bends for, in m/s^2",
+        (1, 30),
+        flag="--cornering",
     )
     delay_s: float = setting(
         0.06, "seconds from a frame to its command; a slow laptop has 0.1 or more", (0, 2), flag="--delay"
@@ -46,6 +52,11 @@ class Conditions(Settings):
         if self.perturb is not None:
             object.__setattr__(self, "perturb", Perturbation.of(self.perturb))
 
+    @property
+    def for_pilot(self) -> PilotSettings:
+        """Those that drive.py has too."""
+        return PilotSettings(speed_mph=self.speed_mph, smoothing_s=self.smoothing_s, cornering_mps2=self.cornering_mps2)
+
 
 class Step(NamedTuple):
     """One frame of a drive."""
@@ -62,7 +73,7 @@ class Step(NamedTuple):
 
 
 def run(model: Model, course: Course, conditions: Conditions, most_m: float = math.inf) -> Drive:
-    pilot = Pilot(model, PilotSettings(conditions.speed_mph, conditions.smoothing_s))
+    pilot = Pilot(model, conditions.for_pilot)
     world = course.start(conditions.speed_mph, most_m)
     rows: list[tuple[float, ...]] = []
     exits: list[Exit] = []

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
+from ghostlap.geometry.car import MPS_PER_MPH, TURN_SHARE, curvature_per_m
 from ghostlap.road.places import is_first_visit
 from ghostlap.sim import Position
 
@@ -71,6 +72,11 @@ class Trace:
     def room_m(self) -> Floats:
         """From the middle of the car to the nearer edge."""
         return np.minimum(self.offset_m - self.left_edge_m, self.right_edge_m - self.offset_m)
+
+    @property
+    def sideways_mps2(self) -> Floats:
+        """What the steering asks of the tyres at this speed, to either side."""
+        return np.asarray((self.speed_mph * MPS_PER_MPH) ** 2 * TURN_SHARE * np.abs(curvature_per_m(self.steering)))
 
 
 @dataclass(frozen=True)

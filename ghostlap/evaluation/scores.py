@@ -7,7 +7,7 @@ import numpy as np
 
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.drive import Drive, Trace
-from ghostlap.geometry.car import MPS_PER_MPH, curvature_per_m
+from ghostlap.geometry.car import GRIP_MPS2, MPS_PER_MPH, curvature_per_m
 from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import Model
@@ -39,7 +39,10 @@ class Scores:
     worst_offset_m: float
     weaving_deg: float
     steering_jerk_mps3: float
+    # The length of the road over the time, so that the higher one is the quicker lap.
     mean_speed_mph: float
+    # Asked for in the hardest hundredth of the frames.
+    sideways_mps2: float
     in_lane: float
 
 
@@ -60,9 +63,15 @@ def score(drive: Drive) -> Scores:
         worst_offset_m=float(max([offset_m.max(), *(abs(each.position.offset_m) for each in drive.exits)])),
         weaving_deg=_weaving_deg(trace),
         steering_jerk_mps3=_jerk_mps3(trace),
-        mean_speed_mph=float(np.average(trace.speed_mph, weights=trace.step_s)),
+        mean_speed_mph=drive.distance_m / seconds / MPS_PER_MPH,
+        sideways_mps2=float(np.percentile(trace.sideways_mps2, 99)),
         in_lane=float(np.average(trace.in_lane, weights=trace.step_s)),
     )
+
+
+def is_beyond_grip(sideways_mps2: float) -> bool:
+    """As it is printed, so that no sentence calls 8.0 more than 8."""
+    return round(sideways_mps2, 1) > GRIP_MPS2
 
 
 def _weaving_deg(trace: Trace) -> float:

@@ -12,12 +12,15 @@ import numpy as np
 
 from ghostlap.commands import changed_options, command
 from ghostlap.evaluation.assessment import Assessment
-from ghostlap.evaluation.causes import PROBE_M, Cause, Fault, has_learned
+from ghostlap.evaluation.causes import Cause, Fault, has_learned
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.drive import Drive
+from ghostlap.evaluation.scores import is_beyond_grip
 from ghostlap.evaluation.verdict import Outcome
 from ghostlap.files import free_name
+from ghostlap.geometry.car import GRIP_MPS2
 from ghostlap.networks.training_record import TrainingRecord
+from ghostlap.own_code import OwnFunction
 from ghostlap.recordings import Recording
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.driving_log import LOG_NAME
@@ -60,6 +63,8 @@ def findings_of(assessment: Assessment) -> list[Finding]:
 
 def next_command(assessment: Assessment, findings: list[Finding]) -> str | None:
     outcome = assessment.decision.outcome
+    # Sliding a little is no reason not to drive, and may be what the user asked for.
+    findings = [finding for finding in findings if finding.fault != Fault.GRIP]
     if outcome is Outcome.PASS:
         findings = [finding for finding in findings if finding.fault == Fault.WEAVES]
     if findings:
@@ -67,7 +72,7 @@ def next_command(assessment: Assessment, findings: list[Finding]) -> str | None:
     if outcome is Outcome.NEEDS_START_OFFSET or assessment.course.examples.data_set != SIMULATOR:
         return None
     # With nothing to cure, driving is the test that is left.
-    return _driving_command(assessment, assessment.conditions.speed_mph)
+    return _driving_command(assessment, assessment.conditions)
 
 
 def _sentence(cause: Cause, assessment: Assessment) -> str:
@@ -79,11 +84,12 @@ def _sentence(cause: Cause, assessment: Assessment) -> str:
             return f"It pulls to the {side}, by {abs(cause.steering):.2f} of full lock."
         case Fault.NO_RECOVERY:
             return f"It does not recover: 0.8 m off the line, it steers back by only {cause.steering:.3f}."
-        case Fault.SHADOW if cause.interventions:
-            return f"It may fail in shadow: in dim light it needs help {cause.interventions} times in {PROBE_M:.0f} m."
+        case Fault.SHADOW if cause.exits:
+            drawn = f"In an extra drive with deep shadows drawn in, it left the road {cause.exits} times."
+            return f"It may fail with the simulator's better graphics, which cast shadows. {drawn}"
         case Fault.SHADOW | Fault.CONDITIONS:
             chosen = " ".join(changed_options(assessment.conditions))
-            return f"It fails under {chosen}, and needs no help under the usual conditions."
+            return f"It fails under {chosen}, and needs no help under the usual conditions. {_grip(assessment)}".strip()
         case Fault.UNDERTRAINED if cause.is_first_try:
             return f"It is undertrained: it stopped after a short first try, of {cause.samples_seen:,} samples."
         case Fault.UNDERTRAINED:
@@ -97,15 +103,36 @@ def _sentence(cause: Cause, assessment: Assessment) -> str:
         case Fault.PLACES:
             return f"It misreads {'much of this road' if cause.is_lost else 'some places'}."
         case Fault.TOO_FAST:
-            return f"It is too fast for this road: at {cause.speed_mph} mph it needs no help."
+            slower = _slower_option(cause, assessment)
+            return f"It is too fast for this road: with {slower} it needs no help. {_grip(assessment)}".strip()
+        case Fault.GRIP:
+            return _grip(assessment)
         case Fault.WEAVES:
-            delay_ms = cause.delay_s * 1000
-            return f"It weaves above {cause.speed_mph} mph, given the {delay_ms:.0f} ms of delay of a slow laptop."
+            assert cause.cure
+            delay_ms = cause.cure.delay_s * 1000
+            return f"It weaves above {cause.cure.speed_mph} mph, given the {delay_ms:.0f} ms of delay of a slow laptop."
         case Fault.WRONG_LANE:
             assert assessment.drive and assessment.scores
             from_middle_m = np.median(assessment.drive.trace.from_middle_m)
             where = "along the centre line" if abs(from_middle_m) < _ON_THE_CENTRE_LINE_M else "in the other lane"
             return f"It is out of its lane {1 - assessment.scores.in_lane:.0%} of the time: it drives {where}."
+
+
+def _grip(assessment: Assessment) -> str:
+    """Empty if the car has enough."""
+    if not (assessment.scores and is_beyond_grip(asked_mps2 := assessment.scores.sideways_mps2)):
+        return ""
+    return (
+        f"Its speed asks for more grip than the car has: {asked_mps2:.1f} m/s^2 in the hardest bends, "
+        f"and above {GRIP_MPS2:g} the car slides wide."
+    )
+
+
+def _slower_option(cause: Cause, assessment: Assessment) -> str:
+    assert cause.cure
+    if cause.cure.speed_mph == assessment.conditions.speed_mph:
+        return f"--cornering {cause.cure.cornering_mps2:g}"
+    return f"--speed {cause.cure.speed_mph:g}"
 
 
 def _places(drive: Drive, is_exact: bool) -> str:
@@ -126,11 +153,13 @@ def _cure(cause: Cause, assessment: Assessment) -> _Cure:
     match cause.fault:
         case Fault.CONDITIONS:
             return _Cure("Do without that if you can.", _evaluating_command(assessment, Conditions()))
-        case Fault.TOO_FAST:
-            slower = replace(assessment.conditions, speed_mph=cause.speed_mph)
-            return _Cure("Use that speed.", _evaluating_command(assessment, slower))
-        case Fault.WEAVES:
-            return _Cure("Drive no faster than that.", _driving_command(assessment, cause.speed_mph))
+        case Fault.TOO_FAST if cause.cure:
+            return _Cure("Use that option.", _evaluating_command(assessment, cause.cure))
+        case Fault.GRIP if cause.cure:
+            step = f"For a safer lap, use {_slower_option(cause, assessment)}."
+            return _Cure(step, _driving_command(assessment, cause.cure))
+        case Fault.WEAVES if cause.cure:
+            return _Cure("Drive no faster than that.", _driving_command(assessment, cause.cure))
     run = OwnRun.of(assessment.model)
     if cause.fault is Fault.UNDERTRAINED:
         # On new laps too, the options that cut it short would do so again.
@@ -154,6 +183,10 @@ def _training_again(fault: Fault, run: OwnRun, assessment: Assessment, recording
         if not has_all:
             step += " It learned from other laps too, so add them to the command."
         return _training(step, changed, laps, None if has_all else free_name(USUAL_MODEL))
+    if fault is Fault.SHADOW:
+        return _Cure(
+            "Drive with the graphics that you recorded with. Or record a lap with the others, and train on both."
+        )
     step = "These laps are not enough. Cut any bad driving from them, record another lap, and train on both."
     [worst] = _named_as([recording.logs[_worst_source(assessment.drive)]])
     return _Cure(step, command("review", worst, *(["--model", run.file] if run.file else [])))
@@ -178,7 +211,7 @@ def _change_of_run(fault: Fault, run: OwnRun, can_be_replayed: bool) -> tuple[st
     if fault is Fault.WRONG_LANE and record.is_mirrored:
         step = "A mirror image teaches the other lane, so train with the default recipe and without mirroring."
         return step, run.unmirrored().in_full(can_be_replayed)
-    if record.parent or fault is Fault.WRONG_LANE or not run.file:
+    if record.parent or fault in (Fault.WRONG_LANE, Fault.SHADOW) or not run.file:
         return None
     step = "Train it further, with the held-out rows."
     if run.is_known and (record.differing or record.edited):
@@ -189,12 +222,16 @@ def _change_of_run(fault: Fault, run: OwnRun, can_be_replayed: bool) -> tuple[st
 def _in_other_light(run: OwnRun, can_be_replayed: bool) -> tuple[str, OwnRun] | None:
     dropped, added = run.light_change()
     has_own_augment = "augment" in run.record.edited
-    if not (dropped or added or has_own_augment):
+    augment = run.record.code.get("augment")
+    has_todays_augment = augment and augment.file and augment.file.sha256 == OwnFunction("augment").sha256
+    if not (dropped or added or has_own_augment) and (has_todays_augment or not augment):
         return None
     changes = [f" with {name} {value}" for name, value in added.items()] + [f" without {name}" for name in dropped]
     step = f"Train again{' and'.join(changes)}."
     if has_own_augment:
         step = f"Make your own augment vary the light and the shadows, as ghostlap's augment.py does. {step}"
+    elif not changes:
+        step = "It learned with an earlier augment.py, so train again with today's."
     return step, run.changed(without=dropped, adding=added).in_full(can_be_replayed)
 
 
@@ -228,13 +265,12 @@ def _training_on_a_track(run: OwnRun, track: TrackSettings) -> _Cure:
     return _Cure(step, f"{record}\n{train}" if train else record)
 
 
-def _driving_command(assessment: Assessment, speed_mph: float | None) -> str | None:
+def _driving_command(assessment: Assessment, conditions: Conditions) -> str | None:
     if not assessment.model.named_as:
         return None
     track = assessment.course.settings
     demo = ["--demo", *_track_options(replace(track, laps=1.0))] if track else []
-    pace = changed_options(Conditions(speed_mph, smoothing_s=assessment.conditions.smoothing_s))
-    return command("drive", *assessment.model.named_as, *demo, *pace)
+    return command("drive", *assessment.model.named_as, *demo, *changed_options(conditions.for_pilot))
 
 
 def _evaluating_command(assessment: Assessment, conditions: Conditions) -> str | None:

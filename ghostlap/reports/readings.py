@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ghostlap.evaluation.assessment import Assessment
 from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.open_loop import Errors, OpenLoop
-from ghostlap.evaluation.scores import SWEEP_M, Margin
+from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores
+from ghostlap.geometry.car import GRIP_MPS2
 from ghostlap.pilot import PilotSettings
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.reports.verdicts import times
@@ -21,7 +22,8 @@ from ghostlap.sim import SECONDS_PER_INTERVENTION
 LEAST_OVERLAP = 0.01
 # Each condition's name, the form of its value, and what it does.
 _CONDITION_WORDS = {
-    "speed_mph": ("Speed", "{:g} mph", "The speed that the car aims for on a straight."),
+    "speed_mph": ("Speed limit", "{:g} mph", "The car goes no faster than this, and slower in bends."),
+    "cornering_mps2": ("Cornering", "{:g} m/s^2", "The sideways acceleration that the speed in bends is planned for."),
     "delay_s": ("Delay", "{:g} s", "The time from a frame to its command. A slow laptop has more."),
     "darkness": ("Darkness", "{:.0%}", "The share of the light that is taken away."),
     "start_offset_m": (
@@ -84,7 +86,7 @@ OFFSET = Metric(
 WEAVING = Metric(
     "Weaving",
     "{:.1f} degrees",
-    "How much the car swings from side to side. Expect about 2 on the lake, and more on a winding road.",
+    "How much the car swings from side to side. Expect about 2 on the lake, and more on the jungle.",
     most=5.0,
 )
 JERK = Metric(
@@ -92,6 +94,13 @@ JERK = Metric(
     "{:.0f} m/s³",
     "How suddenly the sideways push on a passenger changes. It grows with the speed.",
     most=10,
+)
+SIDEWAYS = Metric(
+    "Sideways acceleration",
+    "{:.1f} m/s^2",
+    "How hard the steering pushes the car sideways in the hardest hundredth of the drive. "
+    "Above the good range the tyres slip, and the car turns less than it is asked to.",
+    most=GRIP_MPS2,
 )
 IN_LANE = Metric("In lane", "{:.0%}", "The share of the time that the car was in its own lane.", least=0.9)
 AGREEMENT = Metric(
@@ -135,12 +144,13 @@ def driving_readings(evaluation: Assessment) -> list[Reading]:
     readings = [
         Reading(
             "Distance",
-            f"{scores.km:.2f} km at {scores.mean_speed_mph:.0f} mph",
-            "How far it drove, and its mean speed. The verdict is about this road only."
-            + (f" A lap took {evaluation.lap_time_s:.1f} s." if evaluation.lap_time_s else ""),
+            f"{scores.km:.2f} km in {scores.seconds:.0f} s",
+            "How far it drove. The verdict is about this road only.",
             "A whole lap is a good test.",
             is_key=True,
         ),
+        _quickness(scores, evaluation.lap_time_s),
+        SIDEWAYS.read(scores.sideways_mps2, is_key=True),
         Reading(
             "Interventions",
             f"{scores.interventions}" + (f", and {scores.unsure_exits} unsure" if scores.unsure_exits else ""),
@@ -170,6 +180,14 @@ def driving_readings(evaluation: Assessment) -> list[Reading]:
         readings.append(IN_LANE.read(scores.in_lane))
     chosen_first = sorted(evaluation.strays, key=lambda limit_m: limit_m != evaluation.limit_m)
     return readings + [_strays(evaluation, limit_m) for limit_m in chosen_first]
+
+
+def _quickness(scores: Scores, lap_time_s: float | None) -> Reading:
+    label, value = "Mean speed", f"{scores.mean_speed_mph:.1f} mph"
+    if lap_time_s:
+        label, value = "Lap time", f"{lap_time_s:.1f} s, at a mean of {value}"
+    meaning = "The mean speed is the length of the road over the time that it took, with the slow start."
+    return Reading(label, value, meaning, "Of two models that need no help, the quicker is the better.", is_key=True)
 
 
 def _strays(evaluation: Assessment, limit_m: float) -> Reading:
@@ -226,8 +244,11 @@ def conditions_of(evaluation: Assessment) -> list[Condition]:
 
 
 def _own_speed(evaluation: Assessment) -> str:
-    whose = "the model's own" if evaluation.model.pace_mph else "as the model states none"
-    return f"{PilotSettings().cruise_mph(evaluation.model):.0f} mph ({whose})"
+    model = evaluation.model
+    whose = (
+        "the model's own" if model.pace_mph else "the car's own" if model.ceiling_mph else "as the model states none"
+    )
+    return f"{PilotSettings().cruise_mph(model):.0f} mph ({whose})"
 
 
 def conditions_line(evaluation: Assessment) -> str:

@@ -42,15 +42,18 @@ def headline(assessment: Assessment) -> str:
     drive, scores, decision = assessment.drive, assessment.scores, assessment.decision
     if not (drive and scores):
         return f"Cannot tell whether it will drive: {assessment.course.why_not_drivable()}"
-    speed = f"at {scores.mean_speed_mph:.0f} mph"
+    speed = f"at a mean of {scores.mean_speed_mph:.0f} mph"
     if decision.outcome is Outcome.FAIL:
         count = f"at least {times(scores.interventions)}" if drive.unsure_exits else times(scores.interventions)
         return f"Expect it to leave the road: it needed help {count} in {drive.km:.2f} km, {speed}."
     if decision.outcome is not Outcome.PASS:
         return f"Cannot tell whether it will drive: {_why_it_cannot_tell(decision, drive, assessment.course)}"
-    opening = "It should drive"
-    if any(cause.fault is Fault.WRONG_LANE for cause in assessment.causes):
-        opening += ", but not in its lane"
+    reservations = {
+        Fault.WRONG_LANE: "not in its lane",
+        Fault.SHADOW: "perhaps only with the recorded graphics" if assessment.course.survey else "not in deep shadow",
+    }
+    buts = [reservations[cause.fault] for cause in assessment.causes if cause.fault in reservations]
+    opening = f"It should drive, but {', and '.join(buts)}" if buts else "It should drive"
     how_far = f"all {drive.road_m() / 1000:.2f} km"
     if drive.exits:
         how_far = f"the {decision.coverage.tested_m / 1000:.2f} km in which the recording shows its line"

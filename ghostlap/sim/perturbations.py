@@ -1,7 +1,8 @@
-"""Bad weather and a bad camera, laid over each frame before the model sees it."""
+"""Shadows, bad weather and a bad camera, laid over each frame before the model sees it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, Self
 
 import cv2
@@ -9,12 +10,56 @@ import numpy as np
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError, first_line
+from ghostlap.geometry.camera import FOCAL_LENGTH_PX, HEIGHT_M
 
 _USUAL_STRENGTH = 0.5
 _FOG_GREY = 205
 _HORIZON_ROW = 57
 # The patch over the lens moves to a new place after this many frames.
 _FRAMES_FOR_EACH_PATCH = 20
+# The share of the red, green and blue that a cliff's shadow leaves on the jungle's road, with the best graphics.
+_LEFT_IN_SHADOW = np.array([0.25, 0.28, 0.38])
+# Ground that is darker than the first level lies in shadow already, and at the second it is in full sun.
+_SUNLIT_LEVELS = (45, 70)
+# Shadows fade out between these distances. The far ground and the sky get none.
+_SHADOWS_END_M = (20, 60)
+# The map of shadows repeats after this many cells, and comes toward the car about as fast as the road does.
+_MAP_CELLS, _CELL_M, _M_PER_FRAME = 1024, 0.25, 0.8
+# The size and the weight of the patches that make it: those of cliffs, of rocks and of leaves.
+_PATCHES = ((16.0, 1.0), (4.0, 0.3), (1.0, 0.15))
+
+
+def shadows(frame: Image, strength: float, number: int) -> Image:
+    """Cliffs and trees shade the ground, as with the best graphics. The strength is the share that lies in shadow."""
+    right, ahead, nearness = _flat_ground(*frame.shape[:2])
+    ahead = ahead + np.float32(number * _M_PER_FRAME / _CELL_M % _MAP_CELLS)
+    shade = nearness * cv2.remap(_shadow_map(strength), right, ahead, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+    sunlit = np.interp(np.arange(256), _SUNLIT_LEVELS, (0, 1)).astype(np.float32)
+    shade *= cv2.LUT(cv2.blur(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (5, 5)), sunlit)
+    return cv2.blendLinear(cv2.transform(frame, np.diag(_LEFT_IN_SHADOW)), frame, shade, 1 - shade)
+
+
+@cache
+def _flat_ground(height: int, width: int) -> list[np.ndarray]:
+    """For each pixel: its column and its row in the map of shadows, and how fully a shadow shows there."""
+    rows, columns = np.mgrid[:height, :width]
+    m_per_px = HEIGHT_M / np.maximum(rows - _HORIZON_ROW, 1)
+    right_m, ahead_m = (columns - width / 2) * m_per_px, FOCAL_LENGTH_PX * m_per_px
+    tables = (_MAP_CELLS / 2 + right_m / _CELL_M, ahead_m / _CELL_M, np.interp(ahead_m, _SHADOWS_END_M, (1, 0)))
+    return [table.astype(np.float32) for table in tables]
+
+
+@lru_cache(maxsize=4)
+def _shadow_map(share: float) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    cover = np.zeros((_MAP_CELLS, _MAP_CELLS), np.float32)
+    for size_m, weight in _PATCHES:
+        count = round(_MAP_CELLS * _CELL_M / size_m)
+        patches = rng.standard_normal((count, count), np.float32)
+        cover += weight * cv2.resize(patches, cover.shape, interpolation=cv2.INTER_CUBIC)
+    # The share holds for the strip that the car drives along.
+    edge = np.quantile(cover[:, _MAP_CELLS // 2], 1 - share) if share else np.inf
+    return (cover >= edge).astype(np.float32)
 
 
 def fog(frame: Image, strength: float, _number: int) -> Image:
@@ -58,7 +103,7 @@ def occlusion(frame: Image, strength: float, number: int) -> Image:
 
 
 # Each takes a frame, a strength from 0 to 1, and the frame's number in the drive, which seeds what is random.
-KINDS = {kind.__name__: kind for kind in (fog, rain, noise, blur, occlusion)}
+KINDS = {kind.__name__: kind for kind in (shadows, fog, rain, noise, blur, occlusion)}
 
 
 @dataclass(frozen=True)
