@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from ghostlap import train
+from ghostlap import evaluate, train
 from ghostlap.importing import open_model
 from ghostlap.reports.progress import progress_since, run_before
 from tests.helpers import LAKE_MODEL
-from tests.reports import text_of
+from tests.reports import part_of, text_of
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +35,18 @@ def test_it_is_worse_than_a_model_that_drives_and_as_good_as_itself(trained):
     same = progress_since(open_model(trained.path), trained.info, trained.held_out.examples, trained.evaluation)
     assert (same.is_better, same.changes, same.rows[-1][0]) == (None, [], "Validation loss")
     assert all(before == now for _, before, now in same.rows)
+
+
+@pytest.mark.parametrize(("share", "is_better", "opening"), [(0.8, True, "Quicker than"), (1.2, False, "Slower than")])
+def test_of_two_runs_that_need_no_help_the_quicker_is_the_better(lake_survey, share, is_better, opening):
+    before = open_model(LAKE_MODEL)
+    now = evaluate(LAKE_MODEL, part_of(lake_survey, 20, 200))
+    trace = replace(now.drive.trace, step_s=now.drive.trace.step_s * share)
+    now = replace(now, drive=replace(now.drive, trace=trace))
+    progress = progress_since(before, before.info, now.course.examples, now)
+    assert progress.is_better is is_better and progress.sentence.startswith(opening)
+    assert f"at a mean of {now.scores.mean_speed_mph:.1f} mph against" in progress.sentence
+    assert {"Mean mph", "Sideways (m/s^2)"} <= {row[0] for row in progress.rows}
 
 
 @pytest.mark.slow

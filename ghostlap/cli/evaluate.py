@@ -57,16 +57,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--track", action="append", help=f"{TRACK_NAMES}. It may be repeated, and take seeds such as random:1-20"
     )
+    add_settings(parser, "replay", ReplaySettings)
+    add_settings(parser, "built-in track", TrackSettings, leave_out="track")
+    add_conditions(parser)
+    add_import_options(parser)
+
+
+def add_conditions(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, "conditions", Conditions)
     parser.add_argument(
         "--perturb",
         action="append",
         metavar="KIND:STRENGTH",
         help=f"spoil the frames with {', '.join(KINDS)}, at a strength from 0 to 1. It may be repeated",
     )
-    add_settings(parser, "replay", ReplaySettings)
-    add_settings(parser, "built-in track", TrackSettings, leave_out="track")
-    add_settings(parser, "conditions", Conditions)
-    add_import_options(parser)
+
+
+def read_conditions(arguments: argparse.Namespace) -> Conditions:
+    perturb = Perturbation.of(",".join(arguments.perturb)) if arguments.perturb else None
+    return replace(read_settings(arguments, Conditions), perturb=perturb)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -93,8 +102,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _read_settings(arguments: argparse.Namespace) -> tuple[Conditions, ReplaySettings, TrackSettings]:
     """They are checked before the model is opened."""
-    perturb = Perturbation.of(",".join(arguments.perturb)) if arguments.perturb else None
-    conditions = replace(read_settings(arguments, Conditions), perturb=perturb)
+    conditions = read_conditions(arguments)
     if bool(arguments.recordings) == bool(given_options(arguments, TrackSettings)):
         raise GhostlapError("Name recordings to replay, or a built-in track (--track, --laps, --light), but not both.")
     if not arguments.recordings and arguments.limit_m is not None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.assessment import Assessment
 from ghostlap.evaluation.closed_loop import run
-from ghostlap.evaluation.comparison import Row, fails_clearly_less, with_driving
+from ghostlap.evaluation.comparison import Row, fails_clearly_less, is_clearly_quicker, with_driving
 from ghostlap.evaluation.drive import Drive
 from ghostlap.networks.model_file import ModelFile
 from ghostlap.networks.model_info import ModelInfo
@@ -50,13 +50,21 @@ class Driving:
     def is_better(self) -> bool | None:
         if fails_clearly_less(self.now, self.before):
             return True
-        return False if fails_clearly_less(self.before, self.now) else None
+        return False if fails_clearly_less(self.before, self.now) else self.is_quicker
+
+    @property
+    def is_quicker(self) -> bool | None:
+        """None unless neither needed help, and one was clearly the quicker."""
+        if is_clearly_quicker(self.now, self.before):
+            return True
+        return False if is_clearly_quicker(self.before, self.now) else None
 
     @property
     def is_unfair(self) -> bool:
-        """Whether the one that drove better had learned much more of this very road."""
+        """Whether the one that failed less had learned much more of this very road."""
         gained_share = (self.now.trained_share or 0) - (self.before.trained_share or 0)
-        return abs(gained_share) >= _UNFAIR_SHARE and self.is_better == (gained_share > 0)
+        is_ahead = self.is_quicker is None and self.is_better == (gained_share > 0)
+        return is_ahead and abs(gained_share) >= _UNFAIR_SHARE
 
 
 def compare_losses(earlier: ModelInfo, info: ModelInfo, held_out: Recording) -> Losses | Incomparable:

@@ -22,9 +22,11 @@ _COLUMNS = (
     table.OFFSET,
     table.WEAVING,
     table.SPEED,
+    table.SIDEWAYS,
     table.TRAINED_SHARE,
 )
 _BETTER_OR_WORSE = {True: "Better than", False: "Worse than"}
+_QUICKER_OR_SLOWER = {True: "Quicker than", False: "Slower than"}
 _WHY_NOT = {
     Incomparable.UNKNOWN_SAMPLES: "the earlier file does not say what its loss was measured on",
     Incomparable.OTHER_SAMPLES: "they were measured on other frames, or against other labels",
@@ -79,7 +81,8 @@ def progress_since(
 def _by_driving(driving: Driving, losses: Losses | None) -> tuple[bool | None, str]:
     before, now = driving.before, driving.now
     kind = "failure" if before.unsure_exits or now.unsure_exits else "intervention"
-    result = f"{_counted(now.failures or 0, kind)} against {before.failures}, on the same {now.km:.2f} km"
+    result = f"{_counted(round(now.failures or 0), kind)} against {before.failures}, on the same {now.km:.2f} km"
+    result += f", at a mean of {now.mean_speed_mph:.1f} mph against {before.mean_speed_mph:.1f}"
     if driving.is_unfair:
         who = "the new" if driving.is_better else "the earlier"
         return None, (
@@ -87,7 +90,8 @@ def _by_driving(driving: Driving, losses: Losses | None) -> tuple[bool | None, s
             "very frames. Compare them on a new lap."
         )
     if driving.is_better is not None:
-        return driving.is_better, f"{_BETTER_OR_WORSE[driving.is_better]} the run before: {result}."
+        words = _BETTER_OR_WORSE if driving.is_quicker is None else _QUICKER_OR_SLOWER
+        return driving.is_better, f"{words[driving.is_better]} the run before: {result}."
     sentence = f"It drives about as well as the run before: {result}."
     if losses and losses.is_better is not None:
         sentence += f" Its validation loss is {'lower' if losses.is_better else 'higher'}."

@@ -14,7 +14,16 @@ from ghostlap.reports.readings import conditions_line, margin_rows
 from ghostlap.reports.table import Table
 from ghostlap.reports.verdicts import Explained
 
-_COLUMNS = (table.TRACK, table.VERDICT, table.INTERVENTIONS, table.DISTANCE, table.SPEED, table.ROOM)
+_COLUMNS = (
+    table.TRACK,
+    table.VERDICT,
+    table.INTERVENTIONS,
+    table.DISTANCE,
+    table.LAP_TIME,
+    table.SPEED,
+    table.SIDEWAYS,
+    table.ROOM,
+)
 
 
 @dataclass(frozen=True)

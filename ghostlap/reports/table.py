@@ -18,25 +18,41 @@ class Column(NamedTuple):
 
     def text(self, row: Row) -> str:
         value = self.value(row)
-        return "-" if value is None else format(value, self.form)
+        if value is None:
+            return "-"
+        if not (self.form and (spread := row.spread(self.value))):
+            return format(value, self.form)
+        # The mean of some counts is no whole number.
+        form = self.form.replace(".0f", ".1f")
+        return f"{value:{form}} ± {spread:{form}}"
+
+
+def _verdict(row: Row) -> str | None:
+    if not row.km:
+        return None
+    passes = sum(bool(run.will_drive) for run in row.runs)
+    return f"{passes} of {len(row.runs)} pass" if row.runs else _IN_A_WORD[row.will_drive]
 
 
 PLACE = Column("Place", lambda row: row.place)
 MODEL = Column("Model", lambda row: row.name)
 TRACK = MODEL._replace(heading="Track")
-VERDICT = Column("Verdict", lambda row: _IN_A_WORD[row.will_drive] if row.km else None)
-INTERVENTIONS = Column("Interventions", lambda row: row.interventions, "d", "fewer")
-UNSURE = Column("Unsure", lambda row: row.unsure_exits, "d")
+VERDICT = Column("Verdict", _verdict)
+INTERVENTIONS = Column("Interventions", lambda row: row.interventions, ".0f", "fewer")
+UNSURE = Column("Unsure", lambda row: row.unsure_exits, ".0f", "fewer")
 DISTANCE = Column("Distance (km)", lambda row: row.km, ".2f")
-SPEED = Column("Speed (mph)", lambda row: row.mean_speed_mph, ".0f")
+SPEED = Column("Mean mph", lambda row: row.mean_speed_mph, ".1f", "more")
+LAP_TIME = Column("Lap (s)", lambda row: row.lap_time_s, ".1f", "less")
+SIDEWAYS = Column("Sideways (m/s^2)", lambda row: row.sideways_mps2, ".1f", "less")
 ROOM = Column("Room to edge (m)", lambda row: row.least_room_m, ".1f", "more")
 OFFSET = Column("Offset (m)", lambda row: row.mean_offset_m, ".2f", "less")
 WEAVING = Column("Weaving (degrees)", lambda row: row.weaving_deg, ".1f")
 TRAINED_SHARE = Column("Trained on these frames", lambda row: row.trained_share, ".0%")
+LABELS = Column("Learned", lambda row: "your steering" if row.learned_the_recorded else "other labels")
 RMSE = Column("RMSE", lambda row: row.rmse, ".4f", "lower")
 SMOOTHED = Column("Smoothed", lambda row: row.smoothed_rmse, ".4f")
 MAE = Column("MAE", lambda row: row.mae, ".4f")
-PARAMETERS = Column("Parameters", lambda row: row.parameters, ",", "fewer")
+PARAMETERS = Column("Parameters", lambda row: row.parameters, ",.0f", "fewer")
 LATENCY = Column("Latency (ms)", lambda row: row.latency_ms, ".1f", "less")
 TRAINING_TIME = Column("Training (s)", lambda row: row.training_s, ".0f", "less")
 
