@@ -22,7 +22,7 @@ from ghostlap.sim.perturbations import Perturbation
 # A model that passed gets two extra drives: a short one with the delay of a slow laptop, and a lap among shadows.
 _PROBE_M = 300.0
 _PROBE_DELAY_S = 0.1
-# Fitted so that the models which lap the reference tracks with shadows are mostly not warned of. See docs/results.md.
+# These two were fitted to 13 models' laps of the reference tracks with shadows.
 _PROBE_SHADOWS = ("shadows", 0.6)
 _FAILS_IN_SHADOW_FROM_EXITS = 2
 _WEAVING_LIMIT_DEG = 2.5

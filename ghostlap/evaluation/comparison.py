@@ -128,9 +128,9 @@ def latency_ms(model: Model, examples: Examples) -> float:
     predict = model.follow()
     times_s = []
     for row in range(min(_TIMED_FRAMES, len(examples.steering))):
-        [(frame, _)] = examples.lead_up(row, Camera.CENTRE, np.zeros(1))
+        [(frame, _, speed_mph)] = examples.lead_up(row, Camera.CENTRE, np.zeros(1))
         started_s = time.perf_counter()
-        predict(frame, row * model.window.interval_s)
+        predict(frame, row * model.window.interval_s, speed_mph)
         times_s.append(time.perf_counter() - started_s)
     return float(np.median(times_s)) * 1000
 

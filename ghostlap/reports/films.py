@@ -173,7 +173,9 @@ def film_shots(shots: list[Shot], path: Path, style: FilmStyle) -> list[str]:
                 continue
             if style.steering or attention:
                 time_s = number / _ASSUMED_FPS if shot.time_s is None else shot.time_s
-                steering = shot.steering | ({"model": predict(picture, time_s).steering} if predict else {})
+                steering = shot.steering | (
+                    {"model": predict(picture, time_s, shot.speed_mph).steering} if predict else {}
+                )
                 speed = "" if math.isnan(shot.speed_mph) else f"{shot.speed_mph:.0f} mph"
                 looks = attention(picture) if attention else None
                 picture = annotated(picture, steering if style.steering else {}, style.pitch_deg, looks, speed, title)
