@@ -40,6 +40,8 @@ def augment(
     image = brighten(image, 1 + rng.uniform(-brightness, brightness))
     if rng.random() < shadow_share:
         image = cast_shadow(image, rng)
+    if rng.random() < lighting / 1.2:  # Half of the pictures, with the usual lighting.
+        image = deep_shade(image, rng)
     if rng.random() < blur_share:
         image = blur(image)
     return change_light(image, lighting, rng), steering
@@ -77,6 +79,18 @@ def cast_shadow(image: Image, rng: Generator) -> Image:
     corners = np.array([(top[0], 0), (top[1], 0), (bottom[1], height), (bottom[0], height)], np.int32)
     band = cv2.fillConvexPoly(np.zeros((height, width), np.uint8), corners, 1)
     return cv2.copyTo(brighten(image, rng.uniform(0.35, 0.8)), band, image.copy())
+
+
+def deep_shade(image: Image, rng: Generator) -> Image:
+    """Darken patches or the whole picture, as trees and hills do when the simulator's graphics are turned up."""
+    height, width = image.shape[:2]
+    # A few random numbers, enlarged to the picture's size, make smooth blobs. Above 1, the level covers them all.
+    blobs = cv2.resize(rng.random(rng.integers(2, 14, 2)), (width, height), interpolation=cv2.INTER_CUBIC)
+    patches = blobs < rng.uniform(0.3, 1.2)
+    # Shade is lit by the sky alone, so it is bluer.
+    blueness = rng.uniform(0, 0.3)
+    light = rng.uniform(0.15, 0.6) * np.array([1 - blueness, 1, 1 + blueness])
+    return cv2.copyTo(cv2.transform(image, np.diag(light)), patches.astype(np.uint8), image.copy())
 
 
 def blur(image: Image) -> Image:

@@ -11,6 +11,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.scores import score
 from ghostlap.pilot import Pilot, PilotSettings, load_model
+from ghostlap.pilot.speed import bend_speed_mph
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.track import TrackSettings
 from ghostlap.sim.track_world import TrackCourse
@@ -59,15 +60,18 @@ def test_the_shipped_jungle_model_slows_before_bends():
 
 
 @needs_shared
-def test_each_track_has_its_own_plan_and_the_pace_is_safe_on_all():
+def test_each_track_has_its_own_line_and_the_speed_and_the_aim_follow_its_bends():
     laps = load_recordings([SHARED / "recordings" / name for name in ("jungle", "lake_keyboard", "lake_udacity")])
     pipeline = pipeline_for(laps)
     line, on_the_lake = pipeline.recipe.line, laps.source > 0
     jungle, lake = (pipeline_for(pipeline.survey.within(rows)).recipe.line for rows in (~on_the_lake, on_the_lake))
     assert (line.is_mirrored == on_the_lake).all()
-    assert line.look_ahead_m[~on_the_lake].max() < 8 and line.look_ahead_m[on_the_lake].min() > 10
+    aim = pipeline.recipe.aim
+    assert aim.distance_m[~on_the_lake].min() < 7 and np.median(aim.distance_m[on_the_lake]) == 12
     assert pipeline.preprocessing.crop_top_px == jungle.crop_top_px < 45 < lake.crop_top_px
-    assert pipeline.recipe.pace_mph == jungle.pace_mph < 17 < 27 < lake.pace_mph
+    planned_mph = bend_speed_mph(aim.bend_ahead)
+    assert np.median(planned_mph[~on_the_lake]) < 25 < 30 < np.median(planned_mph[on_the_lake])
+    assert pipeline.recipe.pace_mph is None
     picture, rng = np.zeros((66, 200, 3), np.uint8), np.random.default_rng(0)
     asked = pipeline_for(pipeline.survey, flip_share=1)
     for each, row, flipped_share in ((pipeline, 100, 0), (asked, 100, 0), (pipeline, len(laps) - 100, 0.5)):

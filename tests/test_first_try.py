@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from ghostlap.road.survey import Survey
 from ghostlap.training import planning
 from ghostlap.training.fit import whole_schedule
 from ghostlap.training.recipe import FirstTry
@@ -26,14 +25,6 @@ def test_only_a_run_of_unstated_length_has_one(lake_survey):
     for options in ({"epochs": 6}, {"patience": 2}, {"held_out": 0.02}, {"recipe": "classic"}, {"arch": "pilotnet-16"}):
         assert planned(**options) is None
     assert planned(in_full=True) is None and planned(**BRIEF) is None
-
-
-def test_a_winding_road_has_a_longer_one_and_several_laps_of_it_have_none(lake_survey, monkeypatch):
-    request, pipeline = planning.make_request(), pipeline_for(lake_survey)
-    pipeline.recipe.pace_mph = 16
-    assert planning.first_try_for(request, pipeline)[:2] == (6, 5500)
-    monkeypatch.setattr(Survey, "length_m", lambda *_: 3000)
-    assert planning.first_try_for(request, pipeline) is None
 
 
 def test_the_learning_rate_falls_to_the_end_of_each_part(lake_survey):

@@ -56,6 +56,14 @@ def test_each_step_changes_the_picture_and_only_flip_and_shift_the_steering(step
     assert any(steering != 0.2 for _, steering in results) == (step in ("flip_chance", "shift_share"))
 
 
+def test_deep_shade_is_dark_and_bluer_and_covers_patches_or_all():
+    shaded = np.array([augment.deep_shade(np.full_like(PICTURE, 200), rng(seed)) for seed in range(40)])
+    in_shade = shaded[..., 1] < 200
+    red, green, blue = shaded[in_shade].T
+    assert green.min() >= 0.15 * 200 and green.max() <= 0.6 * 200 and (red <= blue).all()
+    assert in_shade.mean(axis=(1, 2)).min() < 0.5 and in_shade.all(axis=(1, 2)).any()
+
+
 @given(st.floats(-0.5, 0.5), st.sampled_from([-24, -8, 8, 16]))
 def test_a_shift_counts_the_cameras_pixels_and_steers_after_the_road(steering, right_px):
     frame, prepare = road_frame(steering), Preprocessing().crop_and_resize

@@ -105,17 +105,18 @@ def test_both_tracks_in_one_log_are_taught_as_they_are_in_two(tmp_path):
     (tmp_path / "driving_log.csv").write_bytes(b"".join((each / "driving_log.csv").read_bytes() for each in folders))
     one, two = (pipeline_for(load_recordings(laps)).recipe for laps in (tmp_path, folders))
     assert one.line.is_mirrored.tolist() == two.line.is_mirrored.tolist() == [False] * 600 + [True] * 1260
-    assert one.line.look_ahead_m == pytest.approx(two.line.look_ahead_m, abs=0.5)
+    assert one.aim.distance_m == pytest.approx(two.aim.distance_m, abs=0.5)
     every_row = np.ones(1860, bool)
     assert np.abs(one.labels(every_row) - two.labels(every_row)).mean() < 0.02
     assert "track 1 (600 rows): following the right-hand lane" in one.summary
 
 
-def test_a_short_clip_with_odd_colours_does_not_set_the_pace(lake_survey):
+def test_a_short_clip_with_odd_colours_changes_neither_the_speed_nor_the_aim(lake_survey):
     sharpest_m = lake_survey.distance_m[np.abs(lake_survey.road.curvature_per_m).argmax()]
     in_the_clip = np.abs(lake_survey.distance_m - sharpest_m) < 40
     apart = replace(lake_survey, road=replace(lake_survey.road, track=in_the_clip.astype(int)))
-    assert pipeline_for(apart).recipe.pace_mph >= pipeline_for(lake_survey).recipe.pace_mph - 1
+    aim, usual = (pipeline_for(each).recipe.aim for each in (apart, lake_survey))
+    assert aim.bend_ahead == pytest.approx(usual.bend_ahead) and aim.distance_m == pytest.approx(usual.distance_m)
 
 
 def test_the_middle_is_found_where_the_usual_lines_are_missing_as_on_a_bridge():

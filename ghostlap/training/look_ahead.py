@@ -25,6 +25,8 @@ class LookAhead:
     # The point to aim for, from the recorded rear axle.
     right_m: Floats
     ahead_m: Floats
+    # How far along the road that point is.
+    distance_m: Floats
     # The steering of a bend that must be taken at the speed that is safe here, given what is coming.
     bend_ahead: Floats
     yaw_scale: Floats
@@ -41,24 +43,19 @@ def look_ahead_for(bend_ahead: Floats) -> Floats:
     return np.asarray(np.clip(_LOOK_AHEAD_S * bend_speed_mph(bend_ahead) * MPS_PER_MPH, *_LOOK_AHEAD_RANGE_M))
 
 
-def tight_bend_per_m(survey: Survey, line_m: Floats) -> float:
-    """The curvature that a tenth of the road exceeds."""
-    paths = [_path_by_the_metre(survey, run, line_m) for run in survey.forward_runs if survey.driving[run].any()]
-    return float(np.percentile(np.abs(np.concatenate([path[3] for path in paths])), 90)) + 1e-9
-
-
-def look_ahead(survey: Survey, line_m: Floats, distance_m: Floats | float) -> LookAhead:
-    """Aim that far along a line which lies `line_m` to the right of the car. Both may differ from row to row."""
-    aim_m = survey.distance_m + distance_m
-    (right_m, bend_ahead), ahead_m = np.zeros((2, len(aim_m))), aim_m - survey.distance_m
+def look_ahead(survey: Survey, line_m: Floats, given_m: float | None = None) -> LookAhead:
+    """Aim along a line which lies `line_m` to the right of the car. `given_m` is the user's choice of how far."""
+    right_m, bend_ahead = np.zeros((2, len(line_m)))
+    distance_m, ahead_m = np.full((2, len(line_m)), given_m or _LOOK_AHEAD_RANGE_M[1], float)
     for run in survey.forward_runs:
         along_m, x_m, z_m, curvature = _path_by_the_metre(survey, run, line_m)
         here_m, (car_x_m, car_z_m, heading_rad, _) = survey.distance_m[run], survey.poses[run].T
-        aim_x_m, aim_z_m = (np.interp(aim_m[run], along_m, axis) for axis in (x_m, z_m))
-        right_m[run], ahead_m[run] = relative_to(aim_x_m - car_x_m, aim_z_m - car_z_m, heading_rad)
         bend_ahead[run] = np.interp(here_m, along_m[:-FORESIGHT_M], bends_ahead(steering_for(curvature / TURN_SHARE)))
+        distance_m[run] = given_m or look_ahead_for(bend_ahead[run])
+        aim_x_m, aim_z_m = (np.interp(here_m + distance_m[run], along_m, axis) for axis in (x_m, z_m))
+        right_m[run], ahead_m[run] = relative_to(aim_x_m - car_x_m, aim_z_m - car_z_m, heading_rad)
     yaw_scale = np.array([scale or 1.0 for scale in survey.yaw_scales])[survey.recording.source]
-    return LookAhead(right_m, ahead_m, bend_ahead, yaw_scale)
+    return LookAhead(right_m, ahead_m, distance_m, bend_ahead, yaw_scale)
 
 
 def _path_by_the_metre(survey: Survey, run: slice, line_m: Floats) -> tuple[Floats, Floats, Floats, Floats]:

@@ -22,20 +22,14 @@ _SAMPLES_PER_EPOCH, _MOST_DRAWS_PER_ROW = 10_000, 8
 _VALIDATION_SAMPLES = 640
 # A person who strays more than this from their line needs views from far away, which take twice as long to learn.
 _WANDERS_FROM_M = 1.3
-# The lake allows about 30 mph, and the jungle 16.
-_WINDING_BELOW_MPH = 24.0
 # Views are scattered round a point this share of the way from the car to the line. Far views are distorted.
 _TOWARD_THE_LINE = (0.4, 1.0)
 # A window's car turns by this much more or less than the person did. Otherwise the motion in it would give the
 # steering away, and the model would learn to go on turning however it happens to be turning.
 _OWN_TURN_DEVIATION_PER_M = 0.015
 
-# The first try's epochs, and the samples of each.
-_ON_A_GENTLE_ROAD, _ON_A_WINDING_ROAD = (3, 2000), (6, 5500)
-# Several laps of a winding road take longer to learn. One of the jungle is 1,520 m.
-_MOST_WINDING_M = 2500.0
-# Within the limits above, models that missed the point to aim for by less drove the reference tracks cleanly.
-_GOOD_MISS_M = 0.8
+# Its good loss is that of missing a point 12 m ahead by 0.8 m. Models that did better drove the reference lake cleanly.
+_FIRST_TRY = FirstTry(epochs=3, samples_per_epoch=2000, good_loss=float(steering_for(pursuit_curvature(0.8, 12))) ** 2)
 
 
 def why_no_viewpoints(survey: Survey, split: Split) -> str | None:
@@ -51,16 +45,16 @@ def why_no_viewpoints(survey: Survey, split: Split) -> str | None:
 class Viewpoints(Recipe):
     table_name = "moved views"
     balances_validation = False
-    pace_mph: float
+    # The speed is planned from the bends that the model foresees.
+    pace_mph = None
 
     def __init__(self, survey: Survey, settings: TrainSettings) -> None:
         self.survey, self._settings, self.usable = survey, settings, survey.driving
-        self.line = line = DrivingLine(survey, settings.mirror, settings.look_ahead_m)
+        self.line = line = DrivingLine(survey, settings.mirror)
         self.mirrors_any = bool(line.is_mirrored.any())
         self.one_sided = (survey.road.lane != 0) & ~line.is_mirrored
-        self.pace_mph = line.pace_mph
         self._line_rad = survey.slant_rad(line.right_m)
-        self.aim = look_ahead(survey, line.right_m, line.look_ahead_m)
+        self.aim = look_ahead(survey, line.right_m, settings.look_ahead_m)
         self.bend_ahead = self.aim.bend_ahead
         # A picture that is shifted by a pixel looks as if the car had turned by this much.
         rows, zeros = np.arange(len(survey.recording)), np.zeros(len(survey.recording))
@@ -73,10 +67,6 @@ class Viewpoints(Recipe):
         if self.survey.left_out_text:
             lines.append(f"Not learned from: where the person {self.survey.left_out_text}.")
         return "\n".join(lines)
-
-    @property
-    def is_winding(self) -> bool:
-        return self.pace_mph < _WINDING_BELOW_MPH
 
     def wanders(self, among: Flags) -> bool:
         return self.line.wander_m(among) > _WANDERS_FROM_M
@@ -98,7 +88,7 @@ class Viewpoints(Recipe):
     def _scattered(self, rows: Indices, pitch_rad: Floats, rng: np.random.Generator) -> Samples:
         # By default, the turn that moves the aiming point a metre sideways.
         given_deg = self._settings.heading_deg
-        deviation_rad = 1 / self.line.look_ahead_m[rows] if given_deg is None else math.radians(given_deg)
+        deviation_rad = 1 / self.aim.distance_m[rows] if given_deg is None else math.radians(given_deg)
         heading_rad = np.clip(rng.normal(size=len(rows)), -2.5, 2.5) * deviation_rad
         toward_line = rng.uniform(*_TOWARD_THE_LINE, len(rows))
         offset_m = toward_line * self.line.right_m[rows] + rng.uniform(-1, 1, len(rows)) * self._settings.offset_m
@@ -125,13 +115,7 @@ class Viewpoints(Recipe):
         return replace(usual, crop_top_px=self.line.crop_top_px, stretched=True)
 
     def first_try(self, among: Flags) -> FirstTry | None:
-        driven_m = sum(map(self.survey.length_m, self.survey.stretches))
-        if self.is_winding and (driven_m > _MOST_WINDING_M or self.wanders(among)):
-            return None
-        epochs, samples = _ON_A_WINDING_ROAD if self.is_winding else _ON_A_GENTLE_ROAD
-        # The farther it aims, the less steering a miss is.
-        look_ahead_m = self.line.look_ahead_m.max()
-        return FirstTry(epochs, samples, float(steering_for(pursuit_curvature(_GOOD_MISS_M, look_ahead_m))) ** 2)
+        return _FIRST_TRY
 
     def for_augment(self, row: int) -> dict[str, float]:
         unmirrored = {} if self.line.is_mirrored[row] else {"flip_chance": 0.0}
