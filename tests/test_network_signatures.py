@@ -18,10 +18,12 @@ from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.parts import split_in_time
 from ghostlap.networks.saving import save_model
 from ghostlap.pilot import Pilot, PilotSettings, load_model
+from ghostlap.pilot.attention import Attention
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.sim.vehicle import Drivetrain
+from ghostlap.sim.wire import SimulatorWire
 from ghostlap.training import planning
-from tests.helpers import ROOT, road_frame
+from tests.helpers import ROOT, ask, grey_jpeg, road_frame, serving
 
 layers, SHAPE = keras.layers, (32, 32, 3)
 PREPROCESSING = Preprocessing(height_px=32, width_px=32)
@@ -108,6 +110,18 @@ def test_live_it_answers_as_keras_does_for_the_last_frames_and_foresees_bends(na
     in_keras = np.reshape(network(inputs if inputs[1:] else inputs[0]), (-1, len(info.answers)))[-1]
     assert [getattr(live, each) for each in info.answers] == pytest.approx(in_keras.clip(-1, 1), abs=5e-3)
     assert (live.throttle is not None) == (name in ("speed", "two values", "everything"))
+
+
+def test_the_server_hands_it_the_speed_and_sends_its_throttle_and_its_attention_can_be_drawn(tmp_path):
+    model = with_speed()
+    model.get_layer("throttle").set_weights([np.eye(33)[:, -1:], np.zeros(1)])
+    saved(model, tmp_path / "model.h5")
+    loaded = load_model(tmp_path / "model.h5")
+    with serving(loaded, PilotSettings(cornering_mps2=30)) as server, SimulatorWire(server.port) as wire:
+        assert ask(wire, grey_jpeg(), 9).throttle == pytest.approx(9 / 30, abs=1e-3)
+    assert Attention(loaded)(road_frame(0.2)).max() > 200
+    with pytest.raises(ghostlap.GhostlapError, match=r"model\(frame, speed_mph\)"):
+        loaded(road_frame(0))
 
 
 @pytest.mark.parametrize("name", ["gru", "layer by layer", "attention", "everything"])

@@ -281,7 +281,8 @@ class Review:
         predict = model.follow()
         for number in progress(range(len(recording)), "Asking the model", "rows"):
             predict = model.follow() if number in starts else predict
-            self.predicted[rows[number]] = predict(recording.frame(number), recording.time_s[number]).steering
+            shown = (recording.frame(number), recording.time_s[number], recording.speed_mph[number])
+            self.predicted[rows[number]] = predict(*shown).steering
             if number % _ROWS_IN_A_REVISION == 0:
                 self.revision += 1
         self.revision += 1
