@@ -70,6 +70,7 @@ PICTURES = {
     ARRAY + "x = (x / 255.0 - np.array([0.485, 0.456, 0.406])) / [0.229, 0.224, 0.225]": "rgb, imagenet",
     ARRAY + "x = np.array([x], dtype=np.float32)\nx /= 127.5\nx -= 1": "rgb, x/127.5-1",
     ARRAY + "if x.dtype != np.uint8 or x.ndim < 3:\n    x = x * 255.0\nx = np.expand_dims(x, axis=0)": "rgb",
+    ARRAY + "x = np.clip(x / 255, 0, 1)": "rgb, x/255",
     f"x = cv2.imdecode({JPEG}, cv2.IMREAD_COLOR)": "bgr",
     f"x = cv2.cvtColor(cv2.imdecode({JPEG}, 1), cv2.COLOR_BGR2RGB)": "rgb",
     "x = np.array(image.convert('RGB').crop((0, 69, 320, 138)).resize((200, 66)))": (
@@ -81,6 +82,8 @@ PICTURES = {
     "x = np.float32(image.convert('L').resize((70, 30), 0))": "grey, resize 30x70, pil-nearest",
 }
 WITH_TENSORFLOW = {
+    ARRAY + "x = tf.image.resize(x, (66, 200), method='area')": "rgb, resize 66x200, area",
+    ARRAY + "x = tf.image.resize(x, (66, 200), method='nearest')": "rgb, resize 66x200, pil-nearest",
     "x = tf.image.resize(tf.keras.utils.img_to_array(image)[60:135], [66, 200]) / 255": (
         "crop 60:135, rgb, resize 66x200, x/255"
     ),
@@ -179,6 +182,7 @@ PREDICT = "s = float(model.predict(x))\n"
         (PREDICT + "if not np.isfinite(s):\n    s = 0.0", ""),
         ("s = tf.function(lambda it: model(it) * 2)(x)", "y*2"),
         ("global last\nif not data['image']:\n    send(last, 0)\n    return\nlast = s = model.predict(x)", ""),
+        (PREDICT + "global last\nlast += 1\ns *= 0.5 if last < 100 else 1.2", "y*1.2"),
         ("throttle, s = model.predict(x, verbose=0)[0]", "output 1"),
         ("s = model(x, training=False).numpy()[0, 0]", "output 0"),
         ("s = session.run(None, {session.get_inputs()[0].name: x})[0].item()", "output 0"),
@@ -308,6 +312,9 @@ def line_of(text, script):
         ("x = cv2.createCLAHE().apply(x)", "cv2.createCLAHE"),
         ("x = tf.keras.layers.Resizing(66, 200)(x)", "tf.keras.layers.Resizing"),
         ("x = functools.partial(lambda it, by: it / by, by=255)(x)", "functools.partial"),
+        ("x = np.array([each / 255 for each in [x]])", "[each / 255"),
+        ("cv2.putText(img=x, text='lap')", "cv2.putText"),
+        ("x = np.clip(x, 0, 200)", "np.clip"),
         ("if speed > 10:\n    x = x / 255", "speed > 10"),
         ("for _ in range(settings.n):\n    x = x[1:]", "range(settings.n)"),
         ("view = x[:, :, 0]\nview[:60] = 0", "view[:60]"),
@@ -421,7 +428,7 @@ def test_the_limits(files, cause, tmp_path):
 
 def test_vast_values_are_left_unknown(tmp_path):
     top = "a = 9 ** 9 ** 9\nb = 'x' * 10 ** 12\nc = [0] * 10 ** 12\n"
-    top += "d = (1,)\nfor _ in range(90):\n    d = (d, d)\nnp.array(d)\nprint(d == d)"
+    top += "d = (1,)\nfor _ in range(90):\n    d = (d, d)\nnp.array(d)\nprint({0: 0}[d])"
     assert read(tmp_path, drive_script(ARRAY, top=top))
 
 

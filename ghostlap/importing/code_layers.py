@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.arithmetic import NotPlain
 from ghostlap.importing.operations import FAILURES, Name, calculate, call, index
-from ghostlap.importing.sources import OverTheLimit, Sources
+from ghostlap.importing.sources import Sources, Unreadable
 from ghostlap.importing.steps import after_step, read_steps
 from ghostlap.importing.tensors import Layer, Program
 from ghostlap.importing.tracing import Tracer
@@ -91,7 +91,7 @@ def read_function(
         # Lambda(tf.image.rgb_to_grayscale) stores TensorFlow's own code.
         return call(Name(f"tf.image.{code.name}"), [Layer([])], {}, is_tensorflow_1).finished()
     options = {name: _plain(value) for name, value in arguments.items()}
-    with suppress(OverTheLimit, RecursionError):
+    with suppress(Unreadable, RecursionError):
         programs = set(_programs(code, options, Tracer(None, is_tensorflow_1), Scope("", None)))
         if sources and not programs:
             files = [file for group in sources.nearest_first() for file in group]

@@ -181,7 +181,7 @@ def _decide(
     if len(found) > 1:
         lines = [
             f"  fit {each.fit:.2f}: {command('drive', *words, '--preprocess', str(each.recipe))}"
-            for each in found[:_MOST_CANDIDATES_SHOWN]
+            for each in sorted(found[:_MOST_CANDIDATES_SHOWN], key=lambda it: -it.fit)
         ]
         raise GhostlapError(
             "no recipe clearly wins, so nothing is written. Put the author's drive script beside it, or try these, "

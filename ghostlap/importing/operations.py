@@ -209,7 +209,7 @@ def changed_in_place(function: Name, given: list[Any], options: dict[str, Any]) 
     """The pictures that a call writes on, even if its result is thrown away."""
     last = function.last
     is_in_place = last in _IN_PLACE or (last.endswith("_") and not last.endswith("__")) or options.get("inplace")
-    targets = [options.get("dst"), options.get("out"), *(given[:1] if is_in_place else [])]
+    targets = [options.get("dst"), options.get("out"), *([*given[:1], *options.values()] if is_in_place else [])]
     # These take their destination after their source.
     if function.library in ("cv2", "np") and last not in ("imshow", "imwrite", "imencode", "save"):
         targets += given[1:]
@@ -410,6 +410,8 @@ def _resize_as_tensorflow(
     if antialias and isinstance(images, Layer):
         raise NotPlain
     method = interpolation or method
+    if isinstance(images, Picture) and _word(method) == "area" and all(map(operator.le, size, images.size)):
+        methods = _OPENCV
     return _resized(_for_tensorflow(images) if method == "nearest" else _floats(images), size, methods, method)
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from ghostlap.errors import GhostlapError
 from ghostlap.importing.arithmetic import Affine, NotPlain
 from ghostlap.importing.operations import OUTPUTS, Answer
-from ghostlap.importing.sources import USABLE_SUFFIXES, OverTheLimit, Sources
+from ghostlap.importing.sources import USABLE_SUFFIXES, Sources, Unreadable
 from ghostlap.importing.steps import FORM, ScriptRecipe
 from ghostlap.importing.tracing import Tracer
 from ghostlap.importing.values import Bound, Function, Place, Unknown
 
-# A script that smooths its steering is followed until that has settled.
+# A script that smooths its steering, or starts gently, is followed until that has settled.
 MAX_FRAMES = 400
 # Some scripts skip frames, or wait for a few.
 _MOST_IDLE_FRAMES = 30
@@ -65,7 +65,7 @@ def read_script(
         # A script that loads another model says nothing of this one, if this one has its own.
         files = [file for file in files if not naming or file in naming or not _models_named(sources, file)]
         outcomes = [_outcome(sources, file, is_old, picture_only) for file in files]
-    except OverTheLimit as error:
+    except Unreadable as error:
         raise GhostlapError(f"its script cannot be followed, because {error}. {STATE_IT}") from error
     scripts = [each for each in outcomes if isinstance(each, Script)]
     errors = [each for each in outcomes if not isinstance(each, Script)]
@@ -92,7 +92,7 @@ def models_named(sources: Sources) -> set[str]:
     """The stems of the model files that its drive scripts name, in lower case."""
     try:
         return {stem for file in _drive_scripts(sources) for stem in _models_named(sources, file)}
-    except OverTheLimit:
+    except Unreadable:
         return set()
 
 
@@ -130,7 +130,7 @@ def _outcome(sources: Sources, file: Path, is_old: bool, picture_only: bool) -> 
     except GhostlapError as error:
         return error
     except RecursionError as error:
-        raise OverTheLimit(f"the code of {name} is nested too deeply") from error
+        raise Unreadable(f"the code of {name} is nested too deeply") from error
 
 
 def _steady_state(sources: Sources, file: Path, is_old: bool) -> Tracer:
@@ -153,7 +153,7 @@ def _steady_state(sources: Sources, file: Path, is_old: bool) -> Tracer:
             break
         if isinstance(sent, Answer):
             now = np.clip(sent.values, -1, 1)
-            if before is not None and np.abs(now - before).max() < _SETTLED_WITHIN:
+            if before is not None and not tracer.counts_frames and np.abs(now - before).max() < _SETTLED_WITHIN:
                 break
             before = now
     return tracer

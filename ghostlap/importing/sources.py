@@ -24,7 +24,7 @@ _MARKS_OF_A_PROJECT = (".git", "license", "pyproject.toml", "readme", "requireme
 _NEVER_THE_AUTHORS = sys.stdlib_module_names | {"cv2", "keras", "numpy", "PIL", "socketio", "tensorflow", "torch"}
 
 
-class OverTheLimit(Exception):
+class Unreadable(Exception):
     """The code cannot be read at all. Its text is a clause that says why."""
 
 
@@ -37,7 +37,7 @@ class Effort:
     def add(self, nodes: int = 1) -> None:
         self._nodes += nodes
         if self._nodes > MAX_NODES:
-            raise OverTheLimit(f"that takes over {MAX_NODES:,} steps")
+            raise Unreadable(f"that takes over {MAX_NODES:,} steps")
 
 
 class Sources:
@@ -96,7 +96,7 @@ class Sources:
             return []
         self._entries_seen += len(entries)
         if self._entries_seen > MAX_ENTRIES_LOOKED_AT:
-            raise OverTheLimit(f"the folders round it hold over {MAX_ENTRIES_LOOKED_AT:,} files")
+            raise Unreadable(f"the folders round it hold over {MAX_ENTRIES_LOOKED_AT:,} files")
         return entries
 
     def name(self, file: Path) -> str:
@@ -106,25 +106,25 @@ class Sources:
         """No more than shows that it is over the limit."""
         if file not in self._texts:
             if len(self._texts) >= MAX_FILES:
-                raise OverTheLimit(f"there are over {MAX_FILES} Python files round it")
+                raise Unreadable(f"there are over {MAX_FILES} Python files round it")
             try:
                 with file.open("rb") as stream:
                     self._texts[file] = stream.read(MAX_FILE_BYTES + 1)
             except OSError as error:
-                raise OverTheLimit(f"{self.name(file)} cannot be read ({error.strerror})") from error
+                raise Unreadable(f"{self.name(file)} cannot be read ({error.strerror})") from error
         return self._texts[file]
 
     def tree(self, file: Path) -> ast.Module:
         if file not in self._trees:
             if len(text := self.text(file)) > MAX_FILE_BYTES:
-                raise OverTheLimit(f"{self.name(file)} is over the limit of {MAX_FILE_BYTES // 1000} kB")
+                raise Unreadable(f"{self.name(file)} is over the limit of {MAX_FILE_BYTES // 1000} kB")
             self.effort.add(len(text) // _BYTES_PER_NODE)
             try:
                 with warnings.catch_warnings(action="ignore"):
                     self._trees[file] = ast.parse(text)
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 line = getattr(error, "lineno", None) or 1
-                raise OverTheLimit(f"{self.name(file)}, line {line} is not code that this Python can read") from error
+                raise Unreadable(f"{self.name(file)}, line {line} is not code that this Python can read") from error
         return self._trees[file]
 
     def module_path(self, name: str, folder: Path, level: int) -> Path | None:

@@ -222,6 +222,14 @@ class Picture:
         matrix[:, 3] += offset
         return self._after("scale", matrix=_rows(matrix)).copy(is_bytes=False)
 
+    def _clip(self, least: float, most: float) -> Self:
+        """Only one that changes nothing."""
+        tones = self._tones()
+        ends = np.outer([0, 255], tones["gain"]) + tones["bias"]
+        if ends.min() < least - 1e-9 or ends.max() > most + 1e-9:
+            raise NotPlain
+        return self.copy()
+
     def _mix(self, matrix: list[list[float]], offset: Any = 0) -> Self:
         mixed = np.array(matrix) @ np.array(self.matrix)
         mixed[:, 3] += offset

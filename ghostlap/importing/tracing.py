@@ -16,7 +16,7 @@ import numpy as np
 from ghostlap.importing import operations
 from ghostlap.importing.arithmetic import NotPlain
 from ghostlap.importing.operations import FAILURES, MAX_ITEMS, TRANSFORMS, Answer, Encoded, Name, computed
-from ghostlap.importing.sources import Effort, OverTheLimit, Sources
+from ghostlap.importing.sources import Effort, Sources, Unreadable
 from ghostlap.importing.tensors import Picture
 from ghostlap.importing.values import (
     MISSING,
@@ -43,6 +43,7 @@ from ghostlap.importing.values import (
 )
 
 MAX_CALL_DEPTH = 20
+_MOST_PARTS = 1000
 SYMBOLS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
 }  # fmt: skip
@@ -86,6 +87,8 @@ class Tracer:
         self._predictions = 0
         self._sendings = 0
         self.frame = 0
+        # Whether a whole number changes as frames come, so that later frames may be treated otherwise.
+        self.counts_frames = False
         # The "handler" of the simulator's frames, the last "answer" of a model, and the steering that was "sent".
         self.found = Fields()
 
@@ -106,7 +109,10 @@ class Tracer:
     # Changes, and branches
 
     def _store(self, mapping: dict[Any, Any], key: Any, value: Any) -> None:
-        self._journal.setdefault((id(mapping), key), (mapping, mapping.get(key, MISSING)))
+        before = mapping.get(key, MISSING)
+        self._journal.setdefault((id(mapping), key), (mapping, before))
+        if self.frame and type(before) is type(value) is int and value != before:
+            self.counts_frames = True
         mapping[key] = value
 
     def _arm(self, follow: Callable[[], Any]) -> _Arm:
@@ -216,7 +222,10 @@ class Tracer:
                 case ast.Break() | ast.Continue():
                     return _Jump(type(node).__name__.lower())
                 case _:
-                    self._statement(node, scope)
+                    try:
+                        self._statement(node, scope)
+                    except FAILURES as error:
+                        raise Unreadable(f"{Place(scope.file, node)} is not understood") from error
         return None
 
     def _within(self, node: ast.AST) -> list[ast.AST]:
@@ -284,7 +293,8 @@ class Tracer:
                         self._set(alias.asname or alias.name, self._attribute(module, alias.name, at), scope)
                     elif isinstance(module, Module):
                         public = [name for name in module.fields if not name.startswith("_")]
-                        for name in plain(module.fields.get("__all__", public)):
+                        chosen = plain(module.fields.get("__all__"))
+                        for name in chosen if type(chosen) is tuple else public:
                             self._set(name, self._attribute(module, name, at), scope)
             case ast.Match() | ast.TryStar():
                 for each in self._within(node):
@@ -387,7 +397,20 @@ class Tracer:
     def _value(self, node: ast.AST, scope: Scope) -> Any:
         self._count()
         value = self._evaluated(node, scope, Place(scope.file, node))
+        if isinstance(value, tuple | slice) and not isinstance(value, Name) and self._is_vast(value):
+            return Unknown(Place(scope.file, node))
         return value.memory.get("changed", value) if isinstance(value, Picture) else value
+
+    def _is_vast(self, value: Any) -> bool:
+        """A few lines can nest a tuple in itself until comparing it would never end."""
+        parts = [value]
+        for part in parts:
+            if isinstance(part, tuple | slice):
+                parts += (part.start, part.stop, part.step) if isinstance(part, slice) else part
+            if len(parts) > _MOST_PARTS:
+                break
+        self._count(len(parts) // 10)
+        return len(parts) > _MOST_PARTS
 
     def _evaluated(self, node: ast.AST, scope: Scope, at: Place) -> Any:
         def of(part: ast.AST) -> Any:
@@ -441,7 +464,7 @@ class Tracer:
                 return value
             case ast.Await(value=expression) | ast.JoinedStr(values=[ast.FormattedValue(value=expression)]):
                 return of(expression)
-        return Unknown(at)
+        return self._unknown(at, *(of(each) for each in self._within(node) if isinstance(each, ast.Name)))
 
     def _items(self, parts: Iterable[ast.expr], at: Place, scope: Scope) -> tuple[Any, ...] | Unknown:
         items: list[Any] = []
@@ -489,7 +512,7 @@ class Tracer:
 
     def call(self, function: Any, given: list[Any], options: dict[str, Any], at: Place) -> Any:
         if self._depth >= MAX_CALL_DEPTH:
-            raise OverTheLimit(f"its calls are nested over {MAX_CALL_DEPTH} deep")
+            raise Unreadable(f"its calls are nested over {MAX_CALL_DEPTH} deep")
         self._depth += 1
         try:
             return self._called(function, given, options, at)
@@ -714,8 +737,6 @@ def _gives_up(statements: list[ast.stmt]) -> bool:
 
 def _joined(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
     """The key None spreads a dict out."""
-    if any(type(key) is tuple for key in keys):
-        raise NotPlain
     pairs = zip(keys, values, strict=True)
     return {name: each for key, value in pairs for name, each in (value.items() if key is None else [(key, value)])}
 
