@@ -87,7 +87,7 @@ class Tracer:
         self._predictions = 0
         self._sendings = 0
         self.frame = 0
-        # Whether a whole number changes as frames come, so that later frames may be treated otherwise.
+        # Whether a number goes up or down by one as frames come, so that later frames may be treated otherwise.
         self.counts_frames = False
         # The "handler" of the simulator's frames, the last "answer" of a model, and the steering that was "sent".
         self.found = Fields()
@@ -111,7 +111,7 @@ class Tracer:
     def _store(self, mapping: dict[Any, Any], key: Any, value: Any) -> None:
         before = mapping.get(key, MISSING)
         self._journal.setdefault((id(mapping), key), (mapping, before))
-        if self.frame and type(before) is type(value) is int and value != before:
+        if self.frame and type(before) is type(value) is int and abs(value - before) == 1:
             self.counts_frames = True
         mapping[key] = value
 
