@@ -1,6 +1,7 @@
 """Grading a class. The quick tests stand in for the child processes, and the slow ones run the command whole."""
 
 import csv
+import html
 import json
 import os
 import pickle
@@ -18,6 +19,7 @@ from types import SimpleNamespace
 import av
 import filelock
 import h5py
+import numpy as np
 import psutil
 import pytest
 from hypothesis import given
@@ -33,7 +35,7 @@ from ghostlap.grading.gradebook import as_text, ranked, save_gradebook
 from ghostlap.grading.limits import Ending
 from ghostlap.grading.results import RESULT_NAME, Result, TrackResult, load_result, save_result
 from ghostlap.grading.roster import Submission, read_roster
-from ghostlap.grading.settings import Exam, Grading, ResourceLimits
+from ghostlap.grading.settings import Exam, Grading, ResourceLimits, exam_replay
 from ghostlap.importing.projects import weights_digest
 from ghostlap.networks.model_file import INFO_ATTRIBUTE
 from ghostlap.pilot import load_model
@@ -48,7 +50,8 @@ SHORT = ("--laps", "0.04")
 
 
 def drove(interventions, offset_m=0.5, track="lake", seconds=100.0):
-    return TrackResult(track, interventions, 1.0, seconds, offset_m, not interventions, "", "lake.html", "lake.mp4")
+    files = ("lake.html", "lake.mp4")
+    return TrackResult(track, interventions, 1.0, seconds, offset_m, not interventions, "", *files, 19.5)
 
 
 def rows_of(results):
@@ -99,14 +102,16 @@ def test_no_cell_begins_a_formula_even_where_semicolons_separate(cell):
     assert not any(part.lstrip(' "').startswith(tuple("=+-@\t\r\n")) for part in as_text(cell).split(";"))
 
 
-def test_a_result_of_version_1_is_read_and_a_later_or_damaged_one_is_not(tmp_path):
-    text = (ROOT / "tests" / "data" / "grade-result-1.json").read_text()
-    (tmp_path / RESULT_NAME).write_text(text)
-    result = load_result(tmp_path)
-    assert (result.drives[0].interventions, result.preprocessing_from) == (2, "stated")
+def test_a_result_of_each_version_is_read_and_a_later_or_damaged_one_is_not(tmp_path):
+    for version, speed_mph in ((1, 19.6), (2, 19.2)):
+        text = (ROOT / "tests" / "data" / f"grade-result-{version}.json").read_text()
+        (tmp_path / RESULT_NAME).write_text(text)
+        result = load_result(tmp_path)
+        assert (result.interventions, result.preprocessing_from) == (2, "stated")
+        assert result.mean_speed_mph == pytest.approx(speed_mph, abs=0.05)
     save_result(result, tmp_path)
     assert json.loads((tmp_path / RESULT_NAME).read_text()) == json.loads(text)
-    for bad in (text.replace('version": 1', 'version": 2'), text[:99], "[]", "null"):
+    for bad in (text.replace('version": 2', 'version": 3'), text[:99], "[]", "null"):
         (tmp_path / RESULT_NAME).write_text(bad)
         assert load_result(tmp_path) is None
 
@@ -184,6 +189,29 @@ def test_only_those_whom_a_change_concerns_are_graded_again(school, laps):
     assert school.grade("--recording", laps) == ["cy"]
 
 
+def test_a_lap_of_the_teachers_is_the_exam_unless_a_track_is_asked_for(school, lake_lap, laps, capsys):
+    assert school.grade("--recording", lake_lap) == ["ada", "bo", "cy"]
+    assert re.match(r"1\.\d\d km of a replay of .*lake, at 20 mph", table(school.output)["ada"]["conditions"])
+    assert school.grade("--recording", lake_lap) == []
+    for asked in (("--track", "lake"), ("--laps", 2), ("--light", "dusk")):
+        assert school.grade("--recording", lake_lap, *asked) == ["ada", "bo", "cy"]
+        assert school.jobs[0].grading.exam.course_names == ("lake",)
+    assert "not on a replay" not in capsys.readouterr().out
+    school.grade("--recording", laps)
+    assert table(school.output)["ada"]["conditions"].startswith("1 lap of lake")
+    assert re.search("not on a replay of --recording, because .*Record a", capsys.readouterr().out)
+
+
+def test_a_kept_page_has_its_figures_and_no_link_to_a_file(school):
+    school.grade(di="crash")
+    school.grade(ada="5")
+    [kept] = (path.read_text() for path in school.output.glob("previous/**/*grades*.html"))
+    assert re.findall('href="([^"]*)"', kept.partition("<h1>")[2]) == ["#not-graded"]
+    assert "<bdi>ada</bdi>" in kept
+    links = re.findall('<a href="([^"#]+)"', (school.output / "grades.html").read_text())
+    assert len(links) == 7 and all((school.output / link).is_file() for link in links)
+
+
 def test_a_result_that_another_ghostlap_stored_opens_but_is_not_reused(school):
     school.grade()
     folder = (school.output / table(school.output)["ada"]["report"]).parent
@@ -245,14 +273,18 @@ def test_the_spreadsheet_is_as_excel_wants_it_and_names_stay_text(tmp_path):
 
 
 @pytest.mark.slow
-def test_in_a_browser_names_are_text_and_links_lead_to_the_reports(browser, tmp_path):
-    rows = rows_of({name: Result([drove(0)], weights_digest="1") for name in ODD_NAMES})
+def test_on_a_phone_every_figure_shows_and_names_are_text_and_links_lead_to_the_reports(browser, tmp_path):
+    drives = [drove(0), replace(drove(1), will_drive=None), drove(2)]
+    results = {name: Result([drive], weights_digest="1") for name, drive in zip(ODD_NAMES, drives, strict=True)}
+    rows = rows_of(results)
     save_gradebook(rows, [], Exam(), "class", tmp_path)
     write_files(tmp_path, {f"{rows[-1].folder}/lake.html": b"<p>the last report"})
     page = browser.new_page(viewport={"width": 390, "height": 800})
     page.goto((tmp_path / "grades.html").as_uri())
     assert page.locator(".ranking tbody th").all_inner_texts() == ODD_NAMES
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator(".ranking .verdict").all_inner_texts() == ["Pass", "Cannot tell", "Fail"]
+    edges_px = page.locator(".ranking tbody *").evaluate_all("all => all.map(it => it.getBoundingClientRect().right)")
+    assert max(edges_px) <= 390
     page.goto(page.locator(".ranking a", has_text="Report").last.evaluate("link => link.href"))
     assert page.inner_text("p") == "the last report"
 
@@ -347,6 +379,36 @@ def test_a_graded_model_drives_once_and_under_the_exams_conditions(tmp_path, mon
     result = worker.grade_submission(job)
     assert speeds_mph == [25]
     assert result.drives[0].interventions > 0 and result.preprocessing_from == "own file"
+    assert "evaluate graded.h5 --track lake --laps 0.08 --speed 25<" in (job.output / "lake.html").read_text("utf-8")
+
+
+def test_a_students_report_has_the_notes_and_commands_that_need_nothing_of_the_teachers(
+    tmp_path, lake_lap, monkeypatch
+):
+    laps = load_recordings(lake_lap)
+    replay = exam_replay(laps)
+    rows = np.arange(len(laps)) < 400
+    exam = Exam(speed_mph=25, replay=replace(replay, survey=replay.survey.within(rows), examples=laps.select(rows)))
+    files = {"ada/work/model.h5": TINY_MODEL.read_bytes(), "ada/work/old.h5": b""}
+    job = job_for(tmp_path, files, exam=exam, with_films=False)
+    result = worker.grade_submission(job)
+    [drive] = result.drives
+    assert (drive.track, drive.will_drive) == ("replay", False) and drive.interventions > 1
+    page = html.unescape((job.output / drive.report).read_text(encoding="utf-8"))
+    assert f"count for your rank</th><td>{drive.interventions}<" in page
+    assert "old.h5" in result.notes[0] and result.notes[0] in page
+    assert str(tmp_path.parent) not in page and sys.prefix not in page
+
+    save_gradebook(rows_of({"ada": result}), [], exam, "class", tmp_path)
+    speed_mph = float(table(tmp_path)["ada"]["mean_speed_mph"])
+    assert set(re.findall(r"km,? at (\d+) mph\b(?!, with)", page)) == {f"{speed_mph:.0f}"}
+
+    evaluating, driving = re.findall("<pre.*?>(.*?)</pre>", page)
+    assert driving == "uv run ghostlap drive graded.h5 --speed 25"
+    assert (job.output / "graded.h5").read_bytes() == TINY_MODEL.read_bytes()
+    monkeypatch.chdir(job.output)
+    write_recording(Path("my_laps"), [0.1] * 20)
+    assert run_command("evaluate", evaluating.removeprefix("uv run ghostlap evaluate ").split()) == 0
 
 
 def test_a_statement_may_have_several_lines_and_comments(tmp_path):

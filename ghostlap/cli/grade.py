@@ -1,14 +1,14 @@
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ghostlap.cli.options import add_settings, given_options, read_settings
 from ghostlap.cli.reading import read_recordings
 from ghostlap.errors import GhostlapError
-from ghostlap.grading.contents import STATEMENT_NAME
 from ghostlap.grading.gradebook import PAGE_NAME, TABLE_NAME, Row
 from ghostlap.grading.run import grade_class
-from ghostlap.grading.settings import Exam, Grading, ResourceLimits
+from ghostlap.grading.settings import Exam, Grading, ResourceLimits, exam_replay
 from ghostlap.sim.track import TRACK_NAMES, expand_track_names, is_track_name
 
 
@@ -23,10 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="TRACK",
-        help=f"one or more of {TRACK_NAMES} (default: {Exam.tracks[0]})",
+        help=f"one or more of {TRACK_NAMES} (default: the replay of --recording, or else {Exam.tracks[0]})",
     )
     parser.add_argument(
-        "--recording", metavar="REC", help=f"laps on which to find the preprocessing of those with no {STATEMENT_NAME}"
+        "--recording",
+        metavar="REC",
+        help="a lap of your own, whose replay every model drives. Unknown preprocessing is searched for on it too",
     )
     parser.add_argument(
         "-o", "--output", type=Path, default="grades", metavar="FOLDER", help="for the results (default: %(default)s)"
@@ -38,10 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     folder, tracks = _folder_and_tracks(arguments)
-    exam = Exam(tuple(expand_track_names(tracks)) or Exam.tracks, **given_options(arguments, Exam))
+    given = given_options(arguments, Exam)
+    exam = Exam(tuple(expand_track_names(tracks)) or Exam.tracks, **given)
     limits = read_settings(arguments, ResourceLimits)
     output = arguments.output
     recording = read_recordings(arguments, [arguments.recording]) if arguments.recording else None
+    asks_for_a_track = tracks or given.keys() & {"laps", "light"}
+    if recording and not asks_for_a_track:
+        try:
+            exam = replace(exam, replay=exam_replay(recording))
+        except GhostlapError as error:
+            print(f"The exam is on a built-in track, and not on a replay of --recording, because {error}")
     try:
         rows = grade_class(folder, Grading(output, exam, limits, recording, not arguments.no_films), print)
     except KeyboardInterrupt:
@@ -62,10 +71,11 @@ def _folder_and_tracks(arguments: argparse.Namespace) -> tuple[Path, list[str]]:
 
 
 def _print_ranking(rows: list[Row]) -> None:
-    print("\nRank  Interventions  Mean offset  Name")
+    print("\nRank  Interventions  Mean offset  Verdict      Name")
     for row in rows:
-        scores = f"{'not graded':>32}"
+        scores = f"{'':34}{'Not graded':11}"
         if row.rank:
-            scores = f"{row.rank:4}{row.result.interventions:15}{row.result.mean_offset_m:11.2f} m"
+            result = row.result
+            scores = f"{row.rank:4}{result.interventions:15}{result.mean_offset_m:11.2f} m  {result.verdict:11}"
         copy = f"  (same weights as {', '.join(row.same_weights_as[:3])})" if row.same_weights_as else ""
         print(f"{scores}  {row.name}{copy}")

@@ -6,8 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from ghostlap.files import shipped_models_folder, writing
-from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.files import PREVIOUS_FOLDER, replacing, shipped_models_folder, writing
 from ghostlap.grading.results import Result
 from ghostlap.grading.roster import Submission, printable
 from ghostlap.grading.settings import Exam
@@ -22,6 +21,7 @@ RANKING_RULE = (
     "Fewer interventions rank higher. If those are equal, the smaller mean offset from the line to drive ranks higher, "
     "counted in whole centimetres. If that is equal too, the rank is shared."
 )
+_LINK_TO_A_FILE = re.compile(rb'<a href="(?!#)[^>]*>[^<]*</a>')
 # Where a spreadsheet would begin a formula. In many countries it starts a new cell after a semicolon.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
 # What it would turn into another number, a date or a truth value. A short whole number comes out as it went in.
@@ -86,12 +86,22 @@ def save_gradebook(rows: list[Row], left_out: list[str], exam: Exam, title: str,
     )
     # The page comes first, since the spreadsheet may be open in a program that holds it.
     pages.save_page(content, f"Grades: {title}", output / PAGE_NAME)
+    _unlink_kept_pages(output)
     records = [_record(row, exam) for row in rows]
     # Excel takes a file for UTF-8 only if it begins with the byte order mark.
     with writing(output / TABLE_NAME) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         table = csv.writer(file)
         table.writerow(records[0])
         table.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in r.values()] for r in records)
+
+
+def _unlink_kept_pages(output: Path) -> None:
+    """From their new folder their links would lead nowhere, and the reports that they meant may have been replaced."""
+    for page in (output / PREVIOUS_FOLDER).glob(f"*{Path(PAGE_NAME).stem}*.html"):
+        without_links, count = _LINK_TO_A_FILE.subn(b"", page.read_bytes())
+        if count:
+            with replacing(page) as scratch:
+                scratch.write_bytes(without_links)
 
 
 def in_one_line(problem: str) -> str:
@@ -110,6 +120,7 @@ def _record(row: Row, exam: Exam) -> dict[str, object]:
     result = row.result
     drives = result.drives
     km = sum(drive.km for drive in drives)
+    names = exam.course_names
     on_track = {drive.track: drive.interventions for drive in drives}
     return {
         "name": row.name,
@@ -119,8 +130,8 @@ def _record(row: Row, exam: Exam) -> dict[str, object]:
         "mean_offset_m": result.mean_offset_m if drives else None,
         "autonomy": round(autonomy(result.interventions, result.seconds), 3) if drives else None,
         "km": round(km, 2) if drives else None,
-        "mean_speed_mph": round(km * 1000 / result.seconds / MPS_PER_MPH, 1) if drives else None,
-        **{f"interventions_{track}": on_track.get(track) for track in exam.tracks if len(exam.tracks) > 1},
+        "mean_speed_mph": round(result.mean_speed_mph, 1) if drives else None,
+        **{f"interventions_{track}": on_track.get(track) for track in names if len(names) > 1},
         "same_weights_as": " | ".join(row.same_weights_as),
         "model_file": result.model_file,
         "preprocessing_from": result.preprocessing_from,
@@ -129,4 +140,5 @@ def _record(row: Row, exam: Exam) -> dict[str, object]:
         "conditions": exam.in_words,
         "report": " | ".join(f"{row.folder}/{drive.report}" for drive in drives),
         "film": " | ".join(f"{row.folder}/{drive.film}" for drive in drives if drive.film),
+        "verdict": result.verdict if drives else None,
     }

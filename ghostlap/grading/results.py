@@ -4,8 +4,10 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from ghostlap.geometry.car import MPS_PER_MPH
+
 RESULT_NAME = "result.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # By name, as JSON holds them: the submission's hash, the exam, and so on.
 Circumstances = dict[str, object]
@@ -13,7 +15,7 @@ Circumstances = dict[str, object]
 
 @dataclass(frozen=True)
 class TrackResult:
-    """On one track."""
+    """On one built-in track, or on the replay."""
 
     track: str
     interventions: int
@@ -25,6 +27,7 @@ class TrackResult:
     # Files in the student's folder.
     report: str
     film: str | None
+    mean_speed_mph: float
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,16 @@ class Result:
         """In whole centimetres, as it is ranked."""
         return round(sum(drive.mean_offset_m * drive.seconds for drive in self.drives) / self.seconds, 2)
 
+    @property
+    def mean_speed_mph(self) -> float:
+        return sum(drive.mean_speed_mph * drive.seconds for drive in self.drives) / self.seconds
+
+    @property
+    def verdict(self) -> str:
+        """The worst of its drives."""
+        verdicts = {drive.will_drive for drive in self.drives}
+        return "Fail" if False in verdicts else "Cannot tell" if None in verdicts else "Pass"
+
 
 def save_result(result: Result, folder: Path) -> None:
     """The folder is still a scratch one, which is moved into place when it is whole."""
@@ -66,8 +79,12 @@ def load_result(folder: Path) -> Result | None:
     """None if it is missing, damaged or of a later version. The student is then graded again."""
     try:
         saved = json.loads((folder / RESULT_NAME).read_bytes())
-        if saved.pop("format_version") != FORMAT_VERSION:
+        version = saved.pop("format_version")
+        if version not in (1, FORMAT_VERSION):
             return None
+        if version == 1:
+            for drive in saved["drives"]:
+                drive["mean_speed_mph"] = drive["km"] * 1000 / drive["seconds"] / MPS_PER_MPH
         return Result(**saved | {"drives": [TrackResult(**drive) for drive in saved["drives"]]})
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError):
         return None

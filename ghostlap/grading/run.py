@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -141,13 +141,17 @@ def _shared_circumstances(grading: Grading) -> Circumstances:
     source = hashlib.sha256()
     for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.csv")]):
         source.update(path.read_bytes())
-    laps = grading.recording
+    exam = grading.exam
     return {
         "ghostlap": source.hexdigest(),
-        "exam": asdict(grading.exam) | {"tracks": list(grading.exam.tracks)},
-        "recording": laps and hashlib.sha256(laps.fingerprint.tobytes() + laps.steering.tobytes()).hexdigest(),
+        "exam": vars(exam) | {"tracks": list(exam.tracks), "replay": exam.replay and _digest(exam.replay.driven)},
+        "recording": grading.recording and _digest(grading.recording),
         "limits": [*grading.limits, grading.with_films],
     }
+
+
+def _digest(laps: Recording) -> str:
+    return hashlib.sha256(laps.fingerprint.tobytes() + laps.steering.tobytes() + laps.speed_mph.tobytes()).hexdigest()
 
 
 def _still_valid(folder: Path, circumstances: Circumstances, with_films: bool) -> Result | None:
@@ -190,7 +194,7 @@ def _launch(job: worker.Job) -> Launch:
         TMPDIR=str(folder),
         **dict.fromkeys(_THREAD_VARIABLES, "1"),
     )
-    return Launch(child_command(worker.__name__, folder / "job", os.getpid(), sys.argv[0]), environment, folder / "log")
+    return Launch(child_command(worker.__name__, folder / "job", os.getpid()), environment, folder / "log")
 
 
 def _result_of(job: worker.Job, ending: Ending) -> Result:

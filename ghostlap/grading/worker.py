@@ -3,6 +3,7 @@
 import os
 import pickle
 import re
+import shutil
 import signal
 import sys
 import time
@@ -16,7 +17,8 @@ import numpy as np
 
 from ghostlap.api.evaluating import evaluate_one_drive
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install, first_line
-from ghostlap.evaluation.closed_loop import Conditions
+from ghostlap.evaluation.open_loop import frames_trained_on
+from ghostlap.evaluation.verdict import failures
 from ghostlap.files import DISK_IS_FULL
 from ghostlap.geometry.camera import FRAME_SHAPE
 from ghostlap.geometry.car import MPS_PER_MPH
@@ -25,14 +27,14 @@ from ghostlap.grading.limits import end_with
 from ghostlap.grading.results import Result, TrackResult, save_result
 from ghostlap.grading.roster import Submission
 from ghostlap.grading.settings import Grading
+from ghostlap.grading.student_report import save_student_report
 from ghostlap.importing import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.projects import model_candidates, model_files, the_model_in, weights_digest
 from ghostlap.importing.reading import import_suffixes, read_stored
 from ghostlap.networks.model_file import ONNX_SUFFIX
 from ghostlap.pilot import BadOutput, Model, load_model, require_steering
-from ghostlap.sim.track import TrackSettings, load_track
-from ghostlap.sim.track_world import FRAMES_PER_S, TrackCourse
+from ghostlap.sim.track_world import FRAMES_PER_S
 
 # The result cannot be written then, so this exit code tells the parent.
 EXIT_DISK_FULL = 28
@@ -40,6 +42,8 @@ EXIT_DISK_FULL = 28
 _OPTIONS = ("--preprocess", "--lambda")
 _LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
 _IN_WORDS = {"stated": "stated: {}", "searched": "searched, and clear: {}", "raw frame": "it takes the raw frame"}
+# The student gets the model back under this name, with its preprocessing inside.
+_GRADED_STEM = "graded"
 _TIMED_FRAMES = 3
 _MOST_NOTES = 5
 
@@ -73,17 +77,22 @@ def grade_submission(job: Job) -> Result:
     """Raises only if the disk is full, which is no fault of the student's."""
     result = Result()
     notes: list[str] = []
+
+    def note(line: str) -> None:
+        notes.append(_as_submitted(line, job))
+
     try:
         with explaining_broken_install():
             skipped = copy_out(job.contents, job.copy)
             likeliest = _likeliest_model(job, skipped)
-            notes += _notes_on(skipped) + _passed_over(likeliest, job)
+            for line in _notes_on(skipped) + _passed_over(likeliest, job):
+                note(line)
             # A copy is worth pointing out even if it cannot drive.
             with suppress(GhostlapError):
                 result = replace(result, weights_digest=weights_digest(likeliest))
             steps = stated_steps(job.copy, likeliest)
             source = the_model_in(job.copy) if model_candidates(job.copy) else likeliest
-            path, origin = _drivable(source, steps, job, notes.append)
+            path, origin = _drivable(source, steps, job, note)
             model = load_model(path, check=require_steering)
             result = replace(
                 result,
@@ -94,12 +103,16 @@ def grade_submission(job: Job) -> Result:
             # A model that claimed a bend everywhere would crawl round, so only its steering counts.
             model = replace(model, name=job.submission.name, steering_only=True, named_as=(Path(path.name),))
             _refuse_if_too_slow(model, job.grading)
-            result = replace(result, drives=[_drive(model, track, job) for track in job.grading.exam.tracks])
+            for line in _learned_the_exam(model, job):
+                note(line)
+            result = replace(result, notes=notes)
+            drives = [_drive(model, name, result, job) for name in job.grading.exam.course_names]
+            result = replace(result, drives=drives)
     except Exception as error:  # Whatever else goes wrong belongs in this student's row.
         if _is_from_a_full_disk(error):
             raise
         result = replace(result, problem=_as_submitted(_explained(error, job), job))
-    return replace(result, notes=[_as_submitted(note, job) for note in notes])
+    return replace(result, notes=notes)
 
 
 def _is_from_a_full_disk(error: BaseException | None) -> bool:
@@ -126,15 +139,16 @@ def _likeliest_model(job: Job, skipped: list[str]) -> Path:
 
 
 def _drivable(source: Path, steps: str | None, job: Job, note: Callable[[str], None]) -> tuple[Path, _Origin]:
-    """The file itself or its import. It is refused unless its preprocessing is known, or clear.
+    """A copy of the file, or its import. It is refused unless its preprocessing is known, or clear.
 
     `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
     """
     stored = read_stored(source)
     if stored.info or (stored.suffix == ONNX_SUFFIX and open_model(source).info):
-        return source, _Origin("own file", "the model file holds its preprocessing")
+        copy = shutil.copyfile(source, job.output / f"{_GRADED_STEM}{stored.suffix}")
+        return copy, _Origin("own file", "the model file holds its preprocessing")
     lines = [text for line in (steps or "").splitlines() if (text := line.partition("#")[0].strip(" \t,"))]
-    output = job.output / f"imported{import_suffixes(stored)[0]}"
+    output = job.output / f"{_GRADED_STEM}{import_suffixes(stored)[0]}"
 
     def note_all_but_the_table(line: str) -> None:
         if not line.startswith(" "):
@@ -170,6 +184,12 @@ def _passed_over(chosen: Path, job: Job) -> list[str]:
     return [f"Passed over for {chosen}: {', '.join(map(str, others[:_MOST_NOTES]))}{more}."] if others else []
 
 
+def _learned_the_exam(model: Model, job: Job) -> list[str]:
+    replay = job.grading.exam.replay
+    count = replay and frames_trained_on(model, replay.driven)
+    return [f"It was trained on {count:,} of the replay's own frames, which is an advantage."] if count else []
+
+
 def _refuse_if_too_slow(model: Model, grading: Grading) -> None:
     """The time limit would stop it too, but only after the whole class had waited for that."""
     predict = model.follow()
@@ -180,8 +200,7 @@ def _refuse_if_too_slow(model: Model, grading: Grading) -> None:
         predict(frame, number / FRAMES_PER_S)
         times_s.append(time.process_time() - started_s)
     exam = grading.exam
-    length_m = exam.laps * sum(load_track(name).length_m for name in exam.tracks)
-    frames = length_m / (exam.speed_mph * MPS_PER_MPH) * FRAMES_PER_S * (2 if grading.with_films else 1)
+    frames = exam.length_m / (exam.speed_mph * MPS_PER_MPH) * FRAMES_PER_S * (2 if grading.with_films else 1)
     if min(times_s) * frames > grading.limits.processor_s:
         raise GhostlapError(
             f"Its model takes {min(times_s):.2g} s for one frame, so it cannot finish within the limit of "
@@ -189,24 +208,24 @@ def _refuse_if_too_slow(model: Model, grading: Grading) -> None:
         )
 
 
-def _drive(model: Model, track: str, job: Job) -> TrackResult:
+def _drive(model: Model, name: str, so_far: Result, job: Job) -> TrackResult:
     exam = job.grading.exam
-    stem = track.replace(":", "-")
-    course = TrackCourse(TrackSettings(track, exam.laps, exam.light))
-    conditions = Conditions(speed_mph=exam.speed_mph, delay_s=exam.delay_s)
-    evaluation = evaluate_one_drive(model, course, conditions)
+    evaluation = evaluate_one_drive(model, exam.course(name), exam.conditions)
     scores = evaluation.scores
-    assert scores
+    assert scores and evaluation.drive
+    report = job.output / f"{name.replace(':', '-')}.html"
+    save_student_report(evaluation, so_far, exam, str(model.named_as[0]), report)
     return TrackResult(
-        track,
-        scores.interventions,
+        name,
+        failures(evaluation.drive),
         scores.km,
         scores.seconds,
         scores.mean_offset_m,
         evaluation.verdict.will_drive,
         evaluation.verdict.headline,
-        evaluation.save_report(job.output / f"{stem}.html").name,
-        evaluation.film(job.output / f"{stem}.mp4").path.name if job.grading.with_films else None,
+        report.name,
+        evaluation.film(report.with_suffix(".mp4")).path.name if job.grading.with_films else None,
+        scores.mean_speed_mph,
     )
 
 
@@ -230,12 +249,10 @@ def _as_submitted(text: str, job: Job) -> str:
     return text.replace(str(job.copy), "The submission")
 
 
-def main(job_file: str, parent_pid: str, program: str) -> None:
+def main(job_file: str, parent_pid: str) -> None:
     # Ctrl-C reaches every process of the terminal. The parent then stops this one, and takes no crash for a result.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     end_with(int(parent_pid))
-    # The commands in the report are written in the way that the teacher starts them.
-    sys.argv[0] = program
     job = pickle.loads(Path(job_file).read_bytes())
     try:
         save_result(grade_submission(job), job.output)
