@@ -48,7 +48,8 @@ def tiny(shape):
 
 def test_it_leaves_only_the_model_and_plots_and_names_no_path(trained, lake_lap):
     names = {file.name for file in trained.path.parent.iterdir()}
-    assert names == {"model.h5", "model.history.csv", "model.loss.png", "model.predictions.png", "model.report.html"}
+    endings = ("h5", "history.csv", "loss.png", "predictions.png", "report.html", "figures.zip")
+    assert names == {f"model.{ending}" for ending in endings}
     info = open_model(trained.path).info
     assert (info.training.recipe, info.training.settings["optimiser"]) == ("viewpoints", "muon")
     assert len(info.bend_head) == 51 and any(info.bend_head)

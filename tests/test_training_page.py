@@ -1,6 +1,8 @@
 """The page that training writes."""
 
 import re
+import zipfile
+from base64 import b64encode
 
 import numpy as np
 import pytest
@@ -9,11 +11,12 @@ from ghostlap import train
 from ghostlap.importing import open_model
 from ghostlap.networks.lazy import keras
 from ghostlap.networks.saving import load_network
+from ghostlap.reports import article_figures
 from ghostlap.reports import training_plots as plots
 from ghostlap.reports.charts import WIDE_PX
 from ghostlap.reports.network_diagram import MOST_ROWS, blocks_of
 from ghostlap.training import planning
-from tests.helpers import LAKE_MODEL, built
+from tests.helpers import LAKE_MODEL, built, write_recording
 from tests.reports import text_of, tiny_network
 
 # In bfloat16, which some processors get, the validation loss is not quite that of the saved 32-bit network.
@@ -74,6 +77,75 @@ def test_the_predictions_stand_against_the_label_that_is_learned(trained, lake_s
     rows = np.flatnonzero(pipeline.split.validation)[:20]
     assert lines["label"][:20] == pytest.approx(pipeline.recipe.views(rows, *np.zeros((3, 20))).steering)
     assert lines["recorded"][:20] == pytest.approx(lake_survey.recording.steering[rows])
+
+
+def classic_pipeline(survey, **options):
+    return planning.plan_pipeline(planning.make_request(recipe="classic", **options), survey)
+
+
+def figures_of(result):
+    with zipfile.ZipFile(result.path.with_suffix(".figures.zip")) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@pytest.mark.slow
+def test_each_figure_of_the_page_is_a_file(laps, tmp_path):
+    result = train(laps, tmp_path / "model.h5", model=tiny_network, recipe="classic", epochs=1)
+    figures, page = figures_of(result), result.page_content
+    named = {"network", "loss", "answers", "predictions", "balancing", "crop", "flip", "shift", "brightness", "shadow"}
+    assert {f"{name}.png" for name in named} | {"histogram-7-trim.png", "sample-1-shown.jpg"} <= set(figures)
+    assert len(figures) == page.count("<img ")
+    assert all(b64encode(content).decode() in page for content in figures.values())
+
+
+@pytest.mark.slow
+def test_more_laps_are_asked_for_only_beside_a_drive_that_did_not_pass(trained, lake_survey, tmp_path):
+    passed = train(lake_survey, tmp_path / "model.h5", model=LAKE_MODEL, **QUICK)
+    assert passed.evaluation.verdict.will_drive and "needs more laps" not in text_of(passed.page_content)
+    assert "needs more laps" in text_of(trained.page_content)
+    assert {"drive.png", "map.png", "failure-1-recorded.jpg", "failure-1-shown.jpg"} <= set(figures_of(trained))
+
+
+def test_a_mirrored_sample_is_captioned_with_its_mirrored_pose(lake_survey):
+    def sometimes_mirrored(image, steering, rng):
+        return (image[:, ::-1], 0.3 - steering) if rng.random() < 0.5 else (image, steering)
+
+    pipeline = pipeline_of(lake_survey, augment=sometimes_mirrored)
+    table = pipeline.training_samples(pipeline.rng_for(1))
+    sides = set()
+    for index, sample in enumerate(plots.first_samples(pipeline, 12)):
+        side = 1 if np.array_equal(sample.picture, pipeline.draw(table, index)) else -1
+        assert sample.pose.startswith("mirrored") == (side < 0)
+        if table.is_moved(index):
+            sides.add(side)
+            assert f"moved {side * table.offset_m[index]:+z.1f} m" in sample.pose
+    assert sides == {1, -1}
+
+
+def test_the_articles_histograms_come_in_its_order_and_end_with_the_epoch(tmp_path):
+    steering = np.resize([0, 0, 0, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 0.9], 240)
+    laps = write_recording(tmp_path, steering + (steering > 0.5) * np.linspace(-1.8, 0.1, 240))
+    pipeline = classic_pipeline(planning.survey_of(laps, lambda _: None))
+    stages = article_figures.article_stages(pipeline)
+    assert list(stages) == ["recorded", "zero drop", "side cameras", "flip", "shift", "outliers", "trim"]
+    recorded, zero_drop, sides, flip, shift, outliers, trim = map(len, stages.values())
+    assert recorded > zero_drop and flip == shift >= outliers > trim
+    assert (sides, flip) == pytest.approx((3 * zero_drop, 6 * zero_drop), rel=0.05)
+    assert trim == pytest.approx(len(pipeline.training_samples(pipeline.rng_for(1))), rel=0.02)
+
+
+def test_each_change_is_shown_by_itself_and_only_if_the_run_made_it(laps):
+    survey = planning.survey_of(laps, lambda _: None)
+    changes = article_figures.each_change(classic_pipeline(survey))
+    assert list(changes) == ["crop", "flip", "shift", "brightness", "shadow"]
+    before, flipped = changes["flip"].values()
+    assert np.array_equal(flipped, before[:, ::-1])
+    _, shadowed = changes["shadow"].values()
+    assert (shadowed <= before).all() and (shadowed == before).all(axis=2).any()
+    assert "shadow" not in article_figures.each_change(classic_pipeline(survey, shadow_share=0))
+    darker = classic_pipeline(survey, augment=lambda image, steering, rng: (image // 2, steering))
+    assert list(article_figures.each_change(darker)) == ["crop"]
+    assert list(article_figures.article_stages(darker))[-3:] == ["augment", "outliers", "trim"]
 
 
 def test_losses_are_comparable_only_on_the_same_samples_and_labels(lake_survey):

@@ -22,7 +22,7 @@ from ghostlap.own_code import Source
 from ghostlap.pilot import load_model
 from ghostlap.reports.pages import save_page
 from ghostlap.reports.progress import Progress, progress_since, run_before
-from ghostlap.reports.training_page import page_content
+from ghostlap.reports.training_page import training_page
 from ghostlap.reports.training_plots import HeldOutAnswers, save_plots
 from ghostlap.road.survey import Survey
 from ghostlap.sim.replay import ReplayCourse
@@ -156,10 +156,13 @@ def _train_and_report(request: Request, survey: Survey, split: Split, output: Pa
             result = replace(result, progress=progress_since(before, run.info, result.held_out.examples, driven))
     with _sparing_the_run("The page could not be written", report):
         page = output.with_suffix(".report.html")
-        content = page_content(run, result.answers, driven, result.progress)
-        save_page(content, f"{output.name}: training report", page)
-        result = replace(result, page=page, page_content=content)
+        drawn = training_page(run, result.answers, driven, result.progress)
+        save_page(drawn.content, f"{output.name}: training report", page)
+        result = replace(result, page=page, page_content=drawn.content)
         report(f"Wrote {page}. Open it in a browser to see what was learned.")
+        with _sparing_the_run("Its figures could not be written", report):
+            drawn.save_figures(figures := output.with_suffix(".figures.zip"))
+            report(f"Wrote {figures}, which has each of its figures as a file.")
     return result
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,10 +29,10 @@ from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.recipe import Samples
 from ghostlap.training.run import Run
 
-_MOST_PICTURES_DRAWN = 10_000
+_MOST_PICTURES_DRAWN = 5000
 _SAMPLES_ACROSS = 3
 _HISTOGRAMS_ACROSS = 4
-_HISTOGRAM_BINS = 100
+HISTOGRAM_BINS = 100
 _PAGE_HISTOGRAM_BINS = 41
 _NEEDLE_DEG_AT_FULL_LOCK = 60
 _LOSS_PLOT_PX = 640
@@ -42,7 +43,7 @@ class ShownSample(NamedTuple):
     camera: Camera
     frame: Image
     recorded: float
-    # How the view was moved, in words. Empty for a camera's own view.
+    # How the picture that is shown was mirrored and moved, in words. Empty for a camera's own view.
     pose: str
     # After `augment`.
     picture: Image
@@ -120,11 +121,21 @@ def first_samples(pipeline: Pipeline, count: int) -> Iterator[ShownSample]:
     samples = pipeline.training_samples(rng)
     for index in range(min(count, len(samples))):
         row, camera, label = samples.row[index], Camera(samples.camera[index]), samples.steering[index]
-        picture, steering = pipeline.augmented(pipeline.draw(samples, index), np.nan_to_num(label), row, rng)
-        pose = f"moved {samples.offset_m[index]:+z.1f} m, turned {math.degrees(samples.heading_rad[index]):+z.0f}°"
-        pose = pose if samples.is_moved(index) else ""
+        drawn = pipeline.draw(samples, index)
+        side = -1 if _will_mirror(pipeline, drawn, row, rng) else 1
+        picture, steering = pipeline.augmented(drawn, np.nan_to_num(label), row, rng)
+        words = ["mirrored"] if side < 0 else []
+        if samples.is_moved(index):
+            words.append(f"moved {side * samples.offset_m[index]:+z.1f} m")
+            words.append(f"turned {side * math.degrees(samples.heading_rad[index]):+z.0f}°")
         frame = recording.frame(row, camera)
-        yield ShownSample(row, camera, frame, recording.steering[row], pose, picture, label, steering)
+        yield ShownSample(row, camera, frame, recording.steering[row], ", ".join(words), picture, label, steering)
+
+
+def _will_mirror(pipeline: Pipeline, picture: Image, row: int, rng: np.random.Generator) -> bool:
+    """With the same random numbers, only a mirror makes a label further right come out further left."""
+    left, right = (pipeline.augmented(picture.copy(), label, row, deepcopy(rng))[1] for label in (-0.5, 0.5))
+    return right < left
 
 
 def needle_px(picture: Image, steering: float) -> Floats:
@@ -203,20 +214,23 @@ def steering_by_stage(pipeline: Pipeline, with_augment: bool) -> dict[str, Float
         stages["outliers"] = table_and_balanced(trim=0)[1].steering
     stages["balanced"] = balanced.steering
     if with_augment and len(balanced):
-        # Pictures take time to draw, so a large epoch is shown by some of its samples.
-        some = np.linspace(0, len(balanced) - 1, min(len(balanced), _MOST_PICTURES_DRAWN)).astype(int)
-        variants: dict[str, dict[str, float]] = {"flip": {"shift_share": 0}} if augment.takes("shift_share") else {}
-        variants["augmented"] = {}
-        rng = pipeline.rng_for(0)
-        labels = []
-        for index in some.tolist():
-            picture, label, row = pipeline.draw(balanced, index), balanced.steering[index], balanced.row[index]
-            labels.append(
-                [pipeline.augmented(picture.copy(), label, row, rng, **each)[1] for each in variants.values()]
-            )
-        for name, steering in zip(variants, np.transpose(labels), strict=True):
-            stages[name] = steering[np.arange(len(balanced)) * len(some) // len(balanced)]
+        if augment.takes("shift_share"):
+            stages["flip"] = augmented_labels(pipeline, balanced, shift_share=0)
+        stages["augmented"] = augmented_labels(pipeline, balanced)
     return stages
+
+
+def augmented_labels(pipeline: Pipeline, samples: Samples, **changes: float) -> Floats:
+    """Pictures take time to draw, so in a large epoch some of the samples stand for all."""
+    some = np.linspace(0, len(samples) - 1, min(len(samples), _MOST_PICTURES_DRAWN)).astype(int)
+    rng = pipeline.rng_for(0)
+    labels = [
+        pipeline.augmented(pipeline.draw(samples, index), samples.steering[index], samples.row[index], rng, **changes)[
+            1
+        ]
+        for index in some.tolist()
+    ]
+    return np.array(labels)[np.arange(len(samples)) * len(some) // max(len(samples), 1)]
 
 
 def histograms(stages: dict[str, Floats], pipeline: Pipeline) -> Figure:
@@ -224,9 +238,7 @@ def histograms(stages: dict[str, Floats], pipeline: Pipeline) -> Figure:
     figure, panels = new_chart(rows, _HISTOGRAMS_ACROSS, (3.4 * _HISTOGRAMS_ACROSS, 2.8 * rows + 0.4))
     for number, (panel, (name, steering)) in enumerate(zip(panels, stages.items(), strict=False), start=1):
         reach = max(1.0, np.abs(steering).max(initial=0))
-        panel.hist(
-            steering, _HISTOGRAM_BINS, range=(-reach, reach), color=MODEL_COLOUR if number > 1 else PERSON_COLOUR
-        )
+        panel.hist(steering, HISTOGRAM_BINS, range=(-reach, reach), color=MODEL_COLOUR if number > 1 else PERSON_COLOUR)
         panel.set_title(f"{number}. {name}: {len(steering):,}", loc="left")
     for unused in panels[len(stages) :]:
         unused.set_visible(False)
