@@ -14,6 +14,8 @@ from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.geometry.camera import RAY_TO_PIXEL, Camera
 from ghostlap.importing import open_model
+from ghostlap.networks.litert import LiteRtNetwork
+from ghostlap.networks.road_edge import PREPROCESSING as EDGE_PREPROCESSING
 from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.driver import ScriptedDriver
@@ -27,6 +29,8 @@ from ghostlap.sim.varied.look import Look
 from ghostlap.sim.varied.loop import STEEPEST_GRADE
 from ghostlap.sim.vehicle import Vehicle
 from ghostlap.training import anywhere
+from ghostlap.training.road_edge import examples as edge_examples
+from ghostlap.training.road_edge import train_road_edge
 from tests.helpers import ROOT
 
 SHIPPED = ROOT / "models" / "anywhere.h5"
@@ -147,3 +151,11 @@ def test_the_shipped_model_laps_a_world_that_it_never_learned():
     course = TrackCourse(TrackSettings("varied:2"))
     trace = run(load_model(SHIPPED), course, Conditions(delay_s=0.1))
     assert trace.distance_m >= course.track.length_m and not trace.interventions
+
+
+@pytest.mark.slow
+def test_the_road_edge_network_can_be_made_again_from_the_shipped_model(tmp_path):
+    train_road_edge(tmp_path / "edge.tflite", steps=2)
+    picture, label = next(edge_examples(0, np.random.default_rng(0)))
+    [past_edge_m] = LiteRtNetwork((tmp_path / "edge.tflite").read_bytes()).run(EDGE_PREPROCESSING.to_channels(picture))
+    assert EDGE_PREPROCESSING == anywhere.PREPROCESSING and abs(past_edge_m) < 2 and abs(label[0]) <= 2
