@@ -60,6 +60,15 @@ def is_first_visit(place_m: Floats, distance_m: Floats) -> Flags:
     return distance_m - distance_m[firsts][section] < 2 * _SECTION_M
 
 
+def is_there_and_back(curvature_per_m: Floats) -> bool:
+    """Whether a drive that ends where it began has turned round, and come back along its own road."""
+    heading_rad = np.cumsum(curvature_per_m) * STEP_M
+    half = len(heading_rad) // 2
+    ways_back = sliding_window_view(heading_rad[half:], _BEND_STEPS)[::_STEPS_BETWEEN_TRIES]
+    found = [_other_way(heading_rad[:half], way_back) is not None for way_back in ways_back]
+    return sum(found) > len(found) / 4
+
+
 def _same_way(known_views: Floats, views: Floats) -> Indices | None:
     likeness = cv2.matchTemplate(known_views, views, cv2.TM_CCORR_NORMED)[:, 0]
     return likeness.argmax() + np.arange(len(views)) if likeness.max() > _SAME_VIEWS else None
