@@ -13,6 +13,7 @@ import requests
 from ghostlap.pilot import Command, PilotSettings, load_model
 from ghostlap.pilot.attention import Attention
 from ghostlap.recordings import load_recordings
+from ghostlap.recordings.images import encode_frame
 from ghostlap.reports.driving import Trouble, drive_figures
 from ghostlap.server.monitoring import DriveMonitor, RoadWatch, Sample
 from ghostlap.server.recorders import CorrectionRecorder
@@ -178,17 +179,39 @@ def test_leaving_the_road_drops_the_end_of_a_takeover_and_discarding_spares_the_
     assert (takeovers.count, recorder.saved_frames, len(list(tmp_path.glob("IMG/*")))) == (3, 6, 6)
 
 
-def test_with_no_position_leaving_the_road_is_seen_in_the_picture_or_the_speed():
-    road, sand = np.full((160, 320, 3), 100, np.uint8), np.full((160, 320, 3), (170, 140, 90), np.uint8)
+def frames_at(track, places):
+    """Each place is metres along the road, metres past its right edge, and radians to the right."""
+    world = TrackCourse(TrackSettings(track)).start()
+    for along_m, past_edge_m, turned_rad in places:
+        world.car.place(along_m, world.car.half_width_m + past_edge_m, turned_rad)
+        yield world.frame()
 
-    def exits_s(*spans):
-        watch, frames = RoadWatch(), [(frame, mph) for frame, mph, count in spans for _ in range(count)]
-        seen = (watch.has_just_left(Telemetry(0, 0, mph, b""), frame, n / 8) for n, (frame, mph) in enumerate(frames))
-        return [number / 8 for number, has_left in enumerate(seen) if has_left]
 
-    assert exits_s((road, 20, 16), (sand, 20, 4), (road, 20, 16)) == []
-    assert exits_s((road, 20, 16), (sand, 20, 80)) == [2.875]
-    assert exits_s((road, 20, 16), (road, 3, 16)) == [2]
+@pytest.mark.parametrize("track", ["lake", "jungle", "varied:1"])
+def test_with_no_position_leaving_the_road_is_seen_once_in_the_picture_or_the_speed(track):
+    def exits(frames, speeds_mph):
+        watch = RoadWatch()
+        return [n for n, each in enumerate(zip(frames, speeds_mph, strict=False)) if watch.has_just_left(*each, n / 10)]
+
+    on_the_road = list(frames_at(track, [(along_m, -2.2, 0) for along_m in range(0, 600, 20)]))
+    assert exits(on_the_road, [20] * 30) == []
+    assert exits(on_the_road, [20] * 8 + [3] * 22) == [8]
+    # The car's nose reaches the edge in frame 8, and its middle in frame 10.
+    leaving = frames_at(track, [(20 + n, 0.3 * n - 3, 0.3) for n in range(16)])
+    assert exits(leaving, [20] * 16) in ([7], [8], [9], [10])
+
+
+def test_a_takeover_that_leaves_the_jungles_road_is_not_saved_and_is_warned_of(tmp_path, monkeypatch):
+    monkeypatch.setattr("ghostlap.server.takeovers.WHEEL_EXPIRES_S", 60)
+    jpegs = [encode_frame(frame) for frame in frames_at("jungle", [(20 + n, 0.3 * n - 3, 0.3) for n in range(20)])]
+    with serving(lambda _: 0.1, corrections_folder=tmp_path) as server, SimulatorWire(server.port) as wire:
+        post(server, "wheel", page="a", order=1, steering=0.4)
+        for jpeg in jpegs:
+            ask(wire, jpeg, 20)
+            time.sleep(0.1)
+        assert get(server, "state")["last_takeover"]["fate"] == "left the road"
+        assert Trouble.SEEMS_OFF_ROAD in server.session.monitor.troubles(time.perf_counter())
+    assert not list(tmp_path.rglob("*.jpg"))
 
 
 @pytest.mark.parametrize("knows_offset", [True, False])
@@ -239,4 +262,27 @@ def test_the_built_in_simulators_exits_are_warned_of_and_counted():
             assert server.session.monitor.troubles(time.perf_counter()) == []
             ask(wire, grey_jpeg(), 20, track=TrackPlace("lake", 0, 0, 0, 0, interventions))
         assert server.session.monitor.troubles(time.perf_counter()) == ["The car left the road."]
-        assert server.session.monitor.totals.put_back == 3
+        # The first two were before this drive.
+        assert server.session.monitor.totals.put_back == 1
+
+
+def test_put_backs_count_to_the_end_when_another_simulator_has_connected():
+    with serving(lambda _: 0.1) as server:
+        for counts in ((0, 1, 2, 3), (0, 0)):
+            with SimulatorWire(server.port) as wire:
+                for count in counts:
+                    ask(wire, grey_jpeg(), 20, track=TrackPlace("lake", 0, 0, 0, 0, count))
+                    time.sleep(0.06)
+    figures = server.ending().figures
+    assert (figures["Put back"], figures["Autonomy"]) == ("3", "0%")
+
+
+def test_the_end_of_a_take_is_told_once_with_its_count(tmp_path):
+    with serving(lambda _: 0.1, image_folder=tmp_path / "run") as server, SimulatorWire(server.port) as wire:
+        for level in (50, 100):
+            ask(wire, grey_jpeg(level))
+            time.sleep(0.02)
+        post(server, "controls", recording=False)
+        eventually(lambda: get(server, "state")["notices"] == [f"Saved 2 frames to {tmp_path / 'run'}."])
+        post(server, "controls", recording=True)
+    assert sum(line.startswith("Saved") for line in server.lines) == 1

@@ -8,13 +8,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from ghostlap.pilot import PilotSettings
 from ghostlap.recordings import load_recordings
-from ghostlap.reports.driving import Demo
+from ghostlap.reports.driving import Demo, Trouble
 from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.session import Session
+from ghostlap.server.telemetry import Telemetry
 from ghostlap.sim.wire import SimulatorWire, TrackPlace
 from tests.helpers import LAKE_MODEL, MANUAL_TELEMETRY, drive_process, eventually, grey_jpeg, running, serving
 from tests.pages import LAPTOP, SIDEWAYS, UPRIGHT, assert_in_view, box, expect, picture, says
@@ -101,7 +103,9 @@ def test_each_take_has_a_new_folder_whose_name_and_count_are_in_view(cockpit):
         page.keyboard.press("r")
         eventually(lambda: not session.is_recording)
         (take := session.takes[-1]).close()
-        says(page, "take", re.compile(rf"^{take.saved_frames} frames? in {re.escape(str(take.folder))}$"))
+        says(page, "take", re.compile(rf"^Saved {take.saved_frames} frames? in {re.escape(str(take.folder))}$"))
+        says(page, "notices", f"Saved {take.saved_frames} frames to {take.folder}.")
+        expect(page.locator("body")).not_to_contain_text("Recording")
         assert_in_view(page, "#take")
         assert len(list(Path("runs").glob("*/*.jpg"))) == take.saved_frames
         shutil.move("runs", f"moved-{number}")
@@ -167,18 +171,62 @@ def test_with_no_simulator_an_arrow_does_nothing_and_a_high_setting_never_jumps_
 
 def test_a_warning_moves_no_control_and_the_road_and_buttons_share_the_screen(cockpit):
     page, _, session = cockpit
-    session.monitor.troubles = lambda *_: []
     for size in (LAPTOP, UPRIGHT, SIDEWAYS):
         page.set_viewport_size(size)
-        session.refusal = ""
+        session.monitor.troubles = lambda *_: []
         expect(page.locator("#warnings")).to_be_hidden()
         before = box(page, "#halt")
-        session.refusal = "The new file is damaged or cut off. Copy it again, or train it again."
-        says(page, "warnings", "damaged")
+        session.monitor.troubles = lambda *_: [Trouble.STUCK]
+        says(page, "warnings", "stuck")
         assert box(page, "#halt") == before
         assert_in_view(page, "#screen", ".controls button", "#subject", "#link", "#warnings")
-    session.is_loading = True
-    says(page, "subject", "Loading the new")
+
+
+def test_a_refusal_leaves_the_road_clear_and_can_be_closed_until_the_next(cockpit):
+    page, _, session = cockpit
+    for size in (LAPTOP, UPRIGHT):
+        page.set_viewport_size(size)
+        before = box(page, "#halt")
+        session.is_loading = True
+        says(page, "subject", "Loading the new")
+        session.is_loading, session.refusal = False, "The new file is damaged or cut off. Copy it again."
+        expect(page.locator("#refusal")).to_be_visible()
+        assert_in_view(page, "#refusal", "#close-refusal")
+        assert box(page, "#halt") == before and "damaged" not in page.locator("#screen").text_content()
+        page.click("#close-refusal")
+        expect(page.locator("#refusal")).to_be_hidden()
+        says(page, "subject", "Refused the new")
+
+
+def test_the_readings_dim_when_the_simulator_ends(open_page):
+    with serving(lambda _: 0.1) as server:
+        page = open_page(server.port)
+        for _ in range(2):
+            with simulator(server.port, speed_mph=30):
+                says(page, "speed", "30")
+                expect(page.locator("#camera")).to_have_css("opacity", "1")
+            says(page, "link", "Waiting for the simulator")
+            for reading in ("#camera", ".speed", "figure"):
+                expect(page.locator(reading).first).to_have_css("opacity", "0.4")
+            expect(page.locator("#speed")).to_have_text("\N{EN DASH}")
+
+
+def test_it_shows_each_lap_the_best_and_the_gap(open_page):
+    with serving(lambda _: 0.1) as server:
+        page = open_page(server.port)
+        says(page, "no-laps", "first lap")
+        # Laps of 50, 40 and 45 s, and half of one at the pace of 44 s.
+        times_s = [0, 50, 90, 135, 157]
+        began_s = time.perf_counter() - times_s[-1]
+        for time_s in range(times_s[-1] + 1):
+            place = ON_THE_LAKE._replace(laps=float(np.interp(time_s, times_s, [0, 1, 2, 3, 3.5])))
+            server.session.lap_timer.observe(Telemetry(0, 0, 20, b"", place), None, 0, began_s + time_s)
+        says(page, "lap", re.compile(r"^Lap 4: \d+\.\d s, 2\.0 s behind the best$"))
+        says(page, "best-lap", "Best: 40.0 s")
+        assert page.locator("#lap-times div").all_text_contents() == ["Lap 345.0 s", "Lap 240.0 s", "Lap 150.0 s"]
+        for size in (LAPTOP, UPRIGHT):
+            page.set_viewport_size(size)
+            assert_in_view(page, "#lap", "#best-lap", "#lap-times")
 
 
 def test_the_demo_says_that_it_is_starting_and_a_new_server_revives_the_page(open_page):
@@ -205,7 +253,7 @@ def test_a_real_models_attention_its_replacement_and_a_server_that_goes(open_pag
 
         Path(NAME).write_bytes(LAKE_MODEL.read_bytes()[:5000])
         says(page, "subject", f"Refused the new {NAME}. The old one drives")
-        says(page, "warnings", "is damaged or cut off. ")
+        says(page, "refusal", "is damaged or cut off. ")
         page.wait_for_timeout(1000)
         shutil.copy(LAKE_MODEL, NAME)
         says(page, "subject", "The model is")
@@ -221,9 +269,14 @@ def test_a_real_models_attention_its_replacement_and_a_server_that_goes(open_pag
 
 def test_the_demo_ends_with_its_result_and_what_to_try_next(open_page):
     with drive_process("--demo", "--laps", 0.1) as (process, port):
-        page = open_page(port)
+        page = open_page(port, UPRIGHT)
         says(page, "ending-title", "The car stayed on the road.")
+        assert_in_view(page, "#ending-title", "#ending-figures")
         says(page, "ending-advice", "record my_laps --driver me")
         assert "record my_laps --driver me" in process.communicate(timeout=60)[0] and process.returncode == 0
         page.wait_for_timeout(1500)
         says(page, "link", "Finished")
+        page.click("#ending form button")
+        assert_in_view(page, "#result", "#link")
+        page.click("#result")
+        assert_in_view(page, "#ending-title", "#ending-figures dd")

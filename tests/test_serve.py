@@ -13,6 +13,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -24,7 +25,7 @@ from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.pilot import load_model
 from ghostlap.sim.wire import SimulatorWire, TrackPlace
-from tests.helpers import LAKE_MODEL, ROOT, TINY_MODEL, ask, eventually, grey_jpeg
+from tests.helpers import LAKE_MODEL, ROOT, TINY_MODEL, ask, eventually, grey_jpeg, post
 
 ON_THE_LAKE = TrackPlace("lake", 0, 0, 0, 0, 0)
 
@@ -146,6 +147,24 @@ def test_a_changed_model_is_loaded_and_a_broken_one_is_not():
             return [before, ask(wire, grey_jpeg(255)).steering]
 
     assert serve_while(change, path)[0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_after_a_refusal_the_printed_commands_name_a_copy_of_the_model_that_drives():
+    path = Path(shutil.copy(LAKE_MODEL, "model.h5"))
+
+    def break_it_twice_and_take_over(port, lines):
+        with SimulatorWire(port) as wire:
+            ask(wire, grey_jpeg())
+            for size in (1, 2):
+                path.write_bytes(LAKE_MODEL.read_bytes()[: 5000 * size])
+                eventually(lambda size=size: sum("It is saved as model-old.h5." in line for line in lines) == size)
+            for order in range(5):
+                post(SimpleNamespace(port=port), "wheel", page="a", order=order, steering=0.2)
+                ask(wire, grey_jpeg())
+
+    _, lines, _ = serve_while(break_it_twice_and_take_over, path)
+    assert "--from model-old.h5" in lines[-1]
+    assert [each.read_bytes() for each in Path().glob("model-*")] == [LAKE_MODEL.read_bytes()]
 
 
 @pytest.mark.slow

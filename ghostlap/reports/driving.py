@@ -1,6 +1,7 @@
 """What the three live pages say of a drive or a review, and the commands to try next. The terminal says the same."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,9 @@ from ghostlap.geometry.car import MPS_PER_MPH
 from ghostlap.pilot import Model
 from ghostlap.sim import autonomy
 from ghostlap.sim.track import JUNGLE, LAKE
+
+_LAPS_LISTED = 10
+_SIMULATORS_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,31 @@ class Trouble(StrEnum):
 
 
 @dataclass
+class LapTimes:
+    """Of one simulator. The next may be on another track."""
+
+    count: int = 0
+    best_s: float | None = None
+    latest_s: deque[float] = field(default_factory=lambda: deque(maxlen=_LAPS_LISTED))
+
+    def add(self, lap_s: float) -> None:
+        self.count += 1
+        self.best_s = min(lap_s, self.best_s or lap_s)
+        self.latest_s.append(lap_s)
+
+
+class RunningLap(NamedTuple):
+    number: int
+    time_s: float
+    # Compared with the best lap, at the same place. It is negative if the car is ahead.
+    behind_s: float | None
+
+    def __str__(self) -> str:
+        words = f"Lap {self.number}: {self.time_s:.1f} s"
+        return words if self.behind_s is None else f"{words}, {_gap_text(self.behind_s)} the best"
+
+
+@dataclass
 class DriveTotals:
     frames: int = 0
     bad_frames: int = 0
@@ -61,6 +90,8 @@ class DriveTotals:
     # These two are parts of `driven_s`.
     weaving_s: float = 0.0
     person_s: float = 0.0
+    # For each simulator that finished a lap.
+    laps: deque[LapTimes] = field(default_factory=lambda: deque(maxlen=_SIMULATORS_LISTED))
 
 
 class DemoOutcome(NamedTuple):
@@ -86,8 +117,24 @@ class Saved(NamedTuple):
     erase_problem: str = ""
 
 
-def status_line(frames_per_s: float, speed_mph: float, latency_ms: dict[str, float]) -> str:
-    return f"{frames_per_s:.0f} frames/s, {speed_mph:.1f} mph, latency {_latency_text(latency_ms)}"
+def status_line(frames_per_s: float, speed_mph: float, latency_ms: dict[str, float], lap: RunningLap | None) -> str:
+    status = f"{frames_per_s:.0f} frames/s, {speed_mph:.1f} mph, latency {_latency_text(latency_ms)}"
+    return f"{status}. {lap}" if lap else status
+
+
+def lap_line(number: int, lap_s: float, best_before_s: float | None) -> str:
+    finished = f"Finished lap {number} in {lap_s:.1f} s"
+    if best_before_s is None:
+        return f"{finished}."
+    if lap_s < best_before_s:
+        return f"{finished}. That is the new best, by {best_before_s - lap_s:.1f} s."
+    return f"{finished}, {_gap_text(lap_s - best_before_s)} the best of {best_before_s:.1f} s."
+
+
+def _gap_text(behind_s: float) -> str:
+    if round(behind_s, 1) == 0:
+        return "level with"
+    return f"{abs(behind_s):.1f} s {'behind' if behind_s > 0 else 'ahead of'}"
 
 
 def stopped_line(totals: DriveTotals) -> str:
@@ -99,16 +146,26 @@ def drive_figures(totals: DriveTotals, takeovers: int, latency_ms: dict[str, flo
     if not totals.driven_s:
         return {}
     unaided = min(autonomy(takeovers + totals.put_back, totals.driven_s), 1 - totals.person_s / totals.driven_s)
+    laps = {
+        "Laps": "; then ".join(map(_laps_text, totals.laps)),
+        "Best lap": "; then ".join(f"{each.best_s:.1f} s" for each in totals.laps),
+    }
     return {
         "Time": f"{totals.driven_s:.0f} s",
         "Distance": f"{totals.distance_m / 1000:.2f} km",
         "Speed": f"{totals.distance_m / totals.driven_s / MPS_PER_MPH:.1f} mph on average",
+        **(laps if totals.laps else {}),
         "Weaving": f"{totals.weaving_s / totals.driven_s:.0%} of the time",
         "Takeovers": str(takeovers),
         **({"Put back": str(totals.put_back)} if totals.put_back else {}),
         "Autonomy": f"{unaided:.0%}",
         "Latency": _latency_text(latency_ms),
     }
+
+
+def _laps_text(laps: LapTimes) -> str:
+    times = ", ".join(f"{lap_s:.1f} s" for lap_s in laps.latest_s)
+    return times if laps.count == len(laps.latest_s) else f"{laps.count}, ending with {times}"
 
 
 def _latency_text(latency_ms: dict[str, float]) -> str:
@@ -129,11 +186,15 @@ def drive_ending(
     return Ending("The drive has ended.", figures, advice)
 
 
+def saved_line(saved: Saved) -> str:
+    lost = f"; {saved.lost_frames:,} could not be saved" if saved.lost_frames else ""
+    return f"Saved {saved.frames:,} frames to {saved.folder}{lost}."
+
+
 def _what_was_saved(saved: list[Saved]) -> Iterator[Advice]:
     for each in saved:
         if each.frames or each.lost_frames:
-            lost = f"; {each.lost_frames:,} could not be saved" if each.lost_frames else ""
-            yield Advice(f"Saved {each.frames:,} frames to {each.folder}{lost}.")
+            yield Advice(saved_line(each))
         if each.erase_problem:
             yield Advice(each.erase_problem)
 

@@ -107,6 +107,8 @@ class _StateReader:
             },
             "controls": _controls(session),
             "take": take and {"folder": str(take.folder), "frames": take.saved_frames},
+            "put_back": session.monitor.totals.put_back,
+            "laps": self._laps(now_s),
             "takeovers": session.takeovers.count,
             "last_takeover": last
             and {
@@ -128,6 +130,16 @@ class _StateReader:
         if session.shows_attention and session.latest:
             state["attention"] = self._attention.newest(session.model, session.latest.telemetry.jpeg, now_s)
         return state
+
+    def _laps(self, now_s: float) -> dict[str, Any]:
+        timer = self._session.lap_timer
+        running = timer.running_lap(now_s)
+        return {
+            "running": running and {"words": str(running), "behind_s": running.behind_s},
+            "count": timer.times.count,
+            "best_s": timer.times.best_s,
+            "latest_s": list(timer.times.latest_s),
+        }
 
     def _read_health(self, now_s: float) -> dict[str, Any]:
         session = self._session

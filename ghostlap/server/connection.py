@@ -10,6 +10,7 @@ from ghostlap.errors import first_line
 from ghostlap.pilot import BadOutput, Command, Pilot
 from ghostlap.recordings.images import BadImage, decode_frame
 from ghostlap.recordings.leaving_out import MOVING_MPH
+from ghostlap.reports.driving import Trouble
 from ghostlap.server import transport
 from ghostlap.server.monitoring import RoadWatch, Sample
 from ghostlap.server.session import DrivenFrame, Session
@@ -29,6 +30,12 @@ class _Arrival(NamedTuple):
     telemetry: Telemetry | None
 
 
+class _Driven(NamedTuple):
+    telemetry: Telemetry
+    frame: Image
+    sample: Sample
+
+
 class Connection:
     def __init__(self, reply: transport.Reply, session: Session, on_close: Callable[["Connection"], None]) -> None:
         # Set just before the server goes: the simulator keeps its last command for ever, and a held brake reverses.
@@ -41,6 +48,11 @@ class Connection:
         self._pilot = Pilot(session.model, session.settings, session.throttle_model)
         self._by_person = False
         self._road_watch = RoadWatch()
+        self._lap_timer = session.new_lap_timer()
+        # The built-in simulator's own count, which may have begun before it connected.
+        self._interventions = math.inf
+        # It is studied once it has been answered.
+        self._driven: _Driven | None = None
         self._on_close = on_close
         self._writer = ReplyWriter()
         self._bad_frames_in_a_row = 0
@@ -59,6 +71,7 @@ class Connection:
         self._closed = True
         # This only wakes `_answer_all`.
         self._inbox.put(_Arrival(0.0, None))
+        self._lap_timer.finish()
         self._on_close(self)
 
     def _answer_all(self) -> None:
@@ -79,6 +92,14 @@ class Connection:
                     wait_for_fresh_s = min(computing_s, _LONGEST_WAIT_FOR_FRESH_S)
             for arrival in arrivals:
                 self._answer(arrival, command)
+            # The replies are sent meanwhile.
+            transport.sleep(0)
+            if self._driven and not self._closed:
+                try:
+                    self._study(*self._driven)
+                except Exception as error:  # Whatever went wrong, the next frame must be answered.
+                    self._complain(f"A frame was not checked for the road's edge and the lap: {first_line(error)}")
+            self._driven = None
 
     def _take_arrivals(self, wait_for_fresh_s: float) -> list[_Arrival]:
         arrivals = [self._inbox.get()]
@@ -142,7 +163,9 @@ class Connection:
         self._by_person = person is not None
         sample = Sample(time_s, *command, telemetry.speed_mph, pilot.target_mph, self._by_person)
         session.latest = DrivenFrame(telemetry, sample)
-        self._watch(telemetry, frame, sample)
+        self._driven = _Driven(telemetry, frame, sample)
+        self._count_put_backs(telemetry, time_s)
+        self._monitor.observe(sample, telemetry.track.offset_m if telemetry.track else None)
         self._save_if_it_teaches(telemetry, command, time_s)
         return command
 
@@ -157,13 +180,24 @@ class Connection:
         if self._session.is_recording and arrival.telemetry.jpeg:
             self._session.takes[-1].add(arrival.telemetry, command, self._by_person)
 
-    def _watch(self, telemetry: Telemetry, frame: Image, sample: Sample) -> None:
-        if telemetry.track:
-            self._monitor.totals.put_back = max(0, int(telemetry.track.interventions))
-        if self._road_watch.has_just_left(telemetry, frame, sample.time_s):
-            self._monitor.note_leaving_the_road(sample.time_s, is_certain=telemetry.track is not None)
+    def _count_put_backs(self, telemetry: Telemetry, time_s: float) -> None:
+        if not telemetry.track:
+            return
+        added = int(max(telemetry.track.interventions - self._interventions, 0))
+        self._interventions = telemetry.track.interventions
+        self._monitor.totals.put_back += added
+        # A car that has stalled is put back as well.
+        if added and telemetry.speed_mph >= MOVING_MPH:
+            self._monitor.note_leaving_the_road(time_s, Trouble.LEFT_ROAD)
+            self._session.takeovers.note_leaving_the_road(time_s)
+
+    def _study(self, telemetry: Telemetry, frame: Image, sample: Sample) -> None:
+        if not telemetry.track and self._road_watch.has_just_left(frame, sample.speed_mph, sample.time_s):
             self._session.takeovers.note_leaving_the_road(sample.time_s)
-        self._monitor.observe(sample, telemetry.track.offset_m if telemetry.track else None)
+        if self._road_watch.is_off_road:
+            self._monitor.note_leaving_the_road(sample.time_s, Trouble.SEEMS_OFF_ROAD)
+        self._session.lap_timer = self._lap_timer
+        self._lap_timer.observe(telemetry, frame, sample.steering, sample.time_s)
 
     def _save_if_it_teaches(self, telemetry: Telemetry, command: Command, time_s: float) -> None:
         session = self._session
@@ -178,10 +212,14 @@ class Connection:
         self._monitor.totals.bad_frames += 1
         self._bad_frames_in_a_row += 1
         cause = f"the image {error}" if isinstance(error, BadImage) else first_line(error).rstrip(".")
-        now_s = time.perf_counter()
         if self._bad_frames_in_a_row == BAD_FRAMES_BEFORE_STOP:
             advice = "Check the client's camera" if isinstance(error, BadImage) else "Check the model and the client"
             self._report(f"Stopping the car after {BAD_FRAMES_BEFORE_STOP} bad frames: {cause}. {advice}.")
-        elif self._bad_frames_in_a_row == 1 and now_s - self._last_complaint_s > _COMPLAINT_INTERVAL_S:
+        elif self._bad_frames_in_a_row == 1:
+            self._complain(f"Coasting past a bad frame: {cause}.")
+
+    def _complain(self, line: str) -> None:
+        now_s = time.perf_counter()
+        if now_s - self._last_complaint_s > _COMPLAINT_INTERVAL_S:
             self._last_complaint_s = now_s
-            self._report(f"Coasting past a bad frame: {cause}.")
+            self._report(line)

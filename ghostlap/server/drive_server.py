@@ -42,7 +42,6 @@ class DriveServer(PageServer):
         self._report_status_until_stopped()
         self._park()
         # So that the counts of saved frames are final.
-        self.session.set_recording(False)
         self.session.close()
 
     def _connect(self, reply: transport.Reply) -> Connection:
@@ -86,7 +85,8 @@ class DriveServer(PageServer):
             if now_s - since_s < STATUS_INTERVAL_S:
                 continue
             if frames:
-                session.report(status_line(frames / (now_s - since_s), monitor.speed_mph, monitor.latency_ms()))
+                lap = session.lap_timer.running_lap(now_s)
+                session.report(status_line(frames / (now_s - since_s), monitor.speed_mph, monitor.latency_ms(), lap))
             elif not session.manual:
                 session.report(f"No frames are arriving. {self._hint}")
             troubles = monitor.troubles(now_s, session.settings.smoothing_s)

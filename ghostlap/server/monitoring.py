@@ -2,20 +2,18 @@
 
 import itertools
 import math
-import statistics
 from collections import deque
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from ghostlap.arrays import Image
 from ghostlap.geometry.car import MPS_PER_MPH
+from ghostlap.networks.road_edge import nose_past_edge_m
 from ghostlap.pilot.speed import BRAKING_MPH_PER_S
-from ghostlap.recordings.leaving_out import CRASH_MPH, MOVING_MPH, OFF_ROAD_WARMTH, warmth_ahead
+from ghostlap.recordings.leaving_out import CRASH_MPH
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S, STANDING_BELOW_MPH
 from ghostlap.reports.driving import DriveTotals, Trouble
-from ghostlap.server.telemetry import Telemetry
 
 _LATENCIES_KEPT = 2000
 _SAMPLE_EVERY_S = 0.05
@@ -35,10 +33,12 @@ _MOST_UNEVEN = 1.8
 # Where the car's place on the road is known, fewer swings are proof.
 _SIDEWAYS_SWING_M, _SIDEWAYS_SWINGS = 1.5, 3
 
-_LOOK_EVERY_S = 0.1
-_LOOKS_KEPT = 300
-# A rescue may cross a kerb, and is over sooner than this.
-_OFF_ROAD_FOR_S = 1.0
+# Every frame of a simulator that sends ten a second is looked at.
+_LOOK_EVERY_S = 0.08
+# So far inside the edge, the car is back on the road.
+_BACK_ON_ROAD_M = 1.0
+# A shadow or a crest can look like the edge, but not for this long.
+_OFF_ROAD_FOR_S = 0.6
 
 
 class Sample(NamedTuple):
@@ -68,9 +68,9 @@ class DriveMonitor:
         self.totals.frames += 1
         self._replies.append((time_s, latency_s))
 
-    def note_leaving_the_road(self, time_s: float, is_certain: bool) -> None:
+    def note_leaving_the_road(self, time_s: float, trouble: Trouble) -> None:
         self._left_road_s = time_s
-        self._left_road = Trouble.LEFT_ROAD if is_certain else Trouble.SEEMS_OFF_ROAD
+        self._left_road = trouble
 
     def observe(self, sample: Sample, offset_m: float | None = None) -> None:
         """Only the built-in simulator tells the offset."""
@@ -118,39 +118,31 @@ class DriveMonitor:
 
 
 class RoadWatch:
-    """Notices that the car has left the road. The built-in simulator says so. With the real one, it has to be seen."""
+    """The real simulator does not say that the car has left the road. The frames show it, or a crash does."""
 
     def __init__(self) -> None:
-        self._interventions = math.inf
         self._looked_s = -math.inf
         self._speed_mph = 0.0
-        self._road_warmths: deque[float] = deque(maxlen=_LOOKS_KEPT)
-        self._off_road_s = 0.0
+        self._has_been_on_road = False
+        self._not_off_road_s = -math.inf
+        # Sure enough for a warning. A takeover is dropped at the first sign, since a bad one would be learned.
+        self.is_off_road = False
 
-    def has_just_left(self, telemetry: Telemetry, frame: Image, time_s: float) -> bool:
-        if telemetry.track:
-            before = self._interventions
-            self._interventions = telemetry.track.interventions
-            # A car that has stalled is put back as well.
-            return self._interventions > before and telemetry.speed_mph >= MOVING_MPH
+    def has_just_left(self, frame: Image, speed_mph: float, time_s: float) -> bool:
         if (elapsed_s := time_s - self._looked_s) < _LOOK_EVERY_S:
             return False
-        lost_mph = self._speed_mph - telemetry.speed_mph
+        has_crashed = self._speed_mph - speed_mph > CRASH_MPH + BRAKING_MPH_PER_S * elapsed_s
         self._looked_s = time_s
-        self._speed_mph = telemetry.speed_mph
-        if elapsed_s > MAX_FRAME_GAP_S:
-            return False
-        was_off_road = self._off_road_s >= _OFF_ROAD_FOR_S
-        self._off_road_s = self._off_road_s + elapsed_s if self._looks_off_road(frame) else 0.0
-        has_crashed = lost_mph > CRASH_MPH + BRAKING_MPH_PER_S * elapsed_s
-        return not was_off_road and (has_crashed or self._off_road_s >= _OFF_ROAD_FOR_S)
-
-    def _looks_off_road(self, frame: Image) -> bool:
-        usual, _ = warmth_ahead(cv2.resize(frame, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)).tolist()
-        if self._road_warmths and usual > statistics.median(self._road_warmths) + OFF_ROAD_WARMTH:
+        self._speed_mph = speed_mph
+        past_edge_m = nose_past_edge_m(frame)
+        if past_edge_m <= 0 or elapsed_s > MAX_FRAME_GAP_S:
+            self._not_off_road_s = time_s
+        self.is_off_road = has_crashed or time_s - self._not_off_road_s > _OFF_ROAD_FOR_S
+        if past_edge_m > 0 and self._has_been_on_road:
+            self._has_been_on_road = False
             return True
-        self._road_warmths.append(usual)
-        return False
+        self._has_been_on_road |= past_edge_m < -_BACK_ON_ROAD_M
+        return has_crashed
 
 
 class _Swings:

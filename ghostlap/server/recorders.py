@@ -16,7 +16,7 @@ from ghostlap.recordings.driving_log import LOG_NAME, MODEL_STEERING_COLUMN
 from ghostlap.recordings.frame_names import stamp_for, time_in_name
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
 from ghostlap.recordings.writer import append_row, remove_rows
-from ghostlap.reports.driving import Saved
+from ghostlap.reports.driving import Saved, saved_line
 from ghostlap.server.telemetry import Telemetry
 
 MAX_WAITING_FRAMES = 512
@@ -188,6 +188,11 @@ class RunRecorder(DiskQueue):
         self._clock_s = clock_s
         self._last_name_ms = self._last_tick = 0
         self._last_jpeg = b""
+
+    def end_take(self) -> None:
+        """Finish, and tell the count once it is final."""
+        self._jobs.put(lambda: self._report(saved_line(self.saved)))
+        self.finish()
 
     def put_earlier_runs_aside(self) -> None:
         """As with every output, the earlier one is kept in `previous`. Only files that a run's log lists are moved."""

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from ghostlap.commands import changed_options, child_command, child_environment
 from ghostlap.errors import GhostlapError
-from ghostlap.files import shipped_models_folder
+from ghostlap.files import free_name, shipped_models_folder
 from ghostlap.importing import ImportOptions
-from ghostlap.pilot import AnyModel, PilotSettings, load_model, require_steering
+from ghostlap.pilot import AnyModel, Model, PilotSettings, load_model, require_steering
 from ghostlap.pilot.throttle import require_acceleration
 from ghostlap.reports.driving import Demo, DemoOutcome, stopped_line
 from ghostlap.server.drive_server import Address, DriveServer
@@ -150,12 +150,14 @@ class _Reloader:
         """Make it before the first loading, so that a change during that is seen."""
         self._path = path
         self._options = options
-        self._first_version = _version_of([path])
+        self._driving_version = _version_of([path])
         self._done = threading.Event()
+        # What the files of the model that drives held. Empty once a copy has been saved.
+        self._contents: dict[Path, bytes] = {}
 
     @contextmanager
     def watching(self, session: Session) -> Iterator[None]:
-        loaded = _version_of(session.model.sources) | self._first_version
+        loaded = _version_of(session.model.sources) | self._driving_version
         threading.Thread(target=self._watch, args=(session, loaded), daemon=True).start()
         try:
             yield
@@ -164,24 +166,54 @@ class _Reloader:
 
     def _watch(self, session: Session, loaded: _Version) -> None:
         tried = seen = loaded
+        self._remember(loaded)
         while not self._done.wait(_CHECK_MODEL_EVERY_S):
             before = seen
             seen = _version_of(loaded)
             session.is_loading = seen != tried and seen[self._path] is not None
+            if seen == self._driving_version:
+                session.stored_model = session.model
+            elif session.stored_model is session.model:
+                session.stored_model = replace(session.model, named_as=(), trainable_file=None)
             # A file that is still changing is still being copied.
             if session.is_loading and seen == before:
                 tried = seen
-                self._load(session)
+                self._load(session, seen)
 
-    def _load(self, session: Session) -> None:
+    def _load(self, session: Session, version: _Version) -> None:
         session.notify(f"{self._path.name} has changed. Loading it.")
         try:
             session.use(load_model(self._path, session.report, require_steering, self._options))
+            self._remember(version)
             session.notify(f"The new {self._path.name} is driving.")
         except (GhostlapError, OSError) as error:
-            session.refusal = str(error)
+            if self._contents:
+                # If it cannot be saved, no command will name it.
+                with suppress(OSError):
+                    session.stored_model = self._saved_again(session.model)
+            kept = [f"It is saved as {name}." for name in session.stored_model.named_as[:1]]
+            session.refusal = " ".join([str(error), "The old model drives on.", *kept])
             session.is_loading = False
-            session.notify(f"The old model drives on. {error}")
+            session.report(session.refusal)
+
+    def _remember(self, version: _Version) -> None:
+        self._driving_version = version
+        self._contents = {}
+        with suppress(OSError):
+            contents = {path: path.read_bytes() for path in version}
+            if _version_of(version) == version:
+                self._contents = contents
+
+    def _saved_again(self, model: Model) -> Model:
+        """The model that drives has lost its file, and may now be the only good one."""
+        copy = free_name(self._path.with_stem(f"{self._path.stem}-old"))
+        for path, content in self._contents.items():
+            # A JSON file and its weights find each other by their name.
+            with path.with_stem(copy.stem).open("xb") as file:
+                file.write(content)
+        self._contents = {}
+        trainable_file = copy if model.trainable_file == self._path else model.trainable_file
+        return replace(model, named_as=(copy, *model.named_as[1:]), trainable_file=trainable_file)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from ghostlap.files import free_name
 from ghostlap.pilot import AnyModel, Model, PilotSettings, load_model
 from ghostlap.recordings.frame_names import stamp_for
 from ghostlap.reports.driving import Advice, Demo, Ending, advise_retraining, drive_ending, drive_figures
+from ghostlap.server.lap_timer import LapTimer
 from ghostlap.server.monitoring import DriveMonitor, Sample
 from ghostlap.server.recorders import CorrectionRecorder, DiskQueue, RunRecorder
 from ghostlap.server.takeovers import Takeovers, Wheel
@@ -48,6 +49,8 @@ class Session:
         self.halted = False
         self.shows_attention = False
         self.monitor = DriveMonitor()
+        # That of the simulator that drove last.
+        self.lap_timer = self.new_lap_timer()
         # A person takes over with the cockpit's wheel, or else in the simulator's own window, which is `manual`.
         self.wheel = Wheel()
         self.manual = False
@@ -69,10 +72,15 @@ class Session:
 
     def use(self, model: Model) -> None:
         self.model = model
+        # The same model, with the names of the files that hold it now. Printed commands use these.
+        self.stored_model = model
         self.model_since_s = time.time()
         # About a newer file than the model's: that it is being loaded, or why it was refused.
         self.is_loading = False
         self.refusal = ""
+
+    def new_lap_timer(self) -> LapTimer:
+        return LapTimer(self.monitor.totals, self.report)
 
     def notify(self, line: str) -> None:
         """Tell the terminal and the page."""
@@ -83,9 +91,9 @@ class Session:
         """Each take has a folder of its own."""
         if wanted and not self.is_recording:
             self.takes.append(RunRecorder(self._next_folder(), self.notify))
-            self.notify(f"Recording to {self.takes[-1].folder}")
+            self.report(f"Recording to {self.takes[-1].folder}")
         elif self.is_recording and not wanted:
-            self.takes[-1].finish()
+            self.takes[-1].end_take()
         self.is_recording = wanted
 
     def _next_folder(self) -> Path:
@@ -100,15 +108,16 @@ class Session:
         """None until a correction has been saved."""
         for recorder in (self.corrections, self.demo_corrections):
             if recorder.saved_frames:
-                return advise_retraining(self.model, recorder.folder, self.demo)
+                return advise_retraining(self.stored_model, recorder.folder, self.demo)
         return None
 
     def ending(self) -> Ending:
         figures = drive_figures(self.monitor.totals, self.takeovers.count, self.monitor.latency_ms())
         saved = [recorder.saved for recorder in self._recorders()]
-        return drive_ending(self.model, figures, saved, self.demo, self.retraining_advice())
+        return drive_ending(self.stored_model, figures, saved, self.demo, self.retraining_advice())
 
     def close(self) -> None:
+        self.is_recording = False
         for recorder in self._recorders():
             recorder.close()
 

@@ -4,7 +4,7 @@ import { onPress } from "./buttons.js";
 import { decodeJpeg, drawChart, drawMap, drawPicture, drawWheelPaths, steeringRange } from "./draw.js";
 import { HeldControls, onLettingGo, stick } from "./input.js";
 import { attempt, get, isConnected, keepUp, pageId, post, showLink, showWarnings, sleep } from "./server.js";
-import { byId, clamp, counted, show, showAdvice, showIfAny, showList, showSwitch, signed } from "./show.js";
+import { byId, clamp, counted, show, showAdvice, showFigures, showIfAny, showList, showSwitch, signed } from "./show.js";
 
 const POLL_MS = 66;
 // A hidden page still asks, so that it hears how the drive ended.
@@ -42,12 +42,35 @@ let samples = [];
 let map = { name: null, outline: [] };
 // Goes up when a control is answered, so that an older state cannot undo it.
 let changes = 0;
+let isRefusalClosed = false;
 
 function showModel({ name, since_s, is_loading, refusal }) {
   const since = `since ${new Date(1000 * since_s).toLocaleTimeString("en-GB")}`;
   if (is_loading) show("subject", `Loading the new ${name}. The old one drives, ${since}.`, "busy");
   else if (refusal) show("subject", `Refused the new ${name}. The old one drives, ${since}.`, "bad");
   else show("subject", `The model is ${name}, ${since}.`);
+  if (is_loading || !refusal) isRefusalClosed = false;
+  show("refusal", refusal);
+  byId("refusal-card").hidden = is_loading || !refusal || isRefusalClosed;
+}
+
+function showLaps({ running, count, best_s, latest_s }) {
+  const seconds = (time_s) => `${time_s.toFixed(1)} s`;
+  const behind_s = Number((running?.behind_s ?? 0).toFixed(1));
+  show("lap", running?.words ?? "", { "-1": "good", 1: "busy" }[Math.sign(behind_s)]);
+  byId("lap").hidden = !running;
+  byId("no-laps").hidden = count > 0;
+  show("best-lap", count ? `Best: ${seconds(best_s)}` : "");
+  const newestFirst = latest_s.toReversed().map((lap_s, index) => [`Lap ${count - index}`, seconds(lap_s)]);
+  showFigures("lap-times", newestFirst);
+}
+
+// The last picture and readings stay, but must not pass for a car that drives.
+function showWhetherLive(isLive) {
+  document.body.classList.toggle("stale", !isLive);
+  if (isLive) return;
+  show("speed", "\u2013");
+  for (const id of ["steering-now", "throttle-now", "speed-now"]) show(id, "");
 }
 
 function showControls() {
@@ -59,7 +82,8 @@ function showControls() {
 }
 
 function showTake(take) {
-  showIfAny("take", take && `${counted(take.frames, "frame")} in ${take.folder}`);
+  const verb = controls.recording ? "Recording:" : "Saved";
+  showIfAny("take", take && `${verb} ${counted(take.frames, "frame")} in ${take.folder}`);
   byId("take").dataset.on = controls.recording;
 }
 
@@ -119,7 +143,6 @@ async function showTrack(track) {
   show("track-name", track.name);
   show("offset", `${signed(track.offset_m)} m`);
   show("laps", track.laps.toFixed(2));
-  show("interventions", track.interventions);
   drawMap(
     byId("map"),
     [{ points: [...map.outline, ...map.outline.slice(0, 1)], colour: "road" }],
@@ -151,7 +174,9 @@ async function refresh() {
   showControls();
   showTake(state.take);
   showTakeovers(state);
-  showWarnings([...state.warnings, state.attention?.problem, !state.model.is_loading && state.model.refusal]);
+  showLaps(state.laps);
+  show("interventions", state.put_back);
+  showWarnings([...state.warnings, state.attention?.problem]);
   showList("notices", state.notices.toReversed());
   byId("attention-legend").hidden = !state.attention?.jpeg;
   for (const button of document.querySelectorAll("[data-hold]")) button.disabled = !LINKS_WITH_A_CAR.includes(link);
@@ -160,6 +185,7 @@ async function refresh() {
   if (document.hidden) return;
   if (state.now_s - chartedAt_s > CHARTS_EVERY_S) showCharts((chartedAt_s = state.now_s));
   if (state.frame) await showFrame(state.frame, state.attention);
+  showWhetherLive(LINKS_WITH_A_CAR.includes(link));
 }
 
 async function control(fields) {
@@ -182,6 +208,7 @@ onPress({
   faster: () => control({ speed_mph: stepped(controls.speed_mph, 1, 1, 30) }),
   sharper: () => control({ smoothing_s: stepped(controls.smoothing_s, -0.05, 0, 1) }),
   smoother: () => control({ smoothing_s: stepped(controls.smoothing_s, 0.05, 0, 1) }),
+  "close-refusal": () => (isRefusalClosed = true),
   discard: () => post("discard"),
 });
 

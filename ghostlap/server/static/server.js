@@ -1,6 +1,6 @@
 // Talking to the server, and saying when it is away.
 
-import { byId, element, show, showAdvice, showChildren, showIfAny, showList } from "./show.js";
+import { byId, show, showAdvice, showFigures, showIfAny, showList } from "./show.js";
 
 const HUNG_AFTER_MS = 1500;
 const GIVE_UP_AFTER_MS = 10_000;
@@ -46,11 +46,13 @@ function showEnding({ title, figures, advice, went_well }) {
   showAway("Finished", title, went_well ? "good" : "busy");
   show("subject", "The server has stopped.");
   show("ending-title", title, went_well ? "good" : "busy");
-  const figure = ([name, value]) => element("div", "", element("dt", name), element("dd", value));
-  showChildren("ending-figures", Object.entries(figures), (entries) => entries.map(figure));
+  showFigures("ending-figures", Object.entries(figures));
   showAdvice("ending-advice", advice);
+  byId("result").hidden = false;
   byId("ending").showModal();
 }
+
+byId("result").addEventListener("click", () => byId("ending").showModal());
 
 // At 60 requests a second, this costs a browser much less than `fetch` does. Status 0 means no answer.
 function exchange(url, fields) {

@@ -35,6 +35,12 @@ export function showChildren(id, content, build) {
 
 export const showList = (id, lines) => showChildren(id, lines, () => lines.map((line) => element("li", line)));
 
+// Each figure is [name, value].
+export function showFigures(id, figures) {
+  const build = ([name, value]) => element("div", "", element("dt", name), element("dd", value));
+  showChildren(id, figures, () => figures.map(build));
+}
+
 // Each piece of advice is { words, commands }.
 export function showAdvice(id, advice) {
   const build = (pieces) => pieces.flatMap(({ words, commands }) => [element("p", words), ...commands.map(copyable)]);
