@@ -159,7 +159,7 @@ def test_a_twitchy_model_is_given_a_speed_at_which_it_is_calm(good, lake_survey)
 
 
 def blind_in_shadow(frame, steering):
-    return steering if frame[90:130].mean() > 60 else 0.3
+    return steering if (frame[90:130, :, 0] < 45).mean() < 0.05 else 1.0
 
 
 @pytest.mark.slow
@@ -170,6 +170,18 @@ def test_a_model_that_is_blind_in_shadow_passes_only_with_the_recorded_graphics(
     verdict = evaluate(blind, bends).verdict
     assert verdict.will_drive and verdict.headline.startswith("It should drive, but perhaps only with the recorded")
     assert [finding.fault for finding in verdict.findings] == ["shadow"] and words_after("drive", verdict.next_command)
+    assert "--perturb shadows:0.15" in verdict.findings[0].cause
+
+
+@pytest.mark.slow
+def test_where_cliffs_hide_the_sky_more_of_the_road_is_shaded():
+    jungle, model = TrackCourse(TrackSettings("jungle", laps=0.1)), load_model(ROOT / "models" / "jungle.h5")
+    jungle.lap_m = 0
+    shown = []
+    evaluate(model, jungle, perturb=lambda frame: shown.append(frame) or frame)
+    red, _, blue = np.array(shown)[:, 125, 160].T.astype(int)
+    # The shadows are in the last of its three drives.
+    assert ((red < 50) & (blue > red + 5))[-len(shown) // 4 :].mean() > 0.25
 
 
 @pytest.mark.slow

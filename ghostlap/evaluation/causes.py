@@ -12,18 +12,21 @@ from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.open_loop import LEAST_FRAMES_TO_JUDGE, OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, is_beyond_grip, score
 from ghostlap.evaluation.verdict import Outcome, is_lost
+from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.car import GRIP_MPS2
 from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import Model
-from ghostlap.sim.course import Course
+from ghostlap.sim.course import Course, Examples
 from ghostlap.sim.perturbations import Perturbation
 
 # A model that passed gets two extra drives: a short one with the delay of a slow laptop, and a lap among shadows.
 _PROBE_M = 300.0
 _PROBE_DELAY_S = 0.1
-# These two were fitted to 13 models' laps of the reference tracks with shadows.
-_PROBE_SHADOWS = ("shadows", 0.6)
+# The share of the ground to shade, by the share of the sky that is hidden. The lake hides a fifth, and the jungle four.
+# These and the count of exits were fitted to laps of the reference tracks with shadows.
+_HIDDEN_SKY, _SHADED_GROUND = (0.2, 0.8), (0.15, 0.6)
+_SKY_ROWS, _LEAST_SKY_BLUE, _SKY_FRAMES = 30, 128, 24
 _FAILS_IN_SHADOW_FROM_EXITS = 2
 _WEAVING_LIMIT_DEG = 2.5
 _FLAT_SHARE = 0.2
@@ -65,7 +68,8 @@ class Cause(NamedTuple):
     steering: float = 0.0
     # Slower driving that cures it.
     cure: Conditions | None = None
-    # Those that the shadows of the extra drive added.
+    # The shadows of the extra drive, and the exits that they added.
+    shadows: Perturbation | None = None
     exits: int = 0
     samples_seen: int = 0
     is_first_try: bool = False
@@ -232,7 +236,8 @@ def _is_cured_by(trial: Trial, conditions: Conditions) -> bool:
 def _warnings(trial: Trial) -> list[Cause]:
     late = replace(trial.conditions, delay_s=max(trial.conditions.delay_s, _PROBE_DELAY_S))
     [delayed] = trial.again([late], _PROBE_M)
-    [shaded] = trial.again([_among_shadows(trial.conditions)], SWEEP_M)
+    shadowy = _among_shadows(trial)
+    [shaded] = trial.again([shadowy], SWEEP_M)
     causes = []
     if score(trial.drive).in_lane < 0.5:
         causes.append(Cause(Fault.WRONG_LANE))
@@ -241,15 +246,24 @@ def _warnings(trial: Trial) -> list[Cause]:
     # Unsure exits count too, since the same views gave none without the shadows.
     exits = len(shaded.exits) - sum(each.position.distance_m <= shaded.distance_m for each in trial.drive.exits)
     if exits >= _FAILS_IN_SHADOW_FROM_EXITS:
-        causes.append(Cause(Fault.SHADOW, exits=exits))
+        causes.append(Cause(Fault.SHADOW, exits=exits, shadows=shadowy.perturb))
     return causes
 
 
-def _among_shadows(conditions: Conditions) -> Conditions:
-    chosen = conditions.perturb or Perturbation()
+def _among_shadows(trial: Trial) -> Conditions:
+    chosen = trial.conditions.perturb or Perturbation()
     if "shadows" in dict(chosen.strengths):
-        return conditions
-    return replace(conditions, perturb=replace(chosen, strengths=(_PROBE_SHADOWS, *chosen.strengths)))
+        return trial.conditions
+    shadows = ("shadows", _shaded_share(trial.course.examples))
+    return replace(trial.conditions, perturb=replace(chosen, strengths=(shadows, *chosen.strengths)))
+
+
+def _shaded_share(examples: Examples) -> float:
+    """The cliffs and trees that hide the sky are what would cast the shadows."""
+    rows = np.linspace(0, len(examples.steering) - 1, _SKY_FRAMES).astype(int).tolist()
+    frames = np.array([examples.lead_up(row, Camera.CENTRE, np.zeros(1))[0][0] for row in rows])
+    hidden_share = np.mean(frames[:, :_SKY_ROWS, :, 2] < _LEAST_SKY_BLUE)
+    return round(20 * float(np.interp(hidden_share, _HIDDEN_SKY, _SHADED_GROUND))) / 20
 
 
 def _weaves(trial: Trial, late: Conditions, weaving_deg: float) -> Cause | None:

@@ -85,7 +85,7 @@ def _sentence(cause: Cause, assessment: Assessment) -> str:
         case Fault.NO_RECOVERY:
             return f"It does not recover: 0.8 m off the line, it steers back by only {cause.steering:.3f}."
         case Fault.SHADOW if cause.exits:
-            drawn = f"In an extra drive with deep shadows drawn in, it left the road {cause.exits} times."
+            drawn = f"In an extra drive with --perturb {cause.shadows}, it left the road {cause.exits} times."
             return f"It may fail with the simulator's better graphics, which cast shadows. {drawn}"
         case Fault.SHADOW | Fault.CONDITIONS:
             chosen = " ".join(changed_options(assessment.conditions))
