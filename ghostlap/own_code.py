@@ -60,7 +60,9 @@ class OwnFunction:
         """What its file defines beside it. A file that lacks the name is not run, since it may start Keras."""
         if self.file:
             return self._names.get(name, default) if name.encode() in self.file.read_bytes() else default
-        return getattr(self._source, "__globals__", {}).get(name, default)
+        names = getattr(self._source, "__globals__", {})
+        # In a notebook or a program, the name may mean anything.
+        return default if names.get("__name__") == "__main__" else names.get(name, default)
 
     @cached_property
     def _keywords(self) -> set[str] | None:

@@ -15,6 +15,7 @@ from ghostlap.networks.compiling import TOLERANCE, leaving_no_trace, load_bounde
 from ghostlap.networks.litert import WHOLE
 from ghostlap.networks.model_file import ModelFile, blaming
 from ghostlap.networks.saving import write_model
+from ghostlap.samples.windows import Window
 
 _ONNX_OPSET = 17
 # For an export that only other programs can drive.
@@ -44,7 +45,7 @@ def export_onnx(file: ModelFile, path: Path) -> list[Path]:
         if is_drivable:
             onnx_file.checked_graph(content, probes[0]["frame"].shape[1:])
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        actual = [np.ravel(session.run(list(window.outputs), probe)) for probe in probes]
+        actual = [np.ravel(session.run(list(_columns_of(window)), probe)) for probe in probes]
     except Exception as error:  # ONNX Runtime has no common error type.
         raise GhostlapError(f"ONNX cannot hold every layer of {file.path}. Export it to LiteRT instead.") from error
     if not np.allclose(actual, expected, TOLERANCE, TOLERANCE):
@@ -63,7 +64,7 @@ def _as_onnx(file: ModelFile) -> tuple[bytes, list[dict[str, Floats]], Floats]:
 
     def by_name(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         newest = tf.reshape(traced.graph(*inputs), (-1, len(window.outputs)))[-1:]
-        return {name: newest[:, number : number + 1] for number, name in enumerate(window.outputs)}
+        return {name: newest[:, number : number + 1] for name, number in _columns_of(window).items()}
 
     with leaving_no_trace():
         traced = trace_file(file)
@@ -75,7 +76,12 @@ def _as_onnx(file: ModelFile) -> tuple[bytes, list[dict[str, Floats]], Floats]:
             except Exception as error:  # The converter has no common error type.
                 raise GhostlapError(f"ONNX cannot hold it ({first_line(error)}). Export it to LiteRT.") from error
     probes = [dict(zip(names, probe, strict=True)) for probe in traced.probes]
-    return graph.SerializeToString(), probes, traced.expected
+    return graph.SerializeToString(), probes, traced.expected[:, list(_columns_of(window).values())]
+
+
+def _columns_of(window: Window) -> dict[str, int]:
+    """Without any output that had nothing to learn from."""
+    return {name: number for number, name in enumerate(window.outputs) if name != "unused"}
 
 
 def export_keras(file: ModelFile, path: Path) -> list[Path]:

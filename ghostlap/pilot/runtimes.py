@@ -248,8 +248,9 @@ def _one_or_two_numbers(answer: Any) -> tuple[float, float | None]:
     if not isinstance(answer, tuple | list):
         answer = answer.reshape(-1) if hasattr(answer, "reshape") else np.ravel(answer)
     first, *others = (float(each.item() if hasattr(each, "item") else each) for each in answer)
-    [second] = others or [None]
-    return first, second
+    if len(others) > 1:
+        raise ValueError("too many values")
+    return first, others[0] if others else None
 
 
 def _prediction_of(names: tuple[str, ...], values: Floats, speed_mph: float) -> Prediction:

@@ -1,6 +1,6 @@
 """The pipeline for every network that does more than steer by one picture."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,7 +34,7 @@ def pipeline_for(window: Window, pipeline: Pipeline, given: Given) -> Pipeline:
     for option in as_options({name: given[name] for name in unused & given.keys()}):
         raise GhostlapError(f"{option} would do nothing for this network. Drop it.")
     kind = Pipeline if window.is_single_frame and window.outputs == SINGLE_FRAME.outputs else WindowPipeline
-    return kind(**{spec.name: getattr(pipeline, spec.name) for spec in fields(Pipeline)} | {"window": window})
+    return replace(kind(*(getattr(pipeline, spec.name) for spec in fields(Pipeline))), window=window)
 
 
 class WindowPipeline(Pipeline):
