@@ -13,9 +13,9 @@ PREPROCESSING = Preprocessing(crop_top_px=36, crop_bottom_px=28, height_px=48, w
 
 def nose_past_edge_m(frame: Image) -> float:
     """How far the middle of the front bumper is beyond the road's edge, from about -2 (well on the road) to 2."""
-    return float(_network().run(PREPROCESSING.prepare(frame))[0])
+    return float(edge_network().run(PREPROCESSING.prepare(frame))[0])
 
 
 @cache
-def _network() -> LiteRtNetwork:
+def edge_network() -> LiteRtNetwork:
     return LiteRtNetwork(NETWORK_FILE.read_bytes())

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+from ghostlap.networks.road_edge import edge_network
 from ghostlap.reports.driving import Ending, Trouble, status_line
 from ghostlap.server import transport
 from ghostlap.server.cockpit import add_cockpit
@@ -35,6 +36,8 @@ class DriveServer(PageServer):
         return self.session.ending()
 
     def _open_gateway(self) -> transport.Gateway:
+        # Now, and on the server's own thread, so that no frame waits for it.
+        edge_network().load()
         return transport.Gateway(self.listener, self.app, self._is_allowed, self._connect)
 
     def _serve_until_stopped(self) -> None:
