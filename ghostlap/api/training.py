@@ -14,6 +14,7 @@ import numpy as np
 from ghostlap.api.evaluating import Evaluation, evaluate
 from ghostlap.errors import first_line
 from ghostlap.evaluation.acceleration import AccelerationScores, score_acceleration
+from ghostlap.evaluation.open_loop import measure
 from ghostlap.files import check_output, writing
 from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
@@ -43,7 +44,7 @@ class TrainResult:
 
     path: Path
     info: ModelInfo
-    # The stretches that were validated on, ready for `evaluate`.
+    # The stretches that were validated on, ready for `evaluate`. A finishing epoch learns them afterwards.
     held_out: ReplayCourse
     interrupted: bool
     # False on a cluster's other workers, which write nothing.
@@ -216,6 +217,10 @@ def _evaluate(run: Run, course: ReplayCourse) -> tuple[Evaluation | Acceleration
         scores = score_acceleration(model, course.examples)
         return scores, HeldOutAnswers(scores.recorded, scores.recorded, scores.predicted)
     evaluation = evaluate(model, course)
+    if run.scored_model:
+        # The verdict is on the saved model, but its errors would be on rows that it has learned.
+        unseen = measure(run.scored_model, course.examples)
+        evaluation = replace(evaluation, open_loop=replace(unseen, needed=evaluation.open_loop.needed))
     labels = run.pipeline.recipe.labels(run.pipeline.split.validation)
     steering = (evaluation.open_loop.recorded, labels, evaluation.open_loop.predicted)
     return evaluation, HeldOutAnswers(*(each * run.info.data_set.full_lock for each in steering))

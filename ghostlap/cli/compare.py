@@ -127,7 +127,7 @@ def _request(own: argparse.Namespace, shared: argparse.Namespace, seed: int | No
     if own.arch in ARCHITECTURES and ARCHITECTURES[own.arch].backbone:
         arguments.weights = own.weights or shared.weights
         arguments.backbone = own.backbone or shared.backbone
-    return replace(read_request(arguments, arguments.weights), in_full=True)
+    return replace(read_request(arguments, arguments.weights), in_full=True, keeps_held_out=True)
 
 
 class _OwnOptions(argparse.ArgumentParser):

@@ -15,6 +15,7 @@ from ghostlap.commands import command
 from ghostlap.files import check_output
 from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.reports.readings import held_out_remark
 from ghostlap.reports.terminal import print_acceleration, print_evaluation, print_next_step, print_wrapped
 
 
@@ -61,7 +62,7 @@ def _print_result(result: TrainResult) -> None:
     if result.folds:
         _print_folds(result, result.info.data_set.steering_unit if steers else "m/s^2")
     elif isinstance(evaluation, Evaluation):
-        print_evaluation(evaluation, "The validation loss and any errors are from held-out rows only.")
+        print_evaluation(evaluation, held_out_remark(result.info.training))
     elif evaluation:
         print_acceleration(evaluation)
     if result.progress:

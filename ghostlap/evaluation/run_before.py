@@ -73,7 +73,9 @@ def compare_losses(earlier: ModelInfo, info: ModelInfo, held_out: Recording) -> 
         return Incomparable.UNKNOWN_SAMPLES
     if before.validation_id != now.validation_id:
         return Incomparable.OTHER_SAMPLES
-    if earlier.has_learned(held_out).any() or info.has_learned(held_out).any():
+    # A finishing epoch learns the held-out rows only after the loss was measured on them.
+    runs = ((earlier, before), (info, now))
+    if any(model.has_learned(held_out).any() and not record.finishing_samples for model, record in runs):
         return Incomparable.TRAINED_ON_THEM
     return Losses(before.validation_loss, now.validation_loss)
 

@@ -96,6 +96,8 @@ class TrainingRecord:
     validation_loss: float | None = None
     # The losses of two runs can be compared if this is the same.
     validation_id: str | None = None
+    # Of one more epoch, which learned the held-out rows too. It came after everything above was measured.
+    finishing_samples: int = 0
     # A resumed run cannot tell how long its earlier part took.
     seconds: float | None = None
     interrupted: bool = False

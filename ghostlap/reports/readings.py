@@ -12,6 +12,7 @@ from ghostlap.evaluation.closed_loop import Conditions
 from ghostlap.evaluation.open_loop import Errors, OpenLoop
 from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores
 from ghostlap.geometry.car import GRIP_MPS2
+from ghostlap.networks.training_record import TrainingRecord
 from ghostlap.pilot import PilotSettings
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.reports.verdicts import times
@@ -275,6 +276,11 @@ def overlap_of(evaluation: Assessment) -> Overlap:
     if evaluation.course.survey:
         return overlap(evaluation.trained_frames, evaluation.scored_frames)
     return Overlap(sentence="The built-in tracks have painted scenery, so a model may fare otherwise on the real ones.")
+
+
+def held_out_remark(record: TrainingRecord | None) -> str:
+    remark = "The validation loss and any errors are from held-out rows only"
+    return f"{remark}, before a last epoch learned those too." if record and record.finishing_samples else f"{remark}."
 
 
 def replay_notes(evaluation: Assessment) -> list[str]:

@@ -66,6 +66,8 @@ Network: TypeAlias = "Callable[..., object] | keras.Model | AnyPath | None"
 YOUR_OWN = "your own"
 # Whoever chooses one of these has said how long to train, or how that is to be measured.
 _OWN_LENGTH = {"epochs", "samples_per_epoch", "patience", "stop_loss", "schedule", "loss", "folds", "held_out"}
+# Whoever gives one of these relies on the held-out rows, so they stay unlearned.
+_OWN_VALIDATION = {"held_out", "folds", "patience", "stop_loss"}
 # Epochs differ a little in size, and a first try that is nearly as long as the full run saves nothing.
 _LEAST_SAVING = 1.2
 
@@ -87,6 +89,8 @@ class Request:
     must_resume: bool = False
     # With no short first try.
     in_full: bool = False
+    # With no finishing epoch, so that the saved model can still be scored on the held-out rows.
+    keeps_held_out: bool = False
     # When to stop, for the last run of a cross-validation.
     stopping: Preset = field(default_factory=dict)
     keras_objects: KerasObjects = field(default_factory=KerasObjects)
@@ -320,6 +324,20 @@ def first_try_for(request: Request, pipeline: Pipeline) -> FirstTry | None:
     if first_try and len(pipeline.training_samples(pipeline.rng_for(1))) < _LEAST_SAVING * first_try.samples_per_epoch:
         return None
     return first_try
+
+
+def finishing_for(request: Request, pipeline: Pipeline, full_epochs: int) -> Pipeline | None:
+    """A full run ends with one gentle epoch on all rows. With one lap, the held-out road is learned nowhere else."""
+    settings, split, parent = pipeline.settings, pipeline.split, request.parent_info
+    if request.keeps_held_out or _OWN_VALIDATION & request.given.keys() or full_epochs < TrainSettings.epochs:
+        return None
+    is_new = split.is_unseen and not (parent and parent.has_learned(pipeline.survey.recording)[split.validation].any())
+    if not (is_new and (recipe := pipeline.recipe.favouring(~split.training))):
+        return None
+    assert settings.learning_rate
+    settings = replace(settings, epochs=1, learning_rate=settings.learning_rate / 3)
+    every_row = Split(np.ones_like(split.training), split.validation)
+    return replace(pipeline, split=every_row, recipe=recipe, resolved=pipeline.resolved._replace(settings=settings))
 
 
 class Built(NamedTuple):

@@ -96,6 +96,10 @@ class Recipe(Protocol):
         """None if these laps need the full run."""
         return None
 
+    def favouring(self, rows: Flags) -> "Recipe | None":
+        """For a finishing epoch, which draws those rows more often. None if it has no such epoch."""
+        return None
+
     def for_balance(self, samples: Samples, among: Flags) -> dict[str, Floats]:
         """Keywords for `balance`."""
         return {}

@@ -20,7 +20,7 @@ from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.training_record import Code, RecordingSize, SourceFile, TrainingRecord
 from ghostlap.own_code import OwnFunction
-from ghostlap.pilot import load_model
+from ghostlap.pilot import Model, load_model
 from ghostlap.road.survey import Survey
 from ghostlap.training import planning
 from ghostlap.training.checkpoint import Checkpoint, checkpoint_path, code_id, data_id, resumed_or
@@ -46,6 +46,8 @@ class Run:
     predict: Predict
     # False on a cluster's other workers, which write nothing.
     is_saved: bool
+    # The model before its finishing epoch, if it had one. `predict` is this one's too.
+    scored_model: Model | None = None
 
     @property
     def record(self) -> TrainingRecord:
@@ -59,6 +61,7 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
 
     # Keras takes seconds to import, so the quick refusals have come first.
     from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
+    from ghostlap.networks.parts import remade
     from ghostlap.networks.saving import save_model
     from ghostlap.training.callbacks import Snapshots
     from ghostlap.training.devices import IN_WORDS, find_devices, policy_for
@@ -91,7 +94,9 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
         pipeline = pipeline.with_outputs((*pipeline.window.outputs, "bend_ahead"))
     report(f"Device: {devices.name}, in {IN_WORDS[policy_for(pipeline.settings.precision, learner, devices)]}.")
     if request.build_model:
-        _check_it_can_be_saved(network, info, output.suffix)
+        # So that no training is lost on a network that cannot be used.
+        adopting.refuse_code(network, output.suffix)
+        _as_driven(network, replace(info, trained_frames=info.trained_frames[:0], pace_mph=None), output.suffix)
 
     # The loss at which a first try is good enough is a mean squared error.
     first_try = planning.first_try_for(request, pipeline) if method.loss == "mse" else None
@@ -129,18 +134,35 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
         first_try_epochs=end.first_try_epochs,
         samples_seen=sum(epoch.samples for epoch in end.history),
         validation_loss=end.history[kept_epoch - 1].validation_loss,
-        seconds=None if start.history else round(time.perf_counter() - started_s, 1),
         interrupted=interrupted,
     )
+    scored, scored_model = learner, None
+    finishing = planning.finishing_for(request, pipeline, len(end.history) - end.first_try_epochs)
+    # Callbacks and a schedule of the user's own have had the last word on the weights.
+    if finishing and not (interrupted or method.callbacks or method.own_schedule):
+        scored = remade(learner)
+        try:
+            scored_model = _as_driven(network, described(record), output.suffix)
+            report("Now that it has been scored, one more epoch learns the held-out road too.")
+            fitted = fit(learner, finishing, method, Checkpoint("", ""), None, snapshots, devices, lambda _: None)
+        except KeyboardInterrupt:
+            learner.set_weights(scored.get_weights())
+            record = replace(record, interrupted=True)
+            report("Interrupted. Saving the model as it was scored.")
+        else:
+            record = replace(record, finishing_samples=fitted.checkpoint.history[0].samples)
+            info = replace(info, trained_frames=planning.describe(request, finishing).trained_frames)
+    if not start.history:
+        record = replace(record, seconds=round(time.perf_counter() - started_s, 1))
     info = described(record)
     if is_chief:
         save_model(network, output, info)
-        if not interrupted:
+        if not record.interrupted:
             checkpoint_path(output).unlink(missing_ok=True)
         report(f"Wrote {output}")
     if request.keras_model:
         adopting.remember(info, request.keras_model)
-    return Run(output, info, pipeline, network, partial(devices.predict, learner), is_saved=is_chief)
+    return Run(output, info, pipeline, network, partial(devices.predict, scored), is_chief, scored_model)
 
 
 def _report_plan(request: Request, pipeline: Pipeline, report: Report) -> None:
@@ -169,16 +191,15 @@ def _report_objects_not_kept(request: Request, record: TrainingRecord, report: R
             )
 
 
-def _check_it_can_be_saved(network: "keras.Model", info: ModelInfo, suffix: str) -> None:
-    """Save, load and compile the untrained network, so that no training is lost on one that cannot be used."""
+def _as_driven(network: "keras.Model", info: ModelInfo, suffix: str) -> Model:
+    """Saved, loaded and compiled, with no file left behind."""
     from ghostlap.networks.saving import save_model
 
-    adopting.refuse_code(network, suffix)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, "network" + suffix)
         try:
-            save_model(network, path, replace(info, trained_frames=info.trained_frames[:0], pace_mph=None))
-            load_model(path)
+            save_model(network, path, info)
+            return load_model(path)
         except BrokenInstall:
             raise
         except Exception as error:  # Keras raises many kinds for a layer that it cannot save.

@@ -1,5 +1,6 @@
 """The default recipe: views from beside the recorded path, each labelled with the steering that leads back."""
 
+import copy
 import math
 from dataclasses import replace
 
@@ -20,6 +21,8 @@ from ghostlap.training.split import Split
 _PITCH_RANGE_RAD = (math.radians(-1.5), math.radians(3.0))
 _SAMPLES_PER_EPOCH, _MOST_DRAWS_PER_ROW = 10_000, 8
 _VALIDATION_SAMPLES = 640
+# So a fifth of the rows give half of the samples.
+_FAVOURED_WEIGHT = 4
 # A person who strays more than this from their line needs views from far away, which take twice as long to learn.
 _WANDERS_FROM_M = 1.3
 # Views are scattered round a point this share of the way from the car to the line. Far views are distorted.
@@ -60,6 +63,7 @@ class Viewpoints(Recipe):
         rows, zeros = np.arange(len(survey.recording)), np.zeros(len(survey.recording))
         turned = self.aim.steering(rows, zeros, zeros - 1 / FOCAL_LENGTH_PX)
         self._steering_per_px = turned - self.aim.steering(rows, zeros, zeros)
+        self._row_weights = np.ones(len(rows))
         self.summary = self._summary()
 
     def _summary(self) -> str:
@@ -117,6 +121,11 @@ class Viewpoints(Recipe):
     def first_try(self, among: Flags) -> FirstTry | None:
         return _FIRST_TRY
 
+    def favouring(self, rows: Flags) -> Recipe:
+        recipe = copy.copy(self)
+        recipe._row_weights = np.where(rows, _FAVOURED_WEIGHT, 1.0)
+        return recipe
+
     def for_augment(self, row: int) -> dict[str, float]:
         unmirrored = {} if self.line.is_mirrored[row] else {"flip_chance": 0.0}
         return {"shift_steering_per_px": float(self._steering_per_px[row])} | unmirrored
@@ -124,5 +133,5 @@ class Viewpoints(Recipe):
     def _weights(self, rows: Indices) -> Floats:
         """Bends count for more, and so does a small recording beside a large one, such as corrections."""
         part, bend = self.survey.parts[rows], self.aim.bend_ahead[rows]
-        weights = (bend + 2 * bend.mean() + 1e-6) / np.sqrt(np.bincount(part)[part])
+        weights = self._row_weights[rows] * (bend + 2 * bend.mean() + 1e-6) / np.sqrt(np.bincount(part)[part])
         return weights / weights.sum()
