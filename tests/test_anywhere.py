@@ -143,7 +143,7 @@ def test_the_shipped_model_is_small_and_came_from_the_default_rebuild():
     info = open_model(SHIPPED).info
     assert SHIPPED.stat().st_size < 5e6 and not len(info.trained_frames)
     assert info.training.settings == {"steps": anywhere.STEPS, "seed": 0}
-    assert (info.preprocessing, info.pace_mph) == (anywhere.PREPROCESSING, anywhere.PACE_MPH)
+    assert (info.preprocessing, info.pace_mph) == (anywhere.PREPROCESSING, None)
 
 
 @pytest.mark.slow

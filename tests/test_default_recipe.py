@@ -41,6 +41,14 @@ def test_labels_lead_back_to_the_path_and_even_out_key_presses(lake_survey):
     assert np.abs(np.diff(steering(0, 0))).mean() < 0.3 * np.abs(np.diff(lake_survey.recording.steering[rows])).mean()
 
 
+def test_some_views_cross_the_whole_road_unless_an_offset_is_given(lake_survey):
+    def from_the_middle_m(**options):
+        samples = pipeline_for(lake_survey, **options).training_samples(np.random.default_rng(0))
+        return np.abs(samples.offset_m - lake_survey.road.middle_m[samples.row])
+
+    assert 0.02 < np.mean(from_the_middle_m() > 3) < 0.15 and from_the_middle_m(offset_m=1).max() < 3
+
+
 def test_the_shipped_jungle_model_slows_before_bends():
     model, world = load_model(ROOT / "models" / "jungle.h5"), TrackCourse(TrackSettings("jungle")).start()
     sharp = np.abs(world.track.curvature_per_m) > 0.09

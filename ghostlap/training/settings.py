@@ -131,15 +131,17 @@ class ViewpointSettings(Settings):
     samples_per_epoch: int | None = setting(
         None, "at most this many (default: 10,000 and 8 for each row; twice that if you wander)", (64, 10_000_000)
     )
-    offset_m: float = setting(1.8, "the largest sideways move", (0, 4), flag="--offset")
+    offset_m: float | None = setting(
+        None, "the largest sideways move (default: 1.8, but some views cross the whole road)", (0, 4), flag="--offset"
+    )
     heading_deg: float | None = setting(
         None,
-        "the deviation of the turn away from the path (default: 5, or up to 10 on a winding road)",
+        "the deviation of the turn away from the path (default: 5, or up to 10 in a tight bend)",
         (0, 20),
         flag="--heading",
     )
     look_ahead_m: float | None = setting(
-        None, "how far ahead to aim (default: 12, or on a winding road 8, or 6 in a lane)", (3, 25), flag="--look-ahead"
+        None, "how far ahead to aim (default: 12, or down to 6 in a tight bend)", (3, 25), flag="--look-ahead"
     )
     mirror: str = setting("auto", "auto leaves a driver who keeps to a lane unmirrored", choices=("auto", "on", "off"))
 

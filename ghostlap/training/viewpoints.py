@@ -27,6 +27,11 @@ _FAVOURED_WEIGHT = 4
 _WANDERS_FROM_M = 1.3
 # Views are scattered round a point this share of the way from the car to the line. Far views are distorted.
 _TOWARD_THE_LINE = (0.4, 1.0)
+_OFFSET_M = 1.8
+# Some views come from anywhere across the road, because a fast car can run wide into the other lane.
+_FAR_SHARE = 0.2
+_FAR_INSIDE_THE_EDGE_M = 0.5
+_FARTHEST_M = 5.0
 # A window's car turns by this much more or less than the person did. Otherwise the motion in it would give the
 # steering away, and the model would learn to go on turning however it happens to be turning.
 _OWN_TURN_DEVIATION_PER_M = 0.015
@@ -82,20 +87,25 @@ class Viewpoints(Recipe):
         count = min(most, effort * _MOST_DRAWS_PER_ROW * len(rows))
         rows = rng.choice(rows, count, p=self._weights(rows))
         pitch_rad = rng.uniform(*_PITCH_RANGE_RAD, count)
-        return self._scattered(rows, pitch_rad, rng)
+        is_far = (rng.random(count) < _FAR_SHARE) & self.line.follows_the_road[rows]
+        return self._scattered(rows, pitch_rad, is_far & (self._settings.offset_m is None), rng)
 
     def validation_table(self, among: Flags) -> Samples:
         rng = np.random.default_rng(0)
         rows = rng.choice(np.flatnonzero(among & self.usable), _VALIDATION_SAMPLES)
-        return self._scattered(rows, np.zeros(len(rows)), rng)
+        return self._scattered(rows, np.zeros(len(rows)), np.zeros(len(rows), bool), rng)
 
-    def _scattered(self, rows: Indices, pitch_rad: Floats, rng: np.random.Generator) -> Samples:
+    def _scattered(self, rows: Indices, pitch_rad: Floats, is_far: Flags, rng: np.random.Generator) -> Samples:
         # By default, the turn that moves the aiming point a metre sideways.
         given_deg = self._settings.heading_deg
         deviation_rad = 1 / self.aim.distance_m[rows] if given_deg is None else math.radians(given_deg)
         heading_rad = np.clip(rng.normal(size=len(rows)), -2.5, 2.5) * deviation_rad
         toward_line = rng.uniform(*_TOWARD_THE_LINE, len(rows))
-        offset_m = toward_line * self.line.right_m[rows] + rng.uniform(-1, 1, len(rows)) * self._settings.offset_m
+        road, aside = self.survey.road, rng.uniform(-1, 1, len(rows))
+        reach_m = _OFFSET_M if self._settings.offset_m is None else self._settings.offset_m
+        near_m = toward_line * self.line.right_m[rows] + aside * reach_m
+        anywhere_m = road.middle_m[rows] + aside * (road.half_width_m[rows] - _FAR_INSIDE_THE_EDGE_M)
+        offset_m = np.where(is_far, np.clip(anywhere_m, -_FARTHEST_M, _FARTHEST_M), near_m)
         heading_rad += toward_line * self._line_rad[rows]
         return self.views(rows, offset_m, heading_rad, pitch_rad)
 
