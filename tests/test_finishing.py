@@ -7,7 +7,6 @@ import ghostlap
 from ghostlap.evaluation.run_before import Losses, compare_losses
 from ghostlap.reports.readings import held_out_remark
 from ghostlap.training import planning
-from tests.helpers import pipeline_for
 from tests.test_training import fail_at, tiny, trained_only, weights
 
 BRIEF = {"model": tiny, "epochs": 6, "samples_per_epoch": 64}
@@ -30,10 +29,11 @@ def test_the_scores_are_from_before_the_held_out_road_was_learned(lake_survey, t
 
 def test_it_favours_the_held_out_rows_and_leaves_short_runs_and_chosen_validation_alone(lake_survey):
     def planned(epochs=6, **options):
-        return planning.finishing_for(planning.make_request(**options), pipeline_for(lake_survey, **options), epochs)
+        request = planning.make_request(**options)
+        return planning.finishing_for(request, planning.plan_pipeline(request, lake_survey), epochs)
 
     rows = planned().training_samples(np.random.default_rng(0)).row
-    assert 0.35 < pipeline_for(lake_survey).split.validation[rows].mean() < 0.65
+    assert 0.35 < planned().split.validation[rows].mean() < 0.65
     for options in ({"epochs": 5}, {"held_out": 0.2}, {"patience": 9}, {"folds": 2}, {"recipe": "classic"}):
         assert planned(**options) is None
 
