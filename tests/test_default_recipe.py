@@ -49,6 +49,11 @@ def test_some_views_cross_the_whole_road_unless_an_offset_is_given(lake_survey):
     assert 0.02 < np.mean(from_the_middle_m() > 3) < 0.15 and from_the_middle_m(offset_m=1).max() < 3
 
 
+def test_no_row_is_learned_whose_aim_lies_past_the_end_of_the_lap(lake_survey):
+    rows = pipeline_for(lake_survey).training_samples(np.random.default_rng(0)).row
+    assert 6 <= lake_survey.distance_m[-1] - lake_survey.distance_m[rows].max() < 20
+
+
 def test_the_shipped_jungle_model_slows_before_bends():
     model, world = load_model(ROOT / "models" / "jungle.h5"), TrackCourse(TrackSettings("jungle")).start()
     sharp = np.abs(world.track.curvature_per_m) > 0.09

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ghostlap.arrays import Floats, Indices
+from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M
 from ghostlap.geometry.car import MPS_PER_MPH, TURN_SHARE, curvature_per_m, pursuit_curvature, relative_to, steering_for
 from ghostlap.geometry.signals import smoothed
@@ -27,6 +27,8 @@ class LookAhead:
     ahead_m: Floats
     # How far along the road that point is.
     distance_m: Floats
+    # Whether it lies past the end of the drive, where the road can only be guessed.
+    is_guessed: Flags
     # The steering of a bend that must be taken at the speed that is safe here, given what is coming.
     bend_ahead: Floats
     yaw_scale: Floats
@@ -47,15 +49,17 @@ def look_ahead(survey: Survey, line_m: Floats, given_m: float | None = None) -> 
     """Aim along a line which lies `line_m` to the right of the car. `given_m` is the user's choice of how far."""
     right_m, bend_ahead = np.zeros((2, len(line_m)))
     distance_m, ahead_m = np.full((2, len(line_m)), given_m or _LOOK_AHEAD_RANGE_M[1], float)
+    is_guessed = np.zeros(len(line_m), bool)
     for run in survey.forward_runs:
         along_m, x_m, z_m, curvature = _path_by_the_metre(survey, run, line_m)
         here_m, (car_x_m, car_z_m, heading_rad, _) = survey.distance_m[run], survey.poses[run].T
         bend_ahead[run] = np.interp(here_m, along_m[:-FORESIGHT_M], bends_ahead(steering_for(curvature / TURN_SHARE)))
         distance_m[run] = given_m or look_ahead_for(bend_ahead[run])
+        is_guessed[run] = here_m + distance_m[run] > here_m[-1]
         aim_x_m, aim_z_m = (np.interp(here_m + distance_m[run], along_m, axis) for axis in (x_m, z_m))
         right_m[run], ahead_m[run] = relative_to(aim_x_m - car_x_m, aim_z_m - car_z_m, heading_rad)
     yaw_scale = np.array([scale or 1.0 for scale in survey.yaw_scales])[survey.recording.source]
-    return LookAhead(right_m, ahead_m, distance_m, bend_ahead, yaw_scale)
+    return LookAhead(right_m, ahead_m, distance_m, is_guessed, bend_ahead, yaw_scale)
 
 
 def _path_by_the_metre(survey: Survey, run: slice, line_m: Floats) -> tuple[Floats, Floats, Floats, Floats]:

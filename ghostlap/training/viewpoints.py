@@ -57,13 +57,15 @@ class Viewpoints(Recipe):
     pace_mph = None
 
     def __init__(self, survey: Survey, settings: TrainSettings) -> None:
-        self.survey, self._settings, self.usable = survey, settings, survey.driving
+        self.survey, self._settings = survey, settings
         self.line = line = DrivingLine(survey, settings.mirror)
         self.mirrors_any = bool(line.is_mirrored.any())
         self.one_sided = (survey.road.lane != 0) & ~line.is_mirrored
         self._line_rad = survey.slant_rad(line.right_m)
         self.aim = look_ahead(survey, line.right_m, settings.look_ahead_m)
         self.bend_ahead = self.aim.bend_ahead
+        # A drive that ends where a bend begins would teach too little steering there. A short clip has no rows to spare.
+        self.usable = survey.driving & ~(self.aim.is_guessed & line.follows_the_road)
         # A picture that is shifted by a pixel looks as if the car had turned by this much.
         rows, zeros = np.arange(len(survey.recording)), np.zeros(len(survey.recording))
         turned = self.aim.steering(rows, zeros, zeros - 1 / FOCAL_LENGTH_PX)
@@ -92,7 +94,7 @@ class Viewpoints(Recipe):
 
     def validation_table(self, among: Flags) -> Samples:
         rng = np.random.default_rng(0)
-        rows = rng.choice(np.flatnonzero(among & self.usable), _VALIDATION_SAMPLES)
+        rows = rng.choice(np.flatnonzero(among & self.survey.driving), _VALIDATION_SAMPLES)
         return self._scattered(rows, np.zeros(len(rows)), np.zeros(len(rows), bool), rng)
 
     def _scattered(self, rows: Indices, pitch_rad: Floats, is_far: Flags, rng: np.random.Generator) -> Samples:
