@@ -8,7 +8,7 @@ import importlib
 import itertools
 import sys
 
-from ghostlap import Pilot
+from ghostlap.pilot import Pilot, PilotSettings
 
 _QUALITIES = {"with shadows": "fantastic", "without shadows": "fastest"}
 
@@ -18,17 +18,20 @@ def main() -> None:
     parser.add_argument("track", choices=("lake", "jungle"))
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--reverse", action="store_true")
+    parser.add_argument("--cornering", type=float, default=PilotSettings.cornering_mps2)
+    parser.add_argument("--delay", type=float, default=0.1, help="seconds until a command reaches the wheels")
     arguments = parser.parse_args()
     try:
         drive_lap = importlib.import_module("reference_tracks").drive_lap
     except ImportError as error:
         sys.exit(f"Skipped: the reference tracks are not installed ({error}).")
     for model, (light, quality) in itertools.product(arguments.models, _QUALITIES.items()):
-        lap = drive_lap(arguments.track, Pilot(model).step, quality=quality, reverse=arguments.reverse)
+        pilot = Pilot(model, PilotSettings(cornering_mps2=arguments.cornering))
+        lap = drive_lap(arguments.track, pilot.step, quality=quality, reverse=arguments.reverse, delay=arguments.delay)
         places = [each["at_m"] for each in lap["intervention_places"]]
         print(
             f"{model}, {light}: {'finished' if lap['finished'] else 'NOT FINISHED'}, "
-            f"{lap['interventions']} interventions {places}, {lap['mean_mph']} mph, "
+            f"{lap['interventions']} interventions {places}, {lap['lap_s']} s, {lap['mean_mph']} mph, "
             f"sideways acceleration p99 {lap['sideways_p99_m_s2']} m/s^2",
             flush=True,
         )

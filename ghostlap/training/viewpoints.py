@@ -64,7 +64,7 @@ class Viewpoints(Recipe):
         self._line_rad = survey.slant_rad(line.right_m)
         self.aim = look_ahead(survey, line.right_m, settings.look_ahead_m)
         self.bend_ahead = self.aim.bend_ahead
-        # A drive that ends where a bend begins would teach too little steering there. A short clip has no rows to spare.
+        # A drive that ends where a bend begins would teach too little steering. A short clip has no rows to spare.
         self.usable = survey.driving & ~(self.aim.is_guessed & line.follows_the_road)
         # A picture that is shifted by a pixel looks as if the car had turned by this much.
         rows, zeros = np.arange(len(survey.recording)), np.zeros(len(survey.recording))
