@@ -42,6 +42,7 @@ from ghostlap.pilot import load_model
 from ghostlap.recordings import load_recordings
 from ghostlap.sim.track_world import TrackCourse
 from tests.helpers import LAKE_MODEL, ROOT, TINY_MODEL, eventually, write_files, write_recording, zipped
+from tests.scripts import drive_script
 
 ODD_NAMES = ['=HYPERLINK("x")', "<img src=x onerror=alert(1)>", "Zoë #1 50% & 李"]
 PYTORCH = zipped({"net/data.pkl": b""})
@@ -339,6 +340,28 @@ def test_a_pytorch_model_gives_way_to_its_export_but_not_to_a_sample_and_the_row
     result = worker.grade_submission(job_for(tmp_path, {f"ada/{chosen}": b"", f"ada/{other}": b""}))
     assert str(Path("ada", chosen)) in result.problem
     assert result.notes == [f"Passed over for {Path('ada', chosen)}: {Path('ada', other)}."]
+
+
+@pytest.mark.parametrize("form", ["a zip", "loose files", "stated too"])
+def test_a_students_drive_script_gives_the_steps(form, tmp_path):
+    from tests.test_onnx import follower
+
+    model = follower(tmp_path / "model.onnx", 16, 32, False).read_bytes()
+    script = drive_script("x = cv2.resize(np.asarray(image)[20:], (32, 16))[None] / 255").replace(
+        "model.h5", "best.onnx"
+    )
+    project = {"p/out/best.onnx": model, "p/model.onnx": b"not this one", "p/run/Test.py": script.encode()}
+    files = {
+        "a zip": {"ada.zip": zipped(project)},
+        "loose files": {"ada.onnx": model, "ada.py": script.encode()},
+        "stated too": {"ada.zip": zipped(project), "ada.txt": b"x/255"},
+    }[form]
+    result = worker.grade_submission(job_for(tmp_path, files, **BRIEF))
+    assert not result.problem and "model.onnx" not in result.model_file
+    if form == "stated too":
+        assert result.preprocessing == "stated: rgb, resize 16x32, x/255"
+    else:
+        assert result.preprocessing == "read from the drive script: crop 20:160, rgb, resize 16x32, x/255"
 
 
 @pytest.mark.parametrize(

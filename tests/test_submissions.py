@@ -162,10 +162,10 @@ def test_a_wrong_folder_is_named(tmp_path, name, cause):
         read_roster(tmp_path / name)
 
 
-def test_only_models_and_statements_are_copied_from_folders_and_nested_zips(copied):
-    inner = zipped({"p\\model.h5": b"m", "__MACOSX/p/._model.h5": b"", "p/model.py": b"", "p/IMG/a.json": b""})
+def test_only_models_scripts_and_statements_are_copied_from_folders_and_nested_zips(copied):
+    inner = zipped({"p\\model.h5": b"m", "__MACOSX/p/._model.h5": b"", "p/model.pyc": b"", "p/IMG/a.json": b""})
     files = {"a/drive.py": b"", "a/.venv/x.h5": b"", "a/Preprocessing.TXT": b"t", "a/w.ZIP": zipped({"in.zip": inner})}
-    assert copied(files) == ({"a/Preprocessing.TXT": b"t", "a/w.ZIP/in.zip/p/model.h5": b"m"}, "")
+    assert copied(files) == ({"a/drive.py": b"", "a/Preprocessing.TXT": b"t", "a/w.ZIP/in.zip/p/model.h5": b"m"}, "")
 
 
 def test_the_entry_for_the_top_folder_that_dropbox_writes_is_ignored(copied):

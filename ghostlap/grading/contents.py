@@ -1,6 +1,6 @@
 """What matters in one submission: finding it, copying it out, and reading the student's preprocessing.
 
-A model is only ever opened from the copy, which holds no code, links or devices.
+A model is only ever opened from the copy, which holds no links or devices. Its scripts are read, and never run.
 """
 
 import hashlib
@@ -110,7 +110,7 @@ def _is_clutter(name: str) -> bool:
 
 def _matters(inner: PurePath) -> bool:
     is_model = inner.name.lower().endswith(MODEL_ENDINGS) or _MODEL_PART.fullmatch(inner.name)
-    return bool(is_model or _is_zip(inner) or _STATEMENT.fullmatch(inner.name))
+    return bool(is_model or inner.suffix == ".py" or _is_zip(inner) or _STATEMENT.fullmatch(inner.name))
 
 
 def _is_zip(inner: PurePath) -> bool:

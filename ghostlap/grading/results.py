@@ -37,7 +37,7 @@ class Result:
     drives: list[TrackResult] = field(default_factory=list)
     problem: str = ""
     model_file: str = ""
-    # "own file", "stated", "searched" or "raw frame", and a line about it for people.
+    # "own file", "stated", "script", "searched" or "raw frame", and a line about it for people.
     preprocessing_from: str = ""
     preprocessing: str = ""
     weights_digest: str = ""

@@ -31,7 +31,8 @@ _ENDING = re.compile(r"(\.weights|\.keras|\.h5|\.tar|\.pth?|\.ckpt)?\.[a-z]\w{0,
 _STATEMENT_ENDING = re.compile(r"([._ -]preprocess(ing)?)?(\.txt|\.rtf)+$", re.IGNORECASE)
 _MODEL_PART_ENDING = re.compile(r"(\.json|\.onnx\.data)$", re.IGNORECASE)
 _PAPERWORK = (".csv", ".html", ".md", ".xlsx", ".xls", ".ods")
-# Beside a submission of the same name, these are ignored. Alone, they get a row, so that no student goes missing.
+# Beside a submission of the same name, these are ignored, except a script.
+# Alone, they get a row, so that no student goes missing.
 _EXTRAS = (".py", ".ipynb", ".pdf", ".docx", ".mp4", ".mov", ".avi", ".mkv", ".webm", ".gif", ".png", ".jpeg", ".jpg")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 # Control characters, line breaks, and those that turn the direction of the text round.
@@ -102,6 +103,9 @@ def read_roster(folder: Path, holds_results: Callable[[Path], bool] = lambda _: 
 
     submissions = [Submission(student, entries, []) for student, entries in by_student.items()]
     submissions += [Submission(_stem(path), {path.name: path}, []) for path in own]
+    for script in (path for path in extras if path.suffix == ".py"):
+        for submission in (each for each in submissions if each.name == script.stem):
+            submission.entries[script.name] = script
     left_out += [path.name for path in companions if not _give_to_namesakes(path, submissions)]
     if not submissions:
         raise GhostlapError(f"{folder} holds no submissions. {advice}")

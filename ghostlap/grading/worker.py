@@ -28,10 +28,10 @@ from ghostlap.grading.results import Result, TrackResult, save_result
 from ghostlap.grading.roster import Submission
 from ghostlap.grading.settings import Grading
 from ghostlap.grading.student_report import save_student_report
-from ghostlap.importing import open_model
 from ghostlap.importing.importer import import_model
 from ghostlap.importing.projects import model_candidates, model_files, the_model_in, weights_digest
-from ghostlap.importing.reading import import_suffixes, read_stored
+from ghostlap.importing.reading import checked_file, import_suffixes, read_stored
+from ghostlap.importing.scripts import HEADING
 from ghostlap.networks.model_file import ONNX_SUFFIX
 from ghostlap.pilot import BadOutput, Model, load_model, require_steering
 from ghostlap.sim.track_world import FRAMES_PER_S
@@ -41,7 +41,12 @@ EXIT_DISK_FULL = 28
 # The messages about other people's models name these options, which a student cannot give here.
 _OPTIONS = ("--preprocess", "--lambda")
 _LAYER_LINE = re.compile(r"layer\s+(\S+?)\s*=(.*)")
-_IN_WORDS = {"stated": "stated: {}", "searched": "searched, and clear: {}", "raw frame": "it takes the raw frame"}
+_IN_WORDS = {
+    "stated": "stated: {}",
+    "script": "read from the drive script: {}",
+    "searched": "searched, and clear: {}",
+    "raw frame": "it takes the raw frame",
+}
 # The student gets the model back under this name, with its preprocessing inside.
 _GRADED_STEM = "graded"
 _TIMED_FRAMES = 3
@@ -128,12 +133,15 @@ def _is_from_a_full_disk(error: BaseException | None) -> bool:
 
 def _likeliest_model(job: Job, skipped: list[str]) -> Path:
     if candidates := model_candidates(job.copy):
+        # If several are as likely, that is said later.
+        with suppress(GhostlapError):
+            return the_model_in(job.copy)
         return candidates[0]
     if skipped:
         raise GhostlapError(skipped[0])
     # A lone file of any name is tried, so that the message says what it is.
     files = [path for path in job.copy.iterdir() if path.is_file() and path.name != STATEMENT_NAME]
-    if len(files) != 1:
+    if len(files) != 1 or files[0].suffix == ".py":
         raise GhostlapError("It holds no model file. Hand in a .h5, .keras or .onnx file, such as model.h5.")
     return files[0]
 
@@ -144,23 +152,25 @@ def _drivable(source: Path, steps: str | None, job: Job, note: Callable[[str], N
     `steps` holds the words of --preprocess, on one or more lines. A line `layer NAME = STEPS` stands for --lambda.
     """
     stored = read_stored(source)
-    if stored.info or (stored.suffix == ONNX_SUFFIX and open_model(source).info):
+    if stored.info or (stored.suffix == ONNX_SUFFIX and checked_file(stored, {}).info):
         copy = shutil.copyfile(source, job.output / f"{_GRADED_STEM}{stored.suffix}")
         return copy, _Origin("own file", "the model file holds its preprocessing")
     lines = [text for line in (steps or "").splitlines() if (text := line.partition("#")[0].strip(" \t,"))]
     output = job.output / f"{_GRADED_STEM}{import_suffixes(stored)[0]}"
 
-    def note_all_but_the_table(line: str) -> None:
-        if not line.startswith(" "):
+    def note_all_but_the_steps(line: str) -> None:
+        # They have a column of their own.
+        if not line.startswith((" ", HEADING)):
             note(line)
 
     info = import_model(
         source,
         output,
+        project=job.copy,
         recording=job.grading.recording,
         preprocess=", ".join(line for line in lines if not _LAYER_LINE.fullmatch(line)),
         lambdas={found[1]: found[2] for line in lines if (found := _LAYER_LINE.fullmatch(line))},
-        report=note_all_but_the_table,
+        report=note_all_but_the_steps,
     )
     origin = info.imported_from
     assert origin
@@ -237,7 +247,7 @@ def _explained(error: Exception, job: Job) -> str:
     if not isinstance(error, GhostlapError):
         return f"Grading it failed ({type(error).__name__}: {first_line(error)}). Try again, or get a new copy of it."
     if any(option in str(error) for option in _OPTIONS):
-        searching = "" if job.grading.recording else ", or grade with --recording"
+        searching = ", or grade with --recording" if "--recording" in str(error) and not job.grading.recording else ""
         return f"{error} (Here, write the steps in a file {STATEMENT_NAME} in the submission{searching}.)"
     return str(error)
 

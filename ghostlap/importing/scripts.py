@@ -25,6 +25,7 @@ _STRAIGHT_WITHIN = 0.006
 _LAYOUTS = ("hwc", "hw1", "hw", "chw")
 _TAKES_FRAMES = re.compile(rb"""["']telemetry["']|def (on_)?telemetry\b""")
 _LONGEST_QUOTE = 100
+HEADING = "Read the author's script"
 STATE_IT = f'State the steps yourself: --preprocess "{FORM}", or --preprocess none for the raw frame.'
 
 
@@ -42,7 +43,7 @@ class Script(NamedTuple):
         words = {kind: word for kind, word in self.recipe.words.items() if word != "rgb"}
         width = max(map(len, words.values()), default=0)
         ending = ":" if words else ". It gives the model the raw frame."
-        lines = [f"Read the author's script {self.name}, without running it{ending}"]
+        lines = [f"{HEADING} {self.name}, without running it{ending}"]
         lines += [f"  {word:{width}}  {self.places.get(kind, '')}".rstrip() for kind, word in words.items()]
         if self.names_another_model:
             lines.append("It loads a model of another name. If this one needs other steps, give them to --preprocess.")
