@@ -124,7 +124,7 @@ def _request(own: argparse.Namespace, shared: argparse.Namespace, seed: int | No
     """A network that stopped after a short first try would not be compared fairly, so each trains in full."""
     arguments = copy(own)
     arguments.seed = seed
-    if own.arch in ARCHITECTURES and ARCHITECTURES[own.arch].backbone:
+    if read_request(arguments, own.weights).architecture.backbone:
         arguments.weights = own.weights or shared.weights
         arguments.backbone = own.backbone or shared.backbone
     return replace(read_request(arguments, arguments.weights), in_full=True, keeps_held_out=True)

@@ -27,8 +27,8 @@ _CHART_PX = 900
 _PANELS_ACROSS = 3
 # Of the chart's heading, its notes and a model's name.
 _LETTERS_ACROSS = (105, 125, 30)
-_DRIVING = (table.VERDICT, table.INTERVENTIONS, table.UNSURE, table.LAP_TIME, table.SPEED, table.SIDEWAYS)
-_LINE = (table.ROOM, table.OFFSET)
+_DRIVING = (table.VERDICT, table.INTERVENTIONS, table.UNSURE, table.LAP_TIME, table.SPEED)
+_LINE = (table.SIDEWAYS, table.ROOM, table.OFFSET)
 _ERRORS = (table.RMSE, table.SMOOTHED, table.MAE)
 _COSTS = (table.PARAMETERS, table.LATENCY, table.TRAINING_TIME)
 # Where a spreadsheet would begin a formula. In many countries it starts a new cell after a semicolon.
@@ -57,7 +57,7 @@ class Comparison:
     def tables(self) -> list[Table]:
         """Side by side they would not fit a terminal."""
         errors = (table.LABELS, *_ERRORS) if self._has_mixed_labels else _ERRORS
-        kinds = (_DRIVING, (*_LINE, *_COSTS), errors)
+        kinds = (_DRIVING, _LINE, errors, _COSTS)
         tables = [Table(self.rows, (table.PLACE, table.MODEL, *columns)) for columns in kinds]
         return [each for each in tables if each.columns[2:]]
 
@@ -104,7 +104,7 @@ class Comparison:
                 f"A trained figure is the mean over {seeds} seeds, ± their standard deviation. "
                 "One model beats another only if those ranges do not meet."
             ]
-        return ["Each row is one run, and another seed may give another order. --seeds 3 measures that."]
+        return ["Each row is one run, and another seed may give another order. To measure that, train with --seeds 3."]
 
     def _on_errors(self) -> list[str]:
         lines = []
