@@ -191,7 +191,8 @@ def test_a_speed_beyond_the_grip_is_named_with_an_option_that_cures_it():
     racing = evaluate(model, jungle, speed_mph=30, cornering_mps2=10)
     [finding] = (each for each in racing.verdict.findings if each.fault == "grip")
     assert f"more grip than the car has: {racing.scores.sideways_mps2:.1f}" in finding.cause
-    assert words_after("drive", racing.verdict.next_command)[-4:] == ["--speed", "30", "--cornering", "10"]
+    unwarned = Evaluation.of(replace(racing, causes=[cause for cause in racing.causes if cause.fault == "grip"]))
+    assert shlex.split(unwarned.verdict.next_command)[-4:] == ["--speed", "30", "--cornering", "10"]
     *_, speed_mph, option, cornering_mps2 = shlex.split(finding.command)
     assert (speed_mph, option) == ("30", "--cornering")
     assert "grip" not in faults(model, jungle, speed_mph=30, cornering_mps2=float(cornering_mps2))

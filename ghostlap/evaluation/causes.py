@@ -94,17 +94,6 @@ class Trial:
             return [self.drive] * len(each)
         return map_in_threads(lambda conditions: run(self.model, self.course, conditions, most_m), each, chunk=1)
 
-    def slower_mph(self, share: float) -> int:
-        return max(1, round(float(np.percentile(self.drive.trace.speed_mph, 90)) * share))
-
-    def ways_to_slow(self, share: float) -> list[Conditions]:
-        """To about that share of its speed: first only in the bends, which costs less time, and then everywhere."""
-        cornering_mps2 = max(1.0, math.floor(2 * self.conditions.cornering_mps2 * share**2) / 2)
-        return [
-            replace(self.conditions, cornering_mps2=cornering_mps2),
-            replace(self.conditions, speed_mph=self.slower_mph(share)),
-        ]
-
 
 def find_causes(trial: Trial, outcome: Outcome) -> list[Cause]:
     """The first is the one to cure first."""
@@ -201,10 +190,18 @@ def _unlearned_road(trial: Trial) -> Cause | None:
     return Cause(Fault.UNLEARNED_ROAD, is_lost=True) if _is_new_road(trial) and is_lost(trial.drive) else None
 
 
+def _ways_to_slow(trial: Trial, conditions: Conditions, share: float) -> list[Conditions]:
+    """To about that share of its speed: first only in the bends, which costs less time, and then everywhere."""
+    cornering_mps2 = max(1.0, math.floor(2 * conditions.cornering_mps2 * share**2) / 2)
+    speed_mph = max(1, round(float(np.percentile(trial.drive.trace.speed_mph, 90)) * share))
+    return [replace(conditions, cornering_mps2=cornering_mps2), replace(conditions, speed_mph=speed_mph)]
+
+
 def _too_fast(trial: Trial) -> Cause | None:
     if is_lost(trial.drive):
         return None
-    cure = next((slower for slower in trial.ways_to_slow(_SLOWER_SHARE) if _is_cured_by(trial, slower)), None)
+    cures = _ways_to_slow(trial, trial.conditions, _SLOWER_SHARE)
+    cure = next((slower for slower in cures if _is_cured_by(trial, slower)), None)
     return Cause(Fault.TOO_FAST, cure=cure) if cure else None
 
 
@@ -213,7 +210,7 @@ def _beyond_grip(trial: Trial) -> list[Cause]:
     asked_mps2 = score(trial.drive).sideways_mps2
     if not is_beyond_grip(asked_mps2):
         return []
-    in_bends, everywhere = trial.ways_to_slow(math.sqrt(_GRIP_TO_USE * GRIP_MPS2 / asked_mps2))
+    in_bends, everywhere = _ways_to_slow(trial, trial.conditions, math.sqrt(_GRIP_TO_USE * GRIP_MPS2 / asked_mps2))
     [then] = trial.again([in_bends], SWEEP_M)
     return [Cause(Fault.GRIP, cure=everywhere if is_beyond_grip(score(then).sideways_mps2) else in_bends)]
 
@@ -269,12 +266,11 @@ def _shaded_share(examples: Examples) -> float:
 def _weaves(trial: Trial, late: Conditions, weaving_deg: float) -> Cause | None:
     if weaving_deg <= _WEAVING_LIMIT_DEG:
         return None
-    speeds_mph = [trial.slower_mph(share) for share in (0.5, 0.75)]
-    drives = trial.again([replace(late, speed_mph=mph) for mph in speeds_mph], _PROBE_M)
-    slower_deg = [score(drive).weaving_deg for drive in drives]
+    # The last is the slowest.
+    cures = [*_ways_to_slow(trial, late, 0.75), _ways_to_slow(trial, late, 0.5)[-1]]
+    slower_deg = [score(drive).weaving_deg for drive in trial.again(cures, _PROBE_M)]
     # Bends swing the car at any speed. Weaving is what comes with speed.
-    calm_deg = max(_WEAVING_LIMIT_DEG, 1.5 * slower_deg[0])
+    calm_deg = max(_WEAVING_LIMIT_DEG, 1.5 * slower_deg[-1])
     if weaving_deg <= calm_deg:
         return None
-    calm_mph = max(mph for mph, deg in zip(speeds_mph, slower_deg, strict=True) if deg <= calm_deg)
-    return Cause(Fault.WEAVES, cure=replace(late, speed_mph=calm_mph))
+    return Cause(Fault.WEAVES, cure=next(cure for cure, deg in zip(cures, slower_deg, strict=True) if deg <= calm_deg))

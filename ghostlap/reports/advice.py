@@ -110,7 +110,7 @@ def _sentence(cause: Cause, assessment: Assessment) -> str:
         case Fault.WEAVES:
             assert cause.cure
             delay_ms = cause.cure.delay_s * 1000
-            return f"It weaves above {cause.cure.speed_mph} mph, given the {delay_ms:.0f} ms of delay of a slow laptop."
+            return f"It weaves at this speed, given the {delay_ms:.0f} ms of delay of a slow laptop."
         case Fault.WRONG_LANE:
             assert assessment.drive and assessment.scores
             from_middle_m = np.median(assessment.drive.trace.from_middle_m)
@@ -159,7 +159,9 @@ def _cure(cause: Cause, assessment: Assessment) -> _Cure:
             step = f"For a safer lap, use {_slower_option(cause, assessment)}."
             return _Cure(step, _driving_command(assessment, cause.cure))
         case Fault.WEAVES if cause.cure:
-            return _Cure("Drive no faster than that.", _driving_command(assessment, cause.cure))
+            return _Cure(
+                f"It is calm with {_slower_option(cause, assessment)}.", _driving_command(assessment, cause.cure)
+            )
     run = OwnRun.of(assessment.model)
     if cause.fault is Fault.UNDERTRAINED:
         # On new laps too, the options that cut it short would do so again.
