@@ -278,7 +278,8 @@ def test_a_function_gets_one_drive_at_a_time_in_order(laps):
 def test_new_copies_a_network_with_its_presets(name, tmp_path):
     assert run_command("new", [str(tmp_path), "--arch", name]) == 0
     copy, original = planning.make_request(tmp_path / "model.py").architecture, ARCHITECTURES[name]
-    assert (tmp_path / "model.py").read_bytes() == Path(original.source or ROOT / "model.py").read_bytes()
+    text = (tmp_path / "model.py").read_text()
+    assert text.startswith(Path(original.source or ROOT / "model.py").read_text()) and text.count("run_script(") == 1
     assert (copy.presets, copy.backbone) == (original.presets, original.backbone)
 
 

@@ -207,7 +207,7 @@ def _refuse_if_too_slow(model: Model, grading: Grading) -> None:
     times_s = []
     for number in range(_TIMED_FRAMES):
         started_s = time.process_time()
-        predict(frame, number / FRAMES_PER_S)
+        predict(frame, number / FRAMES_PER_S, grading.exam.speed_mph)
         times_s.append(time.process_time() - started_s)
     exam = grading.exam
     frames = exam.length_m / (exam.speed_mph * MPS_PER_MPH) * FRAMES_PER_S * (2 if grading.with_films else 1)

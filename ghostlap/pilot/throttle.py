@@ -12,7 +12,7 @@ from ghostlap.samples.labels import CRAWL_MPH
 _LEASH_MPH = 5.0
 
 
-def require_acceleration(model: Model | ModelFile) -> None:
+def require_pedals(model: Model | ModelFile) -> None:
     if not model.window.works_the_pedals:
         raise GhostlapError(
             f"{model.name} does not predict acceleration or throttle, so it cannot work the pedals. "

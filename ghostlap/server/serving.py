@@ -19,7 +19,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.files import free_name, shipped_models_folder
 from ghostlap.importing import ImportOptions
 from ghostlap.pilot import AnyModel, Model, PilotSettings, load_model, require_steering
-from ghostlap.pilot.throttle import require_acceleration
+from ghostlap.pilot.throttle import require_pedals
 from ghostlap.reports.driving import Demo, DemoOutcome, stopped_line
 from ghostlap.server.drive_server import Address, DriveServer
 from ghostlap.server.session import Session
@@ -77,7 +77,7 @@ def serve(
 
     model = _shipped_model(track) if model is None else model
     reloader = _Reloader(Path(model), import_options) if isinstance(model, str | os.PathLike) else None
-    pedals = None if throttle_model is None else load_model(throttle_model, report, require_acceleration)
+    pedals = None if throttle_model is None else load_model(throttle_model, report, require_pedals)
     loaded = load_model(model, report, require_steering, import_options)
 
     console = Console(report)
