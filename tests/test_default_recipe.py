@@ -54,6 +54,22 @@ def test_no_row_is_learned_whose_aim_lies_past_the_end_of_the_lap(lake_survey):
     assert 6 <= lake_survey.distance_m[-1] - lake_survey.distance_m[rows].max() < 20
 
 
+@needs_shared
+def test_a_mirror_image_of_a_lane_teaches_the_way_back_to_that_lane():
+    pipeline = pipeline_for(load_recordings(SHARED / "recordings" / "jungle"))
+    samples = pipeline.training_samples(np.random.default_rng(0))
+    assert 0.25 < samples.is_mirrored.mean() < 0.4
+    right_of_middle_m = samples.offset_m - pipeline.survey.road.middle_m[samples.row]
+    shown_m = np.where(samples.is_mirrored, -right_of_middle_m, right_of_middle_m)
+    for which in (samples.is_mirrored, ~samples.is_mirrored):
+        assert np.median(samples.steering[which & (shown_m < -1.5)]) > 0.5
+        assert abs(samples.steering[which & (np.abs(shown_m - 2.3) < 0.7)].mean()) < 0.2
+    first, unmirrored = samples.is_mirrored.argmax(), replace(samples, is_mirrored=np.zeros(len(samples), bool))
+    assert (pipeline.draw(samples, first) == pipeline.draw(unmirrored, first)[:, ::-1]).all()
+    for options in ({"mirror": "off"}, {"flip_share": 0}):
+        assert not pipeline_for(pipeline.survey, **options).training_samples(pipeline.rng_for(1)).is_mirrored.any()
+
+
 def test_the_shipped_jungle_model_slows_before_bends():
     model, world = load_model(ROOT / "models" / "jungle.h5"), TrackCourse(TrackSettings("jungle")).start()
     sharp = np.abs(world.track.curvature_per_m) > 0.09

@@ -92,7 +92,9 @@ def test_two_drives_of_one_track_are_taught_one_line_and_it_is_said(tmp_path):
     recipe = pipeline_for(survey).recipe
     assert survey.road.own_lane[[75, 225, 375]].tolist() == [1, 0, 1] and (survey.road.lane == 1).all()
     assert np.median(recipe.line.right_m.reshape(3, -1), axis=1) == pytest.approx([0, 2.5, 0], abs=0.5)
-    assert "the right-hand lane, not mirrored" in recipe.summary and "150 rows the driver keeps to no" in recipe.summary
+    assert (
+        "the right-hand lane, mirrored only" in recipe.summary and "150 rows the driver keeps to no" in recipe.summary
+    )
 
 
 @needs_shared

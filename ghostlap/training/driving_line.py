@@ -8,6 +8,7 @@ from ghostlap.arrays import Flags, Floats
 from ghostlap.recordings.data_sets import SIMULATOR
 from ghostlap.recordings.tracks import LEAST_TRACK_M
 from ghostlap.road.survey import Survey
+from ghostlap.training.settings import TrainSettings
 
 # Both were tuned on the reference tracks.
 _HILLY_HORIZON_ROW = 52
@@ -16,17 +17,20 @@ _LANES = {-1: "the left-hand lane", 0: "the road's middle", 1: "the right-hand l
 
 
 class DrivingLine:
-    """Arrays have one entry a row. `mirror` is the user's option."""
+    """Arrays have one entry a row."""
 
-    def __init__(self, survey: Survey, mirror: str) -> None:
+    def __init__(self, survey: Survey, settings: TrainSettings) -> None:
         self._survey, road = survey, survey.road
         # A correction shows the way back, so its own path is the lesson.
         self.follows_the_road: Flags = road.has_seen_edges & ~survey.recording.is_correction
         is_known_track = np.isin(road.track, road.track[self.follows_the_road])
         # A mirror image of a person who keeps to one lane would teach the other lane.
         self.is_mirrored: Flags = is_known_track & (road.lane == 0)
-        if mirror != "auto":
-            self.is_mirrored[:] = mirror == "on"
+        if settings.mirror != "auto":
+            self.is_mirrored[:] = settings.mirror == "on"
+        # With a label of its own, such an image teaches the way back from the other lane.
+        may_mirror = settings.mirror == "auto" and settings.flip_share != 0
+        self.teaches_the_way_back: Flags = self.follows_the_road & (road.lane != 0) & may_mirror
         # To the right of the car. Only the road's middle is the same line in a mirror.
         self.right_m: Floats = (road.middle_m + road.usual_m * ~self.is_mirrored) * self.follows_the_road
         # One network has one crop, and it must show the road of every track.
@@ -58,6 +62,8 @@ class DrivingLine:
         if not followed.any():
             line = "the path as it was driven"
         mirroring = "mirrored" if self.is_mirrored[first] else "not mirrored"
+        if self.teaches_the_way_back[rows].any():
+            mirroring = "mirrored only to show the way back to it"
         lesson = f"following {line}, {mirroring}."
         for other in np.unique(road.own_lane[followed & (road.own_lane != road.lane)]):
             kept = _LANES[other] if other else "no lane"

@@ -166,6 +166,10 @@ class Pipeline:
 
     def draw(self, samples: Samples, index: int) -> Image:
         """The sample's RGB picture, at the network's size."""
+        view = self._view(samples, index)
+        return np.ascontiguousarray(view[:, ::-1]) if samples.is_mirrored[index] else view
+
+    def _view(self, samples: Samples, index: int) -> Image:
         row, camera = int(samples.row[index]), int(samples.camera[index])
         frame = self._frame(row, camera)
         if not samples.is_moved(index):

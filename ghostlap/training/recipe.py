@@ -21,6 +21,8 @@ class Samples:
     offset_m: Floats
     heading_rad: Floats
     pitch_rad: Floats
+    # Whether the view from that pose is then shown in a mirror. The steering is for what is shown.
+    is_mirrored: Flags
     steering: Floats
 
     def __len__(self) -> int:
@@ -29,7 +31,9 @@ class Samples:
     @classmethod
     def as_recorded(cls, rows: Indices, steering: Floats, camera: Camera = Camera.CENTRE) -> Self:
         zeros = np.zeros(len(rows))
-        return cls(rows, np.full(len(rows), camera), zeros + CAMERA_OFFSETS_M[camera], zeros, zeros, steering)
+        return cls(
+            rows, np.full(len(rows), camera), zeros + CAMERA_OFFSETS_M[camera], zeros, zeros, zeros > 0, steering
+        )
 
     def is_moved(self, index: int) -> bool:
         """Whether no camera stood there, so that the view must be made."""

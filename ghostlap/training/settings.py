@@ -143,7 +143,9 @@ class ViewpointSettings(Settings):
     look_ahead_m: float | None = setting(
         None, "how far ahead to aim (default: 12, or down to 6 in a tight bend)", (3, 25), flag="--look-ahead"
     )
-    mirror: str = setting("auto", "auto leaves a driver who keeps to a lane unmirrored", choices=("auto", "on", "off"))
+    mirror: str = setting(
+        "auto", "auto never teaches a driver who keeps to a lane the other one", choices=("auto", "on", "off")
+    )
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ _OFFSET_M = 1.8
 _FAR_SHARE = 0.2
 _FAR_INSIDE_THE_EDGE_M = 0.5
 _FARTHEST_M = 5.0
+# Of the views of a person who keeps to a lane. A near one then shows the wrong lane, with little distortion.
+_MIRRORED_NEAR_SHARE, _MIRRORED_FAR_SHARE = 0.25, 0.6
 # A window's car turns by this much more or less than the person did. Otherwise the motion in it would give the
 # steering away, and the model would learn to go on turning however it happens to be turning.
 _OWN_TURN_DEVIATION_PER_M = 0.015
@@ -58,11 +60,12 @@ class Viewpoints(Recipe):
 
     def __init__(self, survey: Survey, settings: TrainSettings) -> None:
         self.survey, self._settings = survey, settings
-        self.line = line = DrivingLine(survey, settings.mirror)
+        self.line = line = DrivingLine(survey, settings)
         self.mirrors_any = bool(line.is_mirrored.any())
         self.one_sided = (survey.road.lane != 0) & ~line.is_mirrored
         self._line_rad = survey.slant_rad(line.right_m)
         self.aim = look_ahead(survey, line.right_m, settings.look_ahead_m)
+        self._other_lane = look_ahead(survey, survey.road.middle_m - survey.road.usual_m, settings.look_ahead_m)
         self.bend_ahead = self.aim.bend_ahead
         # A drive that ends where a bend begins would teach too little steering. A short clip has no rows to spare.
         self.usable = survey.driving & ~(self.aim.is_guessed & line.follows_the_road)
@@ -90,7 +93,10 @@ class Viewpoints(Recipe):
         rows = rng.choice(rows, count, p=self._weights(rows))
         pitch_rad = rng.uniform(*_PITCH_RANGE_RAD, count)
         is_far = (rng.random(count) < _FAR_SHARE) & self.line.follows_the_road[rows]
-        return self._scattered(rows, pitch_rad, is_far & (self._settings.offset_m is None), rng)
+        is_far &= self._settings.offset_m is None
+        samples = self._scattered(rows, pitch_rad, is_far, rng)
+        share = np.where(is_far, _MIRRORED_FAR_SHARE, _MIRRORED_NEAR_SHARE)
+        return self._mirrored(samples, self.line.teaches_the_way_back[rows] & (rng.random(count) < share))
 
     def validation_table(self, among: Flags) -> Samples:
         rng = np.random.default_rng(0)
@@ -113,7 +119,13 @@ class Viewpoints(Recipe):
 
     def views(self, rows: Indices, offset_m: Floats, heading_rad: Floats, pitch_rad: Floats) -> Samples:
         camera = np.array([self.survey.nearest_camera(*place) for place in zip(rows, offset_m, strict=True)], int)
-        return Samples(rows, camera, offset_m, heading_rad, pitch_rad, self.aim.steering(rows, offset_m, heading_rad))
+        steering = self.aim.steering(rows, offset_m, heading_rad)
+        return Samples(rows, camera, offset_m, heading_rad, pitch_rad, np.zeros(len(rows), bool), steering)
+
+    def _mirrored(self, samples: Samples, which: Flags) -> Samples:
+        """In a mirror the lanes change places, so the lane to aim for is the one that was not driven."""
+        steering = -self._other_lane.steering(samples.row, samples.offset_m, samples.heading_rad)
+        return replace(samples, is_mirrored=which, steering=np.where(which, steering, samples.steering))
 
     def leading_up_to(self, last: Samples, rows: Indices, rng: np.random.Generator) -> Samples:
         """The poses of a car that ends at the last one."""
@@ -121,7 +133,8 @@ class Viewpoints(Recipe):
         turn_rad = np.clip(rng.normal(size=(len(rows), 1)), -2, 2) * _OWN_TURN_DEVIATION_PER_M * behind_m
         offset_m = last.offset_m[:, None] - (last.heading_rad[:, None] - turn_rad / 2) * behind_m
         heading_rad = last.heading_rad[:, None] - turn_rad
-        return self.views(rows.ravel(), offset_m.ravel(), heading_rad.ravel(), last.pitch_rad.repeat(rows.shape[1]))
+        views = self.views(rows.ravel(), offset_m.ravel(), heading_rad.ravel(), last.pitch_rad.repeat(rows.shape[1]))
+        return self._mirrored(views, last.is_mirrored.repeat(rows.shape[1]))
 
     def labels(self, among: Flags) -> Floats:
         rows = np.flatnonzero(among)
