@@ -110,7 +110,7 @@ class _Entries:
                 if variant.problem:
                     raise variant.problem
                 if not variant.requests:
-                    _check_file(variant.name, data_set)
+                    _check_file(variant.name, data_set, self._report)
         # Windows and macOS take names that differ only in their capitals for one.
         paths = [str(run.path.resolve()).casefold() for runs in self._runs.values() for run in runs]
         if len(set(paths)) < len(paths):
@@ -239,10 +239,10 @@ def _source_of(function: OwnFunction) -> list[object]:
     return [function.sha256, *(path.read_bytes() for path in neighbours if path.is_file())]
 
 
-def _check_file(name: str, data_set: DataSet) -> None:
+def _check_file(name: str, data_set: DataSet, report: Report) -> None:
     if not Path(name).exists():
         raise GhostlapError(f"{name} is neither a file nor a network. See: {command('model', '--list')}")
-    file = open_model(name)
+    file = open_model(name, report=report)
     if file.window.steers:
         require_steering(file, data_set)
         require_raw_frame(file)

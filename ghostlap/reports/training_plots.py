@@ -124,6 +124,7 @@ def first_samples(pipeline: Pipeline, count: int) -> Iterator[ShownSample]:
         drawn = pipeline.draw(samples, index)
         side = -1 if _will_mirror(pipeline, drawn, row, rng) else 1
         picture, steering = pipeline.augmented(drawn, np.nan_to_num(label), row, rng)
+        side *= -1 if samples.is_mirrored[index] else 1
         words = ["mirrored"] if side < 0 else []
         if samples.is_moved(index):
             words.append(f"moved {side * samples.offset_m[index]:+z.1f} m")
