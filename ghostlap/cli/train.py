@@ -27,9 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="fail unless a stopped run can go on; repeating its command resumes it anyway",
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON, and all else on standard error")
+    as_json = parser.add_argument(
+        "--json", action="store_true", help="print the result as JSON, and all else on standard error"
+    )
     add_train_options(
-        parser, shown={"parent", "arch", "recipe", "epochs", "learning_rate", "batch_size", "seed", "held_out"}
+        parser,
+        shown={"parent", "arch", "recipe", "epochs", "learning_rate", "batch_size", "seed", "held_out"},
+        own=[as_json],
     )
 
 

@@ -21,9 +21,12 @@ _GROUPS = {
 }
 
 
-def add_train_options(parser: argparse.ArgumentParser, shown: Collection[str]) -> None:
-    """`--help` lists those that are `shown`, and `--help-all` every one."""
+def add_train_options(
+    parser: argparse.ArgumentParser, shown: Collection[str], own: Collection[argparse.Action] = ()
+) -> None:
+    """`--help` lists those that are `shown`, and `--help-all` every one, with the command's `own`."""
     actions = [
+        *own,
         parser.add_argument("--from", dest="parent", type=Path, metavar="MODEL", help="retrain this model file"),
         parser.add_argument("--weights", type=Path, metavar="FOLDER", help="read ImageNet weights here, not online"),
         *(action for title, group in _GROUPS.items() for action in add_settings(parser, title, group)),

@@ -21,8 +21,8 @@ from ghostlap.road.road import Road, find_road
 from ghostlap.road.route import Route, trace
 
 # The jungle, the longer of the simulator's tracks, is 1,520 m round, and the lake 1,130 m.
-_LONG_LAP_M = 1600.0
-_SHORT_LAP_M = 1100.0
+LONG_LAP_M = 1600.0
+SHORT_LAP_M = 1100.0
 _CACHE = Cache("surveys", most_entries=20)
 _ROUTE_ARRAYS = ("poses", "distance_m", "planes", "driving")
 
@@ -60,7 +60,7 @@ class Survey(Route):
             step_m = passed_m[rows]
             driven_m = np.cumsum(step_m)
             new_m = np.cumsum(step_m * is_first_visit(self.road.place_m[rows], driven_m))
-            lap[rows] = (driven_m <= _LONG_LAP_M) | (new_m < min(_SHORT_LAP_M, new_m.max(initial=0)))
+            lap[rows] = (driven_m <= LONG_LAP_M) | (new_m < min(SHORT_LAP_M, new_m.max(initial=0)))
         return self.within(lap)
 
 

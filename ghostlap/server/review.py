@@ -34,6 +34,7 @@ from ghostlap.recordings.leaving_out import REASONS, UNCONNECTED, rows_to_leave_
 from ghostlap.recordings.load import check_rows, joined, list_logs, with_times
 from ghostlap.recordings.recording import Listing, Recording
 from ghostlap.road.route import CONTRADICTED, trace
+from ghostlap.road.survey import LONG_LAP_M, SHORT_LAP_M
 from ghostlap.samples.windows import frame_time_s
 
 _LEARNED = "learned"
@@ -48,9 +49,6 @@ _MOST_DIFFERENCES = 10
 # A key is pressed in pulses, so the two steerings are compared over this long.
 _DIFFERENCE_S = 1.0
 _DIFFERENCES_APART_S = 3.0
-# The lake is 1,130 m round, and the jungle 1,520 m.
-_SHORT_LAP_M = 1100.0
-_LONG_LAP_M = 1600.0
 
 
 class Difference(NamedTuple):
@@ -207,7 +205,7 @@ class Review:
             starts.append(part.rows.start)
             for row in range(part.rows.start, part.rows.stop):
                 least_m = min(along_m[row] - along_m[starts[-1]], along_m[part.rows.stop - 1] - along_m[row])
-                if least_m >= (_SHORT_LAP_M if row in breaks else _LONG_LAP_M):
+                if least_m >= (SHORT_LAP_M if row in breaks else LONG_LAP_M):
                     starts.append(row)
         return starts
 

@@ -7,6 +7,7 @@ import numpy as np
 from ghostlap.geometry.car import (
     BRAKE_EQUAL_TO_FULL_THROTTLE,
     CENTRE_AHEAD_OF_REAR_AXLE_M,
+    DRAG_PER_S,
     FULL_THROTTLE_MPS2,
     GRIP_MPS2,
     HALF_BODY_M,
@@ -22,7 +23,6 @@ from ghostlap.pilot import Command
 from ghostlap.sim.track import Track
 
 PHYSICS_STEP_S = 0.02
-_DRAG_PER_S = 0.1
 _GRAVITY_MPS2 = 9.81
 # 150 N·m at each wheel, against 500 going forward.
 _FULL_REVERSE_MPS2 = 0.3 * FULL_THROTTLE_MPS2
@@ -66,7 +66,7 @@ class Drivetrain:
             # Throttle alone leaves the brake as it was at these speeds, which is how it sticks.
             self._brake = 0.0
             push_mps2 = throttle * _FULL_REVERSE_MPS2
-        drag_mps2 = _DRAG_PER_S * self.velocity_mps + _GRAVITY_MPS2 * math.sin(pitch_rad)
+        drag_mps2 = DRAG_PER_S * self.velocity_mps + _GRAVITY_MPS2 * math.sin(pitch_rad)
         velocity_mps = self.velocity_mps + (push_mps2 - drag_mps2) * seconds
         braking_mps2 = min(self._brake / BRAKE_EQUAL_TO_FULL_THROTTLE * FULL_THROTTLE_MPS2, _MOST_BRAKING_MPS2)
         speed_mps = min(max(abs(velocity_mps) - braking_mps2 * seconds, 0), _FASTEST_MPS)

@@ -75,7 +75,7 @@ def fit(
         whole_batch = settings.batch_size * devices.replicas
         rate = method.own_schedule or whole_schedule(settings, first_try, first_feed.size, whole_batch)
         # A callback can set the rate only if the optimiser holds it as a number.
-        followed = rate if method.callbacks and isinstance(rate, Schedule) else None
+        followed = rate if method.callbacks and callable(rate) else None
         with devices.scope():
             optimiser = method.new_optimiser(settings.learning_rate if followed else rate)
             optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if policy == MIXED else optimiser

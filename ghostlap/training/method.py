@@ -230,7 +230,7 @@ def _with_optimiser(method: Method, optimiser: keras.Optimizer, given: Given, re
     if isinstance(rate, keras.Variable):
         # Seven digits undo the rounding to 32 bits.
         return _with_settings(method, learning_rate=float(f"{float(rate.numpy()):.7g}"))
-    if not isinstance(rate, Schedule):
+    if not isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
         raise GhostlapError("The optimiser's learning rate is a function. Give a number, or a LearningRateSchedule.")
     if "schedule" in given:
         raise GhostlapError(f"The optimiser has a schedule of its own, {_as_call(rate)}. Drop that, or --schedule.")
