@@ -52,6 +52,12 @@ def test_only_a_model_that_foresees_bends_and_has_no_pace_may_go_at_top_speed(pa
     assert PilotSettings().cruise_mph(replace(model, info=info)) == mph
 
 
+@pytest.mark.parametrize(("cornering_mps2", "speed_mph", "steering"), [(6, 30, 0.5), (11, 15, 0.5), (11, 30, 0.56)])
+def test_a_pilot_that_corners_beyond_the_grip_steers_more_to_make_the_same_turn(cornering_mps2, speed_mph, steering):
+    pilot = Pilot(lambda _: 0.5, PilotSettings(cornering_mps2=cornering_mps2))
+    assert pilot.step(road_frame(0), speed_mph, 0).steering == pytest.approx(steering, abs=0.005)
+
+
 def test_where_a_picture_cannot_tell_the_network_learns_to_expect_the_tighter_bend():
     answers, bends = np.linspace(0, 1, 101)[:, None], np.array([0.1, 0.7])
     best = answers[np.square(careful(answers - bends)).sum(axis=1).argmin(), 0]

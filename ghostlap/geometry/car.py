@@ -36,6 +36,12 @@ def curvature_per_m(steering: Any) -> Any:
     return np.tan(math.radians(FULL_LOCK_DEG) * steering) / WHEELBASE_M
 
 
+def made_share(steering: float, speed_mps: float) -> float:
+    """How much of its turn the car makes. It falls with the sideways acceleration that the steering asks for."""
+    asked_mps2 = TURN_SHARE * abs(curvature_per_m(steering)) * speed_mps**2
+    return float(np.interp(asked_mps2, (GRIP_MPS2, 12.5, 17.0), (1.0, 0.9, 0.87)))
+
+
 def steering_for(curvature_per_m: Any) -> Any:
     return np.clip(np.arctan(curvature_per_m * WHEELBASE_M) / math.radians(FULL_LOCK_DEG), -1, 1)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ghostlap.arrays import Image
-from ghostlap.geometry.car import TOP_SPEED_MPH
+from ghostlap.geometry.car import GRIP_MPS2, MPS_PER_MPH, TOP_SPEED_MPH, made_share
 from ghostlap.pilot.loading import AnyModel, load_model
 from ghostlap.pilot.model import Model, require_steering
 from ghostlap.pilot.runtimes import Prediction
@@ -85,6 +85,9 @@ class Pilot:
             self._predict = self.model.follow()
         elapsed_s = self._advance(time_s)
         steering = self._steering.update(asked.steering, elapsed_s, smoothing_s)
+        if person is None and self.settings.cornering_mps2 > GRIP_MPS2:
+            # The model has learned the steering of a car that makes its whole turn.
+            steering = min(max(steering / made_share(steering, speed_mph * MPS_PER_MPH), -1.0), 1.0)
 
         cruise_mph = 0.0 if self.halted else self.settings.cruise_mph(self.model)
         # The car also slows for the turn that it is making, foreseen or not.

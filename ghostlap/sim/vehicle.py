@@ -2,14 +2,11 @@
 
 import math
 
-import numpy as np
-
 from ghostlap.geometry.car import (
     BRAKE_EQUAL_TO_FULL_THROTTLE,
     CENTRE_AHEAD_OF_REAR_AXLE_M,
     DRAG_PER_S,
     FULL_THROTTLE_MPS2,
-    GRIP_MPS2,
     HALF_BODY_M,
     HALF_TRACK_M,
     MPS_PER_MPH,
@@ -18,6 +15,7 @@ from ghostlap.geometry.car import (
     WHEELBASE_M,
     Pose,
     curvature_per_m,
+    made_share,
 )
 from ghostlap.pilot import Command
 from ghostlap.sim.track import Track
@@ -34,8 +32,6 @@ _TURN_LAG_MPS2 = 120.0
 # The tyres creep outward in a bend, so the point that moves straight ahead lies the speed squared over this ahead of
 # the rear axle.
 _CREEP_MPS2 = 235.0
-# The share of its turn that the car makes, by the sideways acceleration that the steering asks for.
-_ASKED_MPS2, _MADE_SHARE = (GRIP_MPS2, 12.5, 17.0), (1.0, 0.9, 0.87)
 
 
 class Drivetrain:
@@ -75,8 +71,8 @@ class Drivetrain:
 
 def steer(pose: Pose, steering: float, velocity_mps: float, seconds: float, pitch_rad: float = 0.0) -> None:
     """Move `pose` as the real car moves. `Pose.roll` is the ideal bicycle, which turns sooner and more tightly."""
-    asked_per_m = TURN_SHARE * float(curvature_per_m(min(max(steering, -1.0), 1.0)))
-    asked_per_m *= float(np.interp(abs(asked_per_m) * velocity_mps**2, _ASKED_MPS2, _MADE_SHARE))
+    steering = min(max(steering, -1.0), 1.0)
+    asked_per_m = TURN_SHARE * float(curvature_per_m(steering)) * made_share(steering, velocity_mps)
     lag_s = max(abs(velocity_mps) / _TURN_LAG_MPS2, 1e-3)
     centre_ahead_of_pivot_m = CENTRE_AHEAD_OF_REAR_AXLE_M - velocity_mps**2 / _CREEP_MPS2
     x_m, z_m = pose.point(ahead_m=CENTRE_AHEAD_OF_REAR_AXLE_M)
