@@ -424,7 +424,7 @@ def test_a_students_report_has_the_notes_and_commands_that_need_nothing_of_the_t
 
     save_gradebook(rows_of({"ada": result}), [], exam, "class", tmp_path)
     speed_mph = float(table(tmp_path)["ada"]["mean_speed_mph"])
-    assert set(re.findall(r"km,? at (\d+) mph\b(?!, with)", page)) == {f"{speed_mph:.0f}"}
+    assert f'<p class="value">{speed_mph} mph' in page and f"at a mean of {speed_mph:.0f} mph" in page
 
     evaluating, driving = re.findall("<pre.*?>(.*?)</pre>", page)
     assert driving == "uv run ghostlap drive graded.h5 --speed 25"
