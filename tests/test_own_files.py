@@ -169,6 +169,25 @@ def test_ghostlap_never_runs_the_working_folders_files_unasked(laps, tmp_path, m
     assert "has no function build_model" in capsys.readouterr().err and (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("command", "options", "unused"),
+    [
+        ("train", [], ["model.py", "augment.py"]),
+        ("train", ["--arch", "pilotnet-16"], ["augment.py"]),
+        ("compare", ["--models", "pilotnet"], ["augment.py"]),
+        ("compare", ["--models", "model.h5"], []),
+    ],
+)
+def test_ghostlap_names_the_edited_files_that_it_does_not_use(command, options, unused, project, monkeypatch, capsys):
+    for name in ("model.py", "augment.py"):
+        with (project / name).open("a") as file:
+            file.write("# Edited.\n")
+    monkeypatch.chdir(project)
+    assert run_command(command, ["missing_laps", *options]) == 1
+    lines = capsys.readouterr().err.splitlines()
+    assert [line.split()[1] for line in lines if "is not used" in line] == unused
+
+
 def test_help_shows_ten_options_and_help_all_the_rest(capsys):
     counts = []
     for option in ("--help", "--help-all"):

@@ -12,7 +12,7 @@ from ghostlap.api.comparing import Exam, Variant, compare
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.evaluate import add_conditions, read_conditions
 from ghostlap.cli.options import add_settings, given_options, read_settings
-from ghostlap.cli.train_options import add_train_options, read_request
+from ghostlap.cli.train_options import add_train_options, read_request, report_unused_files
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.catalogue import ARCHITECTURES
 from ghostlap.reports.comparison import listed
@@ -93,6 +93,8 @@ def _read_variants(arguments: argparse.Namespace) -> list[Variant]:
         raise GhostlapError("Name the recorded laps, before --models.")
     if not (arguments.recordings or arguments.test or given_options(arguments, TrackSettings)):
         raise GhostlapError("Name the recorded laps before --models, or a built-in track with --track.")
+    if requests:
+        report_unused_files("augment", "balance")
     return variants
 
 

@@ -10,7 +10,7 @@ from ghostlap.api.evaluating import Evaluation
 from ghostlap.api.training import TrainResult, train_as_requested
 from ghostlap.cli import EXIT_INTERRUPTED
 from ghostlap.cli.reading import add_recordings, read_recordings
-from ghostlap.cli.train_options import add_train_options, read_request
+from ghostlap.cli.train_options import add_train_options, read_request, report_unused_files
 from ghostlap.commands import command
 from ghostlap.files import check_output
 from ghostlap.networks.model_file import MODEL_SUFFIXES
@@ -49,6 +49,9 @@ def _train(arguments: argparse.Namespace) -> TrainResult:
     # Reading laps takes a while, so the options are checked first.
     request = read_request(arguments, arguments.weights, arguments.resume)
     check_output(arguments.output, *MODEL_SUFFIXES)
+    if arguments.script is None:
+        network = () if arguments.arch or arguments.parent else ("build_model",)
+        report_unused_files(*network, "augment", "balance")
     result = train_as_requested(request, read_recordings(arguments), arguments.output)
     if not result.is_saved:
         print("This worker is done. The chief writes the model.")

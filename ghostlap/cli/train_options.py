@@ -1,13 +1,16 @@
 """The options that say what is trained and how, which train, augment, balance and compare share."""
 
 import argparse
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from ghostlap.cli.options import add_settings, given_options
+from ghostlap.commands import python_command
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE
+from ghostlap.own_code import FILES, STARTER_FOLDER
 from ghostlap.training import settings
 from ghostlap.training.planning import Request, make_request
 
@@ -51,6 +54,19 @@ def own_file(arguments: argparse.Namespace, name: str) -> Path | None:
         return None
     # A copy under another name, such as my_augment.py, stands for the file that it was copied from.
     return Path(arguments.script) if arguments.command == name else Path(arguments.script).with_name(f"{name}.py")
+
+
+def report_unused_files(*functions: str) -> None:
+    """`ghostlap COMMAND` runs no file of the working folder, so a person who has edited one must be told."""
+    for function in functions:
+        file = Path(FILES[function])
+        code = file.read_bytes() if file.is_file() else b""
+        if f"def {function}(".encode() in code and code != (STARTER_FOLDER / file).read_bytes():
+            print(
+                f"Your {file} is not used, because this command trains with ghostlap's own. "
+                f"To use yours, train with: {python_command(Path('train.py'), 'LAPS')}",
+                file=sys.stderr,
+            )
 
 
 def read_request(arguments: argparse.Namespace, weights: Path | None = None, must_resume: bool = False) -> Request:
