@@ -257,7 +257,7 @@ def _why_nothing_is_usable(path: Path, problems: list[Problem], advice: str | No
         advice = (
             "If the simulator saved them, use its own images: training crops and resizes them itself. If they are "
             "from another camera, lay them out as Udacity Challenge 2 (640x480), Sully Chen's data set or a "
-            "Donkeycar tub, which take any size. docs/data-sets.md shows how."
+            "Donkeycar tub, which take any size. docs/networks.md shows how."
         )
     return (
         f"{path} has no usable rows: {len(problems):,} were skipped. "

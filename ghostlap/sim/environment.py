@@ -1,4 +1,4 @@
-"""The built-in tracks as the Gymnasium environment "ghostlap/Track-v0". See docs/gymnasium.md."""
+"""The built-in tracks as the Gymnasium environment "ghostlap/Track-v0". See docs/simulator.md."""
 
 import math
 from dataclasses import dataclass
