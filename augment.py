@@ -90,7 +90,10 @@ def deep_shade(image: Image, rng: Generator) -> Image:
     # Shade is lit by the sky alone, so it is bluer.
     blueness = rng.uniform(0, 0.3)
     light = rng.uniform(0.15, 0.6) * np.array([1 - blueness, 1, 1 + blueness])
-    return cv2.copyTo(cv2.transform(image, np.diag(light)), patches.astype(np.uint8), image.copy())
+    shaded = cv2.transform(image, np.diag(light))
+    # What was dark already had no sun to lose. So a shaded road can be as dark as the cliff beside it.
+    shaded = np.maximum(shaded, np.minimum(image, int(rng.integers(60))))
+    return cv2.copyTo(shaded, patches.astype(np.uint8), image.copy())
 
 
 def blur(image: Image) -> Image:

@@ -61,6 +61,8 @@ def test_deep_shade_is_dark_and_bluer_and_covers_patches_or_all():
     in_shade = shaded[..., 1] < 200
     red, green, blue = shaded[in_shade].T
     assert green.min() >= 0.15 * 200 and green.max() <= 0.6 * 200 and (red <= blue).all()
+    dark = np.full_like(PICTURE, 10)
+    assert np.mean([(augment.deep_shade(dark, rng(seed)) == dark).all() for seed in range(40)]) > 0.7
     assert in_shade.mean(axis=(1, 2)).min() < 0.5 and in_shade.all(axis=(1, 2)).any()
 
 

@@ -23,7 +23,7 @@ _Kind = TypeVar("_Kind")
 # In a checkout the user edits those very files, so there is no other copy to compare with.
 _RELEASED_CODE = {
     "build_model": ("1d13e92036b1e2ba", "ce39bbaf38d5e531"),
-    "augment": ("ccc9a8dbe2bd15f1", "3f7453835ca865dd", "558fed79e91de03a", "4a861f60bb50a1d4"),
+    "augment": ("ccc9a8dbe2bd15f1", "3f7453835ca865dd", "1f99be9d88622a80", "638d25f9efb4a2a9"),
     "balance": ("69437ed836875877", "b015bc8c1285e5e2"),
 }
 
