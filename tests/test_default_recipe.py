@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from augment import shift
+from ghostlap import dataset
 from ghostlap.cli import run_command
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.closed_loop import Conditions, run
@@ -173,8 +174,8 @@ def test_an_option_that_would_not_act_is_refused_with_the_way_to_the_classic_rec
     with pytest.raises(GhostlapError, match=r"would do nothing.*--recipe classic"):
         pipeline_for(lake_survey, flip_share=0.4, mirror="off")
     for option in ("trim", "brightness"):
-        with pytest.raises(GhostlapError, match=f"--{option} would do nothing for accel-mlp"):
-            pipeline_for(settling, arch="accel-mlp", **{option: 0})
+        with pytest.raises(GhostlapError, match=f"--{option} would do nothing for this network"):
+            dataset(settling, model="accel-mlp", **{option: 0})
 
 
 @pytest.mark.parametrize("options", [[], ["--from", "model.h5"], ["--from", "model.h5", "--recipe", "classic"]])

@@ -45,14 +45,22 @@ def test_a_nested_normalisation_that_keras_forgets_is_driven_and_exported(tmp_pa
     assert ghostlap.load_model(theirs)(FRAMES[0]) == pytest.approx(expected[0], abs=2e-3)
 
 
+def test_a_normalisation_of_each_step_is_kept(tmp_path):
+    model = network(layers.TimeDistributed(adapted((20, 3))))
+    assert_steers(ghostlap.save_model(model, tmp_path / "model.h5"), FRAMES, np.ravel(model(FRAMES)))
+
+
 @pytest.mark.parametrize(
     ("normalise", "message"),
     [
-        (lambda: layers.TimeDistributed(adapted((20, 3))), "steers differently"),
+        (lambda: keras.Sequential([adapted((10, 20, 3))]), "steers differently"),
         (lambda: adapted((10, 20, 3), (1, 2, 3)), "cannot read the saved network back"),
     ],
 )
-def test_a_file_that_keras_would_misread_is_not_written(normalise, message, tmp_path):
+def test_a_file_that_keras_would_misread_is_not_written(normalise, message, tmp_path, monkeypatch):
+    if message == "steers differently":
+        # Without this repair, Keras forgets the statistics of a nested layer.
+        monkeypatch.setattr("ghostlap.networks.saving.with_constant_statistics", lambda model: model)
     model, path = network(normalise()), tmp_path / "model.h5"
     path.write_bytes(b"the model before")
     with pytest.raises(ghostlap.GhostlapError, match=rf"{message}.*\.keras file"):

@@ -53,7 +53,7 @@ def test_a_wandering_driver_gives_the_roads_middle(wandering):
 
 def test_labels_follow_that_line_and_not_the_driver(wandering):
     survey, true_m = wandering
-    rows = survey.driving & (np.abs(true_m) > 0.8)
+    rows = pipeline_for(survey).recipe.usable & (np.abs(true_m) > 0.8)
     unseen = replace(survey, road=replace(survey.road, has_seen_edges=np.zeros(len(true_m), bool)))
     more_right = pipeline_for(survey).recipe.labels(rows) - pipeline_for(unseen).recipe.labels(rows)
     assert np.corrcoef(more_right, true_m[rows])[0, 1] < -0.7

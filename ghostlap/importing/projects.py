@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from ghostlap.errors import GhostlapError
@@ -18,6 +17,7 @@ from ghostlap.importing.scripts import Script, models_named, read_script
 from ghostlap.importing.sources import SKIPPED_FOLDERS, USABLE_SUFFIXES, Sources
 from ghostlap.importing.steps import states_the_picture, states_the_steering
 from ghostlap.importing.upgrading import old_keras_version
+from ghostlap.networks.lazy import h5py
 from ghostlap.networks.model_file import ONNX_SUFFIX, ModelFile, blaming
 from ghostlap.networks.onnx_file import weights_of
 

@@ -70,11 +70,14 @@ class Sources:
 
     def nearest_first(self) -> Iterator[list[Path]]:
         """The files, in groups: those in a folder, then those in its other folders, then the same one folder up."""
+        is_above_a_project = False
         for folder in self._folders:
             self.top = self._project or folder
             entries = self._entries(folder)
             yield _python_files(entries)
-            is_project = bool(self._project) or _is_project(entries)
+            # What lies beside the model's own project is somebody else's.
+            is_project = bool(self._project) or (_is_project(entries) and not is_above_a_project)
+            is_above_a_project |= is_project
             others = [each for each in entries if is_project or each.name.lower() in _CODE_FOLDERS]
             yield list(self._below(others, MAX_FOLDERS_DOWN))
 

@@ -21,6 +21,7 @@ from ghostlap.reports.evaluation_page import DriveSection, attention_png, date_t
 from ghostlap.reports.network_diagram import blocks_of, network_diagram
 from ghostlap.reports.pages import render
 from ghostlap.reports.progress import Progress
+from ghostlap.reports.readings import held_out_remark
 from ghostlap.reports.verdicts import Explained
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.run import Run
@@ -67,6 +68,7 @@ def training_page(
         steers=steers,
         interrupted=run.record.interrupted,
         is_unseen=pipeline.split.is_unseen,
+        remark=held_out_remark(run.record),
         is_viewpoints=run.record.recipe == VIEWPOINTS,
         drive=drive,
         progress=progress,
@@ -174,6 +176,7 @@ def _settings(record: TrainingRecord, settings: TrainSettings) -> list[tuple[str
         "Your own code": ", ".join(edited),
         "Epochs": f"{record.epochs}, and epoch {record.best_epoch} is saved",
         "First try": record.first_try_epochs and f"{record.first_try_epochs} short epochs. {then}",
+        "Finishing epoch": record.finishing_samples and f"{record.finishing_samples:,} more samples, from all rows",
         "Samples seen": f"{record.samples_seen:,}, in batches of {settings.batch_size}",
         "Optimiser": record.optimiser_title,
         "Learning rate": record.rate_title,
