@@ -382,6 +382,7 @@ def test_two_scripts_must_agree_unless_one_is_for_another_model(tmp_path):
         (["model.h5", "somebody else/drive.py"], False),
         (["ann/model.h5", "README.md", "bob/drive.py", "bob/model.h5"], False),
         (["clone/model.h5", "clone/.git", "drive.py"], False),
+        (["mine/model.h5", "mine/README.md", "README.md", "theirs/drive.py"], False),
         (["a/b/c/d/model.h5", "drive.py"], False),
     ],
 )

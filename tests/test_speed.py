@@ -58,7 +58,7 @@ def test_the_quantised_lake_model_steers_as_in_keras_on_real_frames(name):
 
 @needs_shared
 def test_a_saved_model_can_be_named_by_its_own_file():
-    with pytest.raises(GhostlapError, match="does not say how they were made"):
+    with pytest.raises(GhostlapError, match="no drive script beside it says how they were made"):
         load_model(SHARED / "hard_models" / "slevin" / "saved_model.pb")
 
 
@@ -67,9 +67,9 @@ def test_floats_are_kept_where_quantising_would_change_the_steering(monkeypatch)
     monkeypatch.setattr(compiling, "QUANTISING_TOLERANCE", 1e-5)
     exact = compiling.compile_model(open_model(LAKE_MODEL))[NETWORK]
     picture = open_model(LAKE_MODEL).info.preprocessing.prepare_unrounded(road_frame(0.2))
-    versions = (quantised, exact, next(quantised_versions(exact)))
-    by_quantised, by_exact, by_first = (LiteRtNetwork(each).run(picture)[0] for each in versions)
-    assert by_first == by_quantised != by_exact
+    versions = (quantised, exact, *quantised_versions(exact))
+    by_quantised, by_exact, by_quickest, by_next = (LiteRtNetwork(each).run(picture)[0] for each in versions)
+    assert by_quickest != by_next == by_quantised != by_exact
     in_keras = keras.models.load_model(LAKE_MODEL)(np.float32([road_frame(0.2)]))
     assert by_exact == pytest.approx(float(in_keras[0, 0]), abs=1e-5)
 

@@ -95,7 +95,7 @@ def test_format_4_opens_whole(suffix):
 def test_the_shipped_models_of_formats_1_and_2_open_whole():
     stored = json.loads((ROOT / "tests" / "data" / "shipped-descriptions.json").read_text())
     lake, jungle, anywhere = (ModelInfo.from_json(json.dumps(stored[name])) for name in ("lake", "jungle", "anywhere"))
-    assert (round(lake.pace_mph), round(jungle.pace_mph), anywhere.pace_mph) == (30, 16, 16)
+    assert (round(lake.pace_mph), round(jungle.pace_mph), anywhere.pace_mph) == (30, 17, 16)
     assert (lake.training.epochs, lake.training.best_epoch, lake.training.settings["held_out"]) == (8, 7, 0.1)
     assert lake.training.former["grouped_settings"]["augment"]["brightness"] == 0.4
     assert lake.training.former["held_out_mse"] == pytest.approx(0.0221, abs=1e-4)

@@ -38,8 +38,8 @@ with explaining_broken_install(), native_logs_hidden():
 
 # A twentieth of a degree at the wheels.
 TOLERANCE = 2e-3
-# The aim is 0.005 on any frame of a road, and the probes are few.
-QUANTISING_TOLERANCE = 2.5e-3
+# The aim is 0.005 on any frame of a road, and the probes are few. On real frames, lake.h5 erred 7 times as much.
+QUANTISING_TOLERANCE = 7e-4
 # Keras adds a few variables that it does not save, and the layers that replace a Lambda may have fixed weights.
 _UNSAVED_VALUES = 2_000_000
 

@@ -30,7 +30,7 @@ from ghostlap.pilot.runtimes import FunctionRuntime, LiteRtRuntime, OnnxRuntime,
 _CACHE = Cache("compiled", most_entries=50)
 # Raise this when the same model file would compile to something else or be refused, and with any new release of
 # LiteRT or TensorFlow. Then compile the shipped models again, as models/README.md says.
-_EXPORT_VERSION = 5
+_EXPORT_VERSION = 6
 # An entry of the cache is a zip of the compiled parts. For a ghostlap model, it holds these as well.
 _INFO = "info.json"
 _SUFFIX = "suffix.txt"
