@@ -136,7 +136,7 @@ def test_the_rebuild_is_seeded_and_writes_a_model_that_drives(tmp_path):
     for name in ("first.h5", "second.h5"):
         anywhere.main(["--steps", "3", "-o", str(tmp_path / name)])
         answers.append(load_model(tmp_path / name).follow()(frame, 0.0))
-    assert answers[0] == answers[1] and all(answers[0])
+    assert answers[0] == answers[1] and answers[0].steering and answers[0].bend_ahead
 
 
 def test_the_shipped_model_is_small_and_came_from_the_default_rebuild():

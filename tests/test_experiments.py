@@ -51,7 +51,8 @@ def test_compare_trains_one_model_takes_another_and_drives_both(lake_lap, tmp_pa
     rows = {row["name"]: row for row in json.loads((tmp_path / "comparison.json").read_text())}
     trained, taken = rows["pilotnet-lstm"], rows[str(LAKE_MODEL)]
     assert (trained["interventions"], trained["trained_share"], taken["parameters"]) == (0, 0, 252_219)
-    assert trained["km"] > 0.15 and trained["training_s"] > 0 and taken["training_s"] is None
+    assert trained["km"] > 0.15 and trained["training_s"] > 0
+    assert taken["training_s"] == load_model(LAKE_MODEL).info.training.seconds
     assert "252,219" in capsys.readouterr().out and (tmp_path / "comparison.png").stat().st_size > 5000
 
 

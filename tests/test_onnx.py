@@ -113,7 +113,9 @@ def test_an_export_steers_as_keras_does_and_keeps_its_description(tmp_path):
     expected = np.ravel(keras.models.load_model(LAKE_MODEL)(np.float32(frames)))
     assert [model(frame) for frame in frames] == pytest.approx(expected, abs=1e-3) and np.ptp(expected) > 0.02
     assert model.pace_mph == open_model(LAKE_MODEL).info.pace_mph
-    assert run_command("model", [str(SEQUENCE_MODEL), "--export", "-o", str(tmp_path / "other.onnx")]) == 1
+    assert run_command("model", [str(SEQUENCE_MODEL), "--export", "-o", str(tmp_path / "other.onnx")]) == 0
+    with pytest.raises(GhostlapError):
+        ghostlap.load_model(tmp_path / "other.onnx")
 
 
 def outside(tensor):

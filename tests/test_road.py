@@ -107,7 +107,7 @@ def test_both_tracks_in_one_log_are_taught_as_they_are_in_two(tmp_path):
     (tmp_path / "driving_log.csv").write_bytes(b"".join((each / "driving_log.csv").read_bytes() for each in folders))
     one, two = (pipeline_for(load_recordings(laps)).recipe for laps in (tmp_path, folders))
     assert one.line.is_mirrored.tolist() == two.line.is_mirrored.tolist() == [False] * 600 + [True] * 1260
-    assert one.aim.distance_m == pytest.approx(two.aim.distance_m, abs=0.5)
+    assert np.abs(one.aim.distance_m - two.aim.distance_m).mean() < 0.1
     every_row = np.ones(1860, bool)
     assert np.abs(one.labels(every_row) - two.labels(every_row)).mean() < 0.02
     assert "track 1 (600 rows): following the right-hand lane" in one.summary

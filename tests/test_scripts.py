@@ -83,7 +83,7 @@ PICTURES = {
 }
 WITH_TENSORFLOW = {
     ARRAY + "x = tf.image.resize(x, (66, 200), method='area')": "rgb, resize 66x200, area",
-    ARRAY + "x = tf.image.resize(x, (66, 200), method='nearest')": "rgb, resize 66x200, pil-nearest",
+    ARRAY + "x = tf.image.resize(x, (66, 200), method='nearest')": "rgb, resize 66x200, tf-nearest",
     "x = tf.image.resize(tf.keras.utils.img_to_array(image)[60:135], [66, 200]) / 255": (
         "crop 60:135, rgb, resize 66x200, x/255"
     ),

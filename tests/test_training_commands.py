@@ -141,8 +141,13 @@ def test_review_is_advised_for_the_recording_in_which_it_failed():
     for track in ("lake", "jungle"):
         record_laps(Path(track), TrackSettings(track, 0.15), DriverSettings("keyboard"))
     good = load_model(LAKE_MODEL)
+
+    def gently(frame):
+        """Enough for the lake's bends, and not for the jungle's."""
+        return min(max(good(frame), -0.3), 0.3)
+
     for laps in (["./lake", "./jungle"], ["./jungle", "./lake"]):
-        result = evaluate(model_of(laps, lambda frame: good(frame), parent=SourceFile("a.h5", "")), laps)
+        result = evaluate(model_of(laps, gently, parent=SourceFile("a.h5", "")), laps)
         names = result.course.survey.recording.names
         assert {names[each.source] for each in result.drive.interventions} == {"jungle"}
         assert "review" in shlex.split(result.verdict.next_command)

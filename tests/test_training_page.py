@@ -162,7 +162,7 @@ def test_a_failure_to_draw_costs_neither_the_model_nor_its_verdict(laps, tmp_pat
     result = train(laps, tmp_path / "model.h5", model=tiny_network, epochs=1, report=lines.append)
     assert open_model(result.path).info.training.epochs == 1 and result.evaluation.verdict.headline
     assert (result.page, result.plots, sum("but the model is saved" in line for line in lines)) == (None, (), 2)
-    assert [path.name for path in tmp_path.iterdir()] == ["model.h5"]
+    assert {path.name for path in tmp_path.iterdir()} == {"model.h5", "model.history.csv"}
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ def grade_class(folder: Path, grading: Grading, report: Callable[[str], None] = 
     if grading.recording:
         _check_recording(grading.recording)
     _check_output(folder, grading.output)
-    report(f"{len(roster.submissions)} submissions. Each drives {grading.exam.in_words}.")
+    report(f"Submissions: {len(roster.submissions)}. Each drives {grading.exam.in_words}.")
     if roster.left_out:
         report(f"Left out, as nobody's submission: {', '.join(roster.left_out)}")
     with _claiming(grading.output) as scratch:

@@ -38,7 +38,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 # Each library's resamplings, in the order of its numbers for them. See `RESAMPLINGS` and `stand_ins`.
 _TENSORFLOW_1 = {"bilinear": "tf1-linear", "nearest": "tf1-nearest", "bicubic": "tf1-cubic", "area": "tf1-area"}
-_TENSORFLOW = {"bilinear": "linear", "nearest": "pil-nearest", "bicubic": "tf-cubic", "area": "tf-area"}
+_TENSORFLOW = {"bilinear": "linear", "nearest": "tf-nearest", "bicubic": "tf-cubic", "area": "tf-area"}
 _OPENCV = {name: name for name in ("nearest", "linear", "cubic", "area", "lanczos4")}
 _PILLOW = {"nearest": "pil-nearest", "lanczos": "pil-lanczos", "bilinear": "pil-linear", "bicubic": "pil-cubic"}
 _GREY = [[0.2989, 0.587, 0.114]]

@@ -22,7 +22,7 @@ _LONGEST_AXIS = 2048
 # Each of TensorFlow's resamplings, as its method and its grid.
 _RESAMPLINGS = {
     "linear": ("linear", "centres"),
-    "pil-nearest": ("nearest", "centres"),
+    "tf-nearest": ("nearest", "centres"),
     **{f"tf-{method}": (method, "centres") for method in ("cubic", "area")},
     **{f"tf1-{method}": (method, "corners") for method in ("linear", "nearest", "cubic", "area")},
     **{f"tf1-{method}-aligned": (method, "ends") for method in ("linear", "nearest", "cubic", "area")},

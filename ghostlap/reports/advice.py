@@ -94,7 +94,7 @@ def _sentence(cause: Cause, assessment: Assessment) -> str:
             return f"It is undertrained: it stopped after a short first try, of {cause.samples_seen:,} samples."
         case Fault.UNDERTRAINED:
             seen = f"it has seen {cause.samples_seen:,} samples"
-            return f"It is undertrained: {seen}, and full training shows it 30,000 or more."
+            return f"It is undertrained: {seen}, and a full run shows it 30,000 or more."
         case Fault.UNLEARNED_ROAD if cause.is_lost:
             learned = "was not trained on these laps, and " if assessment.course.survey else ""
             return f"It does not know this road: it {learned}fails all along it."

@@ -50,7 +50,7 @@ _OPENCV_RESAMPLINGS = {
     "lanczos4": cv2.INTER_LANCZOS4,
 }
 _PILLOW_RESAMPLINGS = {"pil-nearest": 0, "pil-lanczos": 1, "pil-linear": 2, "pil-cubic": 3}
-RESAMPLINGS = (*_OPENCV_RESAMPLINGS, *_PILLOW_RESAMPLINGS)
+RESAMPLINGS = (*_OPENCV_RESAMPLINGS, *_PILLOW_RESAMPLINGS, "tf-nearest")
 CENTRED = {"gain": (1 / 255,), "bias": (-0.5,)}
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 IMAGENET: dict[str, Any] = {
@@ -196,6 +196,11 @@ class Preprocessing(Settings):
             picture = cv2.GaussianBlur(np.ascontiguousarray(picture), kernel_px, 0)
         if self.resampling in _OPENCV_RESAMPLINGS:
             picture = cv2.resize(picture, size_px, interpolation=_OPENCV_RESAMPLINGS[self.resampling])
+        elif self.resampling == "tf-nearest":
+            # Where two pixels are equally near, TensorFlow takes another one than OpenCV and Pillow do.
+            for axis, size in enumerate(size_px[::-1]):
+                centres = (np.arange(size, dtype=np.float32) + 0.5) * np.float32(picture.shape[axis] / size)
+                picture = picture.take(centres.astype(int), axis, mode="clip")
         else:
             from PIL.Image import fromarray
 
