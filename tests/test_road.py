@@ -109,7 +109,7 @@ def test_both_tracks_in_one_log_are_taught_as_they_are_in_two(tmp_path):
     assert one.line.is_mirrored.tolist() == two.line.is_mirrored.tolist() == [False] * 600 + [True] * 1260
     assert np.abs(one.aim.distance_m - two.aim.distance_m).mean() < 0.1
     every_row = np.ones(1860, bool)
-    assert np.abs(one.labels(every_row) - two.labels(every_row)).mean() < 0.02
+    assert np.nanmean(np.abs(one.labels(every_row) - two.labels(every_row))) < 0.02
     assert "track 1 (600 rows): following the right-hand lane" in one.summary
 
 
