@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
-from ghostlap.geometry.car import MPS_PER_MPH, TURN_SHARE, curvature_per_m
+from ghostlap.geometry.car import MPS_PER_MPH, asked_sideways_mps2
 from ghostlap.road.places import is_first_visit
 from ghostlap.sim import Position
 
@@ -76,7 +76,7 @@ class Trace:
     @property
     def sideways_mps2(self) -> Floats:
         """What the steering asks of the tyres at this speed, to either side."""
-        return np.asarray((self.speed_mph * MPS_PER_MPH) ** 2 * TURN_SHARE * np.abs(curvature_per_m(self.steering)))
+        return np.asarray(asked_sideways_mps2(self.steering, self.speed_mph * MPS_PER_MPH))
 
 
 @dataclass(frozen=True)

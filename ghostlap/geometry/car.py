@@ -36,9 +36,14 @@ def curvature_per_m(steering: Any) -> Any:
     return np.tan(math.radians(FULL_LOCK_DEG) * steering) / WHEELBASE_M
 
 
+def asked_sideways_mps2(steering: Any, speed_mps: Any) -> Any:
+    """The acceleration of the whole turn, without its side. Takes numbers or arrays."""
+    return TURN_SHARE * np.abs(curvature_per_m(steering)) * speed_mps**2
+
+
 def made_share(steering: float, speed_mps: float) -> float:
     """How much of its turn the car makes. It falls with the sideways acceleration that the steering asks for."""
-    asked_mps2 = TURN_SHARE * abs(curvature_per_m(steering)) * speed_mps**2
+    asked_mps2 = asked_sideways_mps2(steering, speed_mps)
     return float(np.interp(asked_mps2, (GRIP_MPS2, 12.5, 17.0), (1.0, 0.9, 0.87)))
 
 
