@@ -43,12 +43,12 @@ def own_samples_per_s(survey: Survey, recipe_name: str) -> tuple[float, float]:
     network = remade(network, policy=policy_for(settings.precision, network, OneDevice()))
     step = OneDevice().stepper(network, optimiser, loss_for(settings.loss, pipeline.window.outputs))
     feed, size = pipeline.training_feed(rng), settings.batch_size
-    order, batch = np.arange(min(_SAMPLES, feed.size)), feed.batch(np.arange(size), rng)
+    order, batch = np.arange(min(_SAMPLES, feed.size)), feed.batch(np.arange(size), (0,))
     step(*batch)
     rates = []
     for _ in range(_ROUNDS):
         started_s = time.perf_counter()
-        for each in feed.batches(size, rng, order):
+        for each in feed.batches(size, (0,), order):
             step(*each)
         between_s = time.perf_counter()
         for _ in range(_SAMPLES // size):

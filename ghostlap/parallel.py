@@ -2,15 +2,17 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MOST_THREADS = 4
+# Part of the work is Python, which runs on one thread at a time. So more threads would only wait.
+_MOST_THREADS = 8
 QUIET_S = 0.5
 _listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
 _in_order = ContextVar("in_order", default=False)
@@ -53,18 +55,49 @@ def map_in_threads(
     """For work that is mostly OpenCV, JPEG or LiteRT calls, which let other threads run."""
     if _in_order.get():
         return [work(item) for item in progress(items, label, "done", len(items))]
-    abandoned = threading.Event()
-    pool = ThreadPoolExecutor(
-        min(os.cpu_count() or 1, _MOST_THREADS), initializer=_abandoned.set, initargs=(abandoned,)
-    )
-    try:
+    with _pool() as pool:
         starts = range(0, len(items), chunk)
         done = pool.map(lambda start: [work(item) for item in items[start : start + chunk]], starts)
         return list(progress((result for results in done for result in results), label, "done", len(items)))
+
+
+@contextmanager
+def in_background(jobs: Sequence[Callable[[], Result]]) -> Iterator[Callable[[], list[Result]]]:
+    """They run beside the block, which gets a function that waits for their results."""
+    if _in_order.get():
+        yield lambda: [job() for job in jobs]
+        return
+    with _pool() as pool:
+        started = list(map(pool.submit, jobs))
+        yield lambda: [each.result() for each in started]
+
+
+def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`. While the caller uses one result, other threads make the next few."""
+    with _pool() as pool:
+        ahead: deque[Future[Result]] = deque()
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > _thread_count():
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+
+@contextmanager
+def _pool() -> Iterator[ThreadPoolExecutor]:
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(_thread_count(), initializer=_abandoned.set, initargs=(abandoned,))
+    try:
+        yield pool
     finally:
         # On Ctrl-C, do not wait for the whole queue.
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _thread_count() -> int:
+    return min(os.cpu_count() or 1, _MOST_THREADS)
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def good():
     return load_model(LAKE_MODEL)
 
 
-FIRST_TRY = {"samples_seen": 6000, "options": {}, "epochs": 3, "first_try_epochs": 3}
+STOPPED_EARLY = {"samples_seen": 6000, "options": {}, "epochs": 3, "stopped_early": True}
 
 
 class AsALap(ReplayCourse):
@@ -107,8 +107,8 @@ def test_a_model_that_sees_only_the_far_scenery_does_not_recover(bends):
     ("has_learned", "training", "fault", "options"),
     [
         (True, {"samples_seen": 900, "options": {"epochs": 1}}, "undertrained", ["--epochs", "6"]),
-        (True, FIRST_TRY, "undertrained", ["--epochs", "6"]),
-        (False, FIRST_TRY, "unlearned-road", ["-o"]),
+        (True, STOPPED_EARLY, "undertrained", ["--epochs", "6"]),
+        (False, STOPPED_EARLY, "unlearned-road", ["-o"]),
         (True, {"samples_seen": 15_000, "options": {"epochs": 6}, "settings": {"epochs": 6}}, "places", ["--from"]),
         (False, {"samples_seen": 60_000, "options": {}}, "unlearned-road", ["-o"]),
         (True, {"samples_seen": 60_000, "options": {"crop_top_px": 50}}, "places", ["--from"]),

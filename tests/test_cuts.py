@@ -81,8 +81,8 @@ def test_kept_rows_are_learned_and_outdate_a_checkpoint(lake_lap, tmp_path):
     after = pipeline_for(tmp_path)
     assert not before.survey.driving[0] and after.survey.driving.all()
     assert data_id(before, None) != data_id(after, None)
-    feed = after.training_feed(rng := after.rng_for(0))
-    assert np.isfinite(feed.batch(np.arange(32), rng)[1]).all()
+    feed = after.training_feed(after.rng_for(0))
+    assert np.isfinite(feed.batch(np.arange(32), (0,))[1]).all()
 
 
 def test_a_log_that_is_wholly_cut_is_named(ten_rows, laps, capsys):

@@ -1,15 +1,18 @@
-"""A full run is scored on the held-out road, and then learns that road too."""
+"""A long run is scored on the held-out road, and then learns that road too."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import ghostlap
 from ghostlap.evaluation.run_before import Losses, compare_losses
+from ghostlap.networks.training_record import Epoch
 from ghostlap.reports.readings import held_out_remark
 from ghostlap.training import planning
 from tests.test_training import fail_at, tiny, trained_only, weights
 
-BRIEF = {"model": tiny, "epochs": 6, "samples_per_epoch": 64}
+BRIEF = {"model": tiny, "epochs": 3, "batch_size": 128, "augment": lambda image, steering, rng: (image, steering)}
 
 
 def test_the_scores_are_from_before_the_held_out_road_was_learned(lake_survey, tmp_path):
@@ -28,13 +31,17 @@ def test_the_scores_are_from_before_the_held_out_road_was_learned(lake_survey, t
 
 
 def test_it_favours_the_held_out_rows_and_leaves_short_runs_and_chosen_validation_alone(lake_survey):
-    def planned(epochs=6, **options):
+    def planned(samples=20_000, laps=lake_survey, **options):
         request = planning.make_request(**options)
-        return planning.finishing_for(request, planning.plan_pipeline(request, lake_survey), epochs)
+        return planning.finishing_for(request, planning.plan_pipeline(request, laps), [Epoch(samples, 1.0, 1.0)])
 
     rows = planned().training_samples(np.random.default_rng(0)).row
     assert 0.35 < planned().split.validation[rows].mean() < 0.65
-    for options in ({"epochs": 5}, {"held_out": 0.2}, {"patience": 9}, {"folds": 2}, {"recipe": "classic"}):
+    assert len(rows) == pytest.approx(5000, rel=0.1)
+    # Here every place is also shown by rows that are learned.
+    round_and_round = replace(lake_survey, road=replace(lake_survey.road, place_m=lake_survey.road.place_m % 100))
+    assert planned(laps=round_and_round) is None
+    for options in ({"samples": 9000}, {"held_out": 0.2}, {"patience": 9}, {"folds": 2}, {"recipe": "classic"}):
         assert planned(**options) is None
 
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.road_plane import prediction_errors
-from ghostlap.geometry.camera import TRAINING_PITCH_DEG, Camera
+from ghostlap.geometry.camera import BONNET_ROW, TRAINING_PITCH_DEG, Camera
 from ghostlap.geometry.car import Pose, curvature_per_m, pursuit_curvature, relative_to, steering_for
 from ghostlap.geometry.signals import spans
 from ghostlap.geometry.stereo import fit_road_plane
 from ghostlap.geometry.views import RoadPlane, Viewpoint, ViewSynthesiser
 from ghostlap.recordings import load_recordings
+from ghostlap.road.survey import make_survey
 from ghostlap.sim.renderer import Renderer
 from ghostlap.sim.scenery import scene_for
 from ghostlap.sim.track import load_track
@@ -81,5 +81,16 @@ def test_the_plane_follows_the_hills():
 
 @needs_shared
 def test_on_the_real_jungle_a_fitted_plane_beats_a_fixed_one():
-    errors = prediction_errors(load_recordings(SHARED / "recordings" / "jungle"))
-    assert all(errors["fitted plane"][region] < 0.87 * fixed for region, fixed in errors["fixed plane"].items())
+    """The plane is fitted on the two side cameras alone, so the centre frame that it predicts plays no part in it."""
+    survey = make_survey(load_recordings(SHARED / "recordings" / "jungle"))
+    recording, synthesiser, errors = survey.recording, ViewSynthesiser(BONNET_ROW, 320), np.zeros((2, BONNET_ROW))
+    for row in range(0, len(recording), 3):
+        centre = recording.frame(row)[:BONNET_ROW].astype(float)
+        for camera in (Camera.LEFT, Camera.RIGHT):
+            for total, plane in zip(errors, (RoadPlane(), survey.plane(row)), strict=True):
+                view = synthesiser.draw(recording.frame(row, camera), camera, plane, Viewpoint())
+                # A side camera does not see the centre one's margins.
+                total += np.abs(view - centre)[:, 60:260].mean(axis=(1, 2))
+    for top_row in (90, 20):
+        fixed, fitted = errors[:, top_row:].sum(axis=1)
+        assert fitted < 0.87 * fixed

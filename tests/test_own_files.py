@@ -97,7 +97,7 @@ def test_plain_functions_decide_what_both_recipes_learn(recipe, lake_survey):
         balance=lambda steering, rng: np.flatnonzero(steering > 0.05),
         augment=lambda image, steering, rng: (image * 0, -steering),
     )
-    (pictures,), labels = pipeline.training_feed(rng()).batch(np.arange(20), rng())
+    (pictures,), labels = pipeline.training_feed(rng()).batch(np.arange(20), (0,))
     assert labels.max() < -0.05 and np.ptp(pictures, axis=(0, 1, 2)).max() == 0
     assert np.ptp(pipeline.validation_feed().example(0, rng())[0][0]) > 0.2
 

@@ -5,12 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ghostlap import evaluate
+from ghostlap import evaluate, load_recordings
 from ghostlap.geometry.signals import smoothed
-from ghostlap.road.places import first_visits
+from ghostlap.road.places import first_visits, in_either_direction, spare_pieces
+from ghostlap.road.route import SPARE
+from ghostlap.road.survey import make_survey
 from ghostlap.sim.record import DriverSettings, record_laps
 from ghostlap.sim.track import TrackSettings
-from tests.helpers import LAKE_MODEL
+from tests.helpers import LAKE_MODEL, pipeline_for
 
 
 @pytest.mark.slow
@@ -32,6 +34,29 @@ def test_a_second_pass_is_matched_to_the_first_in_either_direction(seed, steps, 
         second, truth = (views[1], -curvature_per_m[::-1]), np.arange(steps)[::-1]
     else:
         second, truth = (views[0] + views[1] / 2, curvature_per_m), np.arange(steps)
-    first = first_visits(np.vstack([views[0], second[0]]), np.append(curvature_per_m, second[1]))
+    first = in_either_direction(first_visits(np.vstack([views[0], second[0]])), np.append(curvature_per_m, second[1]))
     assert np.mean(first[:steps] == np.arange(steps)) > 0.85
     assert np.mean(np.abs(first[steps:] - truth) <= 3) > 0.85
+
+
+@given(st.integers(200, 500), st.floats(0.3, 30), st.integers(0, 999))
+def test_all_road_is_kept_but_never_much_more_than_twice(lap_steps, laps, seed):
+    steps = np.arange(round(laps * lap_steps))
+    jitter = np.random.default_rng(seed).integers(-1, 2, len(steps)) * (steps >= lap_steps)
+    pieces = np.array_split(steps, max(1, len(steps) // 50))
+    spare = spare_pieces((steps + jitter) % lap_steps, pieces)
+    kept = np.setdiff1d(steps, np.concatenate([[], *spare]))
+    assert np.isin(steps[: lap_steps - 6], kept).all() and steps[-1] in kept
+    assert len(kept) <= 2 * (lap_steps + 60)
+
+
+def test_only_the_first_and_the_last_of_many_laps_are_learned_and_replayed(tmp_path):
+    record_laps(tmp_path, TrackSettings(laps=3.5), DriverSettings("keyboard"))
+    survey = make_survey(load_recordings(tmp_path))
+    first, last = survey.passable_stretches
+    assert [survey.length_m(first), survey.length_m(last)] == pytest.approx([1200, 1200], abs=130)
+    assert first.start < 20 and last.stop == len(survey.recording) and survey.has_seen_edges
+    pipeline = pipeline_for(survey)
+    assert not survey.left_out[SPARE][pipeline.training_samples(pipeline.rng_for(1)).row].any()
+    assert f"{SPARE} ({survey.left_out[SPARE].sum():,} rows)" in pipeline.recipe.summary
+    assert len(pipeline_for(survey, recipe="classic").recipe.labels(pipeline.split.training)) == len(survey.recording)

@@ -72,7 +72,7 @@ def test_without_a_drive_the_same_validation_decides_and_changes_are_named(train
 @pytest.mark.parametrize(
     ("run", "words"),
     [
-        ({"first_try_epochs": 3}, "stopped early, after 3 epochs"),
+        ({"stopped_early": True}, "stopped early, after 3 epochs"),
         ({"interrupted": True}, "was stopped before its end, after 3 epochs"),
         ({}, "trained for 3 epochs"),
     ],

@@ -145,7 +145,7 @@ def test_one_epochs_windows_cover_the_rows(recording, step_s):
     timed = replace(recording, time_s=np.arange(120) * step_s, steering=np.linspace(0.1, 0.9, 120))
     rng = np.random.default_rng(0)
     feed = windows_of(timed, each_step(), side_cameras="off", trim=0, **NO_AUGMENTATION).training_feed(rng)
-    assert feed.size == 24 and len(np.unique(feed.batch(np.arange(24), rng)[1].round(4))) > 100
+    assert feed.size == 24 and len(np.unique(feed.batch(np.arange(24), (0,))[1].round(4))) > 100
 
 
 def test_each_connection_has_its_own_past_and_loses_it_after_manual_driving(monkeypatch):

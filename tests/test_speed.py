@@ -5,7 +5,8 @@ import shutil
 import socket
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ghostlap import GhostlapError, load_model, load_recordings
+from ghostlap.evaluation.closed_loop import Conditions, play_back, run
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing import open_model
 from ghostlap.networks import compiling
@@ -23,12 +25,15 @@ from ghostlap.networks.quantise import quantised_versions
 from ghostlap.recordings.images import encode_frame
 from ghostlap.road import survey
 from ghostlap.server import transport
+from ghostlap.sim.track import TrackSettings
+from ghostlap.sim.track_world import TrackCourse
 from ghostlap.sim.wire import FRAGMENT_BYTES, SimulatorWire, fragment
 from ghostlap.training import devices
 from ghostlap.training.devices import OneDevice
 from ghostlap.training.losses import loss_for
 from model import build_model
 from tests.helpers import LAKE_MODEL, ROOT, SHARED, ask, get, needs_shared, road_frame, script, serving
+from tests.test_training import trained_only, weights
 
 SHIPPED = sorted((ROOT / "models").glob("*.h5"))
 layers = keras.layers
@@ -174,8 +179,8 @@ def test_bfloat16_is_used_only_where_it_was_measured_to_gain(has_instructions, m
 def measurements(tmp_path, monkeypatch):
     """Counts the times that the road is measured, with an empty cache."""
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
-    counted, measure = [], survey.road_planes
-    monkeypatch.setattr(survey, "road_planes", lambda recording: counted.append(1) or measure(recording))
+    counted, measure = [], survey.find_road
+    monkeypatch.setattr(survey, "find_road", lambda route: counted.append(1) or measure(route))
     return counted
 
 
@@ -198,3 +203,65 @@ def test_a_changed_row_a_changed_side_image_or_a_damaged_entry_is_measured_again
     survey.make_survey(recording)
     survey.make_survey(recording)
     assert len(measurements) == 4
+
+
+def test_checked_images_are_remembered_until_one_changes(laps, tmp_path):
+    folder = shutil.copytree(laps, tmp_path / "laps")
+    first, second = load_recordings(folder), load_recordings(folder)
+    np.testing.assert_equal(first.arrays, second.arrays)
+    Path(first.image_paths[5, 0]).write_bytes(b"damaged")
+    Path(first.image_paths[7, 2]).unlink()
+    shutil.copyfile(first.image_paths[9, 0], first.image_paths[0, 0])
+    for _ in range(2):
+        changed = load_recordings(folder)
+        assert [problem.row_skipped for problem in changed.problems] == [True, False]
+        assert changed.fingerprint[0] == first.fingerprint[9] and not changed.has_camera(2)[6]
+
+
+def test_any_number_of_drawing_threads_gives_the_same_model(lake_survey, tmp_path, monkeypatch):
+    for cores in (1, 2, 8):
+        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+        trained_only(lake_survey, tmp_path / f"{cores}.h5", epochs=1, samples_per_epoch=320)
+    assert all((weights(tmp_path / "1.h5") == weights(tmp_path / name)).all() for name in ("2.h5", "8.h5"))
+
+
+def test_the_first_convolutions_rest_in_most_later_steps():
+    network, optimiser = build_model((66, 200, 3)), keras.optimizers.Adam()
+    step = OneDevice().stepper(network, optimiser, loss_for("mse", ("steering",)), rests=True)
+    batch = [np.random.default_rng(0).normal(size=(2, 66, 200, 3)).astype(np.float32)], np.ones((2, 1), np.float32)
+    changed = {}
+    for number in (0, 191, 193, 200):
+        optimiser.iterations.assign(number)
+        before = network.get_weights()
+        step(*batch)
+        changed[number] = [bool((old != new).any()) for old, new in zip(before, network.get_weights(), strict=True)]
+    assert all(changed[0] + changed[191] + changed[200]) and changed[193] == [False] * 4 + [True] * 14
+
+
+def test_previews_start_keras_only_once_for_each_edit_of_the_network(laps, tmp_path):
+    for name in ("model.py", "augment.py", "balance.py"):
+        shutil.copy(ROOT / name, tmp_path)
+
+    def starts_keras(name):
+        command = [sys.executable, "-X", "importtime", name, laps]
+        options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(ROOT)}, "capture_output": True}
+        return b"ghostlap.networks.backend" in subprocess.run(command, check=True, **options).stderr
+
+    assert not starts_keras("augment.py") and not starts_keras("balance.py")
+    usual = (tmp_path / "augment.png").read_bytes()
+    model = tmp_path / "model.py"
+    model.write_text(model.read_text().replace("keras.Input(input_shape)", "keras.Input((100, 100, 3))"))
+    assert starts_keras("augment.py")
+    square = (tmp_path / "augment.png").read_bytes()
+    with (tmp_path / "augment.py").open("a") as file:
+        file.write("# An edit.\n")
+    assert not starts_keras("augment.py") and (tmp_path / "augment.png").read_bytes() == square != usual
+
+
+def test_a_film_from_kept_frames_shows_the_drive_that_one_drawn_again_does():
+    course, conditions = TrackCourse(TrackSettings(laps=0.03)), Conditions(darkness=0.3)
+    drive = run(load_model(LAKE_MODEL), course, conditions, for_film=True)
+    partly_kept, not_kept = (replace(drive, jpegs=drive.jpegs[:count]) for count in (20, 0))
+    pairs = list(zip(*(play_back(each, course, conditions) for each in (partly_kept, not_kept)), strict=True))
+    assert len(pairs) == len(drive.jpegs) > 40
+    assert all(a.position == b.position and np.abs(a.frame.astype(int) - b.frame).mean() < 2 for a, b in pairs)

@@ -176,7 +176,8 @@ def test_without_patience_the_last_epoch_is_kept_whatever_its_validation_loss(la
     monkeypatch.setattr(OneDevice, "check_agreement", lambda *_: None)
     runs = []
     for patience in (None, 6):
-        rising = iter([0.1, 0.2])
+        # Each epoch asks for its loss and for its miss.
+        rising = iter([0.1, 0.1, 0.2, 0.2])
         monkeypatch.setattr(OneDevice, "mean", lambda _, value, rising=rising: next(rising))
         options = QUICK | {"model": tiny, "epochs": 2, "patience": patience}
         runs.append(trained_only(lake_survey, tmp_path / f"{patience}.h5", **options))

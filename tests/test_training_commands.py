@@ -22,7 +22,7 @@ def build_model(input_shape):
     layers = keras.layers
     return keras.Sequential([layers.AveragePooling2D(8), layers.Flatten(), layers.Dense(1, kernel_initializer="zeros")])
 """
-FIRST_TRY = {"epochs": 3, "first_try_epochs": 3}
+STOPPED_EARLY = {"epochs": 3, "stopped_early": True}
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +68,7 @@ def test_after_training_with_arch_the_command_keeps_the_network_and_the_options(
 @pytest.mark.parametrize(
     ("run", "words"),
     [
-        ({"options": {"crop_top_px": 50}, **FIRST_TRY}, "--crop-top 50 --epochs 6"),
+        ({"options": {"crop_top_px": 50}, **STOPPED_EARLY}, "--crop-top 50 --epochs 6"),
         ({"options": {"epochs": 20}, "interrupted": True}, "--epochs 20"),
         ({"options": {"samples_per_epoch": 100}, "samples_seen": 600}, "--epochs 6"),
         ({"options": {"recipe": "classic", "epochs": 2}, "recipe": "classic"}, "--recipe classic"),
@@ -86,11 +86,11 @@ def test_only_what_the_advice_names_is_changed(run, words):
 
 @pytest.mark.parametrize("options", [{"epochs": "many"}, {"seed": "1; rm -rf ."}, {"no_such_option": 1}])
 def test_options_that_no_run_could_have_had_are_not_printed(options):
-    assert advice(options=options, **FIRST_TRY).command is None
+    assert advice(options=options, **STOPPED_EARLY).command is None
 
 
 def test_a_network_that_was_given_as_a_function_is_never_replaced_by_the_default():
-    finding = advice(code={"build_model": Code(None, is_edited=True)}, **FIRST_TRY)
+    finding = advice(code={"build_model": Code(None, is_edited=True)}, **STOPPED_EARLY)
     assert finding.command is None and "run it yourself, with --epochs 6" in finding.next_step
 
 
@@ -120,7 +120,7 @@ def test_training_without_mirroring_drops_the_option_that_would_then_be_refused(
 
 
 def test_an_edited_model_py_is_trained_by_the_script_beside_it():
-    edited = {"code": {"build_model": Code(SourceFile("model.py", "0" * 64), is_edited=True)}, **FIRST_TRY}
+    edited = {"code": {"build_model": Code(SourceFile("model.py", "0" * 64), is_edited=True)}, **STOPPED_EARLY}
     for name in ("train.py", "model.py"):
         shutil.copy(ROOT / name, name)
     assert advice(**edited).command is None
@@ -129,7 +129,7 @@ def test_an_edited_model_py_is_trained_by_the_script_beside_it():
 
 
 def test_the_other_laps_that_it_learned_are_kept():
-    both = {"recordings": (RecordingSize("laps", 120), RecordingSize("jungle", 9)), **FIRST_TRY}
+    both = {"recordings": (RecordingSize("laps", 120), RecordingSize("jungle", 9)), **STOPPED_EARLY}
     missing = advice(**both)
     assert missing.command.endswith("-o model-2.h5") and "other laps too" in missing.next_step
     write_recording(Path("jungle"), [0.0] * 9)

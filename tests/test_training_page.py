@@ -14,6 +14,7 @@ from ghostlap.networks.saving import load_network
 from ghostlap.reports import article_figures
 from ghostlap.reports import training_plots as plots
 from ghostlap.reports.charts import WIDE_PX
+from ghostlap.reports.contact_sheet import first_samples
 from ghostlap.reports.network_diagram import MOST_ROWS, blocks_of
 from ghostlap.training import planning
 from tests.helpers import LAKE_MODEL, built, write_recording
@@ -113,7 +114,7 @@ def test_a_mirrored_sample_is_captioned_with_its_mirrored_pose(lake_survey):
     pipeline = pipeline_of(lake_survey, augment=sometimes_mirrored)
     table = pipeline.training_samples(pipeline.rng_for(1))
     sides = set()
-    for index, sample in enumerate(plots.first_samples(pipeline, 12)):
+    for index, sample in enumerate(first_samples(pipeline, 12)):
         side = 1 if np.array_equal(sample.picture, pipeline.draw(table, index)) else -1
         assert sample.pose.startswith("mirrored") == (side < 0)
         if table.is_moved(index):

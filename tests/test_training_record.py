@@ -120,7 +120,7 @@ def test_a_run_of_format_3_is_repeated_with_the_recipe_that_its_options_selected
     }
     record = read(stored, 3, "mine.py").training
     assert words_of(repeating_options(record)) == ["--arch", "mine.py", "--recipe", "classic", "--rotation-deg", "5.0"]
-    assert (record.edited, record.is_first_try, record.former) == (("build_model",), True, {})
+    assert (record.edited, record.stopped_early, record.former) == (("build_model",), True, {})
     assert read(stored | {"code": RELEASED_CODE | {"augment": None}}, 3).training.edited == ("augment",)
 
 

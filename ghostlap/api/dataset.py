@@ -17,8 +17,7 @@ from ghostlap.networks.model_file import MODEL_SUFFIXES
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.signature import Signature, signature_of
 from ghostlap.own_code import Source
-from ghostlap.reports import training_plots as plots
-from ghostlap.reports.charts import as_png
+from ghostlap.reports.contact_sheet import contact_sheet
 from ghostlap.sim.replay import ReplayCourse
 from ghostlap.training import planning
 from ghostlap.training.pipeline import Pipeline
@@ -50,7 +49,7 @@ class Dataset(keras.utils.PyDataset):
         settings = self._pipeline.settings
         number = range(len(self))[number]
         indices = np.arange(self._size)[number * settings.batch_size :][: settings.batch_size] % self._feed.size
-        inputs, labels = self._feed.batch(indices, np.random.default_rng([settings.seed, self._epoch, number, 1]))
+        inputs, labels = self._feed.batch(indices, self._pipeline.seed_for(self._epoch))
         adopting.note_served(self.info)
         # Where a piece of the recording ends, no acceleration follows.
         return self._signature.for_fit(inputs, np.nan_to_num(labels)) if self._signature else (inputs[0], labels)
@@ -59,7 +58,7 @@ class Dataset(keras.utils.PyDataset):
         return f"<{self._size:,} samples in {len(self):,} batches: {self._pipeline.preprocessing.in_words}>"
 
     def _repr_png_(self) -> bytes | None:
-        return as_png(plots.contact_sheet(self._pipeline, 8), dpi=70) if self._is_training else None
+        return contact_sheet(self._pipeline, 6) if self._is_training else None
 
     def on_epoch_begin(self) -> None:
         # Keras tells neither the model nor the data set of the other, but it calls this from the model's `fit`.

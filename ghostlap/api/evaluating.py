@@ -122,11 +122,11 @@ def evaluate(
 
 
 def evaluate_on(
-    model: Model, course: Course, conditions: Conditions, replay: ReplaySettings, *, sweep: bool
+    model: Model, course: Course, conditions: Conditions, replay: ReplaySettings, *, sweep: bool, for_film: bool = False
 ) -> Evaluation:
     try:
         with in_order(model.runtime.has_one_memory):
-            return Evaluation.of(assess(model, course, conditions, replay, sweep=sweep))
+            return Evaluation.of(assess(model, course, conditions, replay, sweep=sweep, for_film=for_film))
     except BadOutput as error:
         raise GhostlapError(f"{model.name} cannot be scored: on some frame, {error}. Train it again.") from error
 

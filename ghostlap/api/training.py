@@ -113,7 +113,7 @@ def train(
     to retrain. `augment` and `balance` are functions like those in augment.py and balance.py. `weights` is a folder
     with ImageNet weights. The other keywords are train.py's options, such as `epochs=3`. `loss` and `optimiser` also
     take what Keras's `compile` takes, and win over a compiled model's. `callbacks` are those of Keras's `fit`.
-    `in_full` leaves out the short first try. A run that was stopped goes on from its checkpoint.
+    `in_full` never stops early. A run that was stopped goes on from its checkpoint.
     """
     objects = _keras_objects_from(settings, callbacks)
     request = planning.make_request(

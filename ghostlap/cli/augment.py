@@ -5,9 +5,8 @@ from pathlib import Path
 from ghostlap.cli.options import add_settings, read_settings
 from ghostlap.cli.reading import add_recordings, read_recordings
 from ghostlap.cli.train_options import add_train_options, read_request
-from ghostlap.files import check_output
-from ghostlap.reports.charts import save_chart
-from ghostlap.reports.training_plots import contact_sheet
+from ghostlap.files import check_output, writing
+from ghostlap.reports.contact_sheet import contact_sheet
 from ghostlap.settings import Settings, setting
 from ghostlap.training import planning
 
@@ -30,8 +29,6 @@ def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, ".png")
     pipeline = planning.preview(request, read_recordings(arguments))
     print(pipeline.recipe.summary)
-    if request.build_model:
-        # The user's network may have a size or a crop of its own.
-        pipeline = planning.make_network(request, pipeline).pipeline
-    save_chart(contact_sheet(pipeline, count), arguments.output)
+    with writing(arguments.output) as scratch:
+        scratch.write_bytes(contact_sheet(planning.with_own_pictures(request, pipeline), count))
     print(f"Wrote {arguments.output}")

@@ -123,7 +123,7 @@ def _read_variant(text: str, shared: argparse.Namespace) -> Variant:
 
 
 def _request(own: argparse.Namespace, shared: argparse.Namespace, seed: int | None) -> Request:
-    """A network that stopped after a short first try would not be compared fairly, so each trains in full."""
+    """A network that stopped early would not be compared fairly, so each trains in full."""
     arguments = copy(own)
     arguments.seed = seed
     if read_request(arguments, own.weights).architecture.backbone:

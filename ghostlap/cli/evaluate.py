@@ -88,7 +88,10 @@ def run(arguments: argparse.Namespace) -> None:
         if path:
             check_output(path, suffix)
     model = _load(arguments)
-    evaluate = partial(evaluate_on, model, conditions=conditions, replay=replay, sweep=arguments.sweep)
+    for_film = bool(arguments.video) and len(tracks) <= 1
+    evaluate = partial(
+        evaluate_on, model, conditions=conditions, replay=replay, sweep=arguments.sweep, for_film=for_film
+    )
     if not model.window.steers:
         _evaluate_acceleration(model, arguments)
     elif arguments.recordings:

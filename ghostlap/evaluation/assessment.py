@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from ghostlap.errors import GhostlapError
 from ghostlap.evaluation.causes import Cause, Trial, find_causes, open_loop_causes
@@ -11,7 +11,7 @@ from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.open_loop import OpenLoop, frames_trained_on, measure
 from ghostlap.evaluation.scores import Margin, Scores, find_margins, score
 from ghostlap.evaluation.verdict import Decision, Outcome, decide
-from ghostlap.parallel import map_in_threads
+from ghostlap.parallel import in_background
 from ghostlap.pilot import Model, require_steering
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.course import Course
@@ -73,11 +73,17 @@ def assess(
     replay: ReplaySettings,
     *,
     sweep: bool = False,
+    for_film: bool = False,
     may_drive_again: bool = True,
 ) -> Assessment:
     """Unless it may drive again, the causes are only those that the one drive shows."""
     require_steering(model, course.examples.data_set)
-    open_loop = replace(measure(model, course.examples), needed=course.needed_steering())
+    limited = _limited_courses(course, replay) if may_drive_again else {}
+    courses = [] if course.why_not_drivable() else [course, *limited.values()]
+    jobs = [partial(run, model, each, conditions, for_film=for_film and each is course) for each in courses]
+    with in_background(jobs) as finished_drives:
+        open_loop = replace(measure(model, course.examples), needed=course.needed_steering())
+        drives = finished_drives()
     driven = course.driven
     undriven = Assessment(
         model,
@@ -91,12 +97,10 @@ def assess(
         trained_frames=None if driven is None else frames_trained_on(model, driven),
         limit_m=replay.limit_m,
     )
-    if course.why_not_drivable():
+    if not drives:
         return undriven
 
-    limits_m = [NVIDIA_LIMIT_M, replay.limit_m] if may_drive_again else []
-    limited = {limit_m: each for limit_m in limits_m if limit_m and (each := course.with_limit(limit_m))}
-    drive, *strays = map_in_threads(lambda each: run(model, each, conditions), [course, *limited.values()], chunk=1)
+    drive, *strays = drives
     decision = decide(drive, course)
     if decision.will_drive and conditions.start_offset_m:
         decision = decide(drive, course, unpushed=run(model, course, replace(conditions, start_offset_m=0.0)))
@@ -108,3 +112,11 @@ def assess(
         strays=dict(zip(limited, map(score, strays), strict=True)),
         margins=find_margins(model, course, conditions) if sweep else {},
     )
+
+
+def _limited_courses(course: Course, replay: ReplaySettings) -> dict[float, Course]:
+    """NVIDIA's count never changes the verdict, so it is taken on one lap. The user's limit holds all the way."""
+    courses = {NVIDIA_LIMIT_M: course.with_limit(NVIDIA_LIMIT_M, one_lap=True)}
+    if replay.limit_m:
+        courses[replay.limit_m] = course.with_limit(replay.limit_m, one_lap=False)
+    return {limit_m: each for limit_m, each in courses.items() if each}

@@ -14,7 +14,7 @@ from ghostlap.evaluation.scores import SWEEP_M, is_beyond_grip, score
 from ghostlap.evaluation.verdict import Outcome, is_lost
 from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.car import GRIP_MPS2
-from ghostlap.networks.training_record import TrainingRecord
+from ghostlap.networks.training_record import FULL_EPOCHS, TrainingRecord
 from ghostlap.parallel import map_in_threads
 from ghostlap.pilot import Model
 from ghostlap.sim.course import Course, Examples
@@ -34,8 +34,7 @@ _PULL_STEERING = 0.05
 _ONE_SIDED_SHARE = 0.8
 # A quarter of what it takes to be back on the line within twelve metres.
 _WEAK_RECOVERY = 0.02
-# The default recipe has this many when it trains in full, and then shows the network 30,000 samples or more.
-FULL_EPOCHS = 6
+# In full, the default recipe shows the network 30,000 samples or more.
 FEW_SAMPLES = 20_000
 # Two recordings can share a few frames, and a model that learned these laps has seen most of them.
 _LEARNED_SHARE = 0.3
@@ -72,7 +71,7 @@ class Cause(NamedTuple):
     shadows: Perturbation | None = None
     exits: int = 0
     samples_seen: int = 0
-    is_first_try: bool = False
+    stopped_early: bool = False
     # Whether it fails all along the road.
     is_lost: bool = False
 
@@ -88,11 +87,11 @@ class Trial:
     open_loop: OpenLoop
     may_drive_again: bool = True
 
-    def again(self, each: list[Conditions], most_m: float) -> list[Drive]:
-        """Where it may not drive again, no change makes a difference."""
+    def again(self, *drives: tuple[Conditions, float]) -> list[Drive]:
+        """Each has its conditions and its longest distance. If it may not drive again, nothing changes."""
         if not self.may_drive_again:
-            return [self.drive] * len(each)
-        return map_in_threads(lambda conditions: run(self.model, self.course, conditions, most_m), each, chunk=1)
+            return [self.drive] * len(drives)
+        return map_in_threads(lambda drive: run(self.model, self.course, *drive), drives, chunk=1)
 
 
 def find_causes(trial: Trial, outcome: Outcome) -> list[Cause]:
@@ -176,14 +175,13 @@ def _undertrained(trial: Trial) -> Cause | None:
     record = trial.model.info.training if trial.model.info else None
     if record is None or record.samples_seen is None or record.parent:
         return None
-    is_first_try = record.is_first_try and not record.interrupted
-    if is_first_try:
+    if record.stopped_early:
         is_undertrained = has_learned(trial.model, trial.course)
     else:
         is_undertrained = record.samples_seen < FEW_SAMPLES and (record.interrupted or not _has_default_options(record))
     if not is_undertrained:
         return None
-    return Cause(Fault.UNDERTRAINED, samples_seen=record.samples_seen, is_first_try=is_first_try)
+    return Cause(Fault.UNDERTRAINED, samples_seen=record.samples_seen, stopped_early=record.stopped_early)
 
 
 def _unlearned_road(trial: Trial) -> Cause | None:
@@ -211,7 +209,7 @@ def _beyond_grip(trial: Trial) -> list[Cause]:
     if not is_beyond_grip(asked_mps2):
         return []
     in_bends, everywhere = _ways_to_slow(trial, trial.conditions, math.sqrt(_GRIP_TO_USE * GRIP_MPS2 / asked_mps2))
-    [then] = trial.again([in_bends], SWEEP_M)
+    [then] = trial.again((in_bends, SWEEP_M))
     return [Cause(Fault.GRIP, cure=everywhere if is_beyond_grip(score(then).sideways_mps2) else in_bends)]
 
 
@@ -225,16 +223,15 @@ def _hard_places(trial: Trial) -> Cause:
 def _is_cured_by(trial: Trial, conditions: Conditions) -> bool:
     """Whether it then drives past its last failure, and at least a lap, with no help."""
     last_m = trial.drive.interventions[-1].position.distance_m
-    [then] = trial.again([conditions], max(SWEEP_M, last_m + 100))
+    [then] = trial.again((conditions, max(SWEEP_M, last_m + 100)))
     # Exits that have only become unsure are no cure. A good model can have one.
     return not then.interventions and len(then.exits) <= 1
 
 
 def _warnings(trial: Trial) -> list[Cause]:
     late = replace(trial.conditions, delay_s=max(trial.conditions.delay_s, _PROBE_DELAY_S))
-    [delayed] = trial.again([late], _PROBE_M)
     shadowy = _among_shadows(trial)
-    [shaded] = trial.again([shadowy], SWEEP_M)
+    shaded, delayed = trial.again((shadowy, SWEEP_M), (late, _PROBE_M))
     causes = []
     if score(trial.drive).in_lane < 0.5:
         causes.append(Cause(Fault.WRONG_LANE))
@@ -268,7 +265,7 @@ def _weaves(trial: Trial, late: Conditions, weaving_deg: float) -> Cause | None:
         return None
     # The last is the slowest.
     cures = [*_ways_to_slow(trial, late, 0.75), _ways_to_slow(trial, late, 0.5)[-1]]
-    slower_deg = [score(drive).weaving_deg for drive in trial.again(cures, _PROBE_M)]
+    slower_deg = [score(drive).weaving_deg for drive in trial.again(*((cure, _PROBE_M) for cure in cures))]
     # Bends swing the car at any speed. Weaving is what comes with speed.
     calm_deg = max(_WEAVING_LIMIT_DEG, 1.5 * slower_deg[-1])
     if weaving_deg <= calm_deg:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from ghostlap.evaluation.verdict import led_by_true_views
 from ghostlap.geometry.car import HALF_TRACK_M
 from ghostlap.parallel import stop_if_abandoned
 from ghostlap.pilot import Command, Model, Pilot, PilotSettings
-from ghostlap.recordings.images import encode_frame
+from ghostlap.recordings.images import decode_frame, encode_frame
 from ghostlap.settings import Settings, setting
 from ghostlap.sim import Position
 from ghostlap.sim.course import Course, World
@@ -23,6 +23,8 @@ from ghostlap.sim.perturbations import Perturbation
 
 MOST_PICTURES = 48
 _PUSH_EVERY_M = 100.0
+# About 100 MB. A film draws any later frames again.
+_MOST_KEPT_FRAMES = 8000
 
 
 @dataclass(frozen=True)
@@ -72,25 +74,30 @@ class Step(NamedTuple):
     is_off_road: bool
 
 
-def run(model: Model, course: Course, conditions: Conditions, most_m: float = math.inf) -> Drive:
+def run(
+    model: Model, course: Course, conditions: Conditions, most_m: float = math.inf, for_film: bool = False
+) -> Drive:
     pilot = Pilot(model, conditions.for_pilot)
     world = course.start(conditions.speed_mph, most_m)
     rows: list[tuple[float, ...]] = []
     exits: list[Exit] = []
     distortion: list[float] = []
+    jpegs: list[bytes] = []
     for number, step in enumerate(_steps(pilot, world, conditions)):
         rows.append((*step.position, *step.command, step.seconds, step.piece, step.source))
         distortion.append(step.position.distortion)
+        if for_film and number < _MOST_KEPT_FRAMES:
+            jpegs.append(encode_frame(step.frame))
         if step.is_off_road:
             is_sure = course.is_exact or led_by_true_views(distortion)
             found = Exit(number, world.place, world.position, is_sure, world.source)
             exits.append(_with_pictures(found, world, step.frame) if len(exits) < MOST_PICTURES else found)
-    return Drive(Trace.of(np.array(rows)), exits, world.position.distance_m)
+    return Drive(Trace.of(np.array(rows)), exits, world.position.distance_m, jpegs)
 
 
 def play_back(drive: Drive, course: Course, conditions: Conditions) -> Iterator[Step]:
     """The car gets the same commands, so it takes the same path even if the model would now answer otherwise."""
-    return _steps(_Playback(drive.trace), course.start(conditions.speed_mph), conditions)
+    return _steps(_Playback(drive.trace), course.start(conditions.speed_mph), conditions, drive.jpegs)
 
 
 class _Playback:
@@ -126,7 +133,9 @@ class DelayLine:
         return [*pieces, (self._held, end_s - now_s)]
 
 
-def _steps(pilot: Pilot | _Playback, world: World, conditions: Conditions) -> Iterator[Step]:
+def _steps(
+    pilot: Pilot | _Playback, world: World, conditions: Conditions, jpegs: Sequence[bytes] = ()
+) -> Iterator[Step]:
     """Each step is given when the car has moved on, and before it is put back."""
     now_s = 0.0
     number = piece = pushes = 0
@@ -145,7 +154,7 @@ def _steps(pilot: Pilot | _Playback, world: World, conditions: Conditions) -> It
             # The person who puts the car back holds the wheel until the model's first command arrives.
             delay = DelayLine(conditions.delay_s, Command(position.road_steering, 0.0))
             piece += 1
-        frame = _as_seen(world.frame(), conditions, number)
+        frame = decode_frame(jpegs[number]) if number < len(jpegs) else _as_seen(world.frame(), conditions, number)
         command = pilot.step(frame, position.speed_mph, now_s)
         seconds = world.seconds_to_next_frame()
         world.advance(delay.commands(command, now_s, seconds))

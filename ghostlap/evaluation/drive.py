@@ -1,6 +1,7 @@
 """One drive of a model on a course: where the car was at each frame, and where it left the road."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -85,6 +86,8 @@ class Drive:
     # In order. The pages and the verdict number them from 1.
     exits: list[Exit]
     distance_m: float
+    # What the model saw, from the first step on, if it was kept for a film.
+    jpegs: Sequence[bytes] = field(default=(), repr=False)
 
     @property
     def km(self) -> float:

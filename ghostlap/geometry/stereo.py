@@ -5,7 +5,6 @@ Every shift is scored for each patch of the picture once; each candidate plane t
 """
 
 from functools import cache
-from itertools import product
 
 import cv2
 import numpy as np
@@ -35,6 +34,13 @@ _WORST_DIFFERENCE = 12
 _LEVELLING = cv2.getRotationMatrix2D((CENTRE_COLUMN / _SCALE - 0.25, CENTRE_ROW / _SCALE - 0.25), ROLL_DEG, 1)
 # The rows just ahead of the bonnet are sure to be road. Higher ones may be cliffs.
 _ROW_WEIGHTS = np.interp(_ROWS * _SCALE, (40, 100), (0.1, 1)).astype(np.float32)
+_SHEARS = np.arange(0.545, 1.03, 0.06)
+_HORIZON_STEP_ROWS = 2.0
+_HORIZON_ROWS = np.arange(2, 112, _HORIZON_STEP_ROWS)
+# How many of those steps the horizon falls from one patch to the next.
+_TILT_STEPS = np.arange(-4, 5, 2)
+# Horizons x tilts x patches: each patch's own horizon, as an index into `_HORIZON_ROWS`.
+_PATCH_HORIZONS = np.arange(4, len(_HORIZON_ROWS) - 4)[:, None, None] + np.outer(_TILT_STEPS, (-1, 0, 1))
 
 
 def fit_road_plane(left_grey: Image, right_grey: Image) -> RoadPlane:
@@ -42,13 +48,22 @@ def fit_road_plane(left_grey: Image, right_grey: Image) -> RoadPlane:
     costs = _shift_costs(_detail(left_grey), _detail(right_grey))
     # Above the horizon a patch is backdrop, which may be at any of the far shifts.
     flat_costs = np.concatenate([costs, costs[:, :, :_BACKDROP_SHIFTS].min(axis=2, keepdims=True) * 1.1], axis=2)
-    planes, shifts, lookups = _candidates()
-    best = int(flat_costs.ravel().take(lookups).sum(axis=1).argmin())
+    shifts, lookups = _candidates()
+    # A tilt only moves the horizon of the outer patches, so each patch is scored once for each horizon and shear.
+    by_patch = flat_costs.ravel().take(lookups).sum(axis=-1)
+    totals = by_patch[np.arange(_PATCHES), _PATCH_HORIZONS].sum(axis=2)
+    horizon, tilt, shear = np.unravel_index(totals.argmin(), totals.shape)
 
     rows, patches = np.ogrid[: len(_ROWS), :_PATCHES]
-    with_backdrop = np.maximum(shifts[best], np.arange(_BACKDROP_SHIFTS)[:, None, None])
+    road_shifts = shifts[_PATCH_HORIZONS[horizon, tilt], shear].T
+    with_backdrop = np.maximum(road_shifts, np.arange(_BACKDROP_SHIFTS)[:, None, None])
     backdrop_shift = int(costs[rows, patches, with_backdrop].sum(axis=(1, 2)).argmin())
-    return planes[best]._replace(backdrop_inverse_m=backdrop_shift * _SCALE / (FOCAL_LENGTH_PX * _BASELINE_M))
+    return RoadPlane(
+        float(_HORIZON_ROWS[_PATCH_HORIZONS[horizon, tilt, _PATCHES // 2]]),
+        float(_SHEARS[shear]),
+        float(_TILT_STEPS[tilt] * _HORIZON_STEP_ROWS / (_PATCH_WIDTH * _SCALE)),
+        backdrop_shift * _SCALE / (FOCAL_LENGTH_PX * _BASELINE_M),
+    )
 
 
 def _detail(grey: Image) -> Image:
@@ -71,14 +86,10 @@ def _shift_costs(left: Image, right: Image) -> Floats:
 
 
 @cache
-def _candidates() -> tuple[list[RoadPlane], Indices, Indices]:
-    """The planes, the shift that each gives each patch, and where that patch's cost is found."""
-    horizons, shears, tilts = np.arange(10, 104, 2.0), np.arange(0.545, 1.03, 0.06), (-0.12, -0.06, 0, 0.06, 0.12)
-    planes = [RoadPlane(*map(float, values)) for values in product(horizons, shears, tilts)]
-    horizon, shear, tilt = np.array(planes).T[:3, :, None, None]
-    column = (np.arange(_PATCHES) - (_PATCHES - 1) / 2) * _PATCH_WIDTH * _SCALE
-    below_horizon = (_ROWS[:, None] * _SCALE + 0.5) - horizon - tilt * column
-    shifts = np.clip(np.rint(below_horizon * shear * _BASELINE_M / _SCALE), 0, _SHIFTS - 1).astype(np.intp)
-    starts = np.arange(len(_ROWS) * _PATCHES).reshape(-1, _PATCHES) * (_SHIFTS + 1)
-    lookups = starts + np.where(shifts < _BACKDROP_SHIFTS // 2, _SHIFTS, shifts)
-    return planes, shifts, lookups.reshape(len(planes), -1)
+def _candidates() -> tuple[Indices, Indices]:
+    """Horizons x shears x rows: the shift of the road. And the same for each patch: where that shift's cost is."""
+    below_horizon = _ROWS * _SCALE + 0.5 - _HORIZON_ROWS[:, None, None]
+    shifts = np.clip(np.rint(below_horizon * _SHEARS[:, None] * _BASELINE_M / _SCALE), 0, _SHIFTS - 1).astype(np.intp)
+    starts = np.arange(len(_ROWS) * _PATCHES).reshape(-1, _PATCHES).T * (_SHIFTS + 1)
+    lookups = starts[:, None, None] + np.where(shifts < _BACKDROP_SHIFTS // 2, _SHIFTS, shifts)
+    return shifts, np.ascontiguousarray(lookups)

@@ -61,6 +61,7 @@ class ViewSynthesiser:
         rows, columns = (
             (np.arange(-1, -(-size // _GRID_STEP_PX) + 1) + 0.5) * _GRID_STEP_PX - 0.5 for size in self._size
         )
+        self._inside = tuple(slice(_GRID_STEP_PX, _GRID_STEP_PX + size) for size in self._size)
         self._grid_shape = (len(rows), len(columns))
         pixels = np.stack([*np.meshgrid(columns, rows), np.ones(self._grid_shape)]).reshape(3, -1)
         self._rays = (PIXEL_TO_RAY @ (pixels if to_frame is None else to_frame @ pixels)).astype(np.float32)
@@ -84,7 +85,6 @@ class ViewSynthesiser:
         rays += move_m[:, None] * np.maximum(normal.astype(np.float32) @ rays, plane.backdrop_inverse_m * rays[2])
         pixels = RAY_TO_PIXEL.astype(np.float32) @ rays
         coarse = (pixels[:2] / np.maximum(pixels[2], 0.05)).reshape(2, *self._grid_shape)
-        inside = tuple(slice(_GRID_STEP_PX, _GRID_STEP_PX + size) for size in self._size)
-        map_x, map_y = (cv2.resize(axis, None, fx=_GRID_STEP_PX, fy=_GRID_STEP_PX)[inside] for axis in coarse)
+        map_x, map_y = (cv2.resize(axis, None, fx=_GRID_STEP_PX, fy=_GRID_STEP_PX)[self._inside] for axis in coarse)
         border = cv2.BORDER_REPLICATE if under is None else cv2.BORDER_TRANSPARENT
         return cv2.remap(frame[:BONNET_ROW], map_x, map_y, cv2.INTER_LINEAR, under, border)

@@ -13,12 +13,15 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, Literal, TypeVar
 
 from ghostlap.errors import GhostlapError
+from ghostlap.own_code import OwnFunction
 
 # The value of one setting.
 Value = str | int | float
 DecidedBy = Literal["stated", "script", "searched", "raw frame"]
 _Kind = TypeVar("_Kind")
 
+# The length of a run that trains in full.
+FULL_EPOCHS = 6
 # How the SHA-256 of every released model.py, augment.py and balance.py begins, with Unix and with Windows line ends.
 # In a checkout the user edits those very files, so there is no other copy to compare with.
 _RELEASED_CODE = {
@@ -48,6 +51,11 @@ class Code:
     def of(cls, function: str, file: SourceFile | None) -> "Code":
         return cls(file, is_edited=not (file and file.sha256.startswith(_RELEASED_CODE[function])))
 
+    @classmethod
+    def of_own(cls, function: OwnFunction) -> "Code":
+        path, sha256 = function.home, function.sha256
+        return cls.of(function.name, SourceFile(path.name, sha256, path) if path and sha256 else None)
+
 
 @dataclass(frozen=True)
 class RecordingSize:
@@ -62,6 +70,8 @@ class Epoch:
     validation_loss: float
     # The learning rate, the compiled metrics and what callbacks logged, by Keras's names. None is not a number.
     others: Mapping[str, float | None] = field(default_factory=dict)
+    # The RMSE on the held-out road of the hardest track, whatever the loss is.
+    miss: float | None = None
 
     @property
     def logs(self) -> dict[str, float | None]:
@@ -79,7 +89,7 @@ class TrainingRecord:
     code: Mapping[str, Code] = field(default_factory=dict)
     # The settings that the user gave. See `reports.training_commands.repeating_options`.
     options: Mapping[str, Value] | None = None
-    # Every setting that had a value. Its `epochs` is the most that the full run might take.
+    # Every setting that had a value. Its `epochs` is the most that the run might take.
     # A Keras object stands as the call that makes it, as in "Huber(delta=0.5)".
     settings: Mapping[str, Value] = field(default_factory=dict)
     # The names of the settings that a run with no options and no parent's settings would not have had.
@@ -88,10 +98,11 @@ class TrainingRecord:
     is_mirrored: bool | None = None
 
     history: tuple[Epoch, ...] = ()
-    # The epochs that really ran, the first try's among them, and the one that was saved.
+    # The epochs that really ran, and the one that was saved.
     epochs: int | None = None
     best_epoch: int | None = None
-    first_try_epochs: int = 0
+    # Whether ghostlap ended it, and sooner than `FULL_EPOCHS` would have.
+    stopped_early: bool = False
     samples_seen: int | None = None
     validation_loss: float | None = None
     # The losses of two runs can be compared if this is the same.
@@ -131,11 +142,6 @@ class TrainingRecord:
         rate, schedule = self.settings.get("learning_rate"), self.settings.get("schedule", "constant")
         return str(schedule) if rate is None else f"{rate}, schedule: {schedule}"
 
-    @property
-    def is_first_try(self) -> bool:
-        """Whether no full run followed the short first try."""
-        return 0 < (self.epochs or 0) <= self.first_try_epochs
-
 
 @dataclass(frozen=True)
 class ImportOrigin:
@@ -170,6 +176,9 @@ def from_stored(stored: dict[str, Any], format_version: int, architecture: str) 
     if "imported_from" in stored:
         origin = stored["imported_from"]
         return _checked(ImportOrigin, _upgraded_import(origin) if is_former else origin, "imported_from")
+    if "first_try_epochs" in stored:
+        stored = dict(stored)
+        stored["stopped_early"] = stored.pop("first_try_epochs") == stored.get("epochs")
     return _checked(TrainingRecord, _upgraded_run(stored, architecture) if is_former else stored, "training")
 
 

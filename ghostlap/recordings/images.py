@@ -12,6 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
@@ -25,6 +26,7 @@ JPEG_QUALITY = 75
 # A thumbnail is the view above the bonnet, 10 pixels wide and 4 high, in grey.
 _THUMBNAIL_SIZE = (10, 4)
 THUMBNAIL_PIXELS = 40
+_FROM_RGB = {"gray": cv2.COLOR_RGB2GRAY, "rgba": cv2.COLOR_RGB2RGBA}
 _PNG_START = b"\x89PNG"
 # What people and file browsers rename IMG to, when a second recording joins it.
 _IMAGE_FOLDER = re.compile(r"img[-_ ]*\(?\d*\)?", re.IGNORECASE)
@@ -117,7 +119,23 @@ def decode_photo(content: bytes, size_px: tuple[int, int], is_frame: bool = Fals
         raise BadImage("is not a whole JPEG or PNG") from error
 
 
-def check_image(path: str, data_set: DataSet = SIMULATOR) -> tuple[int, Image]:
+def stamp_of(paths: NDArray[np.object_]) -> bytes:
+    """It changes when one of those files does."""
+    digest = hashlib.sha256()
+    for path in paths.ravel().tolist():
+        digest.update(ascii(path).encode())
+        with suppress(OSError, ValueError):
+            status = os.stat(path)  # noqa: PTH116
+            digest.update(b" %d %d %d\n" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return digest.digest()
+
+
+def check_side_image(path: str) -> None:
+    """Raises `BadImage`."""
+    _decode_saved_frame(_read_bytes(path), 8, "gray")
+
+
+def check_image(path: str, data_set: DataSet) -> tuple[int, Image]:
     """The image's fingerprint and its thumbnail. Raises `BadImage`."""
     content = _read_bytes(path)
     grey = _decode_saved_frame(content, 8, "gray") if data_set == SIMULATOR else decode_photo(content, (20, 40))[..., 1]
@@ -144,7 +162,7 @@ def _decode(content: bytes, data_set: DataSet) -> Image:
 
 
 def read_small(path: str | Path, shrink: int, colours: str) -> Image:
-    """A frame at 1/1, 1/2, 1/4 or 1/8 of its size, in "rgb" or "gray". JPEG decodes faster at those sizes."""
+    """A frame at 1/1, 1/2, 1/4 or 1/8 of its size, in "rgb", "rgba" or "gray". JPEG decodes faster at those sizes."""
     return _read(path, lambda content: _decode_saved_frame(content, shrink, colours))
 
 
@@ -163,8 +181,8 @@ def _read_bytes(path: str | Path) -> bytes:
             raise BadImage(f"is larger than {MAX_IMAGE_BYTES // 1_000_000} MB")
         if not size:
             raise BadImage("is empty")
-        with open(path, "rb") as file:  # noqa: PTH123
-            return file.read()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read(size)
     except (FileNotFoundError, ValueError) as error:
         raise BadImage("is missing") from error
     except OSError as error:
@@ -176,7 +194,7 @@ def _decode_saved_frame(content: bytes, shrink: int, colours: str) -> Image:
         return decode_frame(content, shrink, colours)
     frame = decode_photo(content, (FRAME_HEIGHT_PX, FRAME_WIDTH_PX), is_frame=True)
     frame = cv2.resize(frame, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
-    return cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) if colours == "gray" else frame
+    return frame if colours == "rgb" else cv2.cvtColor(frame, _FROM_RGB[colours])
 
 
 def _check_header(jpeg: bytes) -> None:

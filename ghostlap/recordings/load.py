@@ -1,5 +1,6 @@
 """From the paths that a user gives to a checked `Recording`."""
 
+import hashlib
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ghostlap.arrays import Flags, Image, Indices
+from ghostlap.cache import Cache
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import Camera
@@ -26,7 +28,7 @@ from ghostlap.recordings.frame_names import (
     name_pattern,
     time_in_name,
 )
-from ghostlap.recordings.images import THUMBNAIL_PIXELS, BadImage, ImageFinder, check_image
+from ghostlap.recordings.images import THUMBNAIL_PIXELS, BadImage, ImageFinder, check_image, check_side_image, stamp_of
 from ghostlap.recordings.recording import Listing, Problem, Recording, RowFlag
 
 # Stands in for the clock when image names carry no time.
@@ -35,6 +37,9 @@ _PAUSE_S = 60.0
 _LONGEST_CORRECTION_S = 30.0
 # The simulator sends speeds with this many decimals. In the laps that it records, nine in ten have more.
 _TELEMETRY_DECIMALS = 4
+# Raise the number in the name when the same images would give another result.
+_CHECKED = Cache("checked-1", most_entries=100)
+_CHECKED_ROW = np.dtype([("fingerprint", "<u8"), ("thumbnail", "u1", THUMBNAIL_PIXELS), ("is_whole", "?")])
 _log = logging.getLogger(__name__)
 
 
@@ -200,24 +205,32 @@ def _rows_as_written(path: Path) -> tuple[Recording, Indices, Flags]:
 
 def _check_images(recording: Recording, places: list[tuple[Path, int]]) -> tuple[Image, list[Problem]]:
     """Fills in the fingerprints, and blanks the path of each bad image. Returns the centre images' thumbnails."""
-    thumbnails, problems = np.zeros((len(recording), THUMBNAIL_PIXELS), np.uint8), []
+    key = hashlib.sha256(stamp_of(recording.image_paths) + recording.data_set.name.encode()).hexdigest()
+    stored = _CHECKED.read(key)
+    checked = np.frombuffer(stored, _CHECKED_ROW).copy() if stored else np.zeros(len(recording), _CHECKED_ROW)
+    problems = []
 
     def check(row: int) -> None:
         for camera, image in enumerate(recording.image_paths[row]):
             try:
                 if camera == Camera.CENTRE:
-                    recording.fingerprint[row], thumbnails[row] = check_image(image, recording.data_set)
+                    checked[row] = (*check_image(image, recording.data_set), True)
                 elif image:
-                    check_image(image)
+                    check_side_image(image)
             except BadImage as error:
                 recording.image_paths[row, camera] = ""
+                checked["is_whole"][row] = False
                 cause = f"{file_name(image)} {error}"
                 problems.append(Problem(*places[row], cause, row_skipped=camera == Camera.CENTRE))
                 if camera == Camera.CENTRE:
                     return
 
-    map_in_threads(check, range(len(recording)), label="Checking images")
-    return thumbnails, sorted(problems, key=lambda problem: problem.line)
+    # A row with a fault is checked every time, since a file that was locked may be free now.
+    map_in_threads(check, np.flatnonzero(~checked["is_whole"]).tolist(), label="Checking images")
+    if checked.tobytes() != stored:
+        _CHECKED.write(key, checked.tobytes())
+    recording.fingerprint[:] = checked["fingerprint"]
+    return checked["thumbnail"], sorted(problems, key=lambda problem: problem.line)
 
 
 def _with_continuity(recording: Recording, thumbnails: Image) -> Recording:

@@ -90,8 +90,8 @@ def _sentence(cause: Cause, assessment: Assessment) -> str:
         case Fault.SHADOW | Fault.CONDITIONS:
             chosen = " ".join(changed_options(assessment.conditions))
             return f"It fails under {chosen}, and needs no help under the usual conditions. {_grip(assessment)}".strip()
-        case Fault.UNDERTRAINED if cause.is_first_try:
-            return f"It is undertrained: it stopped after a short first try, of {cause.samples_seen:,} samples."
+        case Fault.UNDERTRAINED if cause.stopped_early:
+            return f"It is undertrained: it stopped early, after {cause.samples_seen:,} samples."
         case Fault.UNDERTRAINED:
             seen = f"it has seen {cause.samples_seen:,} samples"
             return f"It is undertrained: {seen}, and a full run shows it 30,000 or more."

@@ -3,17 +3,18 @@
 import base64
 import html
 import math
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
 import cv2
 import numpy as np
 import PIL.Image
-from PIL import ImageDraw, ImageFont
+from PIL import ImageDraw
 from tqdm import tqdm
 
 from ghostlap.arrays import Image
@@ -30,11 +31,13 @@ from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.images import BadImage, decode_saved
 from ghostlap.recordings.recording import MAX_FRAME_GAP_S
 from ghostlap.reports.encoder import encoding
+from ghostlap.reports.lettering import font
 from ghostlap.reports.shots import Shot
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.track_world import FRAMES_PER_S
 
 _SCALE = 3
+_LETTERS_PX = 18
 _COLOURS = {"model": (61, 220, 132), "person": (255, 190, 60)}
 # For a model with a memory, when the frames' names carry no time.
 _ASSUMED_FPS = 15
@@ -74,15 +77,17 @@ class FilmStyle(Settings):
 def filming(path: Path, fps: int, enlarged: bool) -> Iterator[Callable[[Image, float], None]]:
     """Yields a function that shows a picture for some seconds."""
     # An enlarged frame has no fine detail to lose, and a notebook has to hold the whole film.
-    with writing(path) as scratch, encoding(scratch, fps, crf=28 if enlarged else 20) as add:
+    with writing(path) as scratch, encoding(scratch, fps, crf=30 if enlarged else 21) as add:
         frames = 0
         total_s = 0.0
 
         def show(picture: Image, seconds: float) -> None:
             nonlocal frames, total_s
             total_s += seconds
+            # OpenCV converts it ten times as quickly as the encoder would.
+            planes = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
             while frames < max(1, round(total_s * fps)):
-                add(picture)
+                add(planes)
                 frames += 1
 
         yield show
@@ -110,27 +115,18 @@ def annotated(
 
 
 def _label(picture: Image, text: str, left_px: int, base_px: int, colour: tuple[int, int, int]) -> None:
-    lettering = _lettering(text, colour)
+    # The numbers change with every frame, but the letters are few.
+    lettering = np.hstack([_letter(letter, colour) for letter in f" {unicodedata.normalize('NFC', text)} "])
     place = picture[base_px + 8 - len(lettering) : base_px + 8, left_px - 6 :][:, : lettering.shape[1]]
     place[:] = lettering[:, : place.shape[1]]
 
 
-@lru_cache(maxsize=256)
-def _lettering(text: str, colour: tuple[int, int, int]) -> Image:
-    """Pillow draws it, since OpenCV 4 has no letters beyond English, and a model's name may."""
-    font = _font()
-    text = "".join(letter if letter.isprintable() else "?" for letter in text)
-    strip = PIL.Image.new("RGB", (math.ceil(font.getlength(text)) + 12, 28), (16, 20, 26))
-    ImageDraw.Draw(strip).text((6, 20), text, colour, font, anchor="ls")
+@lru_cache(maxsize=1024)
+def _letter(letter: str, colour: tuple[int, int, int]) -> Image:
+    letter = letter if letter.isprintable() else "?"
+    strip = PIL.Image.new("RGB", (round(font(_LETTERS_PX).getlength(letter)), 28), (16, 20, 26))
+    ImageDraw.Draw(strip).text((0, 20), letter, colour, font(_LETTERS_PX), anchor="ls")
     return np.asarray(strip)
-
-
-@cache
-def _font() -> ImageFont.FreeTypeFont:
-    # Matplotlib is slow to import, and a plain film has no letters.
-    import matplotlib
-
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 18)
 
 
 def film_drive(evaluation: Assessment, path: Path) -> Film:

@@ -140,7 +140,7 @@ def _length(run: TrainingRecord) -> str:
     epochs = _counted(run.epochs or 0, "epoch")
     if run.interrupted:
         return f"was stopped before its end, after {epochs}"
-    return f"stopped early, after {epochs}" if run.is_first_try else f"trained for {epochs}"
+    return f"stopped early, after {epochs}" if run.stopped_early else f"trained for {epochs}"
 
 
 def _counted(count: int, noun: str) -> str:

@@ -197,7 +197,7 @@ def _strays(evaluation: Assessment, limit_m: float) -> Reading:
     return Reading(
         f"Over {limit_m:g} m from the line",
         times(evaluation.strays[limit_m].interventions),
-        "A separate drive, in which the car is put back whenever it strays this far. "
+        f"In a separate drive of {evaluation.strays[limit_m].km:.2f} km, the car is put back whenever it does so. "
         + ("You chose this limit." if is_chosen else remark),
         "Fewer is tidier. It never changes the verdict.",
         is_key=is_chosen,

@@ -9,11 +9,11 @@ from typing import Self
 
 from ghostlap.commands import command, python_command
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.causes import FEW_SAMPLES, FULL_EPOCHS
+from ghostlap.evaluation.causes import FEW_SAMPLES
 from ghostlap.files import free_name, shipped_models_folder
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from ghostlap.networks.model_file import MODEL_SUFFIXES
-from ghostlap.networks.training_record import Code, SourceFile, TrainingRecord
+from ghostlap.networks.training_record import FULL_EPOCHS, Code, SourceFile, TrainingRecord
 from ghostlap.own_code import FILES
 from ghostlap.pilot import Model
 from ghostlap.training.settings import (
@@ -66,7 +66,7 @@ class OwnRun:
     @property
     def was_cut_short(self) -> bool:
         record = self.record
-        return record.options is None or record.interrupted or record.is_first_try or bool(self._shortening_options())
+        return record.options is None or record.interrupted or record.stopped_early or bool(self._shortening_options())
 
     def light_change(self) -> tuple[list[str], dict[str, str]]:
         """The options to drop, and those to add, so that it learns other light as default training does."""
@@ -91,7 +91,7 @@ class OwnRun:
         return self.changed(without=[*other_recipe, "--flip-share"], adding={"--mirror": "off"})
 
     def in_full(self, can_be_replayed: bool) -> Self:
-        """Stating the epochs leaves out the first try. The classic recipe has none, and a length of its own."""
+        """With the epochs stated, it does not stop early. The classic recipe has a length of its own."""
         full = self.changed(without=self._shortening_options())
         recipe = full.options.get("--recipe", self.record.recipe)
         stays_classic = recipe == CLASSIC and full.options.keys() & set(_OTHER_RECIPE)

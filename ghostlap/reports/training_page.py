@@ -6,10 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from ghostlap.arrays import Image
 from ghostlap.files import writing
 from ghostlap.networks.model_file import zip_of
 from ghostlap.networks.training_record import TrainingRecord, is_keras_object
@@ -17,6 +15,7 @@ from ghostlap.recordings.images import encode_frame
 from ghostlap.reports import article_figures
 from ghostlap.reports import training_plots as plots
 from ghostlap.reports.charts import Chart, at_both_widths, for_page
+from ghostlap.reports.contact_sheet import enlarged, first_samples
 from ghostlap.reports.evaluation_page import DriveSection, attention_png, date_text, drive_of
 from ghostlap.reports.network_diagram import blocks_of, network_diagram
 from ghostlap.reports.pages import render
@@ -146,10 +145,10 @@ def _rows(pipeline: Pipeline) -> list[tuple[str, ...]]:
 def _samples(pipeline: Pipeline) -> list[dict[str, bytes]]:
     """Pairs of JPEG files, by their captions."""
     pairs = []
-    for sample in plots.first_samples(pipeline, _SAMPLES_SHOWN):
+    for sample in first_samples(pipeline, _SAMPLES_SHOWN):
         steered = f", steered {sample.recorded:+z.2f}" if math.isfinite(sample.recorded) else ""
         label = f"label {sample.label_after:+z.2f}" if pipeline.window.steers else ""
-        seen = _enlarged(sample.picture, sample.label_after if label else None)
+        seen = enlarged(sample.picture, _SAMPLE_WIDTH_PX, sample.label_after if label else None)
         pairs.append(
             {
                 f"Recorded: {sample.camera.name.lower()} camera{steered}": encode_frame(sample.frame),
@@ -159,23 +158,12 @@ def _samples(pipeline: Pipeline) -> list[dict[str, bytes]]:
     return pairs
 
 
-def _enlarged(picture: Image, steering: float | None) -> Image:
-    scale = _SAMPLE_WIDTH_PX / picture.shape[1]
-    large = cv2.resize(np.ascontiguousarray(picture), None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
-    if steering is not None:
-        foot, tip = np.rint(plots.needle_px(large, steering)).astype(int).T.tolist()
-        cv2.line(large, foot, tip, (61, 220, 132), 4, cv2.LINE_AA)
-    return large
-
-
 def _settings(record: TrainingRecord, settings: TrainSettings) -> list[tuple[str, str]]:
-    then = "It stopped there." if record.is_first_try else "A full run followed, with a fresh learning rate."
     edited = [code.file.name if code.file else name for name, code in record.code.items() if code.is_edited]
     rows = {
         "Started from": record.parent and record.parent.name,
         "Your own code": ", ".join(edited),
         "Epochs": f"{record.epochs}, and epoch {record.best_epoch} is saved",
-        "First try": record.first_try_epochs and f"{record.first_try_epochs} short epochs. {then}",
         "Finishing epoch": record.finishing_samples and f"{record.finishing_samples:,} more samples, from all rows",
         "Samples seen": f"{record.samples_seen:,}, in batches of {settings.batch_size}",
         "Optimiser": record.optimiser_title,

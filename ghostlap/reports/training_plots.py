@@ -1,8 +1,6 @@
 """Pictures of a run: what it learns from, and how it went."""
 
 import math
-from collections.abc import Iterator
-from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ghostlap.arrays import Floats, Image
-from ghostlap.geometry.camera import Camera
+from ghostlap.arrays import Floats
+from ghostlap.parallel import map_in_threads
 from ghostlap.reports.charts import (
     ACCENT_COLOUR,
     INK_COLOUR,
@@ -29,26 +27,12 @@ from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.recipe import Samples
 from ghostlap.training.run import Run
 
-_MOST_PICTURES_DRAWN = 5000
-_SAMPLES_ACROSS = 3
+_MOST_LABELS_AUGMENTED = 1500
+_MOST_PICTURES_DRAWN = 50
 _HISTOGRAMS_ACROSS = 4
 HISTOGRAM_BINS = 100
 _PAGE_HISTOGRAM_BINS = 41
-_NEEDLE_DEG_AT_FULL_LOCK = 60
 _LOSS_PLOT_PX = 640
-
-
-class ShownSample(NamedTuple):
-    row: int
-    camera: Camera
-    frame: Image
-    recorded: float
-    # How the picture that is shown was mirrored and moved, in words. Empty for a camera's own view.
-    pose: str
-    # After `augment`.
-    picture: Image
-    label: float
-    label_after: float
 
 
 class HeldOutAnswers(NamedTuple):
@@ -115,61 +99,6 @@ def predictions_chart(answers: HeldOutAnswers, pipeline: Pipeline, width_px: int
     return steering_chart(recorded if differs else None, ("label", labels), predicted, quantity, width_px)
 
 
-def first_samples(pipeline: Pipeline, count: int) -> Iterator[ShownSample]:
-    recording = pipeline.survey.recording
-    rng = pipeline.rng_for(1)
-    samples = pipeline.training_samples(rng)
-    for index in range(min(count, len(samples))):
-        row, camera, label = samples.row[index], Camera(samples.camera[index]), samples.steering[index]
-        drawn = pipeline.draw(samples, index)
-        side = -1 if _will_mirror(pipeline, drawn, row, rng) else 1
-        picture, steering = pipeline.augmented(drawn, np.nan_to_num(label), row, rng)
-        side *= -1 if samples.is_mirrored[index] else 1
-        words = ["mirrored"] if side < 0 else []
-        if samples.is_moved(index):
-            words.append(f"moved {side * samples.offset_m[index]:+z.1f} m")
-            words.append(f"turned {side * math.degrees(samples.heading_rad[index]):+z.0f}°")
-        frame = recording.frame(row, camera)
-        yield ShownSample(row, camera, frame, recording.steering[row], ", ".join(words), picture, label, steering)
-
-
-def _will_mirror(pipeline: Pipeline, picture: Image, row: int, rng: np.random.Generator) -> bool:
-    """With the same random numbers, only a mirror makes a label further right come out further left."""
-    left, right = (pipeline.augmented(picture.copy(), label, row, deepcopy(rng))[1] for label in (-0.5, 0.5))
-    return right < left
-
-
-def needle_px(picture: Image, steering: float) -> Floats:
-    """The x of its foot and its tip, and then their y."""
-    height, width, _ = picture.shape
-    angle = math.radians(steering * _NEEDLE_DEG_AT_FULL_LOCK)
-    length = 0.7 * height
-    return np.array([[width / 2, width / 2 + length * math.sin(angle)], [height, height - length * math.cos(angle)]])
-
-
-def contact_sheet(pipeline: Pipeline, count: int) -> Figure:
-    """The first epoch's first samples: the camera's frame, and beside it what the network is shown."""
-    samples = list(first_samples(pipeline, count))
-    rows = math.ceil(len(samples) / _SAMPLES_ACROSS)
-    figure, panels = new_chart(rows, 2 * _SAMPLES_ACROSS, (5.4 * _SAMPLES_ACROSS, 1.75 * rows + 0.7))
-    figure.suptitle(
-        f"The first training samples of the {pipeline.settings.recipe} recipe\n"
-        "Left: the camera's frame. Right: the picture after drawing and augment(), with its label as a needle."
-    )
-    for panel in panels:
-        panel.set_axis_off()
-    for sample, original, shown in zip(samples, panels[::2], panels[1::2], strict=False):
-        original.imshow(sample.frame)
-        camera = sample.camera.name.lower()
-        original.set_title(f"row {sample.row + 1}, {camera} camera\nsteered {sample.recorded:+.2f}", size=9)
-        shown.imshow(sample.picture)
-        labels = f"label {sample.label:+.2f}, after augment {sample.label_after:+.2f}"
-        shown.set_title(f"{sample.pose}\n{labels}".strip(), size=9)
-        needle = needle_px(sample.picture, sample.label_after)
-        shown.plot(*needle, color="#3ddc84", linewidth=2.5, scalex=False, scaley=False)
-    return figure
-
-
 def before_and_after(pipeline: Pipeline) -> dict[str, Floats]:
     """The steering of the training rows, and the first epoch's labels."""
     among = pipeline.split.training
@@ -222,16 +151,17 @@ def steering_by_stage(pipeline: Pipeline, with_augment: bool) -> dict[str, Float
 
 
 def augmented_labels(pipeline: Pipeline, samples: Samples, **changes: float) -> Floats:
-    """Pictures take time to draw, so in a large epoch some of the samples stand for all."""
-    some = np.linspace(0, len(samples) - 1, min(len(samples), _MOST_PICTURES_DRAWN)).astype(int)
-    rng = pipeline.rng_for(0)
-    labels = [
-        pipeline.augmented(pipeline.draw(samples, index), samples.steering[index], samples.row[index], rng, **changes)[
-            1
-        ]
-        for index in some.tolist()
-    ]
-    return np.array(labels)[np.arange(len(samples)) * len(some) // max(len(samples), 1)]
+    """Pictures take time, so a few stand in for the others. In a large epoch, some of the samples stand for all."""
+    some = np.linspace(0, len(samples) - 1, min(len(samples), _MOST_LABELS_AUGMENTED)).astype(int).tolist()
+    pictures = [pipeline.draw(samples, index) for index in some[:_MOST_PICTURES_DRAWN]]
+
+    def label(number: int) -> float:
+        index, picture = some[number], pictures[number % len(pictures)].copy()
+        rng = np.random.default_rng([*pipeline.seed_for(0), index])
+        return pipeline.augmented(picture, samples.steering[index], samples.row[index], rng, **changes)[1]
+
+    labels = np.array(map_in_threads(label, range(len(some))))
+    return labels[np.arange(len(samples)) * len(some) // max(len(samples), 1)]
 
 
 def histograms(stages: dict[str, Floats], pipeline: Pipeline) -> Figure:
@@ -239,7 +169,9 @@ def histograms(stages: dict[str, Floats], pipeline: Pipeline) -> Figure:
     figure, panels = new_chart(rows, _HISTOGRAMS_ACROSS, (3.4 * _HISTOGRAMS_ACROSS, 2.8 * rows + 0.4))
     for number, (panel, (name, steering)) in enumerate(zip(panels, stages.items(), strict=False), start=1):
         reach = max(1.0, np.abs(steering).max(initial=0))
-        panel.hist(steering, HISTOGRAM_BINS, range=(-reach, reach), color=MODEL_COLOUR if number > 1 else PERSON_COLOUR)
+        bars = np.histogram(steering, HISTOGRAM_BINS, (-reach, reach))
+        panel.stairs(*bars, fill=True, color=MODEL_COLOUR if number > 1 else PERSON_COLOUR)
+        panel.locator_params(nbins=5)
         panel.set_title(f"{number}. {name}: {len(steering):,}", loc="left")
     for unused in panels[len(stages) :]:
         unused.set_visible(False)

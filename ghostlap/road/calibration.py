@@ -15,6 +15,8 @@ from ghostlap.parallel import map_in_threads
 from ghostlap.recordings.images import read_small
 from ghostlap.recordings.recording import Recording
 
+# A car at full speed goes this far between two frames, at ten a second.
+_PLANE_EVERY_M = 1.3
 # Turns are compared over several frames, so that a key press that falls between two frames averages out.
 _WINDOW_ROWS = 16
 _MOST_WINDOWS = 40
@@ -44,8 +46,8 @@ class TurnCheck(NamedTuple):
     cause: str
 
 
-def road_planes(recording: Recording) -> Floats:
-    """A `RoadPlane` for each row. Rows without both side images get the flat road."""
+def road_planes(recording: Recording, distance_m: Floats, among: Flags) -> Floats:
+    """A `RoadPlane` for each row. Rows that are not `among` those, or lack a side image, get the flat road."""
 
     def fit(paths: np.ndarray) -> RoadPlane:
         left, right = paths[Camera.LEFT], paths[Camera.RIGHT]
@@ -53,11 +55,16 @@ def road_planes(recording: Recording) -> Floats:
             return RoadPlane()
         return fit_road_plane(read_small(left, 2, "gray"), read_small(right, 2, "gray"))
 
-    planes = np.array(map_in_threads(fit, list(recording.image_paths), label="Measuring the road"))
-    for run in recording.runs():
+    pieces = recording.pieces(among)
+    chosen = [rows.start + np.unique(distance_m[rows] // _PLANE_EVERY_M, return_index=True)[1] for rows in pieces]
+    every = np.concatenate(chosen)
+    planes = np.tile(RoadPlane(), (len(recording), 1))
+    planes[every] = map_in_threads(fit, list(recording.image_paths[every]), label="Measuring the road")
+    for rows, fitted in zip(pieces, chosen, strict=True):
         # The middle of three neighbours, which drops a lone bad fit.
-        padded = np.pad(planes[run], ((1, 1), (0, 0)), mode="edge")
-        planes[run] = np.median(sliding_window_view(padded, 3, axis=0), axis=2)
+        padded = np.pad(planes[fitted], ((1, 1), (0, 0)), mode="edge")
+        middles = np.median(sliding_window_view(padded, 3, axis=0), axis=2)
+        planes[rows] = np.transpose([np.interp(distance_m[rows], distance_m[fitted], each) for each in middles.T])
     return planes
 
 

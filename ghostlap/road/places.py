@@ -4,6 +4,8 @@ One view says little, since much of a road looks alike. A sequence of them is di
 SeqSLAM (2012).
 """
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -23,7 +25,10 @@ _SAME_VIEWS = 0.55
 _SAME_BENDS = 0.92
 _STRAIGHT_RAD = 0.05
 # Longer than the way from one frame to the next, so that no visit skips a section.
-_SECTION_M = 10.0
+SECTION_M = 10.0
+_SECTION_STEPS = 3
+# Two visits are matched to within a few steps, so the end of one may seem to be road of its own.
+_MOST_UNSHOWN_SECTIONS = 1
 _ROWS_ABOVE_THE_BONNET = 14
 _VIEW_SIZE_PX = (10, 7)
 
@@ -35,29 +40,49 @@ def view_of(eighth_frame: Image) -> Floats:
     return np.ravel(coarse - coarse.mean(axis=(0, 1)))
 
 
-def first_visits(views: Floats, curvature_per_m: Floats) -> Indices:
-    """For each step of a drive, the step at which that place was first passed."""
-    first = np.arange(len(views))
+def first_visits(views: Floats) -> Indices:
+    """For each step of a drive, the step at which that place was first passed in the same direction."""
     # What stays the same along the road, such as the sky, tells no two places apart.
     changes = (views - cv2.blur(views, (1, _VIEW_STEPS))).astype(np.float32)
-    heading_rad = np.cumsum(curvature_per_m) * STEP_M
-    for length, values, find in ((_VIEW_STEPS, changes, _same_way), (_BEND_STEPS, heading_rad, _other_way)):
-        known = np.zeros(0, int)
-        for start in range(length, len(first) - length + _STEPS_BETWEEN_TRIES, _STEPS_BETWEEN_TRIES):
-            own = np.arange(length) + min(start, len(first) - length)
-            passed = np.arange(known[-1] + 1 if len(known) else 0, own[0])
-            known = np.append(known, passed[first[passed] == passed])[-_REMEMBERED_STEPS:]
-            is_new = first[own] == own
-            if len(known) >= length and is_new.any() and (found := find(values[known], values[own])) is not None:
-                first[own[is_new]] = first[known[found[is_new]]]
+    return _matched(np.arange(len(views)), changes, _VIEW_STEPS, _same_way)
+
+
+def in_either_direction(first_visits: Indices, curvature_per_m: Floats) -> Indices:
+    first = _matched(first_visits.copy(), np.cumsum(curvature_per_m) * STEP_M, _BEND_STEPS, _other_way)
     # A view may have been matched to a step that then proved to be on the way back.
     return first[first]
 
 
+def _matched(first: Indices, values: Floats, length: int, find: Callable[[Floats, Floats], Indices | None]) -> Indices:
+    """Looks for each sequence of that length among the new road that came before it."""
+    known = np.zeros(0, int)
+    for start in range(length, len(first) - length + _STEPS_BETWEEN_TRIES, _STEPS_BETWEEN_TRIES):
+        own = np.arange(length) + min(start, len(first) - length)
+        passed = np.arange(known[-1] + 1 if len(known) else 0, own[0])
+        known = np.append(known, passed[first[passed] == passed])[-_REMEMBERED_STEPS:]
+        is_new = first[own] == own
+        if len(known) >= length and is_new.any() and (found := find(values[known], values[own])) is not None:
+            first[own[is_new]] = first[known[found[is_new]]]
+    return first
+
+
+def spare_pieces(first_visits: Indices, pieces: list[Indices]) -> list[Indices]:
+    """Of one recording's pieces, each a list of steps, those that are neither the first nor the last on their road."""
+    sections = [set((first_visits[steps] // _SECTION_STEPS).tolist()) for steps in pieces]
+    spare = set(range(len(pieces)))
+    for order in (1, -1):
+        shown: set[int] = set()
+        for number in range(len(pieces))[::order]:
+            if len(sections[number] - shown) > _MOST_UNSHOWN_SECTIONS:
+                shown |= sections[number]
+                spare.discard(number)
+    return [pieces[number] for number in sorted(spare) if len(sections[number]) > _MOST_UNSHOWN_SECTIONS]
+
+
 def is_first_visit(place_m: Floats, distance_m: Floats) -> Flags:
     """For each frame of a drive, whether the car is at that place for the first time."""
-    _, firsts, section = np.unique(place_m // _SECTION_M, return_index=True, return_inverse=True)
-    return distance_m - distance_m[firsts][section] < 2 * _SECTION_M
+    _, firsts, section = np.unique(place_m // SECTION_M, return_index=True, return_inverse=True)
+    return distance_m - distance_m[firsts][section] < 2 * SECTION_M
 
 
 def is_there_and_back(curvature_per_m: Floats) -> bool:

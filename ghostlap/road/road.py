@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.car import REVERSE_BELOW_MPH, relative_to
 from ghostlap.geometry.signals import smoothed
+from ghostlap.parallel import map_in_threads
 from ghostlap.recordings.images import read_small
 from ghostlap.recordings.leaving_out import CRASH_MPH, LEFT_THE_ROAD
 from ghostlap.recordings.tracks import part_numbers, track_numbers
+from ghostlap.road.calibration import road_planes
 from ghostlap.road.edges import find_band
 from ghostlap.road.ground_map import ground_map
-from ghostlap.road.places import STEP_M, first_visits, view_of
-from ghostlap.road.route import MIN_STRETCH_M, Route
+from ghostlap.road.places import STEP_M, first_visits, in_either_direction, spare_pieces, view_of
+from ghostlap.road.route import MIN_STRETCH_M, SPARE, Route
 
 # Where the edges cannot be seen, the road is taken to reach this far to each side of the person.
 GUESSED_HALF_WIDTH_M = 3.0
@@ -32,6 +34,8 @@ _LANE_FROM_MIDDLE_M = 1.5
 # The deviation of those who keep to a lane measured up to 0.6 m, and that of those who cut corners 2 m.
 _MOST_WANDER_IN_A_LANE_M = 1.3
 _LONGEST_DETOUR_S = 15.0
+# Spare road is left out in pieces of about 150 m, so that what remains is long enough to replay.
+_PIECE_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,24 @@ class Road:
         return np.where(self.lane, self.usual_m, 0.0)
 
 
-def find_road(route: Route) -> Road:
+class _Visits(NamedTuple):
+    """Arrays have one entry for each step along the passable stretches."""
+
+    steps_m: Floats
+    stretch: Indices
+    # The step at which that place was first passed in the same direction.
+    first: Indices
+
+
+def find_road(route: Route) -> tuple[Route, Road]:
+    """The route comes back with its planes measured, and with its spare laps left out."""
     recording = route.recording
     passable = replace(route, driving=route.driving | _detours(route))
+    visits = _visits(passable)
+    spare = _spare_rows(passable, visits)
+    route = route.without(spare, SPARE)
+    route = replace(route, planes=road_planes(recording, route.distance_m, ~spare))
+    passable = replace(route, driving=passable.driving & ~spare)
     road = replace(Road.unknown(len(recording)), is_passable=passable.driving, track=track_numbers(recording))
     runs = [rows for rows in route.forward_runs if passable.driven_m[rows].sum() >= MIN_STRETCH_M]
     has_lanes = np.zeros(len(recording), bool)
@@ -106,7 +125,7 @@ def find_road(route: Route) -> Road:
     for rows in runs:
         _shape(road, route, rows)
     _choose_lanes(road, route, has_lanes)
-    return replace(road, place_m=_places_m(passable, road.curvature_per_m))
+    return route, replace(road, place_m=_places_m(route, visits, road.curvature_per_m))
 
 
 def _detours(route: Route) -> Flags:
@@ -175,12 +194,41 @@ def _choose_lanes(road: Road, route: Route, has_lanes: Flags) -> None:
         road.usual_m[rows] = -np.median(road.middle_m[rows & counts & (road.own_lane == lane)])
 
 
-def _places_m(route: Route, curvature_per_m: Floats) -> Floats:
-    distance_m = route.distance_m
-    if not route.stretches:
+def _visits(passable: Route) -> _Visits:
+    pieces_m = [passable.each_metre(rows)[:: round(STEP_M)] for rows in passable.stretches]
+    steps_m = np.concatenate([np.zeros(0), *pieces_m])
+    paths = passable.recording.image_paths[_last_reached(passable.distance_m, steps_m), Camera.CENTRE]
+    views = map_in_threads(lambda path: view_of(read_small(path, 8, "rgb")), list(paths), label="Finding the laps")
+    stretch = np.repeat(np.arange(len(pieces_m)), list(map(len, pieces_m)))
+    return _Visits(steps_m, stretch, first_visits(np.array(views)) if views else np.zeros(0, int))
+
+
+def _spare_rows(passable: Route, visits: _Visits) -> Flags:
+    """Each recording keeps its first and its latest drive along a road. So the work follows the road's length."""
+    recording = passable.recording
+    pieces: dict[int, list[Indices]] = {}
+    for number, rows in enumerate(passable.stretches):
+        steps = np.flatnonzero(visits.stretch == number)
+        if not recording.is_correction[rows.start]:
+            own = pieces.setdefault(recording.source[rows.start], [])
+            own += np.array_split(steps, max(1, len(steps) // _PIECE_STEPS))
+    is_spare = np.zeros(len(visits.steps_m), bool)
+    for own in pieces.values():
+        for piece in spare_pieces(visits.first, own):
+            is_spare[piece] = True
+    spare = np.zeros(len(recording), bool)
+    for rows in passable.stretches:
+        spare[rows] = is_spare[_last_reached(visits.steps_m, passable.distance_m[rows])]
+    return spare
+
+
+def _places_m(route: Route, visits: _Visits, curvature_per_m: Floats) -> Floats:
+    distance_m, steps_m = route.distance_m, visits.steps_m
+    if not len(steps_m):
         return distance_m
-    steps_m = np.concatenate([route.each_metre(rows)[:: round(STEP_M)] for rows in route.stretches])
-    paths = route.recording.image_paths[np.searchsorted(distance_m, steps_m, "right") - 1, Camera.CENTRE]
-    views = np.array([view_of(read_small(path, 8, "rgb")) for path in paths])
-    first_m = steps_m[first_visits(views, np.interp(steps_m, distance_m, curvature_per_m))]
-    return first_m[np.maximum(np.searchsorted(steps_m, distance_m, "right") - 1, 0)]
+    first_m = steps_m[in_either_direction(visits.first, np.interp(steps_m, distance_m, curvature_per_m))]
+    return first_m[_last_reached(steps_m, distance_m)]
+
+
+def _last_reached(marks_m: Floats, places_m: Floats) -> Indices:
+    return np.maximum(np.searchsorted(marks_m, places_m, "right") - 1, 0)

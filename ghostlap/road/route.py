@@ -1,13 +1,14 @@
 """The path that the person drove, rebuilt from the log."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
-from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, CAMERA_OFFSETS_M, FOCAL_LENGTH_PX, Camera
+from ghostlap.geometry.camera import AHEAD_OF_REAR_AXLE_M, CAMERA_OFFSETS_M, FOCAL_LENGTH_PX
 from ghostlap.geometry.car import MPS_PER_MPH, Pose, curvature_per_m, relative_to
 from ghostlap.geometry.views import RoadPlane, Viewpoint
 from ghostlap.recordings.data_sets import SIMULATOR
@@ -19,8 +20,9 @@ from ghostlap.road.calibration import check_turns
 MIN_STRETCH_M = 30.0
 _EARLIER_M = 4.0
 MIN_REPLAY_M = 60.0
-# Completes "where the person ...".
+# These complete "where the person ...".
 CONTRADICTED = "did not steer as the log says"
+SPARE = "drove road that an earlier and a later lap also show"
 _log = logging.getLogger(__name__)
 
 
@@ -56,6 +58,10 @@ class Route:
     def left_out_text(self) -> str:
         """Completes "where the person ...". Empty if no row was left out."""
         return ", ".join(f"{reason} ({rows.sum():,} rows)" for reason, rows in self.left_out.items() if rows.any())
+
+    def without(self, rows: Flags, reason: str) -> Self:
+        left_out = {other: flags & ~rows for other, flags in self.left_out.items()}
+        return replace(self, driving=self.driving & ~rows, left_out=left_out | {reason: rows}) if rows.any() else self
 
     def why_no_replay(self) -> str | None:
         """Completes "It cannot be replayed: ...". None if it can be."""
@@ -108,8 +114,8 @@ class Route:
 
     @cached_property
     def forward_runs(self) -> list[slice]:
-        """The spans whose path can be trusted. Speed has no sign, so reversing looks like driving on."""
-        return self.recording.pieces(~self.left_out["reversed"])
+        """The spans whose path is of use and can be trusted. Speed has no sign, so reversing looks like driving on."""
+        return self.recording.pieces(~(self.left_out["reversed"] | self.left_out.get(SPARE, False)))
 
     @cached_property
     def _run_starts(self) -> Indices:
@@ -125,9 +131,13 @@ class Route:
     def yaw_scale(self, row: int) -> float:
         return self.yaw_scales[self.recording.source[row]] or 1.0
 
-    def nearest_camera(self, row: int, offset_m: float) -> Camera:
-        cameras = [camera for camera in Camera if self.recording.image_paths[row, camera]]
-        return min(cameras, key=lambda camera: abs(offset_m - CAMERA_OFFSETS_M[camera]))
+    def nearest_camera(self, rows: Indices | slice | int, offset_m: Floats | float) -> Indices:
+        """The `Camera` for each of those rows, among those whose image is there."""
+        return np.abs(self._camera_offsets_m[rows] - np.asarray(offset_m)[..., None]).argmin(axis=-1)
+
+    @cached_property
+    def _camera_offsets_m(self) -> Floats:
+        return np.where(self.recording.image_paths != "", CAMERA_OFFSETS_M, np.inf)
 
 
 def trace(recording: Recording) -> Route:

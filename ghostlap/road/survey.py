@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,10 +12,10 @@ import numpy as np
 from ghostlap.arrays import Flags, Indices
 from ghostlap.cache import Cache
 from ghostlap.recordings.data_sets import SIMULATOR
+from ghostlap.recordings.images import stamp_of
 from ghostlap.recordings.recording import Recording
 from ghostlap.recordings.tracks import part_numbers
-from ghostlap.road.calibration import road_planes
-from ghostlap.road.places import is_first_visit
+from ghostlap.road.places import SECTION_M, is_first_visit
 from ghostlap.road.road import Road, find_road
 from ghostlap.road.route import Route, trace
 
@@ -51,6 +50,11 @@ class Survey(Route):
         road = replace(self.road, is_passable=self.road.is_passable & rows)
         return replace(self, driving=self.driving & rows, left_out=left_out, road=road)
 
+    def shares_a_place_with(self, rows: Flags) -> Flags:
+        """For each row, whether one of those was recorded on the same piece of road."""
+        section = self.road.place_m // SECTION_M
+        return np.isin(section, section[rows])
+
     def about_a_lap(self) -> Self:
         """The start of each recording on each track, without corrections. Repeated takes of one part make it longer."""
         lap = ~self.recording.is_correction
@@ -70,8 +74,7 @@ def make_survey(recording: Recording) -> Survey:
     key = _key_of(recording)
     if stored := _CACHE.read(key):
         return _unpacked(recording, stored)
-    route = replace(trace(recording), planes=road_planes(recording))
-    survey = _with_road(route, find_road(route))
+    survey = _with_road(*find_road(trace(recording)))
     # Doubts must be told again each time.
     if not survey.doubts:
         _CACHE.write(key, _packed(survey))
@@ -116,16 +119,8 @@ def _key_of(recording: Recording) -> str:
     for name, values in sorted((recording.arrays | recording.signals).items()):
         digest.update(name.encode() + (b"" if name == "image_paths" else values.tobytes()))
     # The centre images' contents are in the fingerprints.
-    digest.update(json.dumps([_stamp(str(path)) for path in recording.image_paths[:, 1:].flat if path]).encode())
+    digest.update(stamp_of(recording.image_paths[:, 1:]))
     return digest.hexdigest()
-
-
-def _stamp(path: str) -> tuple[str, int, int] | None:
-    try:
-        status = Path(path).stat()
-    except OSError:
-        return None
-    return path, status.st_size, status.st_mtime_ns
 
 
 @cache

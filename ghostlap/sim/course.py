@@ -108,7 +108,7 @@ class Course(Protocol):
 
     def why_not_drivable(self) -> str | None: ...
 
-    def with_limit(self, limit_m: float) -> "Course | None":
+    def with_limit(self, limit_m: float, one_lap: bool) -> "Course | None":
         """The same road, with the car put back that far from the line. None if only the edges count here."""
 
     def needed_steering(self) -> Floats | None:

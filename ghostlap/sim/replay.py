@@ -24,7 +24,7 @@ from ghostlap.pilot import Command
 from ghostlap.recordings import Recording
 from ghostlap.road.survey import Survey
 from ghostlap.sim import Position
-from ghostlap.sim.replay_views import trusted_aside_m, view_from
+from ghostlap.sim.replay_views import recent_frames, trusted_aside_m, view_from
 from ghostlap.sim.vehicle import Drivetrain, steer
 
 # The edges that are found can be this far out, so the car has surely left the road only when it is this far past one.
@@ -82,8 +82,8 @@ class ReplayCourse:
     def why_not_drivable(self) -> str | None:
         return self.survey.why_no_replay()
 
-    def with_limit(self, limit_m: float) -> Self:
-        return replace(self, limit_m=limit_m)
+    def with_limit(self, limit_m: float, one_lap: bool) -> Self:
+        return replace(self, limit_m=limit_m, survey=self.survey.about_a_lap() if one_lap else self.survey)
 
     def needed_steering(self) -> Floats | None:
         if self.why_not_drivable():
@@ -120,6 +120,7 @@ class Replay:
         self._starting_mph = starting_mph
         self._most_m = most_m
         self._trusted_aside_m = trusted_aside_m(course.survey)
+        self._frame_of = recent_frames(course.survey)
         self._stretches = iter(course.survey.passable_stretches)
         self._distance_m = 0.0
         self._put_back_row = -1
@@ -166,7 +167,7 @@ class Replay:
         return self._survey.recording.frame(self.row)
 
     def frame(self) -> Image:
-        return view_from(self._car, self._survey, self.row, self._rows)
+        return view_from(self._car, self._survey, self.row, self._rows, self._frame_of)
 
     def seconds_to_next_frame(self) -> float:
         return 1 / _FRAMES_PER_S

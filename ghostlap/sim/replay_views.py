@@ -4,7 +4,10 @@ The warping is that of the re-simulation in NVIDIA's "End to End Learning for Se
 """
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 
+import cv2
 import numpy as np
 
 from ghostlap.arrays import Floats, Image
@@ -22,13 +25,18 @@ from ghostlap.geometry.camera import (
 from ghostlap.geometry.car import Pose, relative_to
 from ghostlap.geometry.signals import smoothed
 from ghostlap.geometry.views import RoadPlane, Viewpoint, ViewSynthesiser
+from ghostlap.recordings.images import read_small
 from ghostlap.road.survey import Survey
+
+# By row and camera.
+FrameOf = Callable[[int, int], Image]
 
 _SYNTHESISER = ViewSynthesiser(BONNET_ROW, FRAME_WIDTH_PX)
 _PITCH_RAD = math.radians(AUTONOMOUS_PITCH_DEG - TRAINING_PITCH_DEG)
 # Frames from this far back and this far on may show what the nearest one does not.
 _REACH_M = np.array([-14.0, 8.0])
 _MOST_FRAMES = 3
+_RECENT_FRAMES = 32
 # A camera sees the ground this far to each side for each metre ahead, and from this far ahead.
 _SIDEWAYS_SHARE, _NEAREST_GROUND_M = CENTRE_COLUMN / FOCAL_LENGTH_PX, 2.1
 # Points on the ground that stand for the whole view.
@@ -47,13 +55,19 @@ def trusted_aside_m(survey: Survey) -> Floats:
     return np.interp(hilliness_rows, *_TRUSTED_ASIDE_M)
 
 
-def view_from(car: Pose, survey: Survey, near_row: int, stretch: slice) -> Image:
+def recent_frames(survey: Survey) -> FrameOf:
+    """For one drive. The frames have four channels, which OpenCV warps twice as fast as three."""
+    paths = survey.recording.image_paths
+    return lru_cache(_RECENT_FRAMES)(lambda row, camera: read_small(str(paths[row, camera]), 1, "rgba"))
+
+
+def view_from(car: Pose, survey: Survey, near_row: int, stretch: slice, frame_of: FrameOf) -> Image:
     first, stop = np.searchsorted(survey.distance_m[stretch], survey.distance_m[near_row] + _REACH_M) + stretch.start
     x_m, z_m, heading_rad = survey.poses[first:stop, :3].T
     camera_x_m, camera_z_m = car.point(ahead_m=AHEAD_OF_REAR_AXLE_M)
     right_m, ahead_m = relative_to(camera_x_m - x_m, camera_z_m - z_m, heading_rad)
     ahead_m, turn_rad = ahead_m - AHEAD_OF_REAR_AXLE_M, car.heading_rad - heading_rad
-    cameras = [survey.nearest_camera(first + number, each_m) for number, each_m in enumerate(right_m.tolist())]
+    cameras = survey.nearest_camera(slice(first, stop), right_m).tolist()
 
     # Frames x points.
     points_right_m, points_ahead_m = relative_to(_RIGHT_M, _AHEAD_M, -turn_rad[:, None])
@@ -69,12 +83,13 @@ def view_from(car: Pose, survey: Survey, near_row: int, stretch: slice) -> Image
             break
         chosen.append(int(gains.argmax()))
 
-    # The bonnet stays the centre camera's, as it moves with the car.
-    frame, drawn = survey.recording.frame(first + chosen[0]), None
+    drawn = None
     for number in reversed(chosen):
         row, camera = first + number, cameras[number]
-        source = frame if (number, camera) == (chosen[0], Camera.CENTRE) else survey.recording.frame(row, camera)
+        source = frame_of(row, camera)
         viewpoint = Viewpoint(right_m[number], turn_rad[number], _PITCH_RAD, ahead_m[number])
         drawn = _SYNTHESISER.draw(source, camera, survey.plane(row), viewpoint, drawn)
-    frame[:BONNET_ROW] = drawn
-    return frame
+    assert drawn is not None
+    # The bonnet stays the centre camera's, as it moves with the car.
+    bonnet = frame_of(first + chosen[0], Camera.CENTRE)[BONNET_ROW:]
+    return cv2.cvtColor(np.concatenate([drawn, bonnet]), cv2.COLOR_RGBA2RGB)

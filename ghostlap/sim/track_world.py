@@ -47,7 +47,7 @@ class TrackCourse:
     def why_not_drivable(self) -> None:
         return None
 
-    def with_limit(self, limit_m: float) -> None:
+    def with_limit(self, limit_m: float, one_lap: bool) -> None:
         return None
 
     def needed_steering(self) -> None:

@@ -16,7 +16,6 @@ from ghostlap.files import replacing
 from ghostlap.networks.training_record import Epoch, SourceFile, TrainingRecord
 from ghostlap.recordings.recording import RowFlag
 from ghostlap.training.pipeline import Pipeline
-from ghostlap.training.recipe import FirstTry
 from ghostlap.training.split import Split
 
 if TYPE_CHECKING:
@@ -37,8 +36,6 @@ class Checkpoint:
     # See `data_id` and `code_id`.
     data_id: str
     code_id: str
-    # The one that the run began with. Its `good_loss` is not stored.
-    first_try: FirstTry | None = None
     history: list[Epoch] = field(default_factory=list)
     best_weights: list[np.ndarray] = field(default_factory=list)
     # The weights, the optimiser's moments and dropout's random state after the last epoch.
@@ -49,10 +46,6 @@ class Checkpoint:
     def best_epoch(self) -> int:
         """Counted from 1."""
         return int(np.argmin([epoch.validation_loss for epoch in self.history])) + 1
-
-    @property
-    def first_try_epochs(self) -> int:
-        return self.first_try.epochs if self.first_try else 0
 
     def after(
         self, result: Epoch, weights: list[np.ndarray], variables: list[np.ndarray], callbacks: list[CallbackState]
@@ -75,7 +68,6 @@ class Checkpoint:
             "weights": len(self.best_weights),
             "variables": len(self.variables),
             "callbacks": self.callbacks,
-            "first_try": self.first_try and (self.first_try.epochs, self.first_try.samples_per_epoch),
         }
         text = json.dumps(header, default=set_aside)
         with replacing(path) as scratch:
@@ -92,9 +84,8 @@ class Checkpoint:
                 return None
             data, code = header["ids"]
             history = [Epoch(*epoch) for epoch in header["history"]]
-            first_try = FirstTry(*map(int, header["first_try"])) if header.get("first_try") else None
             weights, variables = arrays[: header["weights"]], arrays[header["weights"] :][: header.get("variables")]
-            return cls(data, code, first_try, history, weights, variables, header.get("callbacks", []))
+            return cls(data, code, history, weights, variables, header.get("callbacks", []))
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
             return None
 
@@ -108,9 +99,6 @@ def resumed_or(fresh: Checkpoint, path: Path, must_resume: bool, report: Callabl
     found = Checkpoint.load(path)
     if found and (found.data_id, found.code_id) == (fresh.data_id, fresh.code_id):
         report(f"Resuming after epoch {len(found.history)}. Delete {path} to start afresh instead.")
-        if found.first_try and fresh.first_try:
-            return replace(found, first_try=found.first_try._replace(good_loss=fresh.first_try.good_loss))
-        # It keeps the shape that it began with. If its length has been stated since, no first try is good enough.
         return found
     if found is None:
         problem = "is damaged or from another version" if path.exists() else "is missing"
@@ -143,10 +131,9 @@ def code_id(pipeline: Pipeline, network: "keras.Model", record: TrainingRecord, 
     layout = re.sub(r'_\d+_*"|"shared_object_id": \d+', '"', json.dumps(network.get_config(), default=str))
     file_hashes = [code.file and code.file.sha256 for code in record.code.values()]
     digest = hashlib.sha256((json.dumps([layout, file_hashes]) + method_fingerprint).encode())
-    rng = pipeline.rng_for(0)
     # Not the run's own split, which shifts a little if Ctrl-C has replaced the model that is being retrained.
-    feed = replace(pipeline, split=Split.of_all(len(pipeline.survey.recording))).training_feed(rng)
-    inputs, labels = feed.batch(np.arange(min(feed.size, _EXAMPLES_HASHED)), rng)
+    feed = replace(pipeline, split=Split.of_all(len(pipeline.survey.recording))).training_feed(pipeline.rng_for(0))
+    inputs, labels = feed.batch(np.arange(min(feed.size, _EXAMPLES_HASHED)), pipeline.seed_for(0))
     for values in (*inputs, labels):
         digest.update(values.tobytes())
     return digest.hexdigest()

@@ -5,6 +5,7 @@ The weights, and the saved model, always have 32 bits.
 
 import importlib
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -28,6 +29,11 @@ FULL, MIXED, BFLOAT = "float32", "mixed_float16", "mixed_bfloat16"
 IN_WORDS = {FULL: "full precision", MIXED: "mixed precision", BFLOAT: "mixed precision (bfloat16)"}
 # Only networks of these layers were measured to gain.
 _GAINING_LAYERS = {"InputLayer", "Conv2D", "Dense", "Flatten", "Dropout", "Activation", "Identity", "Concatenate"}
+# With these, PilotNet learned the jungle from as few samples, in steps that took half the time.
+_RESTING_CONVOLUTIONS = 2
+_LEAST_RESTING_PLACES = 400
+_WHOLE_STEPS_AT_FIRST = 192
+_WHOLE_STEP_EVERY = 8
 _log = logging.getLogger(__name__)
 
 
@@ -41,16 +47,29 @@ class OneDevice:
     def scope(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Loss, watch: Watch | None = None) -> Step:
+    def stepper(
+        self,
+        network: keras.Model,
+        optimiser: keras.Optimizer,
+        loss: Loss,
+        watch: Watch | None = None,
+        rests: bool = False,
+    ) -> Step:
+        """If it `rests`, most steps leave the first convolutions alone. Only TensorFlow on one device can do that."""
         is_eager = network.run_eagerly
         if keras.backend.backend() == "tensorflow":
             # For `predict`. On a GPU, Keras would compile it anew for each size of batch.
             network.jit_compile = False
-            gradient_step = _gradient_step(network, optimiser, loss)
-            run = gradient_step if is_eager else _traced_once(gradient_step)
+            later = _after_first_convolutions(network) if rests else None
+            steps = [
+                _gradient_step(network, each, optimiser, loss) for each in (network.trainable_weights, later or [])
+            ]
+            whole, short = steps if is_eager else map(_traced_once, steps)
 
             def own_step(inputs: list[Floats], labels: Floats) -> float:
-                value, answers = run(inputs, labels)
+                number = int(optimiser.iterations.numpy()) if later else 0
+                is_short = number >= _WHOLE_STEPS_AT_FIRST and number % _WHOLE_STEP_EVERY
+                value, answers = (short if is_short else whole)(inputs, labels)
                 if watch:
                     watch(labels, np.asarray(answers, np.float32))
                 return float(value)
@@ -72,9 +91,6 @@ class OneDevice:
         """This worker's part of an epoch."""
         return order
 
-    def own_rng(self, rng: np.random.Generator) -> np.random.Generator:
-        return rng if self.workers == 1 else rng.spawn(self.workers)[self.worker]
-
     def predict(self, network: keras.Model, inputs: list[Floats]) -> Floats:
         # With oneDNN, a batch of one takes a hundred times as long as a batch of two.
         padded = [values.repeat(2, axis=0) for values in inputs] if len(inputs[0]) == 1 else inputs
@@ -93,8 +109,21 @@ class OneDevice:
             )
 
 
+def _after_first_convolutions(network: keras.Model) -> list[keras.Variable] | None:
+    """None unless it begins with convolutions of large maps.
+
+    Those take most of a step's time. But each picture shows them hundreds of places, so they need fewer steps.
+    """
+    first = [layer for layer in network.layers if isinstance(layer, keras.layers.Conv2D)][:_RESTING_CONVOLUTIONS]
+    large = [layer for layer in first if math.prod(layer.output.shape[1:3]) >= _LEAST_RESTING_PLACES]
+    if not large:
+        return None
+    resting = {id(each) for layer in network.layers[: network.layers.index(large[-1]) + 1] for each in layer.weights}
+    return [each for each in network.trainable_weights if id(each) not in resting]
+
+
 def _gradient_step(
-    network: keras.Model, optimiser: keras.Optimizer, loss: Loss, replicas: int = 1
+    network: keras.Model, weights: list[keras.Variable], optimiser: keras.Optimizer, loss: Loss, replicas: int = 1
 ) -> Callable[[list[Any], Any], Any]:
     """From a batch to its loss and its answers, as Keras's own step computes them, in less time.
 
@@ -114,7 +143,7 @@ def _gradient_step(
             penalties = sum(tf.reduce_sum(tf.cast(each, "float32")) for each in network.losses)
             value = (loss(labels, answers) + penalties) / replicas
             scaled = optimiser.scale_loss(value)
-        optimiser.apply(tape.gradient(scaled, network.trainable_weights), network.trainable_weights)
+        optimiser.apply(tape.gradient(scaled, weights), weights)
         return value, answers
 
     return step
@@ -165,9 +194,16 @@ class Distributed(OneDevice):
     def scope(self) -> AbstractContextManager[Any]:
         return self._strategy.scope()
 
-    def stepper(self, network: keras.Model, optimiser: keras.Optimizer, loss: Loss, watch: Watch | None = None) -> Step:
+    def stepper(
+        self,
+        network: keras.Model,
+        optimiser: keras.Optimizer,
+        loss: Loss,
+        watch: Watch | None = None,
+        rests: bool = False,
+    ) -> Step:
         tf, strategy = self._tf, self._strategy
-        replica_step = _gradient_step(network, optimiser, loss, self.replicas)
+        replica_step = _gradient_step(network, network.trainable_weights, optimiser, loss, self.replicas)
         whole_step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, batch)[0], axis=None))
 
         def step(inputs: list[Floats], labels: Floats) -> float:

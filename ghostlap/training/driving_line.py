@@ -36,12 +36,6 @@ class DrivingLine:
         # One network has one crop, and it must show the road of every track.
         self.crop_top_px = min(map(_crop_top_px, self._tracks() or [survey]))
 
-    def wander_m(self, among: Flags) -> float:
-        """The deviation of the person from the line, on the track where it is largest."""
-        track = self._survey.road.track
-        rows = among & self._survey.driving
-        return max((float(self.right_m[rows & (track == each)].std()) for each in np.unique(track[rows])), default=0)
-
     def summary(self) -> Iterator[str]:
         """A line for each recording on each track."""
         survey = self._survey

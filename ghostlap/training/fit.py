@@ -18,12 +18,15 @@ from ghostlap.training.checkpoint import Checkpoint
 from ghostlap.training.devices import FULL, MIXED, OneDevice, policy_for
 from ghostlap.training.feature_cache import FeatureCache
 from ghostlap.training.losses import loss_for, measured_loss
-from ghostlap.training.method import Method, Schedule
+from ghostlap.training.method import Method
 from ghostlap.training.pipeline import Feed, Pipeline
-from ghostlap.training.recipe import FirstTry
 from ghostlap.training.settings import TrainSettings
+from ghostlap.training.stopping import USUAL_EPOCHS, epoch_sizes, reason_to_stop, worst_miss
 
 _WARM_UP_SHARE = 0.03
+# Enough for Muon. More would slow a run that ends early.
+_MOST_WARM_UP_STEPS = 20
+_WEIGHTS_IN_A_MEAN = 16
 # The paper's epochs 30, 90 and 150 of 160.
 _STEP_SHARES = (30 / 160, 90 / 160, 150 / 160)
 
@@ -51,7 +54,6 @@ def fit(
 ) -> Fitted:
     """Train on from the checkpoint. With patience the network is left with its best weights, and else with its last."""
     settings = pipeline.settings
-    first_try, short_epochs = checkpoint.first_try, checkpoint.first_try_epochs
     policy = policy_for(settings.precision, network, devices)
     with devices.scope():
         # The network that is saved stays in full precision, and outside any distribution.
@@ -64,8 +66,8 @@ def fit(
         first_feed = pipeline.training_feed(pipeline.rng_for(1))
         if backbones:
             report("Running the frozen backbone once over the samples. Every epoch will use these same ones.")
-            first_feed = cache.fill(first_feed, pipeline.rng_for(0), report)
-            validation = cache.fill(validation, pipeline.rng_for(0), report)
+            first_feed = cache.fill(first_feed, pipeline.seed_for(0), report)
+            validation = cache.fill(validation, pipeline.seed_for(0), report)
 
         metrics: Logs = {}
 
@@ -73,20 +75,23 @@ def fit(
             metrics.update(callbacks.measure(pipeline.driving_output(labels), pipeline.driving_output(answers)))
 
         whole_batch = settings.batch_size * devices.replicas
-        rate = method.own_schedule or whole_schedule(settings, first_try, first_feed.size, whole_batch)
+        sizes = epoch_sizes(settings)
+        steps = [math.ceil(min(size, first_feed.size) / whole_batch) for size in sizes]
+        rate = method.own_schedule or schedule_for(settings, sum(steps[: settings.epochs or USUAL_EPOCHS]))
         # A callback can set the rate only if the optimiser holds it as a number.
         followed = rate if method.callbacks and callable(rate) else None
         with devices.scope():
             optimiser = method.new_optimiser(settings.learning_rate if followed else rate)
             optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if policy == MIXED else optimiser
             loss = loss_for(method.loss, pipeline.window.outputs, method.other_losses, method.loss_weights)
+            # Any other optimiser runs as it would in Keras.
+            rests = settings.optimiser == "muon" and not method.own_optimiser
             trained_part.run_eagerly = method.run_eagerly
-            step = devices.stepper(trained_part, optimiser, loss, measure if method.metrics else None)
+            step = devices.stepper(trained_part, optimiser, loss, measure if method.metrics else None, rests)
             optimiser.build(trained_part.trainable_variables)
         variables = [*trained_part.variables, *optimiser.variables]
         shown = model_for_callbacks(working, network, snapshots)
-        length = {"epochs": short_epochs + settings.epochs, "steps": math.ceil(first_feed.size / whole_batch)}
-        callbacks = Callbacks(shown, method, optimiser, followed, **length)
+        callbacks = Callbacks(shown, method, optimiser, followed, epochs=len(steps), steps=max(steps))
         callbacks.begin(checkpoint.callbacks)
         _restore(variables, checkpoint)
 
@@ -94,33 +99,35 @@ def fit(
             """The number of samples, and the logs."""
             rng = pipeline.rng_for(number)
             feed = first_feed if backbones else pipeline.training_feed(rng)
-            if first_try and number <= short_epochs:
-                feed = feed._replace(size=min(feed.size, first_try.samples_per_epoch))
-            order = devices.share(rng.permutation(feed.size) if backbones else np.arange(feed.size))
-            batches = feed.batches(whole_batch // devices.workers, devices.own_rng(rng), order)
+            size = int(min(feed.size, sizes[number - 1]))
+            order = devices.share((rng.permutation(feed.size) if backbones else np.arange(feed.size))[:size])
+            batch_size = whole_batch // devices.workers
+            # Where any epoch may be the last, the learning rate is still high at its end.
+            mean = _MeanWeights(trained_part, steps=0 if settings.epochs else len(order) // batch_size)
             total_loss, done = 0.0, 0
             shown.reset_metrics()
             callbacks.on_epoch_begin(number - 1)
             with tqdm(total=len(order), desc=title, unit=" samples", leave=False, disable=None) as bar:
-                for index, (inputs, labels) in enumerate(batches):
+                for index, (inputs, labels) in enumerate(feed.batches(batch_size, pipeline.seed_for(number), order)):
                     callbacks.on_train_batch_begin(index)
                     total_loss += step(inputs, labels) * len(labels)
                     done += len(labels)
                     callbacks.on_train_batch_end(index, {"loss": total_loss / done} | metrics)
+                    mean.note(index)
                     bar.update(len(labels))
                     if shown.stop_training:
                         break
-            return feed.size * done // len(order), {"loss": total_loss / done} | metrics
+            mean.assign()
+            return size * done // len(order), {"loss": total_loss / done} | metrics
 
         interrupted = False
         try:
-            while not (reason := _reason_to_stop(checkpoint, settings, shown.stop_training)):
+            while not (reason := reason_to_stop(checkpoint.history, settings, shown.stop_training)):
                 number = len(checkpoint.history) + 1
-                if first_try and number == short_epochs + 1:
-                    report("That short first try does not steer well enough on the held-out road, so training goes on.")
-                title = f"Epoch {number}/{short_epochs if number <= short_epochs else short_epochs + settings.epochs}"
+                title = f"Epoch {number}/{settings.epochs}" if settings.epochs else f"Epoch {number}"
                 samples, logs = train_epoch(number, title)
-                logs |= _validate(trained_part, validation, pipeline, method, callbacks, devices)
+                validation_logs, miss = _validate(trained_part, validation, pipeline, method, callbacks, devices)
+                logs |= validation_logs
                 if not math.isfinite(logs["loss"] + logs["val_loss"]):
                     if number == 1:
                         raise GhostlapError("Training diverged: the loss is not a number. Lower --learning-rate.")
@@ -132,7 +139,7 @@ def fit(
                     network.set_weights(working.get_weights())
                 others = {"learning_rate": rate_of(optimiser)} | callbacks.end_epoch(number - 1, logs)
                 others = {name: value for name, value in others.items() if name not in ("loss", "val_loss")}
-                epoch = Epoch(samples, logs["loss"], logs["val_loss"], others)
+                epoch = Epoch(samples, logs["loss"], logs["val_loss"], others, miss)
                 values = [each.numpy() for each in variables]
                 checkpoint = checkpoint.after(epoch, trained_part.get_weights(), values, callbacks.states())
                 if checkpoint_file:
@@ -165,14 +172,33 @@ def fit(
     return Fitted(checkpoint, restored or kept_epoch, interrupted, callbacks.have_set_the_rate)
 
 
+class _MeanWeights:
+    """The mean over the second half of an epoch. It takes out the steps' noise, as a falling learning rate would."""
+
+    def __init__(self, network: keras.Model, steps: int) -> None:
+        self._weights = network.trainable_weights
+        self._steps = range(steps - 1, steps // 2, -max(1, steps // 2 // _WEIGHTS_IN_A_MEAN))
+        self._totals: list[Floats | float] = [0.0] * len(self._weights)
+        self._count = 0
+
+    def note(self, step: int) -> None:
+        if step in self._steps:
+            self._totals = [total + each.numpy() for total, each in zip(self._totals, self._weights, strict=True)]
+            self._count += 1
+
+    def assign(self) -> None:
+        for weight, total in zip(self._weights, self._totals, strict=True) if self._count else ():
+            weight.assign(total / self._count)
+
+
 def _validate(
     network: keras.Model, feed: Feed, pipeline: Pipeline, method: Method, callbacks: Callbacks, devices: OneDevice
-) -> Logs:
-    """The loss and the metrics of the output that drives."""
+) -> tuple[Logs, float]:
+    """The loss and the metrics of the output that drives, and its `worst_miss`."""
     pairs, total_loss, done = [], 0.0, 0
     callbacks.model.reset_metrics()
     callbacks.on_test_begin()
-    for index, (inputs, all_labels) in enumerate(feed.batches(pipeline.settings.batch_size, pipeline.rng_for(0))):
+    for index, (inputs, all_labels) in enumerate(feed.batches(pipeline.settings.batch_size, pipeline.seed_for(0))):
         callbacks.on_test_batch_begin(index)
         labels, answers = map(pipeline.driving_output, (all_labels, devices.predict(network, inputs)))
         pairs.append((labels, answers))
@@ -181,10 +207,12 @@ def _validate(
         logs = {"loss": total_loss / done} | callbacks.measure(labels, answers)
         callbacks.on_test_batch_end(index, logs)
     # Keras takes the mean over the batches, which would make an RMSE too small.
-    loss = logs["loss"] if method.own_loss else measured_loss(method.loss, *np.concatenate(pairs, axis=1))
+    labels, answers = np.concatenate(pairs, axis=1)
+    loss = logs["loss"] if method.own_loss else measured_loss(method.loss, labels, answers)
     logs["loss"] = devices.mean(loss)
     callbacks.on_test_end(logs)
-    return {f"val_{name}": value for name, value in logs.items()}
+    miss = devices.mean(worst_miss(answers - labels, pipeline.validation_tracks(len(labels))))
+    return {f"val_{name}": value for name, value in logs.items()}, miss
 
 
 def _report_missed_stop_loss(checkpoint: Checkpoint, settings: TrainSettings, report: Callable[[str], None]) -> None:
@@ -201,50 +229,17 @@ def _restore(variables: list[keras.Variable], checkpoint: Checkpoint) -> None:
         variable.assign(value)
 
 
-def _reason_to_stop(checkpoint: Checkpoint, settings: TrainSettings, by_callback: bool) -> str | None:
-    history, first_try = checkpoint.history, checkpoint.first_try
-    if not history:
-        return None
-    if by_callback:
-        return "a callback ended the training"
-    if settings.stop_loss is not None and history[-1].validation_loss <= settings.stop_loss:
-        return f"the validation loss reached {settings.stop_loss:g}"
-    if first_try and len(history) == first_try.epochs and history[-1].validation_loss <= first_try.good_loss:
-        return f"it steers well on the held-out road. For a smoother driver, add --epochs {settings.epochs}"
-    if len(history) >= settings.epochs + checkpoint.first_try_epochs:
-        return "that was the last epoch"
-    if settings.patience and len(history) - checkpoint.best_epoch >= settings.patience:
-        return f"{settings.patience} epochs brought no better model"
-    return None
-
-
-def whole_schedule(settings: TrainSettings, first_try: FirstTry | None, epoch_size: int, batch_size: int) -> Any:
-    full = schedule_for(settings, settings.epochs * math.ceil(epoch_size / batch_size))
-    if first_try is None or settings.schedule == "constant":
-        return full
-    steps = first_try.epochs * math.ceil(first_try.samples_per_epoch / batch_size)
-    return _Restarting(schedule_for(settings, steps), steps, full)
-
-
-class _Restarting(Schedule):
-    """One schedule for so many steps, and then another from its start."""
-
-    def __init__(self, first: Any, steps: int, second: Any) -> None:
-        self._first, self._steps, self._second = first, steps, second
-
-    def __call__(self, step: Any) -> Any:
-        step = keras.ops.cast(step, "float32")
-        return keras.ops.where(step < self._steps, self._first(step), self._second(step - self._steps))
-
-
 def schedule_for(settings: TrainSettings, steps: int) -> Any:
     rate = settings.learning_rate
     schedules = keras.optimizers.schedules
     assert rate
     if settings.schedule == "cosine":
-        warm_up_steps = math.ceil(_WARM_UP_SHARE * steps)
-        # Epochs differ a little in size, so the rate ends near zero and not at it.
-        return schedules.CosineDecay(rate / warm_up_steps, steps, 1e-3, warmup_target=rate, warmup_steps=warm_up_steps)
+        warm_up_steps = min(math.ceil(_WARM_UP_SHARE * steps), _MOST_WARM_UP_STEPS)
+        # Epochs differ a little in size, so the rate ends near zero and not at it. With no stated end, it stays useful.
+        last_share = 1e-3 if settings.epochs else 0.15
+        return schedules.CosineDecay(
+            rate / warm_up_steps, steps, last_share, warmup_target=rate, warmup_steps=warm_up_steps
+        )
     if settings.schedule == "steps":
         boundaries = [int(share * steps) for share in _STEP_SHARES]
         return schedules.PiecewiseConstantDecay(boundaries, [rate, rate / 10, rate / 100, rate / 1000])

@@ -2,9 +2,7 @@
 
 import hashlib
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
@@ -16,6 +14,7 @@ from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import BONNET_ROW, CAMERA_OFFSETS_M
 from ghostlap.geometry.views import Viewpoint, ViewSynthesiser
 from ghostlap.own_code import OwnFunction
+from ghostlap.parallel import map_ahead
 from ghostlap.road.survey import Survey
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.samples.windows import Window
@@ -24,9 +23,10 @@ from ghostlap.training.recipe import Recipe, Samples
 from ghostlap.training.settings import AugmentSettings, BalanceSettings, Resolved, TrainSettings
 from ghostlap.training.split import Split
 
-_BATCHES_AHEAD = 3
 # Decoding is half the work of a sample. This holds a jungle lap's frames, and bounds the memory for longer drives.
 _DECODED_BYTES = 560_000_000
+# The first so many validation pictures are drawn only once.
+_KEPT_PICTURES = 640
 # Beyond these, so much of a view lies outside its frame that an earlier frame must fill it.
 _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
 
@@ -34,6 +34,7 @@ _FILL_FROM_OFFSET_M, _FILL_FROM_HEADING_RAD = 0.7, 0.06
 Example = tuple[list[Floats], Floats]
 # A network's answers to a batch.
 Predict = Callable[[list[Floats]], Floats]
+Seed = tuple[int, ...]
 
 
 class Feed(NamedTuple):
@@ -42,21 +43,16 @@ class Feed(NamedTuple):
     size: int
     example: Callable[[int, np.random.Generator], Example]
 
-    def batch(self, indices: Indices, rng: np.random.Generator) -> Example:
-        inputs, labels = zip(*(self.example(index, rng) for index in indices.tolist()), strict=True)
+    def batch(self, indices: Indices, seed: Seed) -> Example:
+        """Each example has a generator of its own, so it is the same whichever thread makes it, and whenever."""
+        examples = (self.example(index, np.random.default_rng([*seed, index])) for index in indices.tolist())
+        inputs, labels = zip(*examples, strict=True)
         return [np.array(values, np.float32) for values in zip(*inputs, strict=True)], np.array(labels, np.float32)
 
-    def batches(self, batch_size: int, rng: np.random.Generator, order: Indices | None = None) -> Iterator[Example]:
-        """One thread prepares them in order, so the same `rng` gives the same batches."""
+    def batches(self, batch_size: int, seed: Seed, order: Indices | None = None) -> Iterator[Example]:
         order = np.arange(self.size) if order is None else order
-        with ThreadPoolExecutor(1) as pool:
-            ahead: deque[Future[Example]] = deque()
-            for start in range(0, len(order), batch_size):
-                ahead.append(pool.submit(self.batch, order[start : start + batch_size], rng))
-                if len(ahead) > _BATCHES_AHEAD:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+        parts = (order[start : start + batch_size] for start in range(0, len(order), batch_size))
+        return map_ahead(lambda indices: self.batch(indices, seed), parts)
 
 
 @dataclass(frozen=True)
@@ -111,10 +107,14 @@ class Pipeline:
         """Those that drive, for each example of an unaugmented feed, or for some."""
         pairs = [
             (self.driving_output(labels), self.driving_output(predict(inputs)))
-            for inputs, labels in feed.batches(self.settings.batch_size, self.rng_for(0), which)
+            for inputs, labels in feed.batches(self.settings.batch_size, self.seed_for(0), which)
         ]
         labels, answers = np.concatenate(pairs, axis=1)
         return labels, answers
+
+    def seed_for(self, epoch: int) -> Seed:
+        """For that epoch's examples. The last number sets their generators apart from `rng_for`'s."""
+        return self.settings.seed, epoch, 1
 
     def rng_for(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, epoch])
@@ -135,6 +135,11 @@ class Pipeline:
             return table
         return self.balanced(table, self.split.validation, np.random.default_rng(0), trim=0) or table
 
+    def validation_tracks(self, count: int) -> Indices:
+        """The track of each of so many examples, which are spread evenly over the validation samples."""
+        rows = self.validation_samples().row
+        return self.survey.road.track[rows[np.arange(count) * len(rows) // count]]
+
     @property
     def validation_id(self) -> str:
         """The validation losses of two runs can be compared if this is the same: frames, poses, labels and loss."""
@@ -145,10 +150,24 @@ class Pipeline:
         return hashlib.sha256(frames.tobytes() + values.tobytes() + repr(kind).encode()).hexdigest()[:16]
 
     def training_feed(self, rng: np.random.Generator) -> Feed:
-        return self._feed(self.training_samples(rng), augmented=True)
+        samples = self.training_samples(rng)
+
+        def example(index: int, rng: np.random.Generator) -> Example:
+            row = samples.row[index]
+            return self._example(*self.augmented(self.draw(samples, index), samples.steering[index], row, rng), row)
+
+        return Feed(len(samples), example)
 
     def validation_feed(self) -> Feed:
-        return self._feed(self.validation_samples(), augmented=False)
+        samples, kept = self.validation_samples(), self._validation_pictures
+
+        def example(index: int, _: np.random.Generator) -> Example:
+            picture = kept[index] if index in kept else self.draw(samples, index)
+            if index < _KEPT_PICTURES:
+                kept[index] = picture
+            return self._example(picture, samples.steering[index], samples.row[index])
+
+        return Feed(len(samples), example)
 
     def balanced(self, table: Samples, among: Flags, rng: np.random.Generator, **changes: float) -> Samples:
         options = self.settings.values_for(BalanceSettings) | self.recipe.for_balance(table, among) | changes
@@ -192,8 +211,8 @@ class Pipeline:
         if found is None or self.split.training[found[0]] != self.split.training[row]:
             return None
         row, viewpoint = found
-        camera = self.survey.nearest_camera(row, viewpoint.offset_m)
-        return self._synthesiser.draw(self._frame(row, int(camera)), camera, self.survey.plane(row), viewpoint)
+        camera = int(self.survey.nearest_camera(row, viewpoint.offset_m))
+        return self._synthesiser.draw(self._frame(row, camera), camera, self.survey.plane(row), viewpoint)
 
     def augmented(
         self, picture: Image, steering: float, row: int, rng: np.random.Generator, **changes: float
@@ -211,16 +230,9 @@ class Pipeline:
             changed = np.clip(np.rint(changed), 0, 255).astype(np.uint8)
         return changed, min(max(steering, -1.0), 1.0)
 
-    def _feed(self, samples: Samples, augmented: bool) -> Feed:
-        def example(index: int, rng: np.random.Generator) -> Example:
-            row, steering = samples.row[index], samples.steering[index]
-            picture = self.draw(samples, index)
-            if augmented:
-                picture, steering = self.augmented(picture, steering, row, rng)
-            labels = (steering, self._bend_ahead[row])[: len(self.window.outputs)]
-            return [self.preprocessing.to_channels(picture)], np.array(labels)
-
-        return Feed(len(samples), example)
+    def _example(self, picture: Image, steering: float, row: int) -> Example:
+        labels = (steering, self._bend_ahead[row])[: len(self.window.outputs)]
+        return [self.preprocessing.to_channels(picture)], np.array(labels)
 
     def _augment_keywords(self, row: int) -> dict[str, float]:
         """The user's options win over the recipe's values, but a row that it leaves unmirrored stays so."""
@@ -245,6 +257,10 @@ class Pipeline:
         """By row and camera. The frames are shared, so they must not be changed."""
         recording = self.survey.recording
         return lru_cache(_DECODED_BYTES // (3 * math.prod(recording.data_set.frame_px)))(recording.frame)
+
+    @cached_property
+    def _validation_pictures(self) -> dict[int, Image]:
+        return {}
 
     @cached_property
     def _synthesiser(self) -> ViewSynthesiser:

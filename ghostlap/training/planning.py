@@ -4,15 +4,18 @@
 the pictures. `make_network` builds the network for them, and fits the pipeline to what that network takes and gives.
 """
 
+import hashlib
+import json
 import os
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ghostlap.cache import Cache
 from ghostlap.commands import command
 from ghostlap.errors import GhostlapError
 from ghostlap.importing import open_model
@@ -22,6 +25,7 @@ from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.papers import Preset
 from ghostlap.networks.parts import remade
+from ghostlap.networks.training_record import FULL_EPOCHS, Code, Epoch
 from ghostlap.own_code import OwnFunction, Source
 from ghostlap.pilot import load_model
 from ghostlap.recordings import Recording, load_recordings
@@ -33,7 +37,7 @@ from ghostlap.samples.windows import Window, interval_for
 from ghostlap.settings import option_name
 from ghostlap.training.classic import Classic
 from ghostlap.training.pipeline import Pipeline
-from ghostlap.training.recipe import FirstTry, Recipe
+from ghostlap.training.recipe import Recipe
 from ghostlap.training.sequences import pipeline_for
 from ghostlap.training.settings import (
     CLASSIC,
@@ -64,12 +68,12 @@ Network: TypeAlias = "Callable[..., object] | keras.Model | AnyPath | None"
 
 # The architecture's name for a network that came from a program, and not from a file.
 YOUR_OWN = "your own"
-# Whoever chooses one of these has said how long to train, or how that is to be measured.
-_OWN_LENGTH = {"epochs", "samples_per_epoch", "patience", "stop_loss", "schedule", "loss", "folds", "held_out"}
 # Whoever gives one of these relies on the held-out rows, so they stay unlearned.
 _OWN_VALIDATION = {"held_out", "folds", "patience", "stop_loss"}
-# Epochs differ a little in size, and a first try that is nearly as long as the full run saves nothing.
-_LEAST_SAVING = 1.2
+# A finishing epoch has at most this share of the samples before it, and is not worth starting for fewer than these.
+_MOST_FINISHING_SHARE = 0.25
+_LEAST_FINISHING_SAMPLES = 3000
+_PICTURES = Cache("pictures", most_entries=50)
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class Request:
     # Where ImageNet's weights are, if not online.
     weights: Path | None = None
     must_resume: bool = False
-    # With no short first try.
+    # For as long as any other run, however soon it stops getting better.
     in_full: bool = False
     # With no finishing epoch, so that the saved model can still be scored on the held-out rows.
     keeps_held_out: bool = False
@@ -238,6 +242,21 @@ def preview(request: Request, recording: Recording) -> Pipeline:
     return make_network(request, pipeline, is_pretrained=False).pipeline
 
 
+def with_own_pictures(request: Request, pipeline: Pipeline) -> Pipeline:
+    """An edited model.py may have a size or a crop of its own. Keras is started only once for each edit."""
+    build_model = request.build_model
+    if not (build_model and build_model.file and Code.of_own(build_model).is_edited):
+        return pipeline
+    # It may import its neighbours.
+    files = sorted(set(build_model.file.parent.glob("*.py")) - {request.augment.file, request.balance.file})
+    asked = (build_model.sha256, [file.read_bytes() for file in files], request.given, pipeline.preprocessing)
+    key = hashlib.sha256(repr(asked).encode()).hexdigest()
+    if not (stored := _PICTURES.read(key)):
+        stored = json.dumps(asdict(make_network(request, pipeline).pipeline.preprocessing)).encode()
+        _PICTURES.write(key, stored)
+    return replace(pipeline, preprocessing=Preprocessing.from_saved(json.loads(stored)))
+
+
 def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) -> Pipeline:
     recording, parent, given = survey.recording, request.parent_info, request.given
     split = split or usual_split(request, recording)
@@ -260,6 +279,9 @@ def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) 
         given=given | request.stopping,
     )
     settings = resolved.settings
+    if settings.epochs is None and (request.in_full or "folds" in given):
+        settings = replace(settings, epochs=FULL_EPOCHS)
+        resolved = resolved._replace(settings=settings)
 
     recipe: Recipe
     if settings.recipe == VIEWPOINTS:
@@ -315,24 +337,17 @@ def preprocessing_for(settings: TrainSettings, usual: Preprocessing) -> Preproce
     return replace(usual, **changes)
 
 
-def first_try_for(request: Request, pipeline: Pipeline) -> FirstTry | None:
-    """Only model.py's network, or the user's own, has one. The papers' networks, and model files, train in full."""
-    is_usual = not _OWN_LENGTH & request.given.keys() and pipeline.settings.preset == DEFAULT_PRESET
-    if request.in_full or not (is_usual and request.build_model):
-        return None
-    first_try = pipeline.recipe.first_try(pipeline.split.training)
-    if first_try and len(pipeline.training_samples(pipeline.rng_for(1))) < _LEAST_SAVING * first_try.samples_per_epoch:
-        return None
-    return first_try
-
-
-def finishing_for(request: Request, pipeline: Pipeline, full_epochs: int) -> Pipeline | None:
-    """A full run ends with one gentle epoch on all rows. With one lap, the held-out road is learned nowhere else."""
+def finishing_for(request: Request, pipeline: Pipeline, history: Sequence[Epoch]) -> Pipeline | None:
+    """One gentle epoch on all rows, for road that only the held-out rows show."""
     settings, split, parent = pipeline.settings, pipeline.split, request.parent_info
-    if request.keeps_held_out or _OWN_VALIDATION & request.given.keys() or full_epochs < TrainSettings.epochs:
+    if request.keeps_held_out or _OWN_VALIDATION & request.given.keys() or not split.is_unseen:
         return None
-    is_new = split.is_unseen and not (parent and parent.has_learned(pipeline.survey.recording)[split.validation].any())
-    if not (is_new and (recipe := pipeline.recipe.favouring(~split.training))):
+    learned = split.training | (parent.has_learned(pipeline.survey.recording) if parent else False)
+    unlearned = pipeline.recipe.usable & ~pipeline.survey.shares_a_place_with(learned & pipeline.recipe.usable)
+    # Half of its samples go to that road, which then has had as many for each metre as the rest.
+    share = min(2 * unlearned.sum() / pipeline.recipe.usable.sum(), _MOST_FINISHING_SHARE)
+    samples = round(share * sum(epoch.samples for epoch in history))
+    if not (samples >= _LEAST_FINISHING_SAMPLES and (recipe := pipeline.recipe.favouring(unlearned, samples))):
         return None
     assert settings.learning_rate
     settings = replace(settings, epochs=1, learning_rate=settings.learning_rate / 3)

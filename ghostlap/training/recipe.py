@@ -1,8 +1,7 @@
 """A recipe makes the table of samples. Balancing, drawing and augmenting them is the same for every recipe."""
 
-import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -48,15 +47,6 @@ class Samples:
         return replace(self, **joined)
 
 
-class FirstTry(NamedTuple):
-    """A short run before the full one. Most laps need no more, and then training stops there."""
-
-    epochs: int
-    samples_per_epoch: int
-    # With a validation loss above this, the full run follows.
-    good_loss: float = -math.inf
-
-
 class Recipe(Protocol):
     """Arrays have one entry for each row of the recording, and `among` marks the rows that may be used."""
 
@@ -96,12 +86,8 @@ class Recipe(Protocol):
         """How a new network's pictures are prepared, where no option says."""
         return usual
 
-    def first_try(self, among: Flags) -> FirstTry | None:
-        """None if these laps need the full run."""
-        return None
-
-    def favouring(self, rows: Flags) -> "Recipe | None":
-        """For a finishing epoch, which draws those rows more often. None if it has no such epoch."""
+    def favouring(self, rows: Flags, samples: int) -> "Recipe | None":
+        """For a finishing epoch of up to so many samples, half of them from those rows. None if it has none."""
         return None
 
     def for_balance(self, samples: Samples, among: Flags) -> dict[str, Floats]:

@@ -19,7 +19,6 @@ from ghostlap.networks.architecture import FEATURES_LAYER
 from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.training_record import Code, RecordingSize, SourceFile, TrainingRecord
-from ghostlap.own_code import OwnFunction
 from ghostlap.pilot import Model, load_model
 from ghostlap.road.survey import Survey
 from ghostlap.training import planning
@@ -28,6 +27,7 @@ from ghostlap.training.pipeline import Pipeline, Predict
 from ghostlap.training.planning import Request
 from ghostlap.training.settings import KerasObjects, as_options, objects_of
 from ghostlap.training.split import Split
+from ghostlap.training.stopping import USUAL_EPOCHS
 
 if TYPE_CHECKING:
     import keras
@@ -93,15 +93,13 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
         info = replace(info, bend_head=bend_head_weights(learner))
         pipeline = pipeline.with_outputs((*pipeline.window.outputs, "bend_ahead"))
     report(f"Device: {devices.name}, in {IN_WORDS[policy_for(pipeline.settings.precision, learner, devices)]}.")
-    if request.build_model:
+    if "build_model" in record.edited:
         # So that no training is lost on a network that cannot be used.
         adopting.refuse_code(network, output.suffix)
         _as_driven(network, replace(info, trained_frames=info.trained_frames[:0], pace_mph=None), output.suffix)
 
-    # The loss at which a first try is good enough is a mean squared error.
-    first_try = planning.first_try_for(request, pipeline) if method.loss == "mse" else None
     code = code_id(pipeline, learner, record, method.fingerprint)
-    fresh = Checkpoint(data_id(pipeline, record.parent), code, first_try)
+    fresh = Checkpoint(data_id(pipeline, record.parent), code)
     start = resumed_or(fresh, checkpoint_path(output), request.must_resume, report)
     # In a cluster every worker gets this far and trains, but only the chief writes files.
     devices.check_agreement(_mark_of(start, record))
@@ -131,13 +129,13 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
         history=tuple(end.history),
         epochs=len(end.history),
         best_epoch=kept_epoch,
-        first_try_epochs=end.first_try_epochs,
+        stopped_early=not (pipeline.settings.epochs or interrupted) and len(end.history) < USUAL_EPOCHS,
         samples_seen=sum(epoch.samples for epoch in end.history),
         validation_loss=end.history[kept_epoch - 1].validation_loss,
         interrupted=interrupted,
     )
     scored, scored_model = learner, None
-    finishing = planning.finishing_for(request, pipeline, len(end.history) - end.first_try_epochs)
+    finishing = planning.finishing_for(request, pipeline, end.history)
     # Callbacks and a schedule of the user's own have had the last word on the weights.
     if finishing and not (interrupted or method.callbacks or method.own_schedule):
         scored = remade(learner)
@@ -233,7 +231,7 @@ def _record_before_training(request: Request, pipeline: Pipeline, method: "Metho
         settings.recipe,
         recordings=tuple(map(RecordingSize, (Path(name).name for name in recording.names), rows)),
         parent=_parent_file(request, output),
-        code={function.name: _code_of(function) for function in functions},
+        code={function.name: Code.of_own(function) for function in functions},
         options=options,
         settings=as_run,
         differing=tuple(differing),
@@ -245,11 +243,6 @@ def _validation_id(pipeline: Pipeline, method: "Method") -> str:
     if method.own_loss is None:
         return pipeline.validation_id
     return hashlib.sha256((pipeline.validation_id + method.own_loss.fingerprint).encode()).hexdigest()[:16]
-
-
-def _code_of(function: OwnFunction) -> Code:
-    path, sha256 = function.home, function.sha256
-    return Code.of(function.name, SourceFile(path.name, sha256, path) if path and sha256 else None)
 
 
 def _parent_file(request: Request, output: Path) -> SourceFile | None:

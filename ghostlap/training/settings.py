@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE, DEFAULT_PRESET, Architecture
 from ghostlap.networks.papers import AS_RECORDED, Preset
-from ghostlap.networks.training_record import TrainingRecord, is_keras_object
+from ghostlap.networks.training_record import FULL_EPOCHS, TrainingRecord, is_keras_object
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.samples.preprocessing import COLOURS
 from ghostlap.settings import Settings, option_name, setting
@@ -45,9 +45,9 @@ class FitSettings(Settings):
     arch: str = setting(DEFAULT_ARCHITECTURE, "the network: a name from model.py --list, or your own .py file")
     preset: str = setting(DEFAULT_PRESET, "default suits a laptop; paper trains the network as its paper did")
     recipe: str | None = setting(None, "how samples are made (default: viewpoints, if the laps allow)", choices=RECIPES)
-    epochs: int = setting(
-        6,
-        "the most epochs; without it, a short first try may do; classic has 30, and otherwise --from has 2",
+    epochs: int | None = setting(
+        None,
+        "the most epochs (default: while it gets better; 30 for classic; else 2 with --from)",
         (1, 10_000),
     )
     patience: int | None = setting(
@@ -129,7 +129,7 @@ class AugmentSettings(Settings):
 @dataclass(frozen=True)
 class ViewpointSettings(Settings):
     samples_per_epoch: int | None = setting(
-        None, "at most this many (default: 10,000 and 8 for each row; twice that if you wander)", (64, 10_000_000)
+        None, "at most this many (default: 10,000 and 8 for each row)", (64, 10_000_000)
     )
     offset_m: float | None = setting(
         None, "the largest sideways move (default: 1.8, but some views cross the whole road)", (0, 4), flag="--offset"
@@ -274,10 +274,13 @@ def _layered(recipe: str, preset: Preset, inherited: Preset | None, given: Given
             inherited = {name: value for name, value in inherited.items() if name in _FOR_ANY_RECIPE}
         preset = preset | inherited
         if recipe == VIEWPOINTS:
-            preset |= {name: min((_FINE_TUNING | preset)[name], most) for name, most in _FINE_TUNING.items()}
+            preset |= {name: min(preset.get(name) or most, most) for name, most in _FINE_TUNING.items()}
     defaults: Preset = {spec.name: spec.default for spec in fields(TrainSettings)}
     values = defaults | (_CLASSIC_DEFAULTS if recipe == CLASSIC else {}) | preset | given | {"recipe": recipe}
     values["learning_rate"] = values["learning_rate"] or _LEARNING_RATES[recipe][values["optimiser"]]
+    # Whoever gives one of these has a length in mind, or a rule of their own.
+    if values["patience"] or values["samples_per_epoch"] or values["stop_loss"] is not None:
+        values["epochs"] = values["epochs"] or FULL_EPOCHS
     return values
 
 

@@ -8,12 +8,11 @@ import numpy as np
 
 from ghostlap.arrays import Flags, Floats, Indices
 from ghostlap.geometry.camera import FOCAL_LENGTH_PX
-from ghostlap.geometry.car import pursuit_curvature, steering_for
 from ghostlap.road.survey import Survey
 from ghostlap.samples.preprocessing import Preprocessing
 from ghostlap.training.driving_line import DrivingLine
 from ghostlap.training.look_ahead import look_ahead
-from ghostlap.training.recipe import FirstTry, Recipe, Samples
+from ghostlap.training.recipe import Recipe, Samples
 from ghostlap.training.settings import VIEWPOINTS, TrainSettings
 from ghostlap.training.split import Split
 
@@ -21,10 +20,6 @@ from ghostlap.training.split import Split
 _PITCH_RANGE_RAD = (math.radians(-1.5), math.radians(3.0))
 _SAMPLES_PER_EPOCH, _MOST_DRAWS_PER_ROW = 10_000, 8
 _VALIDATION_SAMPLES = 640
-# So a fifth of the rows give half of the samples.
-_FAVOURED_WEIGHT = 4
-# A person who strays more than this from their line needs views from far away, which take twice as long to learn.
-_WANDERS_FROM_M = 1.3
 # Views are scattered round a point this share of the way from the car to the line. Far views are distorted.
 _TOWARD_THE_LINE = (0.4, 1.0)
 _OFFSET_M = 1.8
@@ -37,9 +32,6 @@ _MIRRORED_NEAR_SHARE, _MIRRORED_FAR_SHARE = 0.25, 0.6
 # A window's car turns by this much more or less than the person did. Otherwise the motion in it would give the
 # steering away, and the model would learn to go on turning however it happens to be turning.
 _OWN_TURN_DEVIATION_PER_M = 0.015
-
-# Its good loss is that of missing a point 12 m ahead by 0.8 m. Models that did better drove the reference lake cleanly.
-_FIRST_TRY = FirstTry(epochs=3, samples_per_epoch=2000, good_loss=float(steering_for(pursuit_curvature(0.8, 12))) ** 2)
 
 
 def why_no_viewpoints(survey: Survey, split: Split) -> str | None:
@@ -73,7 +65,10 @@ class Viewpoints(Recipe):
         rows, zeros = np.arange(len(survey.recording)), np.zeros(len(survey.recording))
         turned = self.aim.steering(rows, zeros, zeros - 1 / FOCAL_LENGTH_PX)
         self._steering_per_px = turned - self.aim.steering(rows, zeros, zeros)
-        self._row_weights = np.ones(len(rows))
+        self._epoch_samples = settings.samples_per_epoch or _SAMPLES_PER_EPOCH
+        # A slow clip has many rows, whose aim is only guessed. They count by the metre, or they would drown the laps.
+        by_the_metre = np.minimum(survey.driven_m / np.median(survey.driven_m[survey.driving]), 1)
+        self._row_weights = np.where(self.aim.is_guessed & ~survey.recording.is_correction, by_the_metre + 0.01, 1.0)
         self.summary = self._summary()
 
     def _summary(self) -> str:
@@ -82,14 +77,9 @@ class Viewpoints(Recipe):
             lines.append(f"Not learned from: where the person {self.survey.left_out_text}.")
         return "\n".join(lines)
 
-    def wanders(self, among: Flags) -> bool:
-        return self.line.wander_m(among) > _WANDERS_FROM_M
-
     def table(self, among: Flags, rng: np.random.Generator) -> Samples:
         rows = np.flatnonzero(among & self.usable)
-        effort = 2 if self.wanders(among) else 1
-        most = self._settings.samples_per_epoch or effort * _SAMPLES_PER_EPOCH
-        count = min(most, effort * _MOST_DRAWS_PER_ROW * len(rows))
+        count = min(self._epoch_samples, _MOST_DRAWS_PER_ROW * len(rows))
         rows = rng.choice(rows, count, p=self._weights(rows))
         pitch_rad = rng.uniform(*_PITCH_RANGE_RAD, count)
         is_far = (rng.random(count) < _FAR_SHARE) & self.line.follows_the_road[rows]
@@ -100,7 +90,10 @@ class Viewpoints(Recipe):
 
     def validation_table(self, among: Flags) -> Samples:
         rng = np.random.default_rng(0)
-        rows = rng.choice(np.flatnonzero(among & self.survey.driving), _VALIDATION_SAMPLES)
+        driving = among & self.survey.driving
+        # Where the point to aim for is a guess, a miss says nothing of the model.
+        known = driving & ~self.aim.is_guessed
+        rows = np.sort(rng.choice(np.flatnonzero(known if known.any() else driving), _VALIDATION_SAMPLES))
         return self._scattered(rows, np.zeros(len(rows)), np.zeros(len(rows), bool), rng)
 
     def _scattered(self, rows: Indices, pitch_rad: Floats, is_far: Flags, rng: np.random.Generator) -> Samples:
@@ -118,7 +111,7 @@ class Viewpoints(Recipe):
         return self.views(rows, offset_m, heading_rad, pitch_rad)
 
     def views(self, rows: Indices, offset_m: Floats, heading_rad: Floats, pitch_rad: Floats) -> Samples:
-        camera = np.array([self.survey.nearest_camera(*place) for place in zip(rows, offset_m, strict=True)], int)
+        camera = self.survey.nearest_camera(rows, offset_m)
         steering = self.aim.steering(rows, offset_m, heading_rad)
         return Samples(rows, camera, offset_m, heading_rad, pitch_rad, np.zeros(len(rows), bool), steering)
 
@@ -143,12 +136,11 @@ class Viewpoints(Recipe):
     def pictures(self, usual: Preprocessing) -> Preprocessing:
         return replace(usual, crop_top_px=self.line.crop_top_px, stretched=True)
 
-    def first_try(self, among: Flags) -> FirstTry | None:
-        return _FIRST_TRY
-
-    def favouring(self, rows: Flags) -> Recipe:
+    def favouring(self, rows: Flags, samples: int) -> Recipe:
         recipe = copy.copy(self)
-        recipe._row_weights = np.where(rows, _FAVOURED_WEIGHT, 1.0)
+        recipe._epoch_samples = min(self._epoch_samples, samples)
+        favour = max(1.0, np.sum(self.usable & ~rows) / np.sum(self.usable & rows))
+        recipe._row_weights = self._row_weights * np.where(rows, favour, 1.0)
         return recipe
 
     def for_augment(self, row: int) -> dict[str, float]:
