@@ -9,15 +9,7 @@ from ghostlap.api.training import train_as_requested
 from ghostlap.cli import train as train_command
 from ghostlap.cli.train_options import read_request
 from ghostlap.pilot import Model, load_model
-from ghostlap.recordings import load_recordings
-from ghostlap.road.survey import Survey, make_survey
-from ghostlap.sim.record import DriverSettings, record_laps
-from ghostlap.sim.track import TrackSettings
-
-
-def recorded(folder: Path, track: str, laps: float, driver: str, seed: int) -> Survey:
-    record_laps(folder, TrackSettings(track, laps), DriverSettings(driver, seed=seed))
-    return make_survey(load_recordings(folder))
+from ghostlap.road.survey import Survey
 
 
 def trained(survey: Survey, options: str, path: Path | None = None) -> Model:

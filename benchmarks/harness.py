@@ -43,16 +43,19 @@ class Cost(NamedTuple):
     seconds: float
     peak_memory_mb: float
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak_memory_mb:.0f} MB"
 
-def cost_of(arguments: Sequence[object], folder: Path) -> Cost:
-    """Of running Python with those arguments in that folder, which is also its cache."""
-    environment, started_s = os.environ | {CACHE_VARIABLE: str(folder), "PYTHONPATH": str(ROOT)}, time.perf_counter()
+
+def cost_of(arguments: Sequence[object], folder: Path, root: Path = ROOT) -> Cost:
+    """Of running Python with those arguments in that folder, which is also its cache. `root` holds ghostlap."""
+    environment, started_s = os.environ | {CACHE_VARIABLE: str(folder), "PYTHONPATH": str(root)}, time.perf_counter()
     with (folder / "output.txt").open("w") as output:
         command = [sys.executable, *map(str, arguments)]
         child, peak_bytes = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output), 0
         while child.poll() is None:
             peak_bytes = max(peak_bytes, child.memory_info().rss)
-            time.sleep(0.05)
+            time.sleep(0.02)
     if child.returncode:
         raise RuntimeError((folder / "output.txt").read_text()[-1000:])
     return Cost(time.perf_counter() - started_s, peak_bytes / 1e6)

@@ -1,28 +1,20 @@
-"""Other people's models: whether each, imported with nothing stated, steers as its author's does, and how it drives."""
+"""Other people's models: whether each, imported with nothing stated, steers as its author's does."""
 
 import argparse
 import json
 import tempfile
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import ROOT
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.closed_loop import Conditions, run
-from ghostlap.evaluation.open_loop import measure
 from ghostlap.geometry.camera import Camera
 from ghostlap.importing.importer import import_model
 from ghostlap.networks.model_file import ONNX_SUFFIX
 from ghostlap.pilot import Model, load_model
 from ghostlap.recordings import Recording, load_recordings
-from ghostlap.road.survey import make_survey
-from ghostlap.sim.replay import ReplayCourse
-from ghostlap.sim.track import TrackSettings
-from ghostlap.sim.track_world import TrackCourse
 
 # From each author's own scripts. docs/results.md names the repositories.
 DOCUMENTED = {
@@ -43,7 +35,6 @@ HARD = {
     "yuiry/model.0.0109.17.h5": "crop 69:138, rgb, (y - 0.5) * 2.4175",
     "slevin": "crop 60:135, yuv, blur 3, x/255",
 }
-_WIDER_LIMIT_M = 4.0
 _COMPARED_ROWS = 100
 
 
@@ -84,26 +75,6 @@ def compare_imports(models: dict[Path, str], searched_on: Recording, compared_on
     print(f"Of {len(models)}: " + "; ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
 
 
-def compare_driving(models: dict[Path, str], ours: list[Path], recordings: list[Recording], folder: Path) -> None:
-    replays, track = [ReplayCourse(make_survey(each), each) for each in recordings], TrackCourse(TrackSettings())
-
-    def report(label: str, model: Model) -> None:
-        usual = [len(run(model, each, Conditions()).interventions) for each in replays]
-        wider = [len(run(model, replace(each, limit_m=_WIDER_LIMIT_M), Conditions()).interventions) for each in replays]
-        open_loop, built_in = measure(model, recordings[0]), run(model, track, Conditions(speed_mph=15))
-        print(
-            f"{label}: interventions {usual}, at {_WIDER_LIMIT_M:g} m {wider}, built-in lake "
-            f"{len(built_in.interventions)}; MSE {open_loop.errors.mse:.3f}, {open_loop.recovery}",
-            flush=True,
-        )
-
-    for path, steps in models.items():
-        import_model(path, folder / "imported.h5", preprocess=steps)
-        report(f"{path.parent.name}/{path.name} with {steps}", load_model(folder / "imported.h5"))
-    for path in ours:
-        report(path.name, load_model(path))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -113,8 +84,6 @@ def main() -> None:
     parser.add_argument(
         "--recipes", type=Path, help="other models: JSON from each one's path in that folder to its steps"
     )
-    parser.add_argument("--drive", action="store_true", help="drive each with its author's recipe instead")
-    parser.add_argument("--ours", nargs="*", type=Path, default=[ROOT / "models" / "lake.h5"])
     arguments = parser.parse_args()
     recordings = [load_recordings(path) for path in arguments.recordings]
     recipes = json.loads(arguments.recipes.read_bytes()) if arguments.recipes else DOCUMENTED
@@ -122,10 +91,7 @@ def main() -> None:
     if not arguments.recipes and (hard := arguments.models.parent / "hard_models").is_dir():
         models |= {hard / name: steps for name, steps in HARD.items()}
     with tempfile.TemporaryDirectory() as folder:
-        if arguments.drive:
-            compare_driving(models, arguments.ours, recordings, Path(folder))
-        else:
-            compare_imports(models, recordings[0], recordings[-1], Path(folder))
+        compare_imports(models, recordings[0], recordings[-1], Path(folder))
 
 
 if __name__ == "__main__":
