@@ -1,5 +1,7 @@
 """Road that was driven twice counts once."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from ghostlap import evaluate, load_recordings
 from ghostlap.geometry.signals import smoothed
+from ghostlap.recordings.recording import RowFlag
 from ghostlap.road.places import first_visits, in_either_direction, spare_pieces
 from ghostlap.road.route import SPARE
 from ghostlap.road.survey import make_survey
@@ -50,6 +53,7 @@ def test_all_road_is_kept_but_never_much_more_than_twice(lap_steps, laps, seed):
     assert len(kept) <= 2 * (lap_steps + 60)
 
 
+@pytest.mark.slow
 def test_only_the_first_and_the_last_of_many_laps_are_learned_and_replayed(tmp_path):
     record_laps(tmp_path, TrackSettings(laps=3.5), DriverSettings("keyboard"))
     survey = make_survey(load_recordings(tmp_path))
@@ -60,3 +64,9 @@ def test_only_the_first_and_the_last_of_many_laps_are_learned_and_replayed(tmp_p
     assert not survey.left_out[SPARE][pipeline.training_samples(pipeline.rng_for(1)).row].any()
     assert f"{SPARE} ({survey.left_out[SPARE].sum():,} rows)" in pipeline.recipe.summary
     assert len(pipeline_for(survey, recipe="classic").recipe.labels(pipeline.split.training)) == len(survey.recording)
+
+
+def test_a_replay_of_corrections_alone_still_has_nvidias_count(lake_survey):
+    part = lake_survey.recording.select(lake_survey.distance_m < 100)
+    result = evaluate(LAKE_MODEL, replace(part, flags=part.flags | RowFlag.CORRECTION))
+    assert result.strays[1.0].km == pytest.approx(result.scores.km, abs=0.01)
