@@ -61,17 +61,6 @@ def map_in_threads(
         return list(progress((result for results in done for result in results), label, "done", len(items)))
 
 
-@contextmanager
-def in_background(jobs: Sequence[Callable[[], Result]]) -> Iterator[Callable[[], list[Result]]]:
-    """They run beside the block, which gets a function that waits for their results."""
-    if _in_order.get():
-        yield lambda: [job() for job in jobs]
-        return
-    with _pool() as pool:
-        started = list(map(pool.submit, jobs))
-        yield lambda: [each.result() for each in started]
-
-
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`. While the caller uses one result, other threads make the next few."""
     with _pool() as pool:

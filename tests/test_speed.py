@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import websocket
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ghostlap import GhostlapError, load_model, load_recordings
+from ghostlap import GhostlapError, evaluate, load_model, load_recordings, second_process
 from ghostlap.evaluation.closed_loop import Conditions, play_back, run
 from ghostlap.files import CACHE_VARIABLE
 from ghostlap.importing import open_model
@@ -265,3 +266,21 @@ def test_a_film_from_kept_frames_shows_the_drive_that_one_drawn_again_does():
     pairs = list(zip(*(play_back(each, course, conditions) for each in (partly_kept, not_kept)), strict=True))
     assert len(pairs) == len(drive.jpegs) > 40
     assert all(a.position == b.position and np.abs(a.frame.astype(int) - b.frame).mean() < 2 for a, b in pairs)
+
+
+def test_a_second_process_does_the_jobs_and_this_one_does_what_it_could_not(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    with second_process.started([os.getpid], is_worth_it=True) as [finished]:
+        assert finished() != os.getpid()
+    with second_process.started([os.getpid, partial(int, "x")], is_worth_it=True) as [here, failing]:
+        assert here() == os.getpid()
+        with pytest.raises(ValueError, match="invalid literal"):
+            failing()
+
+
+def test_the_scores_are_the_same_from_one_core_and_from_two(lake_survey, monkeypatch):
+    results = []
+    for cores in (1, 2):
+        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+        results.append(evaluate(LAKE_MODEL, lake_survey.recording, limit_m=0.5).to_dict())
+    assert results[0] == results[1] and results[0]["interventions"] > 0 == results[0]["road_exits"]

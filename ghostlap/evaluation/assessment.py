@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
 
+from ghostlap import second_process
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.causes import Cause, Trial, find_causes, open_loop_causes
+from ghostlap.evaluation.causes import Cause, Trial, find_causes, open_loop_causes, probes_for
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.open_loop import OpenLoop, frames_trained_on, measure
 from ghostlap.evaluation.scores import Margin, Scores, find_margins, score
 from ghostlap.evaluation.verdict import Decision, Outcome, decide
-from ghostlap.parallel import in_background
 from ghostlap.pilot import Model, require_steering
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.course import Course
@@ -78,39 +78,52 @@ def assess(
 ) -> Assessment:
     """Unless it may drive again, the causes are only those that the one drive shows."""
     require_steering(model, course.examples.data_set)
-    limited = _limited_courses(course, replay) if may_drive_again else {}
-    courses = [] if course.why_not_drivable() else [course, *limited.values()]
-    jobs = [partial(run, model, each, conditions, for_film=for_film and each is course) for each in courses]
-    with in_background(jobs) as finished_drives:
-        open_loop = replace(measure(model, course.examples), needed=course.needed_steering())
-        drives = finished_drives()
+    can_drive = not course.why_not_drivable()
+    limited = _limited_courses(course, replay) if can_drive and may_drive_again else {}
+    probes = probes_for(course, conditions) if can_drive and may_drive_again else []
+    # The user's own functions stay in this process.
+    is_portable = model.runtime.is_portable and not (conditions.perturb and conditions.perturb.function)
+    start = partial(second_process.started, is_worth_it=is_portable and course.is_long)
+    with (
+        start([partial(run, model, each, conditions) for each in limited.values()]) as strays,
+        start([partial(run, model, course, *probe) for probe in probes]) as probe_drives,
+    ):
+        undriven = _undriven(model, course, conditions, replay)
+        # The causes are found from the model's own answers, and only the errors from the smoothed ones.
+        open_loop = undriven.open_loop
+        if replay.paper_smoothing:
+            undriven = replace(undriven, open_loop=open_loop.smoothed(replay.paper_smoothing, course.examples.runs()))
+        if not can_drive:
+            return undriven
+        drive = run(model, course, conditions, for_film=for_film)
+        decision = decide(drive, course)
+        if decision.will_drive and conditions.start_offset_m:
+            decision = decide(drive, course, unpushed=run(model, course, replace(conditions, start_offset_m=0.0)))
+        trial = Trial(model, course, conditions, drive, open_loop, may_drive_again, probe_drives)
+        return replace(
+            undriven,
+            drive=drive,
+            decision=decision,
+            causes=find_causes(trial, decision.outcome),
+            strays={limit_m: score(stray()) for limit_m, stray in zip(limited, strays, strict=True)},
+            margins=find_margins(model, course, conditions) if sweep else {},
+        )
+
+
+def _undriven(model: Model, course: Course, conditions: Conditions, replay: ReplaySettings) -> Assessment:
+    open_loop = replace(measure(model, course.examples), needed=course.needed_steering())
     driven = course.driven
-    undriven = Assessment(
+    return Assessment(
         model,
         course,
         conditions,
-        open_loop.smoothed(replay.paper_smoothing, course.examples.runs()) if replay.paper_smoothing else open_loop,
+        open_loop,
         drive=None,
         decision=Decision(Outcome.NOT_DRIVEN),
         causes=open_loop_causes(open_loop),
         scored_frames=len(open_loop.recorded if driven is None else driven),
         trained_frames=None if driven is None else frames_trained_on(model, driven),
         limit_m=replay.limit_m,
-    )
-    if not drives:
-        return undriven
-
-    drive, *strays = drives
-    decision = decide(drive, course)
-    if decision.will_drive and conditions.start_offset_m:
-        decision = decide(drive, course, unpushed=run(model, course, replace(conditions, start_offset_m=0.0)))
-    return replace(
-        undriven,
-        drive=drive,
-        decision=decision,
-        causes=find_causes(Trial(model, course, conditions, drive, open_loop, may_drive_again), decision.outcome),
-        strays=dict(zip(limited, map(score, strays), strict=True)),
-        margins=find_margins(model, course, conditions) if sweep else {},
     )
 
 

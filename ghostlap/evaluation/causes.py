@@ -1,6 +1,7 @@
 """Why a model fails, or may. Each cause is tested, if need be by driving again."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -86,6 +87,8 @@ class Trial:
     drive: Drive
     open_loop: OpenLoop
     may_drive_again: bool = True
+    # The drives of `probes_for`, which may have begun already.
+    probes: Sequence[Callable[[], Drive]] = ()
 
     def again(self, *drives: tuple[Conditions, float]) -> list[Drive]:
         """Each has its conditions and its longest distance. If it may not drive again, nothing changes."""
@@ -228,10 +231,15 @@ def _is_cured_by(trial: Trial, conditions: Conditions) -> bool:
     return not then.interventions and len(then.exits) <= 1
 
 
+def probes_for(course: Course, conditions: Conditions) -> list[tuple[Conditions, float]]:
+    """The extra drives of a model that passes, each with its longest distance."""
+    late = replace(conditions, delay_s=max(conditions.delay_s, _PROBE_DELAY_S))
+    return [(_among_shadows(course, conditions), SWEEP_M), (late, _PROBE_M)]
+
+
 def _warnings(trial: Trial) -> list[Cause]:
-    late = replace(trial.conditions, delay_s=max(trial.conditions.delay_s, _PROBE_DELAY_S))
-    shadowy = _among_shadows(trial)
-    shaded, delayed = trial.again((shadowy, SWEEP_M), (late, _PROBE_M))
+    (shadowy, _), (late, _) = probes = probes_for(trial.course, trial.conditions)
+    shaded, delayed = [finished() for finished in trial.probes] or trial.again(*probes)
     causes = []
     if score(trial.drive).in_lane < 0.5:
         causes.append(Cause(Fault.WRONG_LANE))
@@ -244,12 +252,12 @@ def _warnings(trial: Trial) -> list[Cause]:
     return causes
 
 
-def _among_shadows(trial: Trial) -> Conditions:
-    chosen = trial.conditions.perturb or Perturbation()
+def _among_shadows(course: Course, conditions: Conditions) -> Conditions:
+    chosen = conditions.perturb or Perturbation()
     if "shadows" in dict(chosen.strengths):
-        return trial.conditions
-    shadows = ("shadows", _shaded_share(trial.course.examples))
-    return replace(trial.conditions, perturb=replace(chosen, strengths=(shadows, *chosen.strengths)))
+        return conditions
+    shadows = ("shadows", _shaded_share(course.examples))
+    return replace(conditions, perturb=replace(chosen, strengths=(shadows, *chosen.strengths)))
 
 
 def _shaded_share(examples: Examples) -> float:

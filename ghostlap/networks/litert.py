@@ -23,6 +23,9 @@ class LiteRtNetwork(threading.local):
         self._compiled = compiled
         self._interpreter: Interpreter | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return LiteRtNetwork, (self._compiled,)
+
     def load(self) -> Interpreter:
         with native_logs_hidden():
             # A second thread would spin between frames on a core that the simulator needs.

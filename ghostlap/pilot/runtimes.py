@@ -60,6 +60,8 @@ class Runtime(ABC):
     parts: Mapping[str, bytes] = {}
     # Whether it can follow only one car at a time.
     has_one_memory = False
+    # Whether a copy of it in another process gives the same answers.
+    is_portable = False
     # These three count only for a model with no description. A data set of None suits any.
     window = SINGLE_FRAME
     data_set: DataSet | None = SIMULATOR
@@ -95,6 +97,8 @@ class _SingleFrameRuntime(Runtime):
 
 
 class LiteRtRuntime(_SingleFrameRuntime):
+    is_portable = True
+
     def __init__(self, file: ModelFile, parts: Parts) -> None:
         super().__init__(file)
         self.parts = parts
@@ -108,6 +112,8 @@ class LiteRtRuntime(_SingleFrameRuntime):
 
 class SequenceRuntime(Runtime):
     """LiteRT, for a model that is compiled as encoders and a head."""
+
+    is_portable = True
 
     def __init__(self, info: ModelInfo, parts: Parts) -> None:
         self._info = info

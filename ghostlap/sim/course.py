@@ -103,6 +103,10 @@ class Course(Protocol):
     def lap_m(self) -> float:
         """The least road that counts as a lap."""
 
+    @property
+    def is_long(self) -> bool:
+        """Whether a drive on it goes at least as far as a lap."""
+
     def track_at(self, place_m: Floats) -> Indices:
         """A number for the track of each place. A recording may hold several."""
 

@@ -70,6 +70,10 @@ class ReplayCourse:
         return _MOST_OF_A_LAP_M
 
     @property
+    def is_long(self) -> bool:
+        return bool(self.survey.driven_m.sum() >= self.lap_m)
+
+    @property
     def driven(self) -> Recording:
         if self.why_not_drivable():
             return self.examples

@@ -40,6 +40,11 @@ class TrackCourse:
         self.examples = TrackExamples(self.track, self.renderer)
         # The car's first place is rounded to the track's points.
         self.lap_m = self.track.length_m - self.track.step_m
+        self.is_long = settings.laps >= 1
+
+    def __reduce__(self) -> tuple[type, tuple[TrackSettings]]:
+        """Another process paints the scenery sooner than it could be sent."""
+        return TrackCourse, (self.settings,)
 
     def track_at(self, place_m: Floats) -> Indices:
         return np.zeros(len(place_m), int)
