@@ -25,7 +25,7 @@ def test_with_no_options_a_model_trained_from_nothing_completes_a_lap(lake_lap, 
     monkeypatch.chdir(tmp_path)
     assert run_command("train", [str(lake_lap)], script=str(ROOT / "train.py")) == 0
     printed = capsys.readouterr().out
-    assert "Recipe: viewpoints" in printed and "Stopped: it steers well" in printed and "It should drive" in printed
+    assert "Recipe: viewpoints" in printed and "would gain little" in printed and "It should drive" in printed
     scores = score(run(load_model("model.h5"), TrackCourse(TrackSettings()), Conditions()))
     assert (scores.interventions, scores.km) == (0, pytest.approx(1.138, abs=0.01))
     assert scores.mean_speed_mph > 26

@@ -87,7 +87,8 @@ def test_a_driver_who_keeps_to_a_lane_is_left_in_it(tmp_path):
 @pytest.mark.slow
 def test_two_drives_of_one_track_are_taught_one_line_and_it_is_said(tmp_path):
     for drive, offset_m in enumerate((2.5, 0, 2.5)):
-        steady_drive(tmp_path, "jungle", offset_m, start_s=100 * drive)
+        # In one log, the second of three drives would be spare.
+        steady_drive(tmp_path / f"drive-{drive}", "jungle", offset_m, start_s=100 * drive)
     survey = make_survey(load_recordings(tmp_path))
     recipe = pipeline_for(survey).recipe
     assert survey.road.own_lane[[75, 225, 375]].tolist() == [1, 0, 1] and (survey.road.lane == 1).all()

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ghostlap.arrays import Image
 from ghostlap.errors import GhostlapError
 from ghostlap.geometry.camera import FRAME_HEIGHT_PX, FRAME_WIDTH_PX
+from ghostlap.parallel import progress
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
 from ghostlap.recordings.frame_names import time_in_name
 
@@ -122,7 +123,8 @@ def decode_photo(content: bytes, size_px: tuple[int, int], is_frame: bool = Fals
 def stamp_of(paths: NDArray[np.object_]) -> bytes:
     """It changes when one of those files does."""
     digest = hashlib.sha256()
-    for path in paths.ravel().tolist():
+    # On a slow disk this takes long, so it shows its progress and can be cancelled.
+    for path in progress(paths.ravel().tolist(), "Finding the images", "files"):
         digest.update(ascii(path).encode())
         with suppress(OSError, ValueError):
             status = os.stat(path)  # noqa: PTH116
