@@ -83,11 +83,10 @@ def assess(
     probes = probes_for(course, conditions) if can_drive and may_drive_again else []
     # The user's own functions stay in this process.
     is_portable = model.runtime.is_portable and not (conditions.perturb and conditions.perturb.function)
-    start = partial(second_process.started, is_worth_it=is_portable and course.is_long)
-    with (
-        start([partial(run, model, each, conditions) for each in limited.values()]) as strays,
-        start([partial(run, model, course, *probe) for probe in probes]) as probe_drives,
-    ):
+    extra_drives = [partial(run, model, each, conditions) for each in limited.values()]
+    extra_drives += [partial(run, model, course, *probe) for probe in probes]
+    with second_process.started(extra_drives, is_worth_it=is_portable and course.is_long) as finished:
+        strays, probe_drives = finished[: len(limited)], finished[len(limited) :]
         undriven = _undriven(model, course, conditions, replay)
         # The causes are found from the model's own answers, and only the errors from the smoothed ones.
         open_loop = undriven.open_loop
