@@ -87,14 +87,14 @@ class Trial:
     drive: Drive
     open_loop: OpenLoop
     may_drive_again: bool = True
-    # The drives of `probes_for`, which may have begun already.
+    # The drives of `probes_for`, which may have begun already. There are none if it may not drive again.
     probes: Sequence[Callable[[], Drive]] = ()
 
-    def again(self, *drives: tuple[Conditions, float]) -> list[Drive]:
-        """Each has its conditions and its longest distance. If it may not drive again, nothing changes."""
+    def again(self, each: list[Conditions], most_m: float) -> list[Drive]:
+        """Where it may not drive again, no change makes a difference."""
         if not self.may_drive_again:
-            return [self.drive] * len(drives)
-        return map_in_threads(lambda drive: run(self.model, self.course, *drive), drives, chunk=1)
+            return [self.drive] * len(each)
+        return map_in_threads(lambda conditions: run(self.model, self.course, conditions, most_m), each, chunk=1)
 
 
 def find_causes(trial: Trial, outcome: Outcome) -> list[Cause]:
@@ -212,7 +212,7 @@ def _beyond_grip(trial: Trial) -> list[Cause]:
     if not is_beyond_grip(asked_mps2):
         return []
     in_bends, everywhere = _ways_to_slow(trial, trial.conditions, math.sqrt(_GRIP_TO_USE * GRIP_MPS2 / asked_mps2))
-    [then] = trial.again((in_bends, SWEEP_M))
+    [then] = trial.again([in_bends], SWEEP_M)
     return [Cause(Fault.GRIP, cure=everywhere if is_beyond_grip(score(then).sideways_mps2) else in_bends)]
 
 
@@ -226,29 +226,32 @@ def _hard_places(trial: Trial) -> Cause:
 def _is_cured_by(trial: Trial, conditions: Conditions) -> bool:
     """Whether it then drives past its last failure, and at least a lap, with no help."""
     last_m = trial.drive.interventions[-1].position.distance_m
-    [then] = trial.again((conditions, max(SWEEP_M, last_m + 100)))
+    [then] = trial.again([conditions], max(SWEEP_M, last_m + 100))
     # Exits that have only become unsure are no cure. A good model can have one.
     return not then.interventions and len(then.exits) <= 1
 
 
 def probes_for(course: Course, conditions: Conditions) -> list[tuple[Conditions, float]]:
     """The extra drives of a model that passes, each with its longest distance."""
-    late = replace(conditions, delay_s=max(conditions.delay_s, _PROBE_DELAY_S))
-    return [(_among_shadows(course, conditions), SWEEP_M), (late, _PROBE_M)]
+    return [(_among_shadows(course, conditions), SWEEP_M), (_late(conditions), _PROBE_M)]
+
+
+def _late(conditions: Conditions) -> Conditions:
+    return replace(conditions, delay_s=max(conditions.delay_s, _PROBE_DELAY_S))
 
 
 def _warnings(trial: Trial) -> list[Cause]:
-    (shadowy, _), (late, _) = probes = probes_for(trial.course, trial.conditions)
-    shaded, delayed = [finished() for finished in trial.probes] or trial.again(*probes)
+    shaded, delayed = [finished() for finished in trial.probes] or [trial.drive] * 2
     causes = []
     if score(trial.drive).in_lane < 0.5:
         causes.append(Cause(Fault.WRONG_LANE))
-    if weaves := _weaves(trial, late, score(delayed).weaving_deg):
+    if weaves := _weaves(trial, _late(trial.conditions), score(delayed).weaving_deg):
         causes.append(weaves)
     # Unsure exits count too, since the same views gave none without the shadows.
     exits = len(shaded.exits) - sum(each.position.distance_m <= shaded.distance_m for each in trial.drive.exits)
     if exits >= _FAILS_IN_SHADOW_FROM_EXITS:
-        causes.append(Cause(Fault.SHADOW, exits=exits, shadows=shadowy.perturb))
+        shadows = _among_shadows(trial.course, trial.conditions).perturb
+        causes.append(Cause(Fault.SHADOW, exits=exits, shadows=shadows))
     return causes
 
 
@@ -273,7 +276,7 @@ def _weaves(trial: Trial, late: Conditions, weaving_deg: float) -> Cause | None:
         return None
     # The last is the slowest.
     cures = [*_ways_to_slow(trial, late, 0.75), _ways_to_slow(trial, late, 0.5)[-1]]
-    slower_deg = [score(drive).weaving_deg for drive in trial.again(*((cure, _PROBE_M) for cure in cures))]
+    slower_deg = [score(drive).weaving_deg for drive in trial.again(cures, _PROBE_M)]
     # Bends swing the car at any speed. Weaving is what comes with speed.
     calm_deg = max(_WEAVING_LIMIT_DEG, 1.5 * slower_deg[-1])
     if weaving_deg <= calm_deg:

@@ -87,9 +87,9 @@ class ReplayCourse:
         return self.survey.why_no_replay()
 
     def with_limit(self, limit_m: float, one_lap: bool) -> Self:
-        lap = self.survey.about_a_lap()
+        survey = self.survey.about_a_lap() if one_lap else self.survey
         # Corrections are no part of a lap, and may be all that there is.
-        return replace(self, limit_m=limit_m, survey=lap if one_lap and lap.passable_stretches else self.survey)
+        return replace(self, limit_m=limit_m, survey=survey if survey.passable_stretches else self.survey)
 
     def needed_steering(self) -> Floats | None:
         if self.why_not_drivable():
