@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,12 @@ class OwnFunction:
 
     def takes(self, keyword: str) -> bool:
         return self._keywords is None or keyword in self._keywords
+
+    @property
+    def fingerprint(self) -> str:
+        """It changes with ghostlap's release, with its file as it was read, and with the neighbours that it imports."""
+        neighbours = [path.read_bytes() for path in _neighbours_imported_by(self.home)] if self.home else []
+        return hashlib.sha256(repr([version("ghostlap"), self.sha256, neighbours]).encode()).hexdigest()
 
     def constant(self, name: str, default: Any) -> Any:
         """What its file defines beside it. A file that lacks the name is not run, since it may start Keras."""
@@ -102,6 +109,11 @@ class OwnFunction:
             f"{self.file or self.title}, line {lines[-1]}: {cause}. Correct this line, and try again:\n"
             f"    {linecache.getline(path, lines[-1]).strip()}"
         )
+
+
+def _neighbours_imported_by(file: Path) -> list[Path]:
+    names = re.findall(rb"^\s*(?:from|import) (\w+)", file.read_bytes(), re.MULTILINE)
+    return [path for name in names if (path := file.with_name(f"{name.decode()}.py")).is_file()]
 
 
 def _usual_file_of(function: object, name: str) -> Path | None:

@@ -68,7 +68,7 @@ def faults(model, course, **options):
 def test_an_exit_gets_its_advice_even_if_it_proves_nothing(good, bends, outcome):
     clean = evaluate(good, bends)
     drive = replace(clean.drive, exits=[Exit(100, "there", bends.start().position)])
-    causes = find_causes(Trial(good, bends, clean.conditions, drive, clean.open_loop, may_drive_again=False), outcome)
+    causes = find_causes(Trial(good, bends, clean.conditions, drive, clean.open_loop, shaded=None), outcome)
     verdict = Evaluation.of(replace(clean, drive=drive, decision=Decision(outcome), causes=causes)).verdict
     assert "(there)" in verdict.findings[0].cause and "train" in shlex.split(verdict.next_command)
 

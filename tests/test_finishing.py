@@ -39,7 +39,8 @@ def test_it_favours_the_held_out_rows_and_leaves_short_runs_and_chosen_validatio
     assert 0.35 < planned().split.validation[rows].mean() < 0.65
     assert len(rows) == pytest.approx(5000, rel=0.1)
     # Here every place is also shown by rows that are learned.
-    round_and_round = replace(lake_survey, road=replace(lake_survey.road, place_m=lake_survey.road.place_m % 100))
+    place_m = lake_survey.road.place_m % 100
+    round_and_round = replace(lake_survey, road=replace(lake_survey.road, one_way_place_m=place_m))
     assert planned(laps=round_and_round) is None
     for options in ({"samples": 9000}, {"held_out": 0.2}, {"patience": 9}, {"folds": 2}, {"recipe": "classic"}):
         assert planned(**options) is None

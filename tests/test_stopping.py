@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from ghostlap.networks.backend import keras
 from ghostlap.networks.training_record import Epoch
 from ghostlap.training import planning
+from ghostlap.training.method import choose_method, keras_objects
 from ghostlap.training.settings import TrainSettings
-from ghostlap.training.stopping import epoch_sizes, reason_to_stop, worst_miss
+from ghostlap.training.stopping import epoch_sizes, has_stopped_early, reason_to_stop, worst_miss
 from tests.test_training import fail_at, tiny, trained_only, weights
 
 BRIEF = {"model": tiny, "balance": lambda steering, rng: np.arange(160)}
@@ -40,6 +42,7 @@ def test_only_a_stated_length_replaces_the_rule(lake_survey):
         assert epochs(**options) is None
     for options in ({"patience": 2}, {"stop_loss": 0}, {"samples_per_epoch": 99}, {"folds": 2}, {"in_full": True}):
         assert epochs(**options) == 6
+    assert epochs(schedule="steps") == 6
     assert (epochs(epochs=3), epochs(recipe="classic")) == (3, 30)
 
 
@@ -60,9 +63,28 @@ def test_a_weak_network_trains_to_the_end_and_resumes_to_the_same_model(lake_sur
     assert (weights(whole) == weights(resumed)).all()
 
 
-def test_a_stopped_run_can_be_given_a_length(lake_survey, tmp_path):
-    path = tmp_path / "model.h5"
+def test_short_epochs_never_count_toward_a_stated_length(lake_survey, tmp_path):
+    path, lines = tmp_path / "model.h5", []
     with pytest.raises(SystemExit):
         trained_only(lake_survey, path, fail_at("Epoch 2", SystemExit), **BRIEF)
-    record = trained_only(lake_survey, path, must_resume=True, epochs=3, **BRIEF).record
-    assert (record.epochs, record.stopped_early) == (3, False)
+    record = trained_only(lake_survey, path, lines.append, epochs=3, **BRIEF).record
+    assert any(line.endswith("so this run starts afresh.") for line in lines)
+    assert record.history == trained_only(lake_survey, tmp_path / "whole.h5", epochs=3, **BRIEF).record.history
+
+
+@pytest.mark.parametrize(("epochs", "is_early"), [(3, True), (5, True), (7, False), (9, False)])
+def test_a_run_of_the_jungles_usual_length_has_not_stopped_early(epochs, is_early):
+    history = [Epoch(size, 1.0, 1.0) for size in epoch_sizes(TrainSettings())[:epochs]]
+    assert has_stopped_early(history, TrainSettings()) == is_early
+
+
+def test_keras_objects_that_count_epochs_or_steps_get_whole_epochs():
+    def epochs(optimiser=None, callbacks=None):
+        objects = keras_objects(None, optimiser, callbacks)
+        return choose_method(TrainSettings(), {}, objects, None, ("steering",), print).settings.epochs
+
+    assert (
+        epochs(callbacks=[keras.callbacks.EarlyStopping()]) == epochs(None, [keras.callbacks.ReduceLROnPlateau()]) == 6
+    )
+    assert epochs(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(1e-3, 1000))) == 6
+    assert epochs("adam", [keras.callbacks.TerminateOnNaN()]) is None

@@ -70,6 +70,8 @@ def test_after_training_with_arch_the_command_keeps_the_network_and_the_options(
     [
         ({"options": {"crop_top_px": 50}, **STOPPED_EARLY}, "--crop-top 50 --epochs 6"),
         ({"options": {"epochs": 20}, "interrupted": True}, "--epochs 20"),
+        # With --epochs it would start afresh, and might be shorter.
+        ({"options": {"seed": 1}, "settings": {"seed": 1}, "interrupted": True}, "--seed 1"),
         ({"options": {"samples_per_epoch": 100}, "samples_seen": 600}, "--epochs 6"),
         ({"options": {"recipe": "classic", "epochs": 2}, "recipe": "classic"}, "--recipe classic"),
         # A balancing option selects the classic recipe too, whose full length is not 6 epochs.

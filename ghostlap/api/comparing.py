@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from pathlib import Path
 
 from ghostlap.api.evaluating import evaluate_on
@@ -19,7 +18,6 @@ from ghostlap.evaluation.comparison import Row, acceleration_row, latency_ms, me
 from ghostlap.evaluation.open_loop import frames_trained_on
 from ghostlap.files import check_output, replacing
 from ghostlap.importing import open_model, require_raw_frame
-from ghostlap.own_code import OwnFunction
 from ghostlap.pilot import PilotSettings, load_model, require_steering
 from ghostlap.recordings import Recording, load_recordings
 from ghostlap.recordings.data_sets import SIMULATOR, DataSet
@@ -220,23 +218,14 @@ def _runs_of(variant: Variant, folder: Path) -> list[_Run]:
 
 def _identity(request: Request, survey: Survey, model: Path) -> bytes:
     """It changes with the model's file, and with all that went into it: release, options, code, parent and laps."""
-    code = [_source_of(each) for each in (request.build_model, request.augment, request.balance) if each]
+    code = [each.fingerprint for each in (request.build_model, request.augment, request.balance) if each]
     parent = request.parent and request.parent.sha256
-    digest = hashlib.sha256(repr([version("ghostlap"), sorted(request.given.items()), code, parent]).encode())
+    digest = hashlib.sha256(repr([sorted(request.given.items()), code, parent]).encode())
     laps = survey.recording
     for values in (laps.fingerprint, laps.steering, laps.speed_mph, laps.time_s, survey.driving):
         digest.update(values.tobytes())
     digest.update(model.read_bytes())
     return digest.hexdigest().encode()
-
-
-def _source_of(function: OwnFunction) -> list[object]:
-    """Its file as it was read, and the neighbours that it imports."""
-    if not function.home:
-        return []
-    imported = re.findall(rb"^\s*(?:from|import) (\w+)", function.home.read_bytes(), re.MULTILINE)
-    neighbours = [function.home.with_name(f"{name.decode()}.py") for name in imported]
-    return [function.sha256, *(path.read_bytes() for path in neighbours if path.is_file())]
 
 
 def _check_file(name: str, data_set: DataSet, report: Report) -> None:
@@ -263,7 +252,7 @@ def _road_of(exam: Exam, survey: Survey | None, trains: bool, report: Report) ->
         return track, None, track.name
     recording, part, driven = survey.recording, "all", ""
     if not exam.test_laps and (trains or exam.held_out):
-        rows = split_by_stretches(recording, exam.held_out or TrainSettings.held_out).validation
+        rows = split_by_stretches(recording, exam.held_out or TrainSettings.held_out, spare=survey.is_spare).validation
         recording, part = recording.select(rows), "the held-out stretches"
         # The held-out stretches alone are too short for a verdict, so a trained network drives a lap.
         survey = survey.about_a_lap() if trains else survey.within(rows)

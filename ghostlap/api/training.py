@@ -137,7 +137,7 @@ def _keras_objects_from(settings: dict[str, Any], callbacks: object) -> KerasObj
 
 def train_as_requested(request: Request, laps: Laps, output: Path, report: Report = print) -> TrainResult:
     survey = planning.survey_of(laps, report)
-    split = planning.usual_split(request, survey.recording)
+    split = planning.usual_split(request, survey)
     with explaining_tensorflow_errors():
         if "folds" in request.given:
             return _cross_validate(request, survey, split, output, report)
@@ -170,7 +170,7 @@ def _train_and_report(request: Request, survey: Survey, split: Split, output: Pa
 def _cross_validate(request: Request, survey: Survey, split: Split, output: Path, report: Report) -> TrainResult:
     count = request.given["folds"]
     folds, best_epochs = [], []
-    for number, fold in enumerate(folds_by_stretches(survey.recording, count), start=1):
+    for number, fold in enumerate(folds_by_stretches(survey.recording, count, survey.is_spare), start=1):
         report(f"\nFold {number} of {count}.")
         run = train_one_model(request, survey, output.with_stem(f"{output.stem}.fold-{number}"), report, fold)
         folds.append(_evaluate_and_plot(run, run.pipeline.held_out, report))

@@ -1,18 +1,21 @@
 """Everything that is measured of one model on one course."""
 
+import math
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
 
 from ghostlap import second_process
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.causes import Cause, Trial, find_causes, open_loop_causes, probes_for
+from ghostlap.evaluation.causes import Cause, Probe, Trial, among_shadows, find_causes, open_loop_causes
 from ghostlap.evaluation.closed_loop import Conditions, run
 from ghostlap.evaluation.drive import Drive
 from ghostlap.evaluation.open_loop import OpenLoop, frames_trained_on, measure
-from ghostlap.evaluation.scores import Margin, Scores, find_margins, score
+from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores, find_margins, score
 from ghostlap.evaluation.verdict import Decision, Outcome, decide
 from ghostlap.pilot import Model, require_steering
+from ghostlap.second_process import Job
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.course import Course
 
@@ -78,35 +81,44 @@ def assess(
 ) -> Assessment:
     """Unless it may drive again, the causes are only those that the one drive shows."""
     require_steering(model, course.examples.data_set)
-    can_drive = not course.why_not_drivable()
-    limited = _limited_courses(course, replay) if can_drive and may_drive_again else {}
-    probes = probes_for(course, conditions) if can_drive and may_drive_again else []
+    if course.why_not_drivable():
+        return _with_smoothed_errors(_undriven(model, course, conditions, replay), replay)
     # The user's own functions stay in this process.
     is_portable = model.runtime.is_portable and not (conditions.perturb and conditions.perturb.function)
-    extra_drives = [partial(run, model, each, conditions) for each in limited.values()]
-    extra_drives += [partial(run, model, course, *probe) for probe in probes]
-    with second_process.started(extra_drives, is_worth_it=is_portable and course.is_long) as finished:
-        strays, probe_drives = finished[: len(limited)], finished[len(limited) :]
+    with ExitStack() as children:
+
+        def begun(course: Course, conditions: Conditions, most_m: float = math.inf) -> Job[Drive]:
+            job = partial(run, model, course, conditions, most_m)
+            return children.enter_context(second_process.ahead(job, is_worth_it=is_portable and course.is_long))
+
+        strays: dict[float, Job[Drive]] = {}
+        shaded = None
+        if may_drive_again:
+            strays = {limit_m: begun(each, conditions) for limit_m, each in _limited_courses(course, replay).items()}
+            shadows = among_shadows(course, conditions)
+            shaded = Probe(shadows, begun(course, shadows, SWEEP_M))
         undriven = _undriven(model, course, conditions, replay)
-        # The causes are found from the model's own answers, and only the errors from the smoothed ones.
-        open_loop = undriven.open_loop
-        if replay.paper_smoothing:
-            undriven = replace(undriven, open_loop=open_loop.smoothed(replay.paper_smoothing, course.examples.runs()))
-        if not can_drive:
-            return undriven
         drive = run(model, course, conditions, for_film=for_film)
         decision = decide(drive, course)
         if decision.will_drive and conditions.start_offset_m:
             decision = decide(drive, course, unpushed=run(model, course, replace(conditions, start_offset_m=0.0)))
-        trial = Trial(model, course, conditions, drive, open_loop, may_drive_again, probe_drives)
+        trial = Trial(model, course, conditions, drive, undriven.open_loop, shaded)
         return replace(
-            undriven,
+            _with_smoothed_errors(undriven, replay),
             drive=drive,
             decision=decision,
             causes=find_causes(trial, decision.outcome),
-            strays={limit_m: score(stray()) for limit_m, stray in zip(limited, strays, strict=True)},
+            strays={limit_m: score(finished()) for limit_m, finished in strays.items()},
             margins=find_margins(model, course, conditions) if sweep else {},
         )
+
+
+def _with_smoothed_errors(assessment: Assessment, replay: ReplaySettings) -> Assessment:
+    """Only the errors are smoothed. The causes are found from the model's own answers."""
+    if not replay.paper_smoothing:
+        return assessment
+    runs = assessment.course.examples.runs()
+    return replace(assessment, open_loop=assessment.open_loop.smoothed(replay.paper_smoothing, runs))
 
 
 def _undriven(model: Model, course: Course, conditions: Conditions, replay: ReplaySettings) -> Assessment:

@@ -1,7 +1,7 @@
 """Why a model fails, or may. Each cause is tested, if need be by driving again."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -15,8 +15,7 @@ from ghostlap.evaluation.scores import SWEEP_M, is_beyond_grip, score
 from ghostlap.evaluation.verdict import Outcome, is_lost
 from ghostlap.geometry.camera import Camera
 from ghostlap.geometry.car import GRIP_MPS2
-from ghostlap.networks.training_record import FULL_EPOCHS, TrainingRecord
-from ghostlap.parallel import map_in_threads
+from ghostlap.networks.training_record import FEW_SAMPLES, FULL_EPOCHS, TrainingRecord
 from ghostlap.pilot import Model
 from ghostlap.sim.course import Course, Examples
 from ghostlap.sim.perturbations import Perturbation
@@ -35,8 +34,6 @@ _PULL_STEERING = 0.05
 _ONE_SIDED_SHARE = 0.8
 # A quarter of what it takes to be back on the line within twelve metres.
 _WEAK_RECOVERY = 0.02
-# In full, the default recipe shows the network 30,000 samples or more.
-FEW_SAMPLES = 20_000
 # Two recordings can share a few frames, and a model that learned these laps has seen most of them.
 _LEARNED_SHARE = 0.3
 _SLOWER_SHARE = 0.6
@@ -77,6 +74,13 @@ class Cause(NamedTuple):
     is_lost: bool = False
 
 
+class Probe(NamedTuple):
+    """An extra drive, which may have begun in another process."""
+
+    conditions: Conditions
+    finished: Callable[[], Drive]
+
+
 @dataclass(frozen=True)
 class Trial:
     """One drive, and what is needed to repeat it with a change."""
@@ -86,15 +90,12 @@ class Trial:
     conditions: Conditions
     drive: Drive
     open_loop: OpenLoop
-    may_drive_again: bool = True
-    # The drives of `probes_for`, which may have begun already. There are none if it may not drive again.
-    probes: Sequence[Callable[[], Drive]] = ()
+    # None if it may not drive again.
+    shaded: Probe | None
 
-    def again(self, each: list[Conditions], most_m: float) -> list[Drive]:
+    def again(self, conditions: Conditions, most_m: float) -> Drive:
         """Where it may not drive again, no change makes a difference."""
-        if not self.may_drive_again:
-            return [self.drive] * len(each)
-        return map_in_threads(lambda conditions: run(self.model, self.course, conditions, most_m), each, chunk=1)
+        return run(self.model, self.course, conditions, most_m) if self.shaded else self.drive
 
 
 def find_causes(trial: Trial, outcome: Outcome) -> list[Cause]:
@@ -120,7 +121,7 @@ def find_causes(trial: Trial, outcome: Outcome) -> list[Cause]:
 
 
 def open_loop_causes(open_loop: OpenLoop) -> list[Cause]:
-    road, predicted = open_loop.road, open_loop.predicted
+    road, predicted = open_loop.against_the_road(open_loop.predicted)
     if len(predicted) < LEAST_FRAMES_TO_JUDGE:
         return []
     if predicted.std() <= _FLAT_SHARE * road.std():
@@ -212,7 +213,7 @@ def _beyond_grip(trial: Trial) -> list[Cause]:
     if not is_beyond_grip(asked_mps2):
         return []
     in_bends, everywhere = _ways_to_slow(trial, trial.conditions, math.sqrt(_GRIP_TO_USE * GRIP_MPS2 / asked_mps2))
-    [then] = trial.again([in_bends], SWEEP_M)
+    then = trial.again(in_bends, SWEEP_M)
     return [Cause(Fault.GRIP, cure=everywhere if is_beyond_grip(score(then).sideways_mps2) else in_bends)]
 
 
@@ -226,36 +227,28 @@ def _hard_places(trial: Trial) -> Cause:
 def _is_cured_by(trial: Trial, conditions: Conditions) -> bool:
     """Whether it then drives past its last failure, and at least a lap, with no help."""
     last_m = trial.drive.interventions[-1].position.distance_m
-    [then] = trial.again([conditions], max(SWEEP_M, last_m + 100))
+    then = trial.again(conditions, max(SWEEP_M, last_m + 100))
     # Exits that have only become unsure are no cure. A good model can have one.
     return not then.interventions and len(then.exits) <= 1
 
 
-def probes_for(course: Course, conditions: Conditions) -> list[tuple[Conditions, float]]:
-    """The extra drives of a model that passes, each with its longest distance."""
-    return [(_among_shadows(course, conditions), SWEEP_M), (_late(conditions), _PROBE_M)]
-
-
-def _late(conditions: Conditions) -> Conditions:
-    return replace(conditions, delay_s=max(conditions.delay_s, _PROBE_DELAY_S))
-
-
 def _warnings(trial: Trial) -> list[Cause]:
-    shaded, delayed = [finished() for finished in trial.probes] or [trial.drive] * 2
-    causes = []
-    if score(trial.drive).in_lane < 0.5:
-        causes.append(Cause(Fault.WRONG_LANE))
-    if weaves := _weaves(trial, _late(trial.conditions), score(delayed).weaving_deg):
-        causes.append(weaves)
+    wrong_lane = Cause(Fault.WRONG_LANE) if score(trial.drive).in_lane < 0.5 else None
+    return [cause for cause in (wrong_lane, _weaves(trial), _fails_in_shadow(trial)) if cause]
+
+
+def _fails_in_shadow(trial: Trial) -> Cause | None:
+    if not trial.shaded:
+        return None
+    shaded = trial.shaded.finished()
     # Unsure exits count too, since the same views gave none without the shadows.
     exits = len(shaded.exits) - sum(each.position.distance_m <= shaded.distance_m for each in trial.drive.exits)
-    if exits >= _FAILS_IN_SHADOW_FROM_EXITS:
-        shadows = _among_shadows(trial.course, trial.conditions).perturb
-        causes.append(Cause(Fault.SHADOW, exits=exits, shadows=shadows))
-    return causes
+    if exits < _FAILS_IN_SHADOW_FROM_EXITS:
+        return None
+    return Cause(Fault.SHADOW, exits=exits, shadows=trial.shaded.conditions.perturb)
 
 
-def _among_shadows(course: Course, conditions: Conditions) -> Conditions:
+def among_shadows(course: Course, conditions: Conditions) -> Conditions:
     chosen = conditions.perturb or Perturbation()
     if "shadows" in dict(chosen.strengths):
         return conditions
@@ -271,14 +264,17 @@ def _shaded_share(examples: Examples) -> float:
     return round(20 * float(np.interp(hidden_share, _HIDDEN_SKY, _SHADED_GROUND))) / 20
 
 
-def _weaves(trial: Trial, late: Conditions, weaving_deg: float) -> Cause | None:
-    if weaving_deg <= _WEAVING_LIMIT_DEG:
+def _weaves(trial: Trial) -> Cause | None:
+    def weaving_deg(conditions: Conditions) -> float:
+        return score(trial.again(conditions, _PROBE_M)).weaving_deg
+
+    late = replace(trial.conditions, delay_s=max(trial.conditions.delay_s, _PROBE_DELAY_S))
+    if (late_deg := weaving_deg(late)) <= _WEAVING_LIMIT_DEG:
         return None
-    # The last is the slowest.
-    cures = [*_ways_to_slow(trial, late, 0.75), _ways_to_slow(trial, late, 0.5)[-1]]
-    slower_deg = [score(drive).weaving_deg for drive in trial.again(cures, _PROBE_M)]
     # Bends swing the car at any speed. Weaving is what comes with speed.
-    calm_deg = max(_WEAVING_LIMIT_DEG, 1.5 * slower_deg[-1])
-    if weaving_deg <= calm_deg:
+    slowest = _ways_to_slow(trial, late, 0.5)[-1]
+    calm_deg = max(_WEAVING_LIMIT_DEG, 1.5 * weaving_deg(slowest))
+    if late_deg <= calm_deg:
         return None
-    return Cause(Fault.WEAVES, cure=next(cure for cure, deg in zip(cures, slower_deg, strict=True) if deg <= calm_deg))
+    cures = (cure for cure in _ways_to_slow(trial, late, 0.75) if weaving_deg(cure) <= calm_deg)
+    return Cause(Fault.WEAVES, cure=next(cures, slowest))

@@ -62,15 +62,20 @@ class OpenLoop:
 
     @property
     def road(self) -> Floats:
-        """What the road asks for. Where it is not known, the recorded steering with the key presses evened out."""
-        recorded = smoothed(self.recorded, _ROAD_SMOOTHING_ROWS)
-        return recorded if self.needed is None else np.where(np.isnan(self.needed), recorded, self.needed)
+        """What the road asks for, or NaN. If too little is known, the recorded steering with key presses evened out."""
+        if self.needed is not None and np.isfinite(self.needed).sum() >= LEAST_FRAMES_TO_JUDGE:
+            return self.needed
+        return smoothed(self.recorded, _ROAD_SMOOTHING_ROWS)
+
+    def against_the_road(self, steering: Floats) -> tuple[Floats, Floats]:
+        """The road's steering and that one, in the frames where the road is known."""
+        is_known = np.isfinite(self.road)
+        return self.road[is_known], steering[is_known]
 
     @property
     def agreement(self) -> float | None:
         """The correlation of the model's steering with the road's. None on a road with no bend, or in few frames."""
-        road = self.road
-        model = smoothed(self.predicted, _ROAD_SMOOTHING_ROWS)
+        road, model = self.against_the_road(smoothed(self.predicted, _ROAD_SMOOTHING_ROWS))
         if len(road) < LEAST_FRAMES_TO_JUDGE or road.std() < 1e-6:
             return None
         return float(np.corrcoef(road, model)[0, 1]) if model.std() > 1e-6 else 0.0

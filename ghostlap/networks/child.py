@@ -6,9 +6,10 @@ import pkgutil
 import subprocess
 import sys
 import threading
+from functools import partial
 from typing import Any
 
-from ghostlap.commands import child_command, child_environment
+from ghostlap import second_process
 from ghostlap.errors import BrokenInstall, GhostlapError, explaining_broken_install, first_line, how_to_install
 
 
@@ -19,18 +20,15 @@ def with_tensorflow(function: str, *arguments: Any) -> Any:
     """
     if _is_ready_here():
         return _call(function, arguments)
-    child = subprocess.run(
-        child_command(__name__, function),
-        input=pickle.dumps(arguments),
-        capture_output=True,
-        env=child_environment(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1"),
-    )
-    if child.returncode:
+    job = partial(_answer_or_error, function, pickle.dumps(arguments))
+    try:
+        with second_process.started(job, KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1") as finished:
+            result = finished()
+    except subprocess.CalledProcessError as error:
         raise BrokenInstall(
-            f"TensorFlow stopped with exit code {child.returncode}. It may have run out of memory, so close other "
+            f"TensorFlow stopped with exit code {error.returncode}. It may have run out of memory, so close other "
             f"programs and try again. If it stops again, install it again. {how_to_install(again=True)}"
-        )
-    result = pickle.loads(child.stdout)
+        ) from error
     if isinstance(result, Exception):
         raise result
     return result
@@ -54,14 +52,11 @@ def _call(function: str, arguments: tuple[Any, ...]) -> Any:
         return pkgutil.resolve_name(function)(*arguments)
 
 
-if __name__ == "__main__":
-    with os.fdopen(os.dup(1), "wb") as answers:
-        # Whatever the libraries print must not mix with the answer.
-        os.dup2(2, 1)
-        try:
-            answer = _call(sys.argv[1], pickle.load(sys.stdin.buffer))
-        except (GhostlapError, OSError) as error:
-            answer = error
-        except Exception as error:  # Faults in the file are GhostlapErrors by now.
-            answer = BrokenInstall(f"TensorFlow failed ({first_line(error)}). {how_to_install(again=True)}")
-        pickle.dump(answer, answers)
+def _answer_or_error(function: str, pickled_arguments: bytes) -> Any:
+    """The arguments are read here, since their types may come from a library that is broken."""
+    try:
+        return _call(function, pickle.loads(pickled_arguments))
+    except (GhostlapError, OSError) as error:
+        return error
+    except Exception as error:  # Faults in the file are GhostlapErrors by now.
+        return BrokenInstall(f"TensorFlow failed ({first_line(error)}). {how_to_install(again=True)}")

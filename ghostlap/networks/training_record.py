@@ -22,6 +22,8 @@ _Kind = TypeVar("_Kind")
 
 # The length of a run that trains in full.
 FULL_EPOCHS = 6
+# Those epochs show the network 30,000 samples or more. A run with fewer than these was short.
+FEW_SAMPLES = 20_000
 # How the SHA-256 of every released model.py, augment.py and balance.py begins, with Unix and with Windows line ends.
 # In a checkout the user edits those very files, so there is no other copy to compare with.
 _RELEASED_CODE = {
@@ -101,7 +103,7 @@ class TrainingRecord:
     # The epochs that really ran, and the one that was saved.
     epochs: int | None = None
     best_epoch: int | None = None
-    # Whether ghostlap ended it, and sooner than `FULL_EPOCHS` would have.
+    # Whether it had no stated length, and ended before `FEW_SAMPLES`.
     stopped_early: bool = False
     samples_seen: int | None = None
     validation_loss: float | None = None

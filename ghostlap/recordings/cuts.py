@@ -190,6 +190,7 @@ def apply_cuts(recording: Recording, marks: Indices) -> Recording:
             flags[left_out[reason] & ~is_kept] |= flag
         flags[~recording.is_correction] &= ~RowFlag.CORRECTION
         flags[is_kept] &= ~RowFlag.UNCONNECTED
+        flags[is_kept] |= RowFlag.KEPT
         flags |= RowFlag.REVIEWED
     files = " and ".join(map(str, cuts_files(recording.logs[0])))
     note = f"{files}: {is_cut.sum():,} rows are cut, and {is_kept.sum():,} are marked to keep."

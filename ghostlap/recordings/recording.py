@@ -47,6 +47,8 @@ class RowFlag(IntFlag):
     REVERSED = auto()
     LEFT_THE_ROAD = auto()
     CRASHED = auto()
+    # The user has marked it to keep.
+    KEPT = auto()
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,10 @@ from typing import Self
 
 from ghostlap.commands import command, python_command
 from ghostlap.errors import GhostlapError
-from ghostlap.evaluation.causes import FEW_SAMPLES
 from ghostlap.files import free_name, shipped_models_folder
 from ghostlap.networks.catalogue import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from ghostlap.networks.model_file import MODEL_SUFFIXES
-from ghostlap.networks.training_record import FULL_EPOCHS, Code, SourceFile, TrainingRecord
+from ghostlap.networks.training_record import FEW_SAMPLES, FULL_EPOCHS, Code, SourceFile, TrainingRecord
 from ghostlap.own_code import FILES
 from ghostlap.pilot import Model
 from ghostlap.training.settings import (
@@ -91,11 +90,18 @@ class OwnRun:
         return self.changed(without=[*other_recipe, "--flip-share"], adding={"--mirror": "off"})
 
     def in_full(self, can_be_replayed: bool) -> Self:
-        """With the epochs stated, it does not stop early. The classic recipe has a length of its own."""
+        """With the epochs stated, it does not stop early. But they would shorten a long run that ended by itself."""
         full = self.changed(without=self._shortening_options())
         recipe = full.options.get("--recipe", self.record.recipe)
         stays_classic = recipe == CLASSIC and full.options.keys() & set(_OTHER_RECIPE)
-        if "--epochs" in full.options or stays_classic or not can_be_replayed:
+        record = self.record
+        is_open_ended = self.is_known and bool(record.settings) and "epochs" not in record.settings
+        if (
+            "--epochs" in full.options
+            or stays_classic
+            or not can_be_replayed
+            or (is_open_ended and not record.stopped_early)
+        ):
             return full
         return full.changed(adding={"--epochs": FULL_EPOCHS})
 

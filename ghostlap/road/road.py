@@ -15,6 +15,7 @@ from ghostlap.geometry.signals import smoothed
 from ghostlap.parallel import map_in_threads
 from ghostlap.recordings.images import read_small
 from ghostlap.recordings.leaving_out import CRASH_MPH, LEFT_THE_ROAD
+from ghostlap.recordings.recording import RowFlag
 from ghostlap.recordings.tracks import part_numbers, track_numbers
 from ghostlap.road.calibration import road_planes
 from ghostlap.road.edges import find_band
@@ -53,6 +54,8 @@ class Road:
     half_width_m: Floats
     # The distance along the road. It is the same each time that a place is passed, in either direction.
     place_m: Floats
+    # The same, but the other direction counts as other road.
+    one_way_place_m: Floats
     track: Indices
     # The lane that each drive keeps to, and the one that its track is taught: -1 left, 1 right, and 0 for none.
     own_lane: Indices
@@ -70,6 +73,7 @@ class Road:
             curvature_per_m=np.zeros(rows),
             half_width_m=np.full(rows, GUESSED_HALF_WIDTH_M),
             place_m=np.zeros(rows),
+            one_way_place_m=np.zeros(rows),
             track=np.zeros(rows, int),
             own_lane=np.zeros(rows, int),
             lane=np.zeros(rows, int),
@@ -125,7 +129,7 @@ def find_road(route: Route) -> tuple[Route, Road]:
     for rows in runs:
         _shape(road, route, rows)
     _choose_lanes(road, route, has_lanes)
-    return route, replace(road, place_m=_places_m(route, visits, road.curvature_per_m))
+    return route, _with_places(road, route, visits)
 
 
 def _detours(route: Route) -> Flags:
@@ -181,15 +185,19 @@ def _smoothed_line(values: Floats) -> Floats:
 def _choose_lanes(road: Road, route: Route, has_lanes: Flags) -> None:
     """One picture cannot be taught two answers, so each track gets the line that was driven for the most metres."""
     counts = route.driving & road.has_seen_edges & ~route.recording.is_correction
+    # Spare laps are not measured. They vote as the rest of their drive does, if it has a rest.
+    votes_m = np.diff(route.distance_m, prepend=0) * (counts | route.is_spare)
     for drive in route.recording.runs():
         offset_m = -road.middle_m[drive][counts[drive]]
-        if len(offset_m) and has_lanes[drive][counts[drive]].mean() > 0.5:
+        if not len(offset_m):
+            votes_m[drive] = 0
+        elif has_lanes[drive][counts[drive]].mean() > 0.5:
             usual_m = np.median(offset_m)
             if abs(usual_m) > _LANE_FROM_MIDDLE_M and offset_m.std() < _MOST_WANDER_IN_A_LANE_M:
                 road.own_lane[drive] = np.sign(usual_m)
     for track in np.unique(road.track[counts]):
         rows = road.track == track
-        lane = np.bincount(road.own_lane[rows & counts] + 1, route.driven_m[rows & counts]).argmax() - 1
+        lane = np.bincount(road.own_lane[rows] + 1, votes_m[rows]).argmax() - 1
         road.lane[rows] = lane
         road.usual_m[rows] = -np.median(road.middle_m[rows & counts & (road.own_lane == lane)])
 
@@ -204,7 +212,10 @@ def _visits(passable: Route) -> _Visits:
 
 
 def _spare_rows(passable: Route, visits: _Visits) -> Flags:
-    """Each recording keeps its first and its latest drive along a road. So the work follows the road's length."""
+    """Each recording keeps its first and its latest drive along a road, and what the user has marked to keep.
+
+    So the work follows the road's length.
+    """
     recording = passable.recording
     pieces: dict[int, list[Indices]] = {}
     for number, rows in enumerate(passable.stretches):
@@ -212,22 +223,24 @@ def _spare_rows(passable: Route, visits: _Visits) -> Flags:
         if not recording.is_correction[rows.start]:
             own = pieces.setdefault(recording.source[rows.start], [])
             own += np.array_split(steps, max(1, len(steps) // _PIECE_STEPS))
+    kept_steps = _last_reached(visits.steps_m, passable.distance_m[recording.flagged(RowFlag.KEPT)])
     is_spare = np.zeros(len(visits.steps_m), bool)
     for own in pieces.values():
         for piece in spare_pieces(visits.first, own):
-            is_spare[piece] = True
+            is_spare[piece] = not np.isin(piece, kept_steps).any()
     spare = np.zeros(len(recording), bool)
     for rows in passable.stretches:
         spare[rows] = is_spare[_last_reached(visits.steps_m, passable.distance_m[rows])]
     return spare
 
 
-def _places_m(route: Route, visits: _Visits, curvature_per_m: Floats) -> Floats:
+def _with_places(road: Road, route: Route, visits: _Visits) -> Road:
     distance_m, steps_m = route.distance_m, visits.steps_m
     if not len(steps_m):
-        return distance_m
-    first_m = steps_m[in_either_direction(visits.first, np.interp(steps_m, distance_m, curvature_per_m))]
-    return first_m[_last_reached(steps_m, distance_m)]
+        return replace(road, place_m=distance_m, one_way_place_m=distance_m)
+    either_way = in_either_direction(visits.first, np.interp(steps_m, distance_m, road.curvature_per_m))
+    steps = _last_reached(steps_m, distance_m)
+    return replace(road, place_m=steps_m[either_way[steps]], one_way_place_m=steps_m[visits.first[steps]])
 
 
 def _last_reached(marks_m: Floats, places_m: Floats) -> Indices:

@@ -115,7 +115,11 @@ class Route:
     @cached_property
     def forward_runs(self) -> list[slice]:
         """The spans whose path is of use and can be trusted. Speed has no sign, so reversing looks like driving on."""
-        return self.recording.pieces(~(self.left_out["reversed"] | self.left_out.get(SPARE, False)))
+        return self.recording.pieces(~(self.left_out["reversed"] | self.is_spare))
+
+    @property
+    def is_spare(self) -> Flags:
+        return self.left_out.get(SPARE, np.zeros(len(self.recording), bool))
 
     @cached_property
     def _run_starts(self) -> Indices:

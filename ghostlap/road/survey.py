@@ -50,9 +50,9 @@ class Survey(Route):
         road = replace(self.road, is_passable=self.road.is_passable & rows)
         return replace(self, driving=self.driving & rows, left_out=left_out, road=road)
 
-    def shares_a_place_with(self, rows: Flags) -> Flags:
-        """For each row, whether one of those was recorded on the same piece of road."""
-        section = self.road.place_m // SECTION_M
+    def shares_a_view_with(self, rows: Flags) -> Flags:
+        """For each row, whether one of those was recorded on the same piece of road, in the same direction."""
+        section = self.road.one_way_place_m // SECTION_M
         return np.isin(section, section[rows])
 
     def about_a_lap(self) -> Self:

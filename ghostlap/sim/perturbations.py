@@ -20,7 +20,7 @@ _FRAMES_FOR_EACH_PATCH = 20
 # The share of the red, green and blue that a cliff's shadow leaves on the jungle's road, with the best graphics.
 _LEFT_IN_SHADOW = np.array([0.25, 0.28, 0.38])
 # Ground that is darker than the first level lies in shadow already, and at the second it is in full sun.
-_SUNLIT_LEVELS = (45, 70)
+_SUNLIT_BY_LEVEL = np.interp(np.arange(256), (45, 70), (0, 1)).astype(np.float32)
 # Shadows fade out between these distances. The far ground and the sky get none.
 _SHADOWS_END_M = (20, 60)
 # The map of shadows repeats after this many cells, and comes toward the car about as fast as the road does.
@@ -34,15 +34,15 @@ def shadows(frame: Image, strength: float, number: int) -> Image:
     right, ahead, nearness = _flat_ground(*frame.shape[:2])
     ahead = ahead + np.float32(number * _M_PER_FRAME / _CELL_M % _MAP_CELLS)
     shade = nearness * cv2.remap(_shadow_map(strength), right, ahead, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
-    sunlit = np.interp(np.arange(256), _SUNLIT_LEVELS, (0, 1)).astype(np.float32)
-    shade *= cv2.LUT(cv2.blur(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (5, 5)), sunlit)
-    return cv2.blendLinear(cv2.transform(frame, np.diag(_LEFT_IN_SHADOW)), frame, shade, 1 - shade)
+    sky, ground = frame[:_HORIZON_ROW], frame[_HORIZON_ROW:]
+    shade *= cv2.LUT(cv2.blur(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (5, 5))[_HORIZON_ROW:], _SUNLIT_BY_LEVEL)
+    return np.vstack([sky, cv2.blendLinear(cv2.transform(ground, np.diag(_LEFT_IN_SHADOW)), ground, shade, 1 - shade)])
 
 
 @cache
 def _flat_ground(height: int, width: int) -> list[np.ndarray]:
-    """For each pixel: its column and its row in the map of shadows, and how fully a shadow shows there."""
-    rows, columns = np.mgrid[:height, :width]
+    """For each pixel below the horizon: its column and row in the map of shadows, and how fully a shadow shows."""
+    rows, columns = np.mgrid[_HORIZON_ROW:height, :width]
     m_per_px = HEIGHT_M / np.maximum(rows - _HORIZON_ROW, 1)
     right_m, ahead_m = (columns - width / 2) * m_per_px, FOCAL_LENGTH_PX * m_per_px
     tables = (_MAP_CELLS / 2 + right_m / _CELL_M, ahead_m / _CELL_M, np.interp(ahead_m, _SHADOWS_END_M, (1, 0)))

@@ -17,6 +17,7 @@ from ghostlap.networks.training_record import Epoch, SourceFile, TrainingRecord
 from ghostlap.recordings.recording import RowFlag
 from ghostlap.training.pipeline import Pipeline
 from ghostlap.training.split import Split
+from ghostlap.training.stopping import best_epoch
 
 if TYPE_CHECKING:
     import keras
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 CallbackState = dict[str, Any]
 
 FORMAT_VERSION = 1
-_STOPPING = ("epochs", "patience", "stop_loss")
+_STOPPING = ("patience", "stop_loss")
 _EXAMPLES_HASHED = 48
 # In the JSON, {_ARRAY: 3} stands for the array of that number.
 _ARRAY = "ghostlap array"
@@ -44,8 +45,7 @@ class Checkpoint:
 
     @property
     def best_epoch(self) -> int:
-        """Counted from 1."""
-        return int(np.argmin([epoch.validation_loss for epoch in self.history])) + 1
+        return best_epoch(self.history)
 
     def after(
         self, result: Epoch, weights: list[np.ndarray], variables: list[np.ndarray], callbacks: list[CallbackState]
@@ -115,6 +115,8 @@ def data_id(pipeline: Pipeline, parent: SourceFile | None) -> str:
     """The same for two runs on the same rows whose settings differ at most in when they stop."""
     recording = pipeline.survey.recording
     settings = asdict(pipeline.settings) | dict.fromkeys(_STOPPING)
+    # A run with no stated length has shorter epochs, so neither kind can go on as the other.
+    settings["epochs"] = None if pipeline.settings.epochs else "open"
     digest = hashlib.sha256(json.dumps([settings, parent and {"name": parent.name, "sha256": parent.sha256}]).encode())
     cameras = [recording.has_camera(camera) for camera in range(3)]
     for values in (recording.fingerprint, recording.steering, recording.speed_mph, recording.time_s, *cameras):

@@ -84,7 +84,7 @@ def fit(
             optimiser = method.new_optimiser(settings.learning_rate if followed else rate)
             optimiser = keras.optimizers.LossScaleOptimizer(optimiser) if policy == MIXED else optimiser
             loss = loss_for(method.loss, pipeline.window.outputs, method.other_losses, method.loss_weights)
-            # Any other optimiser runs as it would in Keras.
+            # Any other optimiser takes the steps that it would in Keras.
             rests = settings.optimiser == "muon" and not method.own_optimiser
             trained_part.run_eagerly = method.run_eagerly
             step = devices.stepper(trained_part, optimiser, loss, measure if method.metrics else None, rests)

@@ -239,8 +239,12 @@ def _with_optimiser(method: Method, optimiser: keras.Optimizer, given: Given, re
 
 def _making_way_for_callbacks(method: Method, given: Given) -> Method:
     """What a callback does, the recipe does not do as well."""
-    if "patience" not in given and any(isinstance(each, keras.callbacks.EarlyStopping) for each in method.callbacks):
+    stops_itself = any(isinstance(each, keras.callbacks.EarlyStopping) for each in method.callbacks)
+    if stops_itself and "patience" not in given:
         method = _with_settings(method, patience=None)
+    # They count in whole epochs or in steps, so ghostlap's own rule must not end the run before them.
+    if stops_itself or method.rate_setters or method.own_schedule:
+        method = replace(method, settings=method.settings.with_a_length())
     if not method.rate_setters:
         return method
     if method.own_schedule or given.get("schedule", "constant") != "constant":

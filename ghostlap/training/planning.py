@@ -25,7 +25,7 @@ from ghostlap.networks.model_file import MODEL_SUFFIXES, ModelFile
 from ghostlap.networks.model_info import ModelInfo
 from ghostlap.networks.papers import Preset
 from ghostlap.networks.parts import remade
-from ghostlap.networks.training_record import FULL_EPOCHS, Code, Epoch
+from ghostlap.networks.training_record import Code, Epoch
 from ghostlap.own_code import OwnFunction, Source
 from ghostlap.pilot import load_model
 from ghostlap.recordings import Recording, load_recordings
@@ -91,7 +91,7 @@ class Request:
     # Where ImageNet's weights are, if not online.
     weights: Path | None = None
     must_resume: bool = False
-    # For as long as any other run, however soon it stops getting better.
+    # For as long as any other run, however little there is left to gain.
     in_full: bool = False
     # With no finishing epoch, so that the saved model can still be scored on the held-out rows.
     keeps_held_out: bool = False
@@ -220,23 +220,26 @@ def survey_of(laps: Laps, report: Callable[[str], None] = print) -> Survey:
     return laps if isinstance(laps, Survey) else make_survey(laps)
 
 
-def usual_split(request: Request, recording: Recording) -> Split:
+def usual_split(request: Request, survey: Survey) -> Split:
+    recording = survey.recording
     if recording.is_correction.all():
         raise GhostlapError(
             "These are only corrections, and a model that learns them alone forgets the rest of the road. "
             "Name the laps that it first learned from as well."
         )
     share = (request.inherited | request.given).get("held_out", TrainSettings.held_out)
-    return split_by_stretches(recording, share, request.parent_info.trained_frames if request.parent_info else None)
+    seen_frames = request.parent_info.trained_frames if request.parent_info else None
+    return split_by_stretches(recording, share, seen_frames, survey.is_spare)
 
 
 def preview(request: Request, recording: Recording) -> Pipeline:
     """The pipeline that training would use. Laps that are too few to train on can still be looked at."""
+    survey = make_survey(recording)
     try:
-        split = usual_split(request, recording)
+        split = usual_split(request, survey)
     except GhostlapError:
         split = Split.of_all(len(recording))
-    pipeline = plan_pipeline(request, make_survey(recording), split)
+    pipeline = plan_pipeline(request, survey, split)
     if request.architecture.name == DEFAULT_ARCHITECTURE:
         return pipeline_for(pipeline.window, pipeline, request.given)
     return make_network(request, pipeline, is_pretrained=False).pipeline
@@ -247,9 +250,7 @@ def with_own_pictures(request: Request, pipeline: Pipeline) -> Pipeline:
     build_model = request.build_model
     if not (build_model and build_model.file and Code.of_own(build_model).is_edited):
         return pipeline
-    # It may import its neighbours.
-    files = sorted(set(build_model.file.parent.glob("*.py")) - {request.augment.file, request.balance.file})
-    asked = (build_model.sha256, [file.read_bytes() for file in files], request.given, pipeline.preprocessing)
+    asked = (build_model.fingerprint, request.given, pipeline.preprocessing)
     key = hashlib.sha256(repr(asked).encode()).hexdigest()
     if not (stored := _PICTURES.read(key)):
         stored = json.dumps(asdict(make_network(request, pipeline).pipeline.preprocessing)).encode()
@@ -259,7 +260,7 @@ def with_own_pictures(request: Request, pipeline: Pipeline) -> Pipeline:
 
 def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) -> Pipeline:
     recording, parent, given = survey.recording, request.parent_info, request.given
-    split = split or usual_split(request, recording)
+    split = split or usual_split(request, survey)
     if parent and parent.data_set != recording.data_set:
         raise GhostlapError(
             f"That model learned from {parent.data_set.title}, not {recording.data_set.title}. Drop --from."
@@ -278,10 +279,9 @@ def plan_pipeline(request: Request, survey: Survey, split: Split | None = None) 
         inherited=request.inherited if parent else None,
         given=given | request.stopping,
     )
+    if request.in_full or resolved.settings.needs_a_length:
+        resolved = resolved._replace(settings=resolved.settings.with_a_length())
     settings = resolved.settings
-    if settings.epochs is None and (request.in_full or "folds" in given):
-        settings = replace(settings, epochs=FULL_EPOCHS)
-        resolved = resolved._replace(settings=settings)
 
     recipe: Recipe
     if settings.recipe == VIEWPOINTS:
@@ -343,7 +343,7 @@ def finishing_for(request: Request, pipeline: Pipeline, history: Sequence[Epoch]
     if request.keeps_held_out or _OWN_VALIDATION & request.given.keys() or not split.is_unseen:
         return None
     learned = split.training | (parent.has_learned(pipeline.survey.recording) if parent else False)
-    unlearned = pipeline.recipe.usable & ~pipeline.survey.shares_a_place_with(learned & pipeline.recipe.usable)
+    unlearned = pipeline.recipe.usable & ~pipeline.survey.shares_a_view_with(learned & pipeline.recipe.usable)
     # Half of its samples go to that road, which then has had as many for each metre as the rest.
     share = min(2 * unlearned.sum() / pipeline.recipe.usable.sum(), _MOST_FINISHING_SHARE)
     samples = round(share * sum(epoch.samples for epoch in history))

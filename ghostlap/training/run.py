@@ -27,7 +27,7 @@ from ghostlap.training.pipeline import Pipeline, Predict
 from ghostlap.training.planning import Request
 from ghostlap.training.settings import KerasObjects, as_options, objects_of
 from ghostlap.training.split import Split
-from ghostlap.training.stopping import USUAL_EPOCHS
+from ghostlap.training.stopping import has_stopped_early
 
 if TYPE_CHECKING:
     import keras
@@ -129,7 +129,7 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
         history=tuple(end.history),
         epochs=len(end.history),
         best_epoch=kept_epoch,
-        stopped_early=not (pipeline.settings.epochs or interrupted) and len(end.history) < USUAL_EPOCHS,
+        stopped_early=not interrupted and has_stopped_early(end.history, pipeline.settings),
         samples_seen=sum(epoch.samples for epoch in end.history),
         validation_loss=end.history[kept_epoch - 1].validation_loss,
         interrupted=interrupted,
@@ -164,8 +164,8 @@ def train_one_model(request: Request, survey: Survey, output: Path, report: Repo
 
 
 def _report_plan(request: Request, pipeline: Pipeline, report: Report) -> None:
-    split = pipeline.split
-    report(f"Training on {split.training.sum():,} rows, validating on {split.validation.sum():,}.")
+    training, validation = (np.sum(rows & pipeline.recipe.usable) for rows in pipeline.split)
+    report(f"Training on {training:,} rows, validating on {validation:,}.")
     report(pipeline.recipe.summary)
     kept = as_options({name: getattr(pipeline.settings, name) for name in pipeline.resolved.kept})
     if request.parent and kept:

@@ -3,8 +3,8 @@
 import difflib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ghostlap.errors import GhostlapError
 from ghostlap.networks.catalogue import DEFAULT_ARCHITECTURE, DEFAULT_PRESET, Architecture
@@ -47,7 +47,7 @@ class FitSettings(Settings):
     recipe: str | None = setting(None, "how samples are made (default: viewpoints, if the laps allow)", choices=RECIPES)
     epochs: int | None = setting(
         None,
-        "the most epochs (default: while it gets better; 30 for classic; else 2 with --from)",
+        "the most epochs (default: until there is little to gain; 30 for classic; else 2 with --from)",
         (1, 10_000),
     )
     patience: int | None = setting(
@@ -167,6 +167,15 @@ class TrainSettings(ClassicSettings, ViewpointSettings, AugmentSettings, Balance
         """Those of one group that are set."""
         return {name: getattr(self, name) for name in names_in(group) if getattr(self, name) is not None}
 
+    @property
+    def needs_a_length(self) -> bool:
+        """Whoever sets one of these has a length in mind, or a rule of their own."""
+        has_own_rule = self.patience or self.stop_loss is not None
+        return bool(has_own_rule or self.samples_per_epoch or self.folds or self.schedule == "steps")
+
+    def with_a_length(self) -> Self:
+        return replace(self, epochs=self.epochs or FULL_EPOCHS)
+
 
 @dataclass(frozen=True)
 class KerasObjects:
@@ -278,9 +287,6 @@ def _layered(recipe: str, preset: Preset, inherited: Preset | None, given: Given
     defaults: Preset = {spec.name: spec.default for spec in fields(TrainSettings)}
     values = defaults | (_CLASSIC_DEFAULTS if recipe == CLASSIC else {}) | preset | given | {"recipe": recipe}
     values["learning_rate"] = values["learning_rate"] or _LEARNING_RATES[recipe][values["optimiser"]]
-    # Whoever gives one of these has a length in mind, or a rule of their own.
-    if values["patience"] or values["samples_per_epoch"] or values["stop_loss"] is not None:
-        values["epochs"] = values["epochs"] or FULL_EPOCHS
     return values
 
 

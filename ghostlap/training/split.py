@@ -30,7 +30,9 @@ class Split(NamedTuple):
         return not (self.training & self.validation).any()
 
 
-def split_by_stretches(recording: Recording, held_out_share: float, seen_frames: Indices | None = None) -> Split:
+def split_by_stretches(
+    recording: Recording, held_out_share: float, seen_frames: Indices | None = None, spare: Flags | None = None
+) -> Split:
     """Hold out stretches from all through the recording. No seed is used, so that runs can be compared.
 
     `seen_frames` are those that the model has already learned from. They are held out only if no others are left.
@@ -50,11 +52,21 @@ def split_by_stretches(recording: Recording, held_out_share: float, seen_frames:
     known_rows = sum(map(len, stretches))
     if known_rows > (wanted := held_out_share * is_known_drive[candidates].sum()):
         stretches = [rows[: math.ceil(len(rows) * wanted / known_rows)] for rows in stretches]
-    stretches += _spread_over(new, held_out_share) if len(new) >= MIN_ROWS else []
-    return _holding_out(recording, candidates, stretches or _spread_over(candidates, held_out_share))
+    stretches += _spread_over(new, held_out_share, spare) if len(new) >= MIN_ROWS else []
+    return _holding_out(recording, candidates, stretches or _spread_over(candidates, held_out_share, spare))
 
 
-def _spread_over(candidates: Indices, held_out_share: float) -> list[Indices]:
+def _kinds(candidates: Indices, spare: Flags | None) -> list[Indices]:
+    """Only the classic recipe learns spare laps. They give their share apart, so that both recipes have theirs."""
+    kinds = [candidates] if spare is None else [candidates[~spare[candidates]], candidates[spare[candidates]]]
+    return kinds if min(map(len, kinds)) >= MIN_ROWS else [candidates]
+
+
+def _spread_over(candidates: Indices, held_out_share: float, spare: Flags | None) -> list[Indices]:
+    return [stretch for rows in _kinds(candidates, spare) for stretch in _stretches_of(rows, held_out_share)]
+
+
+def _stretches_of(candidates: Indices, held_out_share: float) -> list[Indices]:
     wanted = max(1, round(len(candidates) * held_out_share))
     count = min(wanted, max(2, -(-wanted // LONGEST_STRETCH_ROWS)))
     length = wanted // count
@@ -64,11 +76,12 @@ def _spread_over(candidates: Indices, held_out_share: float) -> list[Indices]:
     return [candidates[start : start + length] for start in starts]
 
 
-def folds_by_stretches(recording: Recording, folds: int) -> list[Split]:
+def folds_by_stretches(recording: Recording, folds: int, spare: Flags | None = None) -> list[Split]:
     """Splits that, between them, hold out every stretch once."""
     candidates = _candidates(recording)
-    count = folds * -(-len(candidates) // (folds * LONGEST_STRETCH_ROWS))
-    stretches = np.array_split(candidates, count)
+    stretches = []
+    for rows in _kinds(candidates, spare):
+        stretches += np.array_split(rows, folds * math.ceil(len(rows) / (folds * LONGEST_STRETCH_ROWS)))
     return [_holding_out(recording, candidates, stretches[fold::folds]) for fold in range(folds)]
 
 

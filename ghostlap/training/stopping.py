@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ghostlap.arrays import Floats, Indices
-from ghostlap.networks.training_record import Epoch
+from ghostlap.networks.training_record import FEW_SAMPLES, Epoch
 from ghostlap.training.settings import TrainSettings
 
 # These have about as many samples as a run in full, and then twice as many.
@@ -47,18 +47,27 @@ def worst_miss(errors: Floats, tracks: Indices) -> float:
 def reason_to_stop(history: Sequence[Epoch], settings: TrainSettings, by_callback: bool) -> str | None:
     if not history:
         return None
-    losses = [epoch.validation_loss for epoch in history]
     if by_callback:
         return "a callback ended the training"
-    if settings.stop_loss is not None and losses[-1] <= settings.stop_loss:
+    if settings.stop_loss is not None and history[-1].validation_loss <= settings.stop_loss:
         return f"the validation loss reached {settings.stop_loss:g}"
     if not (settings.epochs or _has_more_to_gain(history)):
         return "more training would gain little"
     if len(history) >= (settings.epochs or _MOST_EPOCHS):
         return "that was the last epoch"
-    if settings.patience and len(losses) - 1 - losses.index(min(losses)) >= settings.patience:
+    if settings.patience and len(history) - best_epoch(history) >= settings.patience:
         return f"{settings.patience} epochs brought no better model"
     return None
+
+
+def best_epoch(history: Sequence[Epoch]) -> int:
+    """Counted from 1."""
+    return int(np.argmin([epoch.validation_loss for epoch in history])) + 1
+
+
+def has_stopped_early(history: Sequence[Epoch], settings: TrainSettings) -> bool:
+    """Whether `FULL_EPOCHS` would have been much more training than this finished run had."""
+    return not settings.epochs and len(history) < USUAL_EPOCHS and sum(each.samples for each in history) < FEW_SAMPLES
 
 
 def _has_more_to_gain(history: Sequence[Epoch]) -> bool:
