@@ -32,6 +32,7 @@ from ghostlap.training.stopping import has_stopped_early
 if TYPE_CHECKING:
     import keras
 
+    from ghostlap.training.fit import Fitted
     from ghostlap.training.method import Method
 
 Report = Callable[[str], None]
@@ -58,109 +59,155 @@ class Run:
 def train_one_model(request: Request, survey: Survey, output: Path, report: Report, split: Split | None = None) -> Run:
     pipeline = planning.plan_pipeline(request, survey, split)
     _report_plan(request, pipeline, report)
+    trainer = _Trainer(request, pipeline, output, report)
+    trainer.train()
+    trainer.learn_the_held_out_road()
+    return trainer.save()
 
-    # Keras takes seconds to import, so the quick refusals have come first.
-    from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
-    from ghostlap.networks.parts import remade
-    from ghostlap.networks.saving import save_model
-    from ghostlap.training.callbacks import Snapshots
-    from ghostlap.training.devices import IN_WORDS, find_devices, policy_for
-    from ghostlap.training.fit import fit
-    from ghostlap.training.method import choose_method
 
-    devices = find_devices()
-    started_s = time.perf_counter()
-    network, pipeline, source = planning.make_network(request, pipeline)
-    info = planning.describe(request, pipeline)
-    sees = f" It sees {pipeline.preprocessing.in_words}." if info.window.has_pictures else ""
-    report(f"Network: {network.count_params():,} weights.{sees}")
-    if not info.window.is_single_frame or info.window.works_the_pedals:
-        report(f"  Inputs and outputs: {pipeline.window.in_words} -> {', '.join(pipeline.window.outputs)}.")
-    given = request.given | request.stopping
-    method = choose_method(pipeline.settings, given, request.keras_objects, source, pipeline.window.outputs, report)
-    record = _record_before_training(request, pipeline, method, output)
-    pipeline = replace(pipeline, resolved=pipeline.resolved._replace(settings=method.settings))
-    record = replace(record, validation_id=_validation_id(pipeline, method))
-    if (source and source.compiled) or request.keras_objects != KerasObjects():
-        report(f"Loss: {record.loss_title}. Optimiser: {record.optimiser_title}. Learning rate: {record.rate_title}.")
-    _report_objects_not_kept(request, record, report)
+class _Trainer:
+    """Keras takes seconds to import, so it is imported in here, after the quick refusals."""
 
-    # What trains is the learner: the network's own layers, and perhaps a second output that foresees bends.
-    # That output's few weights are saved in the description, so that the model file has only its own outputs.
-    learner = network
-    if pipeline.has_labels_for("bend_ahead") and any(layer.name == FEATURES_LAYER for layer in network.layers):
-        learner = with_bend_head(network, request.parent_info.bend_head if request.parent_info else None)
-        info = replace(info, bend_head=bend_head_weights(learner))
-        pipeline = pipeline.with_outputs((*pipeline.window.outputs, "bend_ahead"))
-    report(f"Device: {devices.name}, in {IN_WORDS[policy_for(pipeline.settings.precision, learner, devices)]}.")
-    if "build_model" in record.edited:
-        # So that no training is lost on a network that cannot be used.
-        adopting.refuse_code(network, output.suffix)
-        _as_driven(network, replace(info, trained_frames=info.trained_frames[:0], pace_mph=None), output.suffix)
+    def __init__(self, request: Request, pipeline: Pipeline, output: Path, report: Report) -> None:
+        from ghostlap.networks.bend_head import bend_head_weights, with_bend_head
+        from ghostlap.training.callbacks import Snapshots
+        from ghostlap.training.devices import IN_WORDS, find_devices, policy_for
+        from ghostlap.training.method import choose_method
 
-    code = code_id(pipeline, learner, record, method.fingerprint)
-    fresh = Checkpoint(data_id(pipeline, record.parent), code)
-    start = resumed_or(fresh, checkpoint_path(output), request.must_resume, report)
-    # In a cluster every worker gets this far and trains, but only the chief writes files.
-    devices.check_agreement(_mark_of(start, record))
-    is_chief = devices.worker == 0
+        self._request = request
+        self._output = output
+        self._report = report
+        self._devices = find_devices()
+        # In a cluster every worker trains, but only the chief writes files.
+        self._is_chief = self._devices.worker == 0
+        self._started_s = time.perf_counter()
+        network, pipeline, source = planning.make_network(request, pipeline)
+        _report_network(network, pipeline, report)
+        info = planning.describe(request, pipeline)
 
-    def described(record: TrainingRecord) -> ModelInfo:
-        return replace(info, bend_head=info.bend_head and bend_head_weights(learner), training=record)
+        given = request.given | request.stopping
+        method = choose_method(pipeline.settings, given, request.keras_objects, source, pipeline.window.outputs, report)
+        record = _record_before_training(request, pipeline, method, output)
+        pipeline = replace(pipeline, resolved=pipeline.resolved._replace(settings=method.settings))
+        record = replace(record, validation_id=_validation_id(pipeline, method))
+        if (source and source.compiled) or request.keras_objects != KerasObjects():
+            report(
+                f"Loss: {record.loss_title}. Optimiser: {record.optimiser_title}. Learning rate: {record.rate_title}."
+            )
+        _report_objects_not_kept(request, record, report)
 
-    def write_snapshot(path: Path) -> None:
-        # A callback writes one file again and again, so the earlier ones are not kept.
-        if is_chief:
-            with replacing(path) as scratch:
-                save_model(network, scratch, described(record))
+        # What trains is the learner: the network's own layers, and perhaps a second output that foresees bends.
+        # That output's few weights are saved in the description, so that the model file has only its own outputs.
+        learner = network
+        if pipeline.has_labels_for("bend_ahead") and any(layer.name == FEATURES_LAYER for layer in network.layers):
+            learner = with_bend_head(network, request.parent_info.bend_head if request.parent_info else None)
+            info = replace(info, bend_head=bend_head_weights(learner))
+            pipeline = pipeline.with_outputs((*pipeline.window.outputs, "bend_ahead"))
+        precision = IN_WORDS[policy_for(pipeline.settings.precision, learner, self._devices)]
+        report(f"Device: {self._devices.name}, in {precision}.")
+        if "build_model" in record.edited:
+            # So that no training is lost on a network that cannot be used.
+            adopting.refuse_code(network, output.suffix)
+            _as_driven(network, replace(info, trained_frames=info.trained_frames[:0], pace_mph=None), output.suffix)
 
-    snapshots = Snapshots(network, source or network, write_snapshot)
-    file = checkpoint_path(output) if is_chief else None
-    end, kept_epoch, interrupted, left_the_schedule = fit(
-        learner, pipeline, method, start, file, snapshots, devices, report
-    )
+        self._network = network
+        self._learner = learner
+        self._pipeline = pipeline
+        self._method = method
+        self._info = info
+        self._record = record
+        self._snapshots = Snapshots(network, source or network, self._write_snapshot)
+        # These two stay as they were before the finishing epoch.
+        self._scored = learner
+        self._scored_model: Model | None = None
+        self._was_resumed = False
 
-    if left_the_schedule:
-        schedule = f"a callback (in place of {record.settings['schedule']})"
-        record = replace(record, settings={**record.settings, "schedule": schedule})
-        report(f"The learning rate was set by {schedule}.")
-    record = replace(
-        record,
-        history=tuple(end.history),
-        epochs=len(end.history),
-        best_epoch=kept_epoch,
-        stopped_early=not interrupted and has_stopped_early(end.history, pipeline.settings),
-        samples_seen=sum(epoch.samples for epoch in end.history),
-        validation_loss=end.history[kept_epoch - 1].validation_loss,
-        interrupted=interrupted,
-    )
-    scored, scored_model = learner, None
-    finishing = planning.finishing_for(request, pipeline, end.history)
-    # Callbacks and a schedule of the user's own have had the last word on the weights.
-    if finishing and not (interrupted or method.callbacks or method.own_schedule):
-        scored = remade(learner)
+    def train(self) -> None:
+        pipeline, record, path = self._pipeline, self._record, checkpoint_path(self._output)
+        code = code_id(pipeline, self._learner, record, self._method.fingerprint)
+        fresh = Checkpoint(data_id(pipeline, record.parent), code)
+        start = resumed_or(fresh, path, self._request.must_resume, self._report)
+        self._was_resumed = bool(start.history)
+        self._devices.check_agreement(_mark_of(start, record))
+        fitted = self._fit(pipeline, start, path if self._is_chief else None, self._report)
+        if fitted.left_the_schedule:
+            schedule = f"a callback (in place of {record.settings['schedule']})"
+            record = replace(record, settings={**record.settings, "schedule": schedule})
+            self._report(f"The learning rate was set by {schedule}.")
+        history = fitted.checkpoint.history
+        self._record = replace(
+            record,
+            history=tuple(history),
+            epochs=len(history),
+            best_epoch=fitted.kept_epoch,
+            stopped_early=not fitted.interrupted and has_stopped_early(history, pipeline.settings),
+            samples_seen=sum(epoch.samples for epoch in history),
+            validation_loss=history[fitted.kept_epoch - 1].validation_loss,
+            interrupted=fitted.interrupted,
+        )
+
+    def learn_the_held_out_road(self) -> None:
+        from ghostlap.networks.parts import remade
+
+        finishing = planning.finishing_for(self._request, self._pipeline, self._record.history)
+        # Callbacks and a schedule of the user's own have had the last word on the weights.
+        if not finishing or self._record.interrupted or self._method.callbacks or self._method.own_schedule:
+            return
+        self._scored = remade(self._learner)
         try:
-            scored_model = _as_driven(network, described(record), output.suffix)
-            report("Now that it has been scored, one more epoch learns the held-out road too.")
-            fitted = fit(learner, finishing, method, Checkpoint("", ""), None, snapshots, devices, lambda _: None)
+            self._scored_model = _as_driven(self._network, self._described(), self._output.suffix)
+            self._report("Now that it has been scored, one more epoch learns the held-out road too.")
+            fitted = self._fit(finishing, Checkpoint("", ""), None, lambda _: None)
         except KeyboardInterrupt:
-            learner.set_weights(scored.get_weights())
-            record = replace(record, interrupted=True)
-            report("Interrupted. Saving the model as it was scored.")
-        else:
-            record = replace(record, finishing_samples=fitted.checkpoint.history[0].samples)
-            info = replace(info, trained_frames=planning.describe(request, finishing).trained_frames)
-    if not start.history:
-        record = replace(record, seconds=round(time.perf_counter() - started_s, 1))
-    info = described(record)
-    if is_chief:
-        save_model(network, output, info)
-        if not record.interrupted:
-            checkpoint_path(output).unlink(missing_ok=True)
-        report(f"Wrote {output}")
-    if request.keras_model:
-        adopting.remember(info, request.keras_model)
-    return Run(output, info, pipeline, network, partial(devices.predict, scored), is_chief, scored_model)
+            self._learner.set_weights(self._scored.get_weights())
+            self._record = replace(self._record, interrupted=True)
+            self._report("Interrupted. Saving the model as it was scored.")
+            return
+        self._record = replace(self._record, finishing_samples=fitted.checkpoint.history[0].samples)
+        self._info = replace(self._info, trained_frames=planning.describe(self._request, finishing).trained_frames)
+
+    def save(self) -> Run:
+        from ghostlap.networks.saving import save_model
+
+        if not self._was_resumed:
+            self._record = replace(self._record, seconds=round(time.perf_counter() - self._started_s, 1))
+        info = self._described()
+        if self._is_chief:
+            save_model(self._network, self._output, info)
+            if not self._record.interrupted:
+                checkpoint_path(self._output).unlink(missing_ok=True)
+            self._report(f"Wrote {self._output}")
+        if self._request.keras_model:
+            adopting.remember(info, self._request.keras_model)
+        predict = partial(self._devices.predict, self._scored)
+        return Run(self._output, info, self._pipeline, self._network, predict, self._is_chief, self._scored_model)
+
+    def _fit(self, pipeline: Pipeline, start: Checkpoint, file: Path | None, report: Report) -> "Fitted":
+        from ghostlap.training.fit import fit
+
+        return fit(self._learner, pipeline, self._method, start, file, self._snapshots, self._devices, report)
+
+    def _described(self) -> ModelInfo:
+        from ghostlap.networks.bend_head import bend_head_weights
+
+        bend_head = self._info.bend_head and bend_head_weights(self._learner)
+        return replace(self._info, bend_head=bend_head, training=self._record)
+
+    def _write_snapshot(self, path: Path) -> None:
+        from ghostlap.networks.saving import save_model
+
+        # A callback writes one file again and again, so the earlier ones are not kept.
+        if self._is_chief:
+            with replacing(path) as scratch:
+                save_model(self._network, scratch, self._described())
+
+
+def _report_network(network: "keras.Model", pipeline: Pipeline, report: Report) -> None:
+    window = pipeline.window
+    sees = f" It sees {pipeline.preprocessing.in_words}." if window.has_pictures else ""
+    report(f"Network: {network.count_params():,} weights.{sees}")
+    if not window.is_single_frame or window.works_the_pedals:
+        report(f"  Inputs and outputs: {window.in_words} -> {', '.join(window.outputs)}.")
 
 
 def _report_plan(request: Request, pipeline: Pipeline, report: Report) -> None:
