@@ -16,6 +16,7 @@ _GROWTH = 10
 _LAKE = "{root}/models/lake.h5"
 _JUNGLE = "{root}/models/jungle.h5"
 _IMPORT = "import ghostlap as g; "
+_REVIEW = "import ghostlap.server.review as r; r.Review([r'{laps}']).examine()"
 # Those of one list share a cache.
 _ON_LAPS = [
     {"train.py": ["{root}/train.py", "{laps}", "--precision", "full"]},
@@ -26,6 +27,7 @@ _ON_LAPS = [
         "balance.py": ["{root}/balance.py", "{laps}"],
         "compare, of two models": ["-m", "ghostlap", "compare", "{laps}", "--models", _LAKE, _JUNGLE],
         "video.py": ["{root}/video.py", "{laps}", "-o", "laps.mp4"],
+        "review, until all is marked": ["-c", _REVIEW],
         "load_recordings": ["-c", _IMPORT + "g.load_recordings(r'{laps}')"],
         "evaluate": ["-c", _IMPORT + f"g.evaluate(r'{_LAKE}', r'{{laps}}')"],
         "dataset, and one batch": ["-c", _IMPORT + "g.dataset(r'{laps}')[0]"],

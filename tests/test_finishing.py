@@ -41,7 +41,8 @@ def test_it_favours_the_held_out_rows_and_leaves_short_runs_and_chosen_validatio
     # Here every place is also shown by rows that are learned.
     place_m = lake_survey.road.place_m % 100
     round_and_round = replace(lake_survey, road=replace(lake_survey.road, one_way_place_m=place_m))
-    assert planned(laps=round_and_round) is None
+    rows = planned(laps=round_and_round).training_samples(np.random.default_rng(0)).row
+    assert len(rows) == pytest.approx(3000, rel=0.1) and 0.35 < planned().split.validation[rows].mean() < 0.65
     for options in ({"samples": 9000}, {"held_out": 0.2}, {"patience": 9}, {"folds": 2}, {"recipe": "classic"}):
         assert planned(**options) is None
 

@@ -338,16 +338,23 @@ def preprocessing_for(settings: TrainSettings, usual: Preprocessing) -> Preproce
 
 
 def finishing_for(request: Request, pipeline: Pipeline, history: Sequence[Epoch]) -> Pipeline | None:
-    """One gentle epoch on all rows, for road that only the held-out rows show."""
+    """One gentle epoch on all rows. Half of its samples are held-out ones."""
     settings, split, parent = pipeline.settings, pipeline.split, request.parent_info
     if request.keeps_held_out or _OWN_VALIDATION & request.given.keys() or not split.is_unseen:
         return None
+    usable = pipeline.recipe.usable
     learned = split.training | (parent.has_learned(pipeline.survey.recording) if parent else False)
-    unlearned = pipeline.recipe.usable & ~pipeline.survey.shares_a_view_with(learned & pipeline.recipe.usable)
-    # Half of its samples go to that road, which then has had as many for each metre as the rest.
-    share = min(2 * unlearned.sum() / pipeline.recipe.usable.sum(), _MOST_FINISHING_SHARE)
-    samples = round(share * sum(epoch.samples for epoch in history))
-    if not (samples >= _LEAST_FINISHING_SAMPLES and (recipe := pipeline.recipe.favouring(unlearned, samples))):
+    seen = sum(epoch.samples for epoch in history)
+    # Road that only the held-out rows show gets as many samples for each metre as the rest has had.
+    favoured = usable & ~pipeline.survey.shares_a_view_with(learned & usable)
+    wanted = round(2 * favoured.sum() / usable.sum() * seen)
+    if wanted < _LEAST_FINISHING_SAMPLES:
+        # The other lap showed that road, but one pass of a hard place is too little.
+        favoured, wanted = usable & ~learned, _LEAST_FINISHING_SAMPLES
+    samples = min(wanted, round(_MOST_FINISHING_SHARE * seen))
+    if samples < _LEAST_FINISHING_SAMPLES or not favoured.any():
+        return None
+    if not (recipe := pipeline.recipe.favouring(favoured, samples)):
         return None
     assert settings.learning_rate
     settings = replace(settings, epochs=1, learning_rate=settings.learning_rate / 3)
