@@ -5,8 +5,9 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from typing import TypeVar
 
 from ghostlap.commands import child_command, child_environment
@@ -39,20 +40,28 @@ def started(job: Job[Result], **environment: str) -> Iterator[Job[Result]]:
 
 
 @contextmanager
-def ahead(job: Job[Result], is_worth_it: bool) -> Iterator[Job[Result]]:
-    """Begun on another core. If it is not, or fails there, it is done here when asked, so its errors are raised."""
-    if not (is_worth_it and (os.cpu_count() or 1) > 1):
-        yield job
-        return
-    with started(job, OPENCV_FOR_THREADS_NUM="1", OPENBLAS_NUM_THREADS="1") as finished:
+def ahead(jobs: Sequence[Job[Result]], is_worth_it: bool) -> Iterator[Sequence[Job[Result]]]:
+    """Shares the jobs among the other cores. The block gets a function for each result.
 
-        def result() -> Result:
+    A job that was not begun, or that failed there, is done here when it is asked for. So its error is raised.
+    """
+    count = min(len(jobs), (os.cpu_count() or 1) - 1) if is_worth_it else 0
+    with ExitStack() as children:
+        one_thread = {"OPENCV_FOR_THREADS_NUM": "1", "OPENBLAS_NUM_THREADS": "1"}
+        shares = [partial(_in_turn, jobs[first::count]) for first in range(count)]
+        finished = [cache(children.enter_context(started(share, **one_thread))) for share in shares]
+
+        def result(number: int) -> Result:
             try:
-                return finished()
+                return finished[number % count]()[number // count]
             except subprocess.CalledProcessError:
-                return job()
+                return jobs[number]()
 
-        yield result
+        yield [partial(result, number) for number in range(len(jobs))] if count else jobs
+
+
+def _in_turn(jobs: Sequence[Job[Result]]) -> list[Result]:
+    return [job() for job in jobs]
 
 
 if __name__ == "__main__":

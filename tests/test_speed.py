@@ -270,15 +270,19 @@ def test_a_film_from_kept_frames_shows_the_drive_that_one_drawn_again_does():
 
 def test_a_second_process_does_the_jobs_and_this_one_does_what_it_could_not(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    with second_process.ahead(os.getpid, is_worth_it=True) as finished:
-        assert finished() != os.getpid()
-    with second_process.ahead(os.getpid, is_worth_it=False) as finished:
-        assert finished() == os.getpid()
-    with (
-        second_process.ahead(partial(int, "x"), is_worth_it=True) as failing,
-        pytest.raises(ValueError, match="literal"),
-    ):
-        failing()
+    with second_process.ahead([os.getpid, os.getpid], is_worth_it=True) as [first, second]:
+        assert first() == second() != os.getpid()
+    with second_process.ahead([os.getpid, partial(int, "x")], is_worth_it=True) as [here, failing]:
+        assert here() == os.getpid()
+        with pytest.raises(ValueError, match="invalid literal"):
+            failing()
+
+
+def test_each_spare_core_takes_a_share_of_the_jobs(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    with second_process.ahead([os.getpid, os.getpid, os.getpid, partial(int, "7")], is_worth_it=True) as finished:
+        first, second, third, fourth = (result() for result in finished)
+    assert first == third != second != os.getpid() and fourth == 7
 
 
 def test_the_scores_are_the_same_from_one_core_and_from_two(lake_survey, monkeypatch):

@@ -1,7 +1,5 @@
 """Everything that is measured of one model on one course."""
 
-import math
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -15,7 +13,6 @@ from ghostlap.evaluation.open_loop import OpenLoop, frames_trained_on, measure
 from ghostlap.evaluation.scores import SWEEP_M, Margin, Scores, find_margins, score
 from ghostlap.evaluation.verdict import Decision, Outcome, decide
 from ghostlap.pilot import Model, require_steering
-from ghostlap.second_process import Job
 from ghostlap.settings import Settings, setting
 from ghostlap.sim.course import Course
 
@@ -85,30 +82,24 @@ def assess(
         return _with_smoothed_errors(_undriven(model, course, conditions, replay), replay)
     # The user's own functions stay in this process.
     is_portable = model.runtime.is_portable and not (conditions.perturb and conditions.perturb.function)
-    with ExitStack() as children:
-
-        def begun(course: Course, conditions: Conditions, most_m: float = math.inf) -> Job[Drive]:
-            job = partial(run, model, course, conditions, most_m)
-            return children.enter_context(second_process.ahead(job, is_worth_it=is_portable and course.is_long))
-
-        strays: dict[float, Job[Drive]] = {}
-        shaded = None
-        if may_drive_again:
-            strays = {limit_m: begun(each, conditions) for limit_m, each in _limited_courses(course, replay).items()}
-            shadows = among_shadows(course, conditions)
-            shaded = Probe(shadows, begun(course, shadows, SWEEP_M))
+    limited = _limited_courses(course, replay) if may_drive_again else {}
+    shadows = among_shadows(course, conditions) if may_drive_again else None
+    extra_drives = [partial(run, model, each, conditions) for each in limited.values()]
+    extra_drives += [partial(run, model, course, shadows, SWEEP_M)] if shadows else []
+    with second_process.ahead(extra_drives, is_worth_it=is_portable and course.is_long) as finished:
         undriven = _undriven(model, course, conditions, replay)
         drive = run(model, course, conditions, for_film=for_film)
         decision = decide(drive, course)
         if decision.will_drive and conditions.start_offset_m:
             decision = decide(drive, course, unpushed=run(model, course, replace(conditions, start_offset_m=0.0)))
+        shaded = Probe(shadows, finished[-1]) if shadows else None
         trial = Trial(model, course, conditions, drive, undriven.open_loop, shaded)
         return replace(
             _with_smoothed_errors(undriven, replay),
             drive=drive,
             decision=decision,
             causes=find_causes(trial, decision.outcome),
-            strays={limit_m: score(finished()) for limit_m, finished in strays.items()},
+            strays={limit_m: score(stray()) for limit_m, stray in zip(limited, finished, strict=False)},
             margins=find_margins(model, course, conditions) if sweep else {},
         )
 
