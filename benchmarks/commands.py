@@ -76,11 +76,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help="how the names of some lines begin")
     arguments = parser.parse_args()
     laps = arguments.recording.resolve()
+    recording = load_recordings(laps)
+    # Or whichever ran first would pay for bringing the images from the disk.
+    for image in filter(None, recording.image_paths.flat):
+        Path(image).read_bytes()
     with tempfile.TemporaryDirectory() as long_laps:
         if arguments.earlier:
             other = (laps, arguments.earlier.resolve())
         else:
-            recording = load_recordings(laps)
             write_repeated(recording, _GROWTH * len(recording), Path(long_laps))
             other = (Path(long_laps), ROOT)
         for commands in (*_ON_LAPS, _OTHERS):
