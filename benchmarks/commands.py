@@ -78,7 +78,7 @@ def main() -> None:
     laps = arguments.recording.resolve()
     recording = load_recordings(laps)
     # Or whichever ran first would pay for bringing the images from the disk.
-    for image in filter(None, recording.image_paths.flat):
+    for image in filter(None, recording.image_paths.ravel().tolist()):
         Path(image).read_bytes()
     with tempfile.TemporaryDirectory() as long_laps:
         if arguments.earlier:
