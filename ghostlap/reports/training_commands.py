@@ -95,7 +95,9 @@ class OwnRun:
         recipe = full.options.get("--recipe", self.record.recipe)
         stays_classic = recipe == CLASSIC and full.options.keys() & set(_OTHER_RECIPE)
         record = self.record
-        is_open_ended = self.is_known and bool(record.settings) and "epochs" not in record.settings
+        is_open_ended = (
+            self.is_known and not record.parent and bool(record.settings) and "epochs" not in record.settings
+        )
         if (
             "--epochs" in full.options
             or stays_classic
