@@ -37,6 +37,8 @@ _MOST_WANDER_IN_A_LANE_M = 1.3
 _LONGEST_DETOUR_S = 15.0
 # Spare road is left out in pieces of about 150 m, so that what remains is long enough to replay.
 _PIECE_STEPS = 50
+# A row is learned only with the road that it aims at, which is up to 12 m on.
+_KEPT_MARGIN_STEPS = 7
 
 
 @dataclass(frozen=True)
@@ -224,6 +226,7 @@ def _spare_rows(passable: Route, visits: _Visits) -> Flags:
             own = pieces.setdefault(recording.source[rows.start], [])
             own += np.array_split(steps, max(1, len(steps) // _PIECE_STEPS))
     kept_steps = _last_reached(visits.steps_m, passable.distance_m[recording.flagged(RowFlag.KEPT)])
+    kept_steps = np.unique(np.add.outer(np.unique(kept_steps), range(-_KEPT_MARGIN_STEPS, _KEPT_MARGIN_STEPS + 1)))
     is_spare = np.zeros(len(visits.steps_m), bool)
     for own in pieces.values():
         for piece in spare_pieces(visits.first, own):
