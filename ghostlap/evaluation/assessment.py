@@ -92,6 +92,7 @@ def assess(
         decision = decide(drive, course)
         if decision.will_drive and conditions.start_offset_m:
             decision = decide(drive, course, unpushed=run(model, course, replace(conditions, start_offset_m=0.0)))
+        strays = finished[: len(limited)]
         shaded = Probe(shadows, finished[-1]) if shadows else None
         trial = Trial(model, course, conditions, drive, undriven.open_loop, shaded)
         return replace(
@@ -99,7 +100,7 @@ def assess(
             drive=drive,
             decision=decision,
             causes=find_causes(trial, decision.outcome),
-            strays={limit_m: score(stray()) for limit_m, stray in zip(limited, finished, strict=False)},
+            strays={limit_m: score(stray()) for limit_m, stray in zip(limited, strays, strict=True)},
             margins=find_margins(model, course, conditions) if sweep else {},
         )
 

@@ -69,8 +69,9 @@ class OpenLoop:
 
     def against_the_road(self, steering: Floats) -> tuple[Floats, Floats]:
         """The road's steering and that one, in the frames where the road is known."""
-        is_known = np.isfinite(self.road)
-        return self.road[is_known], steering[is_known]
+        road = self.road
+        is_known = np.isfinite(road)
+        return road[is_known], steering[is_known]
 
     @property
     def agreement(self) -> float | None:

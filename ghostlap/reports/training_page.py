@@ -137,8 +137,7 @@ def _what_it_learned(run: Run) -> tuple[dict[str, str], Chart]:
 
 
 def _rows(pipeline: Pipeline) -> list[tuple[str, ...]]:
-    recording = pipeline.survey.recording
-    split = [rows & pipeline.recipe.usable for rows in pipeline.split]
+    recording, split = pipeline.survey.recording, pipeline.used_split
     own = {name: recording.source == number for number, name in enumerate(recording.names)}
     return [(name, *(f"{(rows & each).sum():,}" for each in (rows, *split))) for name, rows in own.items()]
 

@@ -72,6 +72,11 @@ class Pipeline:
     def settings(self) -> TrainSettings:
         return self.resolved.settings
 
+    @property
+    def used_split(self) -> Split:
+        """Without the rows that the recipe makes no samples of."""
+        return Split(*(rows & self.recipe.usable for rows in self.split))
+
     def has_labels_for(self, output: str) -> bool:
         return output != "bend_ahead" or self.recipe.bend_ahead is not None
 

@@ -211,7 +211,7 @@ def _report_network(network: "keras.Model", pipeline: Pipeline, report: Report) 
 
 
 def _report_plan(request: Request, pipeline: Pipeline, report: Report) -> None:
-    training, validation = (np.sum(rows & pipeline.recipe.usable) for rows in pipeline.split)
+    training, validation = (rows.sum() for rows in pipeline.used_split)
     report(f"Training on {training:,} rows, validating on {validation:,}.")
     report(pipeline.recipe.summary)
     kept = as_options({name: getattr(pipeline.settings, name) for name in pipeline.resolved.kept})
